@@ -1,0 +1,1 @@
+"""Build, run and test SageMaker images on one machine."""

@@ -1,0 +1,1 @@
+"""Turns the build context into images, or into a local prefix."""

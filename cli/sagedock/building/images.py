@@ -1,0 +1,88 @@
+"""Builds our images and tags them with the versions that they turn out to hold."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagedock.building.base_image import ensure_base_image
+from sagedock.building.context import SOURCE_FOLDERS, context_root, recipe_files
+from sagedock.building.matrix import Image
+from sagedock.certificates import host_certificates
+from sagedock.console import progress
+from sagedock.engine import docker, require_engine, run_docker
+from sagedock_contract.errors import UserError
+
+MIRROR_SETTINGS = ("PIP_INDEX_URL", "SAGEDOCK_CONDA_CHANNEL")
+
+_PRINT_VERSIONS = """
+import importlib.metadata, sys
+print(importlib.metadata.version(sys.argv[1]).partition("+")[0], "py%d%d" % sys.version_info[:2])
+"""
+
+
+@dataclass(frozen=True)
+class Built:
+    name: str
+    version_name: str
+    mebibytes: int
+
+
+def build_images(
+    images: Sequence[Image], *, base_image: str | None = None, with_compiler: bool = False
+) -> list[Built]:
+    require_engine()
+    arguments = {"BASE_IMAGE": base_image or ensure_base_image()}
+    arguments |= {name: os.environ[name] for name in MIRROR_SETTINGS if os.environ.get(name)}
+    if with_compiler:
+        arguments["COMPILER"] = "g++"
+    return [_build(image, arguments | {"DEVICE": image.device}) for image in images]
+
+
+def _build(image: Image, arguments: dict[str, str]) -> Built:
+    has_buildkit = run_docker("buildx", "version").returncode == 0
+    with progress(f"Building {image.name}"), tempfile.TemporaryDirectory() as folder:
+        stage_context(image, Path(folder))
+        command = [
+            *("docker", "build", f"--tag={image.name}", f"--target={image.job}"),
+            f"--file={folder}/docker/{image.framework}/Dockerfile",
+            *(f"--build-arg={name}" for name in arguments),
+            # An attestation would make the image an OCI index, which SageMaker rejects.
+            *(["--load", "--provenance=false"] if has_buildkit else ["--force-rm"]),
+            folder,
+        ]
+        # Values go by environment, because a mirror's address may hold a password.
+        if subprocess.run(command, env=os.environ | arguments, stdout=2).returncode:
+            raise UserError(
+                f"Building {image.name} failed for the reason above. Behind a proxy or mirror, "
+                f"set SSL_CERT_FILE, {' and '.join(MIRROR_SETTINGS)}."
+            )
+    version_name = f"{image.repository}:{_version_tag(image)}"
+    docker("tag", image.name, version_name)
+    size = int(docker("image", "inspect", "--format={{.Size}}", image.name))
+    return Built(image.name, version_name, size // 2**20)
+
+
+def stage_context(image: Image, folder: Path) -> None:
+    """Copy only what this image needs, so that no other change costs it the build cache."""
+    root = context_root()
+    for name in (*SOURCE_FOLDERS, "docker/stages"):
+        shutil.copytree(root / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    dockerfile = root / "docker" / image.framework / "Dockerfile"
+    for path in (dockerfile, *recipe_files(image.framework, image.device)):
+        copy = folder / path.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    for script in (folder / "docker/stages").iterdir():
+        script.chmod(0o755)
+    if certificates := host_certificates():
+        shutil.copyfile(certificates, folder / "docker/host-certificates.pem")
+
+
+def _version_tag(image: Image) -> str:
+    probe = ["python", "-c", _PRINT_VERSIONS, image.distribution]
+    versions = docker("run", "--rm", "--network=none", image.name, *probe).split()
+    return "-".join([*versions, image.device])

@@ -1,0 +1,13 @@
+"""The host's certificate authorities, which builds and jobs need behind an inspecting proxy."""
+
+import os
+import ssl
+from pathlib import Path
+
+
+def host_certificates() -> Path | None:
+    candidates = [
+        *(os.environ.get(name) for name in ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE")),
+        ssl.get_default_verify_paths().cafile,
+    ]
+    return next((Path(path) for path in candidates if path and os.path.isfile(path)), None)

@@ -1,0 +1,1 @@
+"""What both sides of /opt/ml agree on."""

@@ -1,0 +1,77 @@
+"""python -m recipe.install FRAMEWORK DEVICE PREFIX"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from recipe import conda, pypi
+
+DOCKER = Path(__file__).parents[1]
+
+UNUSED = ["share/doc", "share/info", "share/man", "lib/*.a", "bin/torchserve"]
+UNUSED_IN_SITE_PACKAGES = [
+    *(f"{package}/**/tests" for package in ("matplotlib", "pandas", "scipy", "sklearn", "sympy")),
+    "ts/frontend",
+    # conda's name the machine that built them, which makes `pip freeze` useless.
+    "*.dist-info/direct_url.json",
+]
+
+# Our code stays outside the prefix, so a change to it never rebuilds the heavy layer.
+PATH_FILE = (
+    "import os, sys; sys.path += ["
+    "os.path.join(os.environ.get('SAGEDOCK_HOME') or '/opt/sagedock', folder) "
+    "for folder in ('contract', 'training', 'serving', 'debugger', 'compat')]\n"
+)
+PROGRAM = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -c "{}" "$@"\n'
+PROGRAMS = {"train": "sagedock_training.main", "serve": "sagedock_serving.main"}
+
+
+def install(framework: str, device: str, prefix: Path) -> None:
+    python = prefix / "bin/python"
+    locks = DOCKER / framework
+    with tempfile.TemporaryDirectory() as scratch:
+        _announce("Installing conda-forge packages")
+        conda.install((locks / f"{device}.conda.txt").read_text(), prefix, Path(scratch, "conda"))
+        _announce("Installing PyPI packages")
+        pypi.install((locks / f"{device}.pypi.txt").read_text(), python, Path(scratch))
+    site_packages = next(prefix.glob("lib/python3.??/site-packages"))
+    _remove(prefix, UNUSED)
+    _remove(site_packages, UNUSED_IN_SITE_PACKAGES)
+    (site_packages / "sagedock.pth").write_text(PATH_FILE)
+    _write_programs(prefix / "bin")
+
+    _announce("Compiling bytecode")
+    # Not checked: some packages ship templates and samples that are not valid Python.
+    subprocess.run([python, "-Wignore", "-m", "compileall", "-qq", "-j0", site_packages.parent])
+    subprocess.run([python, "-m", "pip", "check", "--no-cache-dir"], check=True)
+
+
+def _write_programs(folder: Path) -> None:
+    """These replace the toolkits' own `train` and `serve`."""
+    for name, module in PROGRAMS.items():
+        path = folder / name
+        path.unlink(missing_ok=True)
+        path.write_text(PROGRAM.format(f"from {module} import main; raise SystemExit(main())"))
+        path.chmod(0o755)
+
+
+def _remove(folder: Path, patterns: list[str]) -> None:
+    for path in [path for pattern in patterns for path in folder.glob(pattern)]:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _announce(step: str) -> None:
+    print(step, flush=True)
+
+
+if __name__ == "__main__":
+    # The caller's own packages must not count as installed in the prefix.
+    os.environ["PYTHONNOUSERSITE"] = "1"
+    os.environ.pop("PYTHONPATH", None)
+    install(sys.argv[1], sys.argv[2], Path(sys.argv[3]).absolute())

@@ -1,0 +1,89 @@
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from sagedock.building.matrix import Image, frameworks
+from sagedock.building.prefix import ensure_prefix
+from support.containers import NO_CLOUD
+from support.needs import need
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+os.environ.update(NO_CLOUD)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "docker_engine" in item.fixturenames:
+            item.add_marker(pytest.mark.image)
+
+
+@pytest.fixture(scope="session")
+def runtime():
+    """The PyTorch image's Python environment, on this host."""
+    return ensure_prefix("pytorch")
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    probe = subprocess.run("docker version", shell=True, capture_output=True)
+    need(probe.returncode == 0, "needs a Docker engine")
+
+
+@functools.cache
+def built(framework, job):
+    name = Image(framework, job).name
+    found = subprocess.run(["docker", "image", "inspect", name], capture_output=True)
+    assert found.returncode == 0, f"{name} is not built. Run: make images"
+    return name
+
+
+@pytest.fixture(scope="session", params=frameworks())
+def framework(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def image_of(docker_engine):
+    """image_of("pytorch", "training") is that image's name."""
+    return built
+
+
+@pytest.fixture(scope="session")
+def training_image(image_of, framework):
+    return image_of(framework, "training")
+
+
+@pytest.fixture(scope="session")
+def inference_image(image_of, framework):
+    return image_of(framework, "inference")
+
+
+@pytest.fixture(scope="session")
+def pytorch_training_image(image_of):
+    return image_of("pytorch", "training")
+
+
+@pytest.fixture(scope="session")
+def pytorch_inference_image(image_of):
+    return image_of("pytorch", "inference")
+
+
+@pytest.fixture(scope="session")
+def fashion_mnist():
+    folder = Path(os.environ.get("FASHION_MNIST") or "/usr/share/datasets/fashion-mnist")
+    need(folder.is_dir(), "needs Debian's dataset-fashion-mnist")
+    return folder
