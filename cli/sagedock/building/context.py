@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 
-SOURCE_FOLDERS = ("compat", "contract", "entrypoints", "serving", "training")
+SOURCE_FOLDERS = ("compat", "contract", "debugger", "entrypoints", "serving", "training")
 
 
 @functools.cache

@@ -4,13 +4,12 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock.building.base_image import ensure_base_image
 from sagedock.building.context import SOURCE_FOLDERS, context_root, recipe_files
-from sagedock.building.matrix import Image
+from sagedock.building.matrix import JOBS, Image
 from sagedock.certificates import host_certificates
 from sagedock.console import progress
 from sagedock.engine import docker, require_engine, run_docker
@@ -32,8 +31,14 @@ class Built:
 
 
 def build_images(
-    images: Sequence[Image], *, base_image: str | None = None, with_compiler: bool = False
+    framework: str,
+    *,
+    job: str | None = None,
+    base_image: str | None = None,
+    with_compiler: bool = False,
 ) -> list[Built]:
+    """Build a framework's pair of images, or only the one for `job`."""
+    images = [Image(framework, name) for name in ([job] if job else JOBS)]
     require_engine()
     arguments = {"BASE_IMAGE": base_image or ensure_base_image()}
     arguments |= {name: os.environ[name] for name in MIRROR_SETTINGS if os.environ.get(name)}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock.building.context import context_root, recipe_files
+from sagedock.building.matrix import read_matrix
 from sagedock.cache import cached
 from sagedock.console import progress
 from sagedock_contract.errors import UserError
@@ -32,7 +33,16 @@ class Prefix:
             "PYTHONUNBUFFERED": "1",
             "SAGEDOCK_FRAMEWORK": self.framework,
             "SAGEDOCK_HOME": str(context_root()),
+            **self._settings.get("environment", {}),
         }
+
+    def environment_for(self, job: str) -> dict[str, str]:
+        """The same, with what only the training or the inference image sets."""
+        return {**self.environment, **self._settings.get(f"{job}-environment", {})}
+
+    @property
+    def _settings(self) -> dict[str, dict[str, str]]:
+        return dict(read_matrix()["frameworks"][self.framework])
 
 
 def ensure_prefix(framework: str, device: str = "cpu") -> Prefix:

@@ -1,0 +1,3 @@
+from sagedock.commands.main import main
+
+raise SystemExit(main())

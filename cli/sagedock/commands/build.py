@@ -1,0 +1,40 @@
+import click
+
+from sagedock.building import matrix
+from sagedock.building.images import build_images
+from sagedock.building.prefix import ensure_prefix
+from sagedock.commands import options
+
+
+@click.command()
+@click.argument(
+    "frameworks",
+    nargs=-1,
+    type=click.Choice(matrix.frameworks(), case_sensitive=False),
+    metavar="[FRAMEWORK]...",
+)
+@click.option("--job", type=click.Choice(matrix.JOBS), help="Build only this one of each pair.")
+@click.option("--base-image", metavar="NAME", help="Build on this Debian 12 image.")
+@click.option(
+    "--with-compiler", is_flag=True, help="Put g++ in the inference image, for torch.compile."
+)
+@options.runner
+def build(
+    frameworks: tuple[str, ...],
+    job: str | None,
+    base_image: str | None,
+    with_compiler: bool,
+    runner: str,
+) -> None:
+    """Build the training and inference images of each FRAMEWORK, or of all.
+
+    With `--runner process`, install the same packages into a local prefix instead.
+    """
+    for framework in frameworks or matrix.frameworks():
+        if runner == "process":
+            click.echo(ensure_prefix(framework).bin.parent)
+            continue
+        for built in build_images(
+            framework, job=job, base_image=base_image, with_compiler=with_compiler
+        ):
+            click.echo(f"{built.name}  {built.version_name}  {built.mebibytes:,} MiB")

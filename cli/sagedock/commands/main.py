@@ -1,0 +1,62 @@
+"""`sagedock` itself: finds the command, and turns errors into one line."""
+
+import importlib
+import signal
+
+import click
+
+from sagedock.console import say
+from sagedock_contract.errors import UserError
+
+# A command's module is imported only when it runs, which keeps `sagedock --help` quick.
+SUMMARIES = {
+    "build": "Build the training and inference images.",
+    "train": "Run a training job, and keep its artifact and log.",
+    "serve": "Serve an artifact, or a store of them, until Ctrl-C.",
+    "invoke": "Send one request to a running endpoint.",
+}
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUMMARIES:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"sagedock.commands.{cmd_name}"), cmd_name
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sagedock")
+def sagedock() -> None:
+    """Build SageMaker images, and rehearse jobs and endpoints on this machine."""
+
+
+def main() -> int:
+    # Being told to go, or losing the terminal, deserves the same clean-up as Ctrl-C.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        return int(sagedock.main(prog_name="sagedock", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "sagedock"
+        say(f"{error.format_message()} See: {path} --help")
+        return error.exit_code
+    except (UserError, OSError) as error:
+        say(str(error))
+        return 1
+    except click.Abort:
+        return INTERRUPTED

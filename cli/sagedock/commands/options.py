@@ -1,0 +1,81 @@
+"""Options that mean the same in every command."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from sagedock.building.matrix import frameworks
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """Callback for an option that is repeated as NAME=VALUE."""
+    values: dict[str, str] = {}
+    for text in texts:
+        name, separator, value = text.partition("=")
+        if not name or not separator:
+            raise click.BadParameter(f"{text!r} is not {option.metavar}.")
+        if name in values:
+            raise click.BadParameter(f"{name!r} is given twice.")
+        values[name] = value
+    return values
+
+
+def _variables(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text and text not in os.environ:
+            raise click.BadParameter(f"{text!r} has no value, and is not set here.")
+    completed = tuple(text if "=" in text else f"{text}={os.environ[text]}" for text in texts)
+    return pairs(context, option, completed)
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([mg])(?:i?b)?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise click.BadParameter(f"{text!r} is not a size such as 512m or 4g.")
+    return int(float(match[1]) * {"m": 2**20, "g": 2**30}[match[2]])
+
+
+framework = click.option(
+    "--framework",
+    type=click.Choice(frameworks(), case_sensitive=False),
+    default="pytorch",
+    show_default=True,
+    help="Whose sagedock image to run.",
+)
+image = click.option("--image", metavar="NAME", help="Run this SageMaker-style image instead.")
+runner = click.option(
+    "--runner",
+    type=click.Choice(["docker", "process"]),
+    default="docker",
+    show_default=True,
+    help="`process` needs no Docker engine, and isolates nothing.",
+)
+environment = click.option(
+    "-e",
+    "--env",
+    "environment",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    callback=_variables,
+    help="Set a variable in the container; with no value, pass on yours.",
+)
+memory = click.option("--memory", metavar="SIZE", callback=_size, help="Limit memory: 512m, 4g.")
+cpus = click.option(
+    "--cpus", type=click.FloatRange(min=0.01), metavar="N", help="Limit processor time to N cores."
+)
+
+
+def container(command: Command) -> Command:
+    """Add --framework, --image, --runner, --env, --memory and --cpus."""
+    for option in (cpus, memory, environment, runner, image, framework):
+        command = option(command)
+    return command

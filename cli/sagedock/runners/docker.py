@@ -1,0 +1,167 @@
+"""Runs an image as SageMaker does: in a container, as the image's own user."""
+
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+
+from sagedock.building.matrix import Image
+from sagedock.certificates import host_certificates
+from sagedock.console import say
+from sagedock.engine import docker, has_image, require_engine, run_docker
+from sagedock.runners.interface import Instance, Launch, Runner
+from sagedock_contract.errors import UserError
+from sagedock_contract.paths import DEFAULT_BASE
+
+SERVING_PORT = "8080"
+CERTIFICATES = "/etc/sagedock-host-certificates.pem"
+CERTIFICATE_SETTINGS = ("AWS_CA_BUNDLE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+# Only a ceiling. Docker's own 64 MB is too little for a DataLoader's workers.
+SHARED_MEMORY = "8g"
+
+
+class DockerRunner(Runner):
+    def __init__(self, image: str) -> None:
+        require_engine()
+        if not has_image(image):
+            ours = Image.named(image)
+            cure = f"sagedock build {ours.framework}" if ours else f"docker pull {image}"
+            raise UserError(f"There is no image {image} here. Get it with: {cure}")
+        self.image = image
+
+    def start(self, launch: Launch) -> Instance:
+        return _Container(self.image, launch)
+
+    def base_as_seen(self, base: Path) -> PurePath:
+        return DEFAULT_BASE
+
+    @contextmanager
+    def private_network(self) -> Iterator[str]:
+        name = _unique_name()
+        docker("network", "create", name)
+        try:
+            yield name
+        finally:
+            run_docker("network", "rm", name)
+
+
+class _Container(Instance):
+    def __init__(self, image: str, launch: Launch) -> None:
+        self._image, self._launch, self._name = image, launch, _unique_name()
+        _make_mount_points(launch)
+        try:
+            with _environment_options(launch) as environment:
+                options = [f"--name={self._name}", *_options(launch), *environment]
+                docker("create", *options, "--", image, *launch.command)
+            super().__init__(["docker", "start", "--attach", self._name], os.environ, launch.base)
+            self._await_start()
+        except BaseException:
+            run_docker("rm", "--force", "--volumes", self._name)
+            raise
+
+    def _await_start(self) -> None:
+        """Until then it has no port, and a signal would be lost."""
+        while self.wait(0.05) is None:
+            if docker("inspect", "--format={{.State.Status}}", self._name) != "created":
+                break
+        if self._launch.listens:
+            published = re.search(r":(\d+)", run_docker("port", self._name, SERVING_PORT).stdout)
+            self.port = int(published[1]) if published else None
+
+    def terminate(self) -> None:
+        run_docker("kill", "--signal=TERM", self._name)
+
+    def kill(self) -> None:
+        run_docker("kill", self._name)
+
+    def close(self) -> None:
+        run_docker("rm", "--force", "--volumes", self._name)
+        self.wait()
+        self._reclaim(self._launch.base)
+        for mount in self._launch.mounts:
+            if mount.writable and os.getuid() != 0:
+                # The user's own folder may hold other people's files, which must stay theirs.
+                self._reclaim(mount.source, "--from=0")
+
+    def _reclaim(self, folder: Path, *options: str) -> None:
+        """Give the caller what the container wrote as another user."""
+        if not _holds_foreign_files(folder):
+            return
+        done = run_docker(
+            *("run", "--rm", "--network=none", "--user=0", "--entrypoint=chown"),
+            *(_bind(folder, "/reclaimed", writable=True), "--", self._image),
+            *("-hR", *options, f"{os.getuid()}:{os.getgid()}", "/reclaimed"),
+        )
+        if done.returncode:
+            say(f"Some files in {folder} still belong to the container's user: {done.stderr}")
+
+
+def _options(launch: Launch) -> list[str]:
+    options = ["--pull=never", "--log-driver=none", f"--shm-size={SHARED_MEMORY}"]
+    options.append(_bind(launch.base, str(DEFAULT_BASE), writable=True))
+    options += [_bind(m.source, f"{DEFAULT_BASE}/{m.target}", m.writable) for m in launch.mounts]
+    if certificates := host_certificates():
+        options.append(_bind(certificates, CERTIFICATES, writable=False))
+        options += [
+            f"--env={name}={CERTIFICATES}"
+            for name in CERTIFICATE_SETTINGS
+            if name not in launch.environment
+        ]
+    if launch.listens:
+        options.append(f"--publish=127.0.0.1::{SERVING_PORT}")
+    if launch.memory:
+        options += [f"--memory={launch.memory}", f"--memory-swap={launch.memory}"]
+    if launch.cpus:
+        options.append(f"--cpus={launch.cpus}")
+    if launch.network:
+        options += [f"--network={launch.network}", f"--network-alias={launch.host_name}"]
+    if launch.host_name:
+        options.append(f"--hostname={launch.host_name}")
+    return options
+
+
+@contextmanager
+def _environment_options(launch: Launch) -> Iterator[list[str]]:
+    """By file, since anyone can read a command line. A file cannot hold line breaks, though."""
+    settings = [f"{name}={value}" for name, value in launch.environment.items()]
+    with tempfile.NamedTemporaryFile("w", prefix="sagedock-") as file:
+        file.writelines(f"{setting}\n" for setting in settings if setting.isprintable())
+        file.flush()
+        yield [
+            f"--env-file={file.name}",
+            *(f"--env={setting}" for setting in settings if not setting.isprintable()),
+        ]
+
+
+def _bind(source: Path, target: str, writable: bool) -> str:
+    """The option is a CSV row, so quoting lets a path hold commas and colons."""
+    fields = ["type=bind", f"source={source.resolve()}", f"target={target}"]
+    fields += [] if writable else ["readonly"]
+    return "--mount=" + ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)
+
+
+def _make_mount_points(launch: Launch) -> None:
+    """Docker would make them as root."""
+    launch.base.mkdir(parents=True, exist_ok=True)
+    for mount in launch.mounts:
+        point = launch.base / mount.target
+        point.parent.mkdir(parents=True, exist_ok=True)
+        if mount.source.is_dir():
+            point.mkdir(exist_ok=True)
+        else:
+            point.touch()
+
+
+def _holds_foreign_files(folder: Path) -> bool:
+    return any(
+        os.lstat(os.path.join(parent, name)).st_uid != os.getuid()
+        for parent, folders, files in os.walk(folder)
+        for name in (*folders, *files)
+    )
+
+
+def _unique_name() -> str:
+    return f"sagedock-{uuid.uuid4().hex[:12]}"
