@@ -1,0 +1,1 @@
+"""The framework-free half of the bundled classifiers: job settings, data and request formats."""

@@ -1,0 +1,17 @@
+"""The one error that these programs report without a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A mistake in the data, the settings or a request. The message names cause and cure."""
+
+
+@contextmanager
+def about(source: object) -> Iterator[None]:
+    """Put the name of the file at fault in front of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

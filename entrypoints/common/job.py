@@ -1,0 +1,53 @@
+"""What a training job tells its script, and the lines in which the script answers."""
+
+import json
+import os
+import signal
+from pathlib import Path
+from types import FrameType
+
+# The SageMaker SDK delivers source code through channels of these names.
+CODE_CHANNELS = ("code", "sm_drivers")
+
+
+def channels() -> dict[str, Path]:
+    """Return the folder of each data channel, by name."""
+    names = json.loads(os.environ.get("SM_CHANNELS", "[]"))
+    return {
+        name: Path(os.environ[f"SM_CHANNEL_{name.upper()}"])
+        for name in names
+        if name not in CODE_CHANNELS
+    }
+
+
+def model_dir() -> Path:
+    return _folder(os.environ.get("SM_MODEL_DIR", "/opt/ml/model"))
+
+
+def checkpoint_dir() -> Path:
+    """Return the folder that the platform restores when it restarts the job."""
+    inputs = Path(os.environ.get("SM_INPUT_DIR", "/opt/ml/input"))
+    config_file = inputs / "config" / "checkpointconfig.json"
+    config = json.loads(config_file.read_bytes()) if config_file.exists() else {}
+    return _folder(config.get("LocalPath") or inputs.parent / "checkpoints")
+
+
+def _folder(path: str | Path) -> Path:
+    Path(path).mkdir(parents=True, exist_ok=True)
+    return Path(path)
+
+
+def log(line: str) -> None:
+    print(line, flush=True)
+
+
+class StopRequest:
+    """Notes SIGTERM and Ctrl-C, so that training can stop between two steps."""
+
+    def __init__(self) -> None:
+        self.received = False
+        signal.signal(signal.SIGTERM, self._note)
+        signal.signal(signal.SIGINT, self._note)
+
+    def _note(self, _number: int, _frame: FrameType | None) -> None:
+        self.received = True
