@@ -1,0 +1,51 @@
+"""What AWS's images have and ours lack, and what to do about each."""
+
+import re
+
+_CURES = {
+    r"No module named 'sagemaker'": (
+        "This image does not carry the SageMaker Python SDK. Add `sagemaker` to requirements.txt."
+    ),
+    r"No module named 'tensorflow_io|File system scheme 's3' not implemented": (
+        "This image has no tensorflow_io, so TensorFlow cannot open s3:// paths. Read from a "
+        "channel and write under /opt/ml; in the SDK's TensorFlow estimator, pass model_dir=False."
+    ),
+    r"No module named 'sagemaker_tensorflow'": (
+        "This image has no PipeModeDataset. Give the channel the FastFile input mode, and read "
+        "its files with tf.data."
+    ),
+    r"No module named 'tensorflow[._]estimator|cannot import name 'estimator' from 'tensorflow"
+    r"|module 'tensorflow[\w.]*' has no attribute 'estimator'": (
+        "TensorFlow removed tf.estimator in version 2.16. Port the model to Keras."
+    ),
+    r"No module named 'horovod\.torch|cannot import name 'torch' from 'horovod'": (
+        "This image has no Horovod for PyTorch. Use torch's DistributedDataParallel, which works "
+        "under the mpi and torch_distributed distributions."
+    ),
+    r"No module named 'tensorflow_serving'": (
+        "This image has no TensorFlow Serving, and so no gRPC. Send the request to "
+        "context.rest_uri, or call the model from predict_fn."
+    ),
+    r"libfabric\.so|libefa\.so|libnccl-net[\w-]*\.so: cannot open|NET/OFI": (
+        "This image has no EFA drivers, and hosts talk over TCP. Remove FI_PROVIDER and any "
+        "option that selects efa or ofi."
+    ),
+    r"No module named 'smdistributed\.modelparallel": (
+        "This image has no SageMaker model parallel library. Use torch's FSDP under the "
+        "torch_distributed distribution."
+    ),
+}
+_ANY_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+
+
+def cure_for(text: str) -> str | None:
+    """What to do about the missing module that an error message or a traceback shows, if any."""
+    for pattern, cure in _CURES.items():
+        if re.search(pattern, text):
+            return cure
+    if missing := _ANY_MODULE.search(text):
+        return (
+            f"Put {missing[1]} beside the script, or add the package that provides it to "
+            "requirements.txt."
+        )
+    return None

@@ -1,0 +1,78 @@
+"""Brings a user's code into a folder, from wherever the job or the endpoint says it is."""
+
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from sagedock_contract import archives, aws
+from sagedock_contract.errors import UserError
+
+
+def fetch_code(location: str, target: Path) -> None:
+    """Fill `target` from an s3:// or file:// address, a folder, an archive or a single file."""
+    scheme, separator, rest = location.partition("://")
+    try:
+        if not separator:
+            _fetch_local(Path(location), target)
+        elif scheme.lower() == "file":
+            _fetch_local(Path(rest), target)
+        elif scheme.lower() == "s3":
+            _fetch_from_s3(location, target)
+        else:
+            raise UserError(
+                f"Cannot fetch code from a {scheme}:// address. "
+                "Give an s3:// or file:// address, or a path."
+            )
+    except OSError as error:
+        raise UserError(
+            f"Cannot copy the code from {location} to {target}: {error}. "
+            "The first must be readable and the second writable."
+        ) from error
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Copy a folder so that the copy is writable, however the original was mounted."""
+    target = target.resolve()
+
+    def the_copy_itself(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(folder, name).resolve() == target]
+
+    def dangling_links(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if not Path(folder, name).exists()]
+
+    shutil.copytree(
+        source,
+        target,
+        ignore=lambda folder, names: the_copy_itself(folder, names) + dangling_links(folder, names),
+        dirs_exist_ok=True,
+    )
+    for path in (target, *target.rglob("*")):
+        path.chmod(path.stat().st_mode | stat.S_IWUSR)
+
+
+def _fetch_local(source: Path, target: Path) -> None:
+    if not source.exists():
+        raise UserError(
+            f"There is no code at {source}. Mount it there, or correct the submit directory."
+        )
+    target.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        if not source.samefile(target):
+            copy_folder(source, target)
+    elif archives.is_archive(source):
+        archives.unpack(source, target)
+    else:
+        shutil.copy(source, target)
+
+
+def _fetch_from_s3(address: str, target: Path) -> None:
+    bucket, key = aws.split_s3_address(address)
+    if not key or key.endswith("/"):
+        raise UserError(f"{address} names no file. Name the archive or the script itself.")
+    with tempfile.TemporaryDirectory(prefix="sagedock-code-") as folder:
+        download = Path(folder, os.path.basename(key))
+        with aws.explained(f"download the code from {address}"):
+            aws.s3_client().download_file(bucket, key, str(download))
+        _fetch_local(download, target)

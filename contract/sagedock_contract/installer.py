@@ -1,0 +1,97 @@
+"""Runs pip in an environment: without the network if it can, and explaining a failure."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from sagedock_contract import aws
+from sagedock_contract.errors import UserError
+
+_SHOWN_LINES = 25
+# These would send packages somewhere other than the environment.
+_IGNORED_VARIABLES = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PYTHONPATH")
+_CULPRITS = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"^ERROR: No matching distribution found for (.+)",
+        r"^ERROR: Invalid requirement: ['\"](.+?)['\"](?::| \(from|$)",
+        r"^ERROR: Cannot install (.+?) because",
+        r"^ERROR: (\S+) is not a supported wheel",
+        r"^\s*ERROR: Failed building wheel for (\S+)",
+        r"^(?:Collecting|Processing|Obtaining) (.+?)(?: \(from .*)?$",
+    )
+]
+_ERROR_LINE = re.compile(r"^\s*(?:ERROR: (?!Ignored)(.+)|([\w.]*(?:Error|Exception): .+))", re.M)
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+class RequirementsError(UserError):
+    """Something that the code asks for could not be installed. The first line says what."""
+
+
+class Installer:
+    def __init__(self, python: Path, code_dir: Path, wheel_folders: Sequence[Path]) -> None:
+        self._python, self._code_dir = python, code_dir
+        self._links = [f"--find-links={folder}" for folder in wheel_folders]
+
+    def install(self, *arguments: str, subject: str) -> None:
+        """Install from what the image and the code folder hold, or else from the index."""
+        install = ["install", *self._links, *arguments]
+        offline = self._pip([*install, "--no-index", "--no-build-isolation"])
+        if offline.returncode == 0:
+            return
+        online = self._pip(install, _index_variables())
+        if online.returncode == 0:
+            return
+        # With no index pip cannot fetch even the build tools, which hides what is really wrong.
+        lacks_tools = "to install build dependencies did not run" in online.stdout
+        lacks_tools |= "installing build dependencies for" in online.stdout
+        output = offline.stdout if lacks_tools else online.stdout
+        raise RequirementsError(_explain(output, subject, "Retrying (" in online.stdout))
+
+    def uninstall(self, name: str) -> None:
+        done = self._pip(["uninstall", "--yes", name])
+        if done.returncode:
+            raise RequirementsError(f"Cannot remove {name}.\n{done.stdout}")
+
+    def _pip(
+        self, arguments: list[str], variables: dict[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        inherited = {k: v for k, v in os.environ.items() if k not in _IGNORED_VARIABLES}
+        options = ["--no-cache-dir", "--no-input", "--no-color", "--disable-pip-version-check"]
+        # -I keeps the user's modules, which are in the working folder, out of pip's own imports.
+        return subprocess.run(
+            [self._python, "-I", "-m", "pip", *arguments, *options],
+            cwd=self._code_dir,
+            env=inherited | (variables or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+
+
+def _index_variables() -> dict[str, str]:
+    arn = os.environ.get("CA_REPOSITORY_ARN")
+    return {"PIP_INDEX_URL": aws.codeartifact_index(arn)} if arn else {}
+
+
+def _explain(output: str, subject: str, index_unreachable: bool) -> str:
+    output = _CREDENTIALS.sub("****@", output)
+    found = next((names for pattern in _CULPRITS if (names := pattern.findall(output))), None)
+    # A staged project is named by its copy's path, of which the user knows only the last part.
+    culprit = re.sub(r"^(file://)?[./]\S*/", "", found[-1]) if found else subject
+    errors = [by_pip or raised for by_pip, raised in _ERROR_LINE.findall(output)]
+    cause = errors[0][:300].rstrip(".") if errors else "pip failed"
+    cure = f"Correct {subject}."
+    if index_unreachable:
+        cure += (
+            " The package index could not be reached: with no network,"
+            " put the wheels in the code folder or in a folder directly inside it."
+        )
+    tail = "\n".join(output.splitlines()[-_SHOWN_LINES:])
+    return f"Cannot install {culprit}: {cause}. {cure}\n\npip's last lines:\n{tail}"

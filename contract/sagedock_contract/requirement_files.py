@@ -1,0 +1,141 @@
+"""Reads a requirements file far enough to know which local files and folders it refers to."""
+
+import codecs
+import hashlib
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
+
+from sagedock_contract.code import copy_folder
+from sagedock_contract.errors import UserError
+
+Kind = Literal["include", "links", "project"]
+
+_COMMENT = re.compile(r"(^|\s)#.*")
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_OPTION_PATTERNS: dict[Kind, re.Pattern[str]] = {
+    "include": re.compile(r"(-[rc]\s*|--(?:requirement|constraint)[=\s]\s*)(.+)()"),
+    "links": re.compile(r"(-f\s*|--find-links[=\s]\s*)(.+)()"),
+}
+# An optional `-e` or `name @`, a path, then extras, a marker or options.
+_PROJECT = re.compile(
+    r"((?:-e\s*|--editable[=\s]\s*)?(?:[\w.\[\],-]+\s*@\s*)?)"
+    r"([^\s\[;#]+(?: [^\s\[;#-][^\s\[;#]*)*)(.*)"
+)
+_UNHASHED_FOLDERS = {"__pycache__", ".git"}
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """A line that names something on this machine."""
+
+    kind: Kind
+    before: str
+    path: Path
+    after: str
+    included: "RequirementsFile | None"
+
+
+class RequirementsFile:
+    """pip's format. Paths count from `code_dir`, or for options from the file that holds them."""
+
+    def __init__(self, path: Path, code_dir: Path, including: tuple[Path, ...] = ()) -> None:
+        self._path, self._code_dir = path, code_dir
+        if path.resolve() in including:
+            raise UserError(f"{path} includes itself. Remove the -r or -c line that leads back.")
+        self._including = (*including, path.resolve())
+        self._lines = [self._reference(line) or line for line in _logical_lines(path)]
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def fingerprint(self) -> str:
+        """Changes with the text and all it refers to, but not with the folder that holds it."""
+        digest = hashlib.sha256()
+        for line in self._lines:
+            if isinstance(line, _Reference):
+                content = line.included.fingerprint() if line.included else fingerprint(line.path)
+                line = f"{line.before} {content} {line.after}"
+            digest.update(os.fsencode(line) + b"\n")
+        return digest.hexdigest()
+
+    def stage(self, folder: Path) -> Path:
+        """Write an equivalent file in `folder`, with copies of the projects that pip must build.
+
+        pip builds a project inside its own folder, which may be read-only or in use by others.
+        """
+        folder.mkdir(parents=True)
+        lines = [
+            line if isinstance(line, str) else _staged_line(line, folder / str(number))
+            for number, line in enumerate(self._lines)
+        ]
+        staged = folder / self._path.name
+        staged.write_text("\n".join(lines) + "\n", encoding="utf-8-sig")
+        return staged
+
+    def _reference(self, line: str) -> _Reference | None:
+        for kind, pattern in _OPTION_PATTERNS.items():
+            if match := pattern.fullmatch(line):
+                return self._local(kind, match, self._path.parent, self._code_dir)
+        match = _PROJECT.fullmatch(line)
+        return self._local("project", match, self._code_dir) if match else None
+
+    def _local(self, kind: Kind, match: re.Match[str], *bases: Path) -> _Reference | None:
+        before, text, after = match.groups()
+        text = _VARIABLE.sub(lambda name: os.environ.get(name[1], name[0]), text.strip("'\""))
+        if text.startswith("file:"):
+            text = unquote(text.removeprefix("file:").removeprefix("//"))
+        elif kind == "project" and not before and not _looks_like_path(text):
+            return None
+        path = next((base / text for base in bases if os.path.exists(base / text)), None)
+        if path is None:
+            return None
+        included = None
+        if kind == "include":
+            included = RequirementsFile(path, self._code_dir, self._including)
+        return _Reference(kind, before, path.absolute(), after, included)
+
+
+def fingerprint(path: Path) -> str:
+    """A digest of a file's name and bytes, or of those of every file in a folder."""
+    files = {path.name: path} if path.is_file() else {}
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = set(subfolders) - _UNHASHED_FOLDERS
+        files |= {str(Path(folder, name).relative_to(path)): Path(folder, name) for name in names}
+    digest = hashlib.sha256()
+    for name, file in sorted(files.items()):
+        if file.is_file():
+            with file.open("rb") as stream:
+                digest.update(os.fsencode(name) + hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _looks_like_path(text: str) -> bool:
+    return "/" in text or text.startswith(".") or text.endswith((".whl", ".zip", ".tar.gz"))
+
+
+def _staged_line(line: _Reference, folder: Path) -> str:
+    path = line.path
+    if line.included is not None:
+        path = line.included.stage(folder)
+    elif line.kind == "project" and path.is_dir():
+        path = folder / path.resolve().name
+        copy_folder(line.path, path)
+    if line.before.rstrip().endswith("@"):
+        return f"{line.before}{path.as_uri()}{line.after}"
+    # pip splits an option as a shell would, and takes a requirement as it stands.
+    return f"{line.before}{shlex.quote(str(path)) if line.before else path}{line.after}"
+
+
+def _logical_lines(path: Path) -> list[str]:
+    data = path.read_bytes()
+    # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    uncommented = "\n".join(_COMMENT.sub("", line) for line in text.splitlines())
+    lines = (line.strip() for line in f"{uncommented}\n".replace("\\\n", "").splitlines())
+    return [line for line in lines if line]

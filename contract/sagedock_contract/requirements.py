@@ -1,0 +1,162 @@
+"""Installs what a code folder asks for into a cached environment that sees the image's packages.
+
+The image's own site-packages is never written, so this works under any UID on a read-only root.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import stat
+import sys
+import sysconfig
+import tempfile
+import venv
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from sagedock_contract import opencv
+from sagedock_contract.code import copy_folder
+from sagedock_contract.installer import Installer, RequirementsError
+from sagedock_contract.requirement_files import RequirementsFile, fingerprint
+
+__all__ = ["Overlay", "RequirementsError", "install"]
+
+_CACHE_FORMAT = 1
+_INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "CA_REPOSITORY_ARN")
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """An environment in front of the image's. Distributions go by their normalized names."""
+
+    python: Path
+    bin: Path
+    site_packages: Path
+    """Add it with `site.addsitedir`, since it may hold .pth files, and put it first."""
+    installed: Mapping[str, str]
+    """The version of each distribution that the overlay holds."""
+    replaced_distributions: Mapping[str, str]
+    """The image's version of each distribution that the overlay hides."""
+    replaced_modules: frozenset[str]
+    """The top-level modules that both the image and the overlay have."""
+
+
+def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
+    """Install `code_dir`'s requirements.txt and, with `package`, the folder itself.
+
+    Returns None if the image already has all that is asked for, and raises RequirementsError.
+    Callers who ask for the same things share one environment, whichever folder they ask from.
+    """
+    code_dir = code_dir.absolute()
+    listing = code_dir / "requirements.txt"
+    try:
+        requirements = RequirementsFile(listing, code_dir) if listing.is_file() else None
+        if not requirements and not package:
+            return None
+        wheels = sorted([*code_dir.glob("*.whl"), *code_dir.glob("*/*.whl")])
+        root = _cache_folder() / _cache_key(requirements, [code_dir] if package else wheels)
+        with root.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (root / "complete").exists():
+                # An environment cannot be moved, so it is built in place and marked when whole.
+                shutil.rmtree(root, ignore_errors=True)
+                _build(root, code_dir, requirements, wheels, package)
+                (root / "complete").touch()
+    except OSError as error:
+        raise RequirementsError(
+            f"Cannot install the requirements of {code_dir}: {error}. "
+            f"The code must be readable, and {tempfile.gettempdir()} must have room."
+        ) from error
+    overlay = _describe(root)
+    return overlay if overlay.installed else None
+
+
+def _cache_folder() -> Path:
+    folder = Path(tempfile.gettempdir(), f"sagedock-requirements-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise RequirementsError(
+            f"Cannot keep packages in {folder}, because another user can write to it. "
+            "Remove it, or point TMPDIR elsewhere."
+        )
+    return folder
+
+
+def _cache_key(requirements: RequirementsFile | None, sources: list[Path]) -> str:
+    image = (sys.prefix, os.stat(sysconfig.get_path("purelib")).st_mtime_ns)
+    index = [os.environ.get(name) for name in _INDEX_VARIABLES]
+    wanted = [requirements and requirements.fingerprint(), *map(fingerprint, sources)]
+    return hashlib.sha256(repr((_CACHE_FORMAT, image, index, wanted)).encode()).hexdigest()[:20]
+
+
+def _build(
+    root: Path,
+    code_dir: Path,
+    requirements: RequirementsFile | None,
+    wheels: list[Path],
+    package: bool,
+) -> None:
+    venv.create(root, system_site_packages=True, symlinks=True)
+    installer = Installer(root / "bin/python", code_dir, sorted({w.parent for w in wheels}))
+    opencv.declare_headless_as_desktop(_site_packages(root))
+    if requirements:
+        staged = requirements.stage(root / "requirements")
+        installer.install("-r", str(staged), subject="requirements.txt")
+    if package:
+        copy = root / "package" / code_dir.name
+        copy_folder(code_dir, copy)
+        installer.install(str(copy), subject="the package in the code folder")
+        shutil.rmtree(copy)
+    opencv.swap_desktop_builds(_site_packages(root), installer)
+    _adopt_scripts(root / "bin")
+
+
+def _adopt_scripts(bin_folder: Path) -> None:
+    """Make the image's Python programs, such as torchrun, run in the overlay too."""
+    for script in Path(sysconfig.get_path("scripts")).iterdir():
+        wrapper = bin_folder / script.name
+        if wrapper.exists() or not script.is_file():
+            continue
+        with script.open("rb") as stream:
+            if not re.match(rb"#!(/bin/sh\n'''exec')?.*python", stream.read(512)):
+                continue
+        command = shlex.join([str(bin_folder / "python"), str(script)])
+        wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        wrapper.chmod(0o755)
+
+
+def _site_packages(root: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", {"base": str(root)}))
+
+
+def _describe(root: Path) -> Overlay:
+    site_packages = _site_packages(root)
+    image = Path(sysconfig.get_path("purelib"))
+    # The record that stands in for opencv-python has no installer, and holds nothing.
+    installed = {
+        re.sub(r"[-_.]+", "-", found.name).lower(): found.version
+        for found in metadata.distributions(path=[str(site_packages)])
+        if found.read_text("INSTALLER")
+    }
+    replaced = {
+        name: found.version
+        for name in installed
+        for found in metadata.distributions(name=name, path=[str(image)])
+    }
+    modules = _top_level_modules(site_packages) & _top_level_modules(image)
+    return Overlay(root / "bin/python", root / "bin", site_packages, installed, replaced, modules)
+
+
+def _top_level_modules(site_packages: Path) -> frozenset[str]:
+    names = (
+        entry.name if entry.is_dir() else entry.name.partition(".")[0]
+        for entry in site_packages.iterdir()
+        if entry.is_dir() or entry.suffix in (".py", ".so")
+    )
+    return frozenset(name for name in names if name.isidentifier() and name != "__pycache__")
