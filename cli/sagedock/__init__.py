@@ -1,1 +1,27 @@
-"""Build, run and test SageMaker images on one machine."""
+"""Build, run and test SageMaker images on one machine. The names here are the whole Python API."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sagedock.building.images import build_images as build_images
+    from sagedock.jobs.folder import JobResult as JobResult
+    from sagedock.jobs.request import TrainingJob as TrainingJob
+    from sagedock.jobs.run import train as train
+    from sagedock_contract.errors import UserError as UserError
+
+# Imported on first use, so that the command starts quickly.
+_HOMES = {
+    "build_images": "sagedock.building.images",
+    "JobResult": "sagedock.jobs.folder",
+    "TrainingJob": "sagedock.jobs.request",
+    "train": "sagedock.jobs.run",
+    "UserError": "sagedock_contract.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sagedock' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+PACKAGES := cli compat contract debugger serving training
+SCRIPTS := .ci/run docker/stages/* tools/*
+HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
+
+.DEFAULT_GOAL := help
+.PHONY: help setup images demo test test-fast lint format lock
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+
+setup: .venv/.installed ## Install the sagedock command and the development tools in .venv
+
+.venv/.installed: pyproject.toml tests/locks/dev.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+		sys.exit("sagedock needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/install-system-packages python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --require-hashes -r tests/locks/dev.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+images: setup ## Build the CPU images
+	@tools/install-system-packages mmdebstrap
+	$(BIN)/sagedock build
+
+demo: setup ## Train two models on real data, and serve both from one endpoint
+	@tools/install-system-packages dataset-fashion-mnist $(if $(HAS_DOCKER),mmdebstrap)
+	$(BIN)/python examples/demo.py
+
+test: lint ## Run lint, types and every test
+	@tools/install-system-packages dataset-fashion-mnist openjdk-17-jre-headless
+	$(if $(HAS_DOCKER),$(MAKE) images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
+	$(BIN)/sagedock build --runner process
+	$(PYTEST) $(PYTEST_OPTIONS)
+
+test-fast: setup ## Run the quick tests, which need no image
+	$(BIN)/sagedock build pytorch --runner process
+	$(PYTEST) -m "not slow and not image" $(PYTEST_OPTIONS)
+
+lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(PACKAGES) docker/recipe examples
+	for program in entrypoints/*/*/train.py; do $(BIN)/mypy "$${program%/*}" || exit; done
+	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache
+	$(BIN)/hadolint docker/*/Dockerfile
+	$(BIN)/shellcheck $(SCRIPTS)
+
+format: setup ## Format the code, and mend what ruff can
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+lock: setup ## Lock the images' packages after a change to docker/matrix.toml
+	cd docker && ../$(BIN)/python -m recipe.lock $(LOCK_OPTIONS)
+	$(BIN)/uv pip compile --quiet --system-certs pyproject.toml --group dev --universal \
+		--python-version 3.11 --generate-hashes --no-header --no-annotate -o tests/locks/dev.txt

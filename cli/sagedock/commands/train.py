@@ -1,0 +1,100 @@
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from sagedock.commands import options
+from sagedock.console import say
+from sagedock.jobs import run
+from sagedock.jobs.folder import JobResult
+from sagedock.jobs.hyperparameters import DISTRIBUTIONS, Typed
+from sagedock.jobs.request import TrainingJob
+
+STOPPED = 130
+
+
+def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise click.BadParameter(f"{text!r} is not a time such as 90, 15m or 2h.")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command], options.Command]:
+    return click.option(*names, metavar=metavar, multiple=True, callback=options.pairs, help=help)
+
+
+@click.command()
+@click.argument("source", required=False)
+@click.option(
+    "--entry-point",
+    metavar="NAME",
+    help="The script within SOURCE (default: train.py), or with no SOURCE a bundled program.",
+)
+@_repeated(
+    *("-c", "--channel", "channels"),
+    metavar="NAME=PATH",
+    help="Data to read: a folder, a file or an s3:// address.",
+)
+@_repeated(
+    *("-p", "--hyperparameter", "hyperparameters"),
+    metavar="NAME=VALUE",
+    help="Passed to the script as --NAME VALUE.",
+)
+@click.option("--name", help="The job's name, and its folder's.  [default: from the time]")
+@click.option(
+    "--jobs-folder",
+    metavar="PATH",
+    default=TrainingJob.jobs_folder,
+    show_default=True,
+    help="Where to make the job's folder.",
+)
+@click.option(
+    "--checkpoints", metavar="PATH", help="Resume from, and save to, this folder or s3:// prefix."
+)
+@click.option("--upload", metavar="S3_PREFIX", help="Also put the two archives there.")
+@click.option("--hosts", type=int, default=1, metavar="N", help="Train on N containers.")
+@click.option(
+    "--distribution", type=click.Choice(list(DISTRIBUTIONS)), help="How to launch across hosts."
+)
+@click.option("--processes-per-host", type=click.IntRange(min=1), metavar="N")
+@click.option("--shard", metavar="CHANNEL", multiple=True, help="Give each host its own files.")
+@_repeated(
+    *("--metric", "metrics"),
+    metavar="NAME=REGEX",
+    help="Record the number that REGEX captures in the log.",
+)
+@click.option("--max-run", metavar="TIME", callback=_duration, help="Stop after 90 (s), 15m, 2h.")
+@click.option(
+    "--interrupt-after",
+    metavar="TIME",
+    callback=_duration,
+    help="Rehearse a spot interruption: stop, then start again from the checkpoints.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Write the job's output only to its log.")
+@options.container
+def train(hyperparameters: dict[str, str], **fields: Any) -> int:
+    """Run a training job on SOURCE: a script alone, or a folder or archive of code.
+
+    With no SOURCE, the image's bundled classifier is trained. The job's folder gets model.tar.gz,
+    output.tar.gz and train.log. Ctrl-C stops the job and gives it time to save.
+
+    \b
+    sagedock train src/ -c train=data/ -p epochs=3
+    """
+    typed = {name: Typed(value) for name, value in hyperparameters.items()}
+    return _report(run.train(TrainingJob(hyperparameters=typed, **fields)))
+
+
+def _report(result: JobResult) -> int:
+    if result.status == "Completed":
+        say(f"Completed. The model is {result.folder.model}")
+        return 0
+    say(f"{result.status}: {result.reason.splitlines()[0]}")
+    say(f"What the job left is in {result.folder.path}")
+    if result.status == "Stopped":
+        return STOPPED
+    return next(code for code in result.exit_codes.values() if code)

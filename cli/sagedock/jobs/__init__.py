@@ -1,0 +1,1 @@
+"""Plays the platform's part in a training job."""
