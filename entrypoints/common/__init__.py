@@ -1,1 +1,1 @@
-"""The framework-free half of the bundled classifiers: job settings, data and request formats."""
+"""The framework-free half of the bundled classifiers: data, the loop and request formats."""

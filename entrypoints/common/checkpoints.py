@@ -1,10 +1,14 @@
 """What makes a checkpoint safe to write and to resume from, in any framework."""
 
+import json
 import os
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
 
 from .dataset import Dataset
 from .errors import InputError
@@ -14,14 +18,15 @@ FORMAT_VERSION = 1
 START_AFRESH = "Move it out of the checkpoint folder to start afresh."
 
 
-def describe_run(data: Dataset, schedule: Schedule, **model_settings: int) -> dict[str, int]:
+def describe_run(data: Dataset, schedule: Schedule, settings: Namespace) -> dict[str, int]:
     """List what must not change between a checkpoint and the job that resumes from it."""
     return {
         "format_version": FORMAT_VERSION,
         "training_data": data.fingerprint(),
         "class_count": len(data.classes),
         "batch_size": schedule.batch_size,
-        **model_settings,
+        "seed": settings.seed,
+        "units": settings.units,
     }
 
 
@@ -47,3 +52,14 @@ def replacing(file: Path) -> Iterator[IO[bytes]]:
         stream.flush()
         os.fsync(stream.fileno())
     partial.replace(file)
+
+
+def write_npz(stream: IO[bytes], progress: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Store a checkpoint as one file, which a framework's own format may not be."""
+    np.savez(stream, progress=json.dumps(progress), **arrays)
+
+
+def read_npz(stream: IO[bytes]) -> dict[str, Any]:
+    """Return the items of `progress`, and the arrays under "arrays"."""
+    arrays = dict(np.load(stream))
+    return {**json.loads(arrays.pop("progress").item()), "arrays": arrays}

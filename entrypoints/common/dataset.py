@@ -1,7 +1,6 @@
 """Loads a job's channels into memory as training images and held-out images."""
 
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -48,13 +47,14 @@ class Dataset:
         """Return a number that tells this training data from other data."""
         return zlib.crc32(self.train.labels.data, zlib.crc32(self.train.images.data))
 
-    def require_replicated(self, gather: Callable[[int], list[int]]) -> None:
-        """Check that all processes hold these images. `gather` collects a number from each."""
-        if len(set(gather(self.fingerprint()))) > 1:
-            raise InputError(
-                "the hosts hold different training data. This program divides the images among "
-                "them itself, so give the channel as FullyReplicated, not ShardedByS3Key."
-            )
+    def with_validation(self, fraction: float) -> "Dataset":
+        """Set aside the same random training images in every run, unless some were given."""
+        if "validation" in self.held_out:
+            return self
+        order = np.random.default_rng(0).permutation(len(self.train))
+        count = max(1, int(fraction * len(order)))
+        held_out = {"validation": self.train[order[:count]], **self.held_out}
+        return Dataset(self.train[order[count:]], held_out, self.classes)
 
     def __str__(self) -> str:
         splits = {"train": self.train, **self.held_out}

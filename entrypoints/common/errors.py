@@ -1,5 +1,6 @@
 """The one error that these programs report without a traceback."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,3 +16,12 @@ def about(source: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+
+
+@contextmanager
+def exit_on_input_error() -> Iterator[None]:
+    """End the job with the message alone, which becomes its failure reason."""
+    try:
+        yield
+    except InputError as error:
+        sys.exit(f"error: {error}")

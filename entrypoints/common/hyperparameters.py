@@ -12,12 +12,13 @@ from .errors import InputError
 class Parser(argparse.ArgumentParser):
     """Takes `batch_size` and `batch-size` alike, and refuses a name it does not know."""
 
-    def __init__(self, *, epochs: int, learning_rate: float) -> None:
+    def __init__(self, *, epochs: int, learning_rate: float, units: int) -> None:
         super().__init__(allow_abbrev=False)
         self._names: list[str] = []
         self.add("epochs", positive_int, epochs, "passes over the training images")
         self.add("batch_size", positive_int, 128, "images per step, over all processes together")
         self.add("learning_rate", positive_float, learning_rate, "peak of the schedule")
+        self.add("units", positive_int, units, "width of the dense layers")
         self.add("seed", seed, 0, "fixes the first weights and the order of the images")
         self.add("classes", class_names, None, "names for labels 0, 1, ...")
         self.add("image_size", positive_int, None, "side to which picture files are resized")
@@ -37,6 +38,10 @@ def positive_int(text: str) -> int:
 
 def positive_float(text: str) -> float:
     return _number(text, "a number above 0", lambda n: 0 < n < math.inf)
+
+
+def fraction(text: str) -> float:
+    return _number(text, "a number between 0 and 1", lambda n: 0 < n < 1)
 
 
 def seed(text: str) -> int:

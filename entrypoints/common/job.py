@@ -1,4 +1,4 @@
-"""What a training job tells its script, and the lines in which the script answers."""
+"""What a training job tells its script."""
 
 import json
 import os
@@ -20,8 +20,16 @@ def channels() -> dict[str, Path]:
     }
 
 
+def hosts() -> list[str]:
+    return list(json.loads(os.environ.get("SM_HOSTS", '["algo-1"]')))
+
+
 def model_dir() -> Path:
     return _folder(os.environ.get("SM_MODEL_DIR", "/opt/ml/model"))
+
+
+def output_dir() -> Path:
+    return _folder(os.environ.get("SM_OUTPUT_DATA_DIR", "/opt/ml/output/data"))
 
 
 def checkpoint_dir() -> Path:
@@ -35,10 +43,6 @@ def checkpoint_dir() -> Path:
 def _folder(path: str | Path) -> Path:
     Path(path).mkdir(parents=True, exist_ok=True)
     return Path(path)
-
-
-def log(line: str) -> None:
-    print(line, flush=True)
 
 
 class StopRequest:

@@ -4,6 +4,7 @@ Both follow from the step's number alone, so a resumed job repeats an uninterrup
 """
 
 from argparse import Namespace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,15 +28,19 @@ class Schedule:
                 "Raise batch_size, or use fewer processes."
             )
 
-    def rest_of_epoch(self, step: int) -> NDArray[np.int64]:
-        """Return a row of image numbers for each step from this one to the end of its epoch."""
-        epoch, steps_done = divmod(step, self.steps_per_epoch)
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.image_count)
-        whole_batches = order[: self.steps_per_epoch * self.batch_size]
-        return whole_batches.reshape(-1, self.batch_size)[steps_done:]
+    def batch(self, step: int) -> NDArray[np.int64]:
+        """Return the numbers of a step's images. Each epoch leaves out less than one batch."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        order = _shuffled(self.image_count, self.seed, epoch)
+        return order[place * self.batch_size : (place + 1) * self.batch_size]
 
     def learning_rate(self, step: int) -> float:
         """Rise in a straight line to the peak, then fall in a straight line to zero."""
         position = (step + 0.5) / self.total_steps
         share = min(position / WARM_UP_SHARE, (1 - position) / (1 - WARM_UP_SHARE))
         return self.peak_learning_rate * share
+
+
+@lru_cache(maxsize=1)
+def _shuffled(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch]).permutation(count)

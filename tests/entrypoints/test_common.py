@@ -12,7 +12,7 @@ ENTRYPOINTS = Path(__file__).parents[2] / "entrypoints"
 
 
 def parse(*arguments):
-    return hyperparameters.Parser(epochs=2, learning_rate=0.1).parse_args(arguments)
+    return hyperparameters.Parser(epochs=2, learning_rate=0.1, units=8).parse_args(arguments)
 
 
 def test_programs_import_nothing_of_sagedock():
@@ -55,14 +55,13 @@ def test_bad_hyperparameters(name, value, message):
 
 def test_each_epoch_has_its_own_order_without_repeats():
     schedule = Schedule(parse("--batch_size", "4"), image_count=22, process_count=1)
-    first, second = schedule.rest_of_epoch(0), schedule.rest_of_epoch(5)
+    first, second = np.array([schedule.batch(step) for step in range(10)]).reshape(2, 20)
     assert len(np.unique(first)) == len(np.unique(second)) == 20
     assert first.tolist() != second.tolist()
-    assert schedule.rest_of_epoch(7).tolist() == second[2:].tolist()
 
 
 def test_a_batch_is_no_larger_than_the_data():
-    assert Schedule(parse(), image_count=5, process_count=1).rest_of_epoch(0).shape == (1, 5)
+    assert Schedule(parse(), image_count=5, process_count=1).batch(0).shape == (5,)
 
 
 def test_every_process_needs_an_image():

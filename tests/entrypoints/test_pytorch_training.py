@@ -143,7 +143,7 @@ def test_an_unusable_checkpoint_is_reported_and_kept(
     (tmp_path / "checkpoints").mkdir()
     (tmp_path / "checkpoints/checkpoint.pt").write_bytes(content)
     job = start(tmp_path, arguments=arguments).finish(code=1)
-    assert re.fullmatch(f"error: .*checkpoint.pt .*{cause}.*start afresh.\n", job.log)
+    assert re.search(f"\nerror: .*checkpoint.pt .*{cause}.*start afresh.$", job.log)
     assert job.checkpoint.read_bytes() == content
 
 
@@ -161,7 +161,7 @@ def test_a_copy_of_the_folder_stands_alone(start, uninterrupted, tmp_path):
 
 def test_two_ranks_stop_together_and_resume_from_the_leaders_checkpoint(start_pair, tmp_path):
     whole, _ = [rank.finish() for rank in start_pair(tmp_path / "whole")]
-    assert "with 2 x cpu" in whole.log
+    assert "processes=2" in whole.log
     assert float(re.findall(r"test_accuracy=([0-9.]+)", whole.log)[-1]) > 0.65
 
     leader, _ = [rank.finish() for rank in start_pair(tmp_path, INTERRUPT="SIGTERM 21")]

@@ -16,7 +16,7 @@ from model import FILE_NAME, Classifier, save
 SOURCE = Path(__file__).parent
 
 
-def write(model: Classifier, model_dir: Path) -> None:
+def write_artifact(model: Classifier, model_dir: Path) -> None:
     # From here a stop could only lose the model. The archiver inherits this.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with tempfile.TemporaryDirectory() as name:

@@ -1,60 +1,42 @@
-"""The processes that train together. Started alone, a process is a cluster of one."""
+"""Finds this process's device and its peers."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 import torch
-from torch import distributed, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import distributed
 
-T = TypeVar("T")
+from common import job
+from common.loop import Cluster
 
 
-@dataclass(frozen=True)
-class Cluster:
-    rank: int
-    size: int
-    device: torch.device
-
-    @property
-    def is_leader(self) -> bool:
-        return self.rank == 0
-
-    def replicate(self, model: nn.Module) -> nn.Module:
-        """Wrap a model so that each backward pass averages the gradients of all processes."""
-        return DistributedDataParallel(model) if self.size > 1 else model
-
-    def add_up(self, *values: float) -> list[float]:
-        """Return the sum of each value over all processes."""
-        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
-        if self.size > 1:
-            distributed.all_reduce(totals)
-        return list(totals.tolist())
-
-    def gather(self, value: T) -> list[T]:
-        """Return every process's value, in order of rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            distributed.all_gather_object(values, value)
-        return values
+def choose_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    torch.cuda.set_device(device)
+    return device
 
 
 @contextmanager
-def join() -> Iterator[Cluster]:
-    """Meet the other processes that RANK, WORLD_SIZE and MASTER_ADDR describe."""
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-        torch.cuda.set_device(device)
-    cluster = Cluster(
-        int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1")), device
-    )
-    if cluster.size > 1:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield cluster
-    if cluster.size > 1:
-        distributed.barrier()  # Nobody leaves while the leader is still saving.
-        distributed.destroy_process_group()
+def join_cluster(device: torch.device) -> Iterator[Cluster]:
+    """Meet the other processes at MASTER_ADDR. With no launcher, each host runs one."""
+    hosts = job.hosts()
+    size = int(os.environ.get("WORLD_SIZE", len(hosts)))
+    if size == 1:
+        yield Cluster(rank=0, size=1, gather=lambda value: [value])
+        return
+    rank = int(os.environ.get("RANK") or hosts.index(os.environ["SM_CURRENT_HOST"]))
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, rank=rank, world_size=size)
+    yield Cluster(rank, size, _gather)
+    distributed.barrier()  # Nobody leaves while the leader is still saving.
+    distributed.destroy_process_group()
+
+
+def _gather(value: Any) -> list[Any]:
+    values = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values

@@ -20,11 +20,17 @@ class Classifier(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, shape: Shape, classes: list[str], mean: float = 0.0, deviation: float = 1.0
+        self,
+        shape: Shape,
+        classes: list[str],
+        units: int,
+        mean: float = 0.0,
+        deviation: float = 1.0,
     ) -> None:
         super().__init__()
         self.shape = shape
         self.classes = classes
+        self.units = units
         self.register_buffer("mean", torch.tensor(mean))
         self.register_buffer("deviation", torch.tensor(deviation))
 
@@ -37,9 +43,9 @@ class Classifier(nn.Module):
             height, width, channels = (height + 1) // 2, (width + 1) // 2, filters
         self.head = nn.Sequential(
             nn.Flatten(),
-            nn.Linear(height * width * channels, 128),
+            nn.Linear(height * width * channels, units),
             nn.ReLU(),
-            nn.Linear(128, len(classes)),
+            nn.Linear(units, len(classes)),
         )
         self.to(memory_format=torch.channels_last)
 
@@ -73,6 +79,7 @@ def save(model: Classifier, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         "shape": list(model.shape),
         "classes": model.classes,
+        "units": model.units,
         "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
     torch.save(stored, folder / FILE_NAME)
@@ -80,6 +87,6 @@ def save(model: Classifier, folder: Path) -> None:
 
 def load(folder: Path) -> Classifier:
     stored = torch.load(folder / FILE_NAME, weights_only=True)
-    model = Classifier(Shape(*stored["shape"]), stored["classes"])
+    model = Classifier(Shape(*stored["shape"]), stored["classes"], stored["units"])
     model.load_state_dict(stored["weights"])
     return model
