@@ -1,0 +1,129 @@
+"""PyTorch's defaults."""
+
+import io
+import os
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+# torch.load would import this afresh in every worker.
+import torch.utils.serialization
+from numpy.typing import NDArray
+
+from sagedock_contract.errors import UserError
+from sagedock_serving.adapters import Adapter
+
+_MISFIT = re.compile(
+    r"shapes cannot be multiplied|size mismatch|must match the size|invalid for input of size"
+    r"|Dimension out of range|index out of range|same dtype|scalar type|should be the same"
+    r"|[Ee]xpected .*(input|channels)|Kernel size can't be greater|Output size is too small"
+    r"|need to be at least 1D|should contain \d+ elements|must be equal to input_size"
+)
+_SHORTAGE = re.compile(r"can't allocate memory|not enough memory|CUDA error: out of memory")
+
+
+class PyTorch:
+    def __init__(self) -> None:
+        self._device = torch.device("cpu")
+
+    def gpu_count(self) -> int:
+        return int(torch.cuda.device_count())
+
+    def start_worker(self, gpu: int | None) -> None:
+        torch.manual_seed(int.from_bytes(os.urandom(7)))
+        if gpu is not None:
+            self._device = torch.device("cuda", gpu)
+            torch.cuda.set_device(self._device)
+
+    def set_threads(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+
+    def load_model(self, folder: Path, named_file: str) -> Any:
+        path = _model_file(folder, named_file)
+        if _is_torchscript(path):
+            return torch.jit.load(path, map_location=self._device).to(self._device)
+        model = torch.load(path, map_location=self._device)
+        if not isinstance(model, torch.nn.Module):
+            raise UserError(
+                f"{path} holds weights but no network. Define model_fn in code/inference.py, "
+                "or save the model with torch.jit.save."
+            )
+        return model
+
+    def prepare_model(self, model: Any) -> Any:
+        if isinstance(model, torch.nn.Module):
+            return model.to(self._device).eval()
+        if not callable(model):
+            raise UserError(
+                f"model_fn returned {type(model).__name__}, which cannot be called. "
+                "Return the model, or define predict_fn."
+            )
+        return model
+
+    def from_numpy(self, array: NDArray[Any]) -> Any:
+        return torch.from_numpy(array).to(self._device)
+
+    def predict(self, data: Any, model: Any) -> Any:
+        with torch.no_grad():
+            return model(data.to(self._device) if hasattr(data, "to") else data)
+
+    def to_numpy(self, prediction: Any) -> Any:
+        if isinstance(prediction, torch.Tensor):
+            # NumPy has no bfloat16.
+            widened = prediction.float() if prediction.dtype == torch.bfloat16 else prediction
+            return widened.numpy(force=True)
+        if isinstance(prediction, dict):
+            return {key: self.to_numpy(value) for key, value in prediction.items()}
+        if isinstance(prediction, list | tuple):
+            return [self.to_numpy(item) for item in prediction]
+        return prediction
+
+    def save_tensor(self, result: object) -> bytes | None:
+        if not isinstance(result, torch.Tensor):
+            return None
+        saved = io.BytesIO()
+        torch.save(result, saved)
+        return saved.getvalue()
+
+    def is_misfit(self, error: BaseException) -> bool:
+        return bool(_MISFIT.search(str(error).strip().rpartition("\n")[2]))
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, torch.OutOfMemoryError) or bool(_SHORTAGE.search(str(error)))
+
+    def explain_load_error(self, error: BaseException) -> str | None:
+        if isinstance(error, pickle.UnpicklingError) and "Unsupported global" in str(error):
+            return (
+                "The file is a pickle of more than weights, which torch.load refuses by default. "
+                "If you trust it, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1."
+            )
+        return None
+
+
+def _model_file(folder: Path, named_file: str) -> Path:
+    for name in (named_file, "model.pt"):
+        if (folder / name).is_file():
+            return folder / name
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    candidates = [entry for entry in entries if entry.suffix in (".pt", ".pth") and entry.is_file()]
+    if len(candidates) != 1:
+        found = ", ".join(entry.name for entry in (candidates or entries)[:20]) or "nothing"
+        raise UserError(
+            f"With no model_fn, {folder} must hold model.pt, or one .pt or .pth file, but it holds "
+            f"{found}. Unpack the model directly there, or define model_fn in code/inference.py."
+        )
+    return candidates[0]
+
+
+def _is_torchscript(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+ADAPTER: Adapter = PyTorch()

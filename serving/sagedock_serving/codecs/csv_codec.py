@@ -1,0 +1,106 @@
+"""CSV of numbers, always as rows by columns, so that each row gets one result."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sagedock_serving.codecs.arrays import as_float32, as_one_array
+from sagedock_serving.errors import HttpError, excerpt
+
+_EXCEL_HINT = re.compile(r"\Asep=[,;|\t](?=[\r\n])")
+_FIRST_LINE = re.compile(r"\S[^\r\n]*")
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,[\d,.]+")
+# A row of these is a row of missing values, which must not be mistaken for a header and dropped.
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
+
+
+def decode(text: str, header: str = "") -> NDArray[np.float32]:
+    """`header` is the media type's parameter: present, absent, or empty to judge by the text."""
+    rows = _rows(_EXCEL_HINT.sub("", text))
+    first = next(rows, None)
+    if first is None:
+        return as_float32([])
+    first_line, first_cells = first
+    width = _filled_width(first_cells)
+    if not (header == "present" or (header != "absent" and _is_header(first_cells[:width]))):
+        rows = itertools.chain([first], rows)
+    table = bytearray()
+    for line, cells in rows:
+        if len(cells) != width and (found := _filled_width(cells)) != width:
+            raise HttpError(
+                400,
+                f"CSV line {line} has {found} values, but line {first_line} has {width}. "
+                "Give every row the same number.",
+            )
+        table += _numbers(cells[:width], line).tobytes()
+    return np.frombuffer(table, np.float32).reshape(-1, width)
+
+
+def encode(prediction: Any) -> bytes:
+    array = np.atleast_1d(as_one_array(prediction, "CSV"))
+    text = io.StringIO()
+    rows = array.reshape(len(array), array[0].size).tolist() if len(array) else []
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line number."""
+    first_line = match[0].rstrip() if (match := _FIRST_LINE.search(text)) else ""
+    separator = next((mark for mark in ";\t|" if mark in first_line), ",")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if _filled_width(cells):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise HttpError(
+            400, f"CSV line {reader.line_num} cannot be read: {error}. Check its quotes and commas."
+        ) from None
+
+
+def _filled_width(cells: list[str]) -> int:
+    """Spreadsheets pad rows with empty cells."""
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
+
+
+def _is_header(cells: list[str]) -> bool:
+    """One word alone might be a name or a bad value, so a header needs two columns."""
+    return len(cells) > 1 and all(
+        cell.strip().lower() not in _MISSING
+        and any(character.isalpha() for character in cell)
+        and not cell.strip()[0].isdigit()
+        and not _is_number(cell)
+        for cell in cells
+    )
+
+
+def _numbers(cells: list[str], line: int) -> NDArray[np.float32]:
+    try:
+        return as_float32(list(map(float, cells)))
+    except ValueError:
+        column, cell = next((n, cell) for n, cell in enumerate(cells, 1) if not _is_number(cell))
+    if _DECIMAL_COMMA.fullmatch(cell.strip()):
+        cure = "Write decimals with a point, and no thousands separator."
+    elif cell.strip().lower() in _MISSING:
+        cure = "Write a missing value as nan."
+    else:
+        cure = "Send numbers between commas, or mark a header with: text/csv; header=present"
+    raise HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {cure}")
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True

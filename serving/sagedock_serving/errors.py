@@ -1,0 +1,15 @@
+"""Failures that reach the caller."""
+
+
+class HttpError(Exception):
+    """A failure with its status. The message is for the caller, so it says what to change."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+
+
+def excerpt(text: str, length: int = 60) -> str:
+    """Quote a caller's text, so that it stays short and on one line."""
+    return repr(text if len(text) <= length else f"{text[:length]}...")

@@ -1,0 +1,55 @@
+"""From a fork to a worker that holds a model, or to the reason why not."""
+
+import asyncio
+import errno
+
+from sagedock_contract import limits
+from sagedock_serving.errors import HttpError
+from sagedock_serving.front.sizing import memory_reserve
+from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.zygote import Zygote
+from sagedock_serving.protocol import Load, Loaded
+from sagedock_serving.settings import MIB, Settings
+
+_EXHAUSTION = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+
+
+async def start_worker(zygote: Zygote, order: Load, settings: Settings) -> tuple[Worker, Loaded]:
+    kills = limits.oom_kill_count()
+    try:
+        async with asyncio.timeout(settings.load_timeout):
+            return await _fork_and_load(zygote, order)
+    except TimeoutError:
+        raise HttpError(
+            504,
+            f"Loading took more than {settings.load_timeout:g} s. "
+            "Raise SAGEMAKER_STARTUP_TIMEOUT to allow it.",
+        ) from None
+    except OSError as error:
+        status = 507 if error.errno in _EXHAUSTION else 500
+        raise HttpError(status, f"Its worker could not start: {error}.") from None
+    except HttpError as error:
+        # The victim may have been the worker or a child of it, such as pip.
+        if "SIGKILL" in error.message and limits.oom_kill_count() > kills:
+            raise _out_of_memory("Memory ran out") from None
+        raise
+
+
+def require_memory_reserve() -> None:
+    reserve = memory_reserve()
+    if limits.memory_available() < reserve:
+        raise _out_of_memory(f"Less than {reserve // MIB} MiB would be left for requests")
+
+
+async def _fork_and_load(zygote: Zygote, order: Load) -> tuple[Worker, Loaded]:
+    worker = await zygote.fork()
+    try:
+        return worker, await worker.load(order)
+    except BaseException:
+        await worker.stop()
+        raise
+
+
+def _out_of_memory(cause: str) -> HttpError:
+    limit = limits.memory_limit() // MIB
+    return HttpError(507, f"{cause} (the limit is {limit} MiB). Unload a model, or add memory.")

@@ -1,0 +1,142 @@
+"""One model's life: its first load, the replacement of its workers, and its end."""
+
+import asyncio
+import itertools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from sagedock_contract import limits
+from sagedock_serving.errors import HttpError
+from sagedock_serving.front import loading, sizing
+from sagedock_serving.front.dispatch import Dispatcher
+from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.zygote import Zygote
+from sagedock_serving.logs import log
+from sagedock_serving.protocol import Load, Loaded, SetThreads
+from sagedock_serving.settings import Settings
+
+_PAUSES_BEFORE_ATTEMPTS = (0, 0.5, 2)
+_numbers = itertools.count()
+
+
+class Model:
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        settings: Settings,
+        zygote: Zygote,
+        scratch_root: Path,
+        on_lost: Callable[["Model", str], None],
+    ) -> None:
+        self.name = name
+        self.url = url
+        self.dispatcher = Dispatcher(settings)
+        self.worker_count = 1
+        self._settings = settings
+        self._zygote = zygote
+        self._on_lost = on_lost
+        self._number = next(_numbers)
+        self._scratch = scratch_root / f"model-{self._number}"
+        self._threads = sizing.threads_per_worker(settings, sizing.wanted_workers(settings))
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @property
+    def can_answer(self) -> bool:
+        return any(worker.usable for worker in self.dispatcher.workers)
+
+    async def load(self) -> None:
+        """Return once one worker can answer. The others follow, reusing what it unpacked."""
+        first_load = asyncio.create_task(self._load())
+        self._tasks.append(first_load)
+        await asyncio.wait([first_load])
+        if first_load.cancelled():
+            raise HttpError(503, "The server is stopping.")
+        first_load.result()
+
+    async def drain(self) -> None:
+        while unanswered := [j.answer for j in self.dispatcher.jobs() if not j.answer.done()]:
+            await asyncio.wait(unanswered)
+
+    async def close(self, reason: str) -> None:
+        """Fail what is unanswered, and return when the model's memory and files are free."""
+        self.dispatcher.fail_all(503, reason)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*map(self._retire, list(self.dispatcher.workers)))
+        self.dispatcher.fail_all(503, reason)
+        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+
+    async def _load(self) -> None:
+        first, loaded = await self._start_worker(0)
+        self.worker_count = sizing.affordable_workers(self._settings, loaded)
+        threads = sizing.threads_per_worker(self._settings, self.worker_count)
+        if threads != self._threads:
+            self._threads = threads
+            first.send(SetThreads(threads))
+        self.dispatcher.add(first)
+        self._tasks += [
+            asyncio.create_task(self._keep(slot, None if slot else first))
+            for slot in range(self.worker_count)
+        ]
+        log.info(
+            "Model %r is ready (workers: %d, threads each: %d)",
+            self.name,
+            self.worker_count,
+            threads,
+        )
+
+    async def _start_worker(self, slot: int) -> tuple[Worker, Loaded]:
+        order = Load(self.name, self.url, str(self._scratch), self._number + slot, self._threads)
+        return await loading.start_worker(self._zygote, order, self._settings)
+
+    async def _keep(self, slot: int, worker: Worker | None) -> None:
+        """Keep one place in the pool filled."""
+        try:
+            while True:
+                worker = worker or await self._fill(slot)
+                kills = limits.oom_kill_count()
+                await worker.ended.wait()
+                await self._retire(worker)
+                self._settle(worker, out_of_memory=limits.oom_kill_count() > kills)
+                worker = None
+        except HttpError as error:
+            self.worker_count -= 1
+            if self.worker_count == 0:
+                self._on_lost(self, error.message)
+
+    async def _fill(self, slot: int) -> Worker:
+        for pause in _PAUSES_BEFORE_ATTEMPTS:
+            await asyncio.sleep(pause)
+            try:
+                worker, _ = await self._start_worker(slot)
+            except HttpError as error:
+                log.error("A worker of model %r could not load. %s", self.name, error.message)
+                failure = error
+            else:
+                self.dispatcher.add(worker)
+                return worker
+        raise failure
+
+    async def _retire(self, worker: Worker) -> None:
+        await worker.stop()
+        self.dispatcher.remove(worker)
+
+    def _settle(self, worker: Worker, out_of_memory: bool) -> None:
+        """Log a worker's end, and fail the request that it was running."""
+        status, cause = 500, worker.cause_of_death
+        if worker.timed_out:
+            limit = self._settings.request_timeout
+            status, cause = 504, f"took more than {limit:g} s (SAGEMAKER_MODEL_SERVER_TIMEOUT)"
+        elif out_of_memory and "SIGKILL" in cause:
+            cause = "ran out of memory"
+        log.error("Worker %d of model %r %s. Replacing it.", worker.pid, self.name, cause)
+        if not (job := worker.job):
+            return
+        # The handler never saw a request that reached a worker already dying.
+        if worker.left_request_unread and not (worker.timed_out or job.requeued):
+            self.dispatcher.requeue(job)
+        else:
+            job.fail(status, f"The model's worker {cause}. The request was not retried.")

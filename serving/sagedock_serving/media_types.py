@@ -1,0 +1,109 @@
+"""Content-Type and Accept, as RFC 9110 defines them."""
+
+import codecs
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from sagedock_serving.errors import HttpError, excerpt
+
+JSON = "application/json"
+CSV = "text/csv"
+NPY = "application/x-npy"
+MAX_HEADER_LENGTH = 1024
+
+_TOKEN = r"[\w!#$%&'*+.^`|~-]+"
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_ESSENCE = re.compile(f"{_TOKEN}/{_TOKEN}", re.ASCII)
+_PARAMETER = re.compile(rf';\s*({_TOKEN})\s*=\s*({_QUOTED}|[^;"\s]*)', re.ASCII)
+_LIST_ITEM = re.compile(rf'(?:[^,"]|{_QUOTED})+')
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# Python calls these text encodings, but no document is in one, and some take quadratic time.
+_NOT_CHARSETS = ("idna", "punycode", "raw-unicode-escape", "unicode-escape", "undefined")
+
+
+class MediaType(NamedTuple):
+    essence: str
+    parameters: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        return "; ".join([self.essence, *(f"{name}={value}" for name, value in self.parameters)])
+
+    def parameter(self, name: str) -> str:
+        return dict(self.parameters).get(name, "").strip('"')
+
+    def without(self, *names: str) -> "MediaType":
+        return MediaType(self.essence, tuple(p for p in self.parameters if p[0] not in names))
+
+
+@lru_cache(maxsize=256)
+def parse(text: str) -> MediaType:
+    """Names are folded to lower case. Values are kept as written, for a boundary's sake."""
+    essence = text.partition(";")[0].strip()
+    if len(text) > MAX_HEADER_LENGTH or not _ESSENCE.fullmatch(essence):
+        raise HttpError(415, f"{excerpt(text)} is not a media type. Send one such as {JSON}.")
+    parameters = tuple((name.lower(), value) for name, value in _PARAMETER.findall(text))
+    return MediaType(essence.lower(), parameters)
+
+
+@lru_cache(maxsize=256)
+def acceptable(accept: str, default: str) -> tuple[str, ...]:
+    """The types that a caller will take, best first.
+
+    A wildcard stands for the default type and then for the built-in ones. One that covers none
+    of those, such as image/*, is left for the handler to read.
+    """
+    ranges = _weighted_ranges(accept.strip() or "*/*")
+    weights = {media.essence: weight for media, weight in ranges}
+    ranked: list[str] = []
+    for media, weight in sorted(ranges, key=lambda r: (-r[1], r[0].essence.count("*"))):
+        if weight == 0:
+            break
+        covered = [
+            known
+            for known in (default, JSON, CSV, NPY)
+            if _closest_range(parse(known).essence, weights) == media.essence
+        ]
+        ranked += covered if "*" in media.essence and covered else [str(media)]
+    if not ranked:
+        raise HttpError(406, f"Accept: {excerpt(accept)} allows no media type. Ask for {default}.")
+    return tuple(dict.fromkeys(ranked))
+
+
+def decode_text(body: bytes, media: MediaType) -> str:
+    """Decode by the declared charset, else by a byte order mark, else as UTF-8."""
+    charset = media.parameter("charset") or (
+        "utf-16" if body.startswith(_BYTE_ORDER_MARKS) else "utf-8"
+    )
+    try:
+        if codecs.lookup(charset).name in _NOT_CHARSETS:
+            raise LookupError(charset)
+        return body.decode(charset).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise HttpError(
+            400,
+            f"The body is not valid {charset} at byte {error.start}. "
+            f"Send UTF-8, or name the charset: {media.essence}; charset=windows-1252",
+        ) from None
+    except (LookupError, ValueError):
+        raise HttpError(415, f"The charset {excerpt(charset)} is unknown. Send UTF-8.") from None
+
+
+def _closest_range(essence: str, weights: dict[str, float]) -> str:
+    return next((r for r in (essence, f"{essence.split('/')[0]}/*") if r in weights), "*/*")
+
+
+def _weighted_ranges(accept: str) -> list[tuple[MediaType, float]]:
+    """Malformed items are passed over: Java's default header, for one, holds a bare `*`."""
+    if len(accept) > MAX_HEADER_LENGTH:
+        raise HttpError(406, f"Accept is longer than {MAX_HEADER_LENGTH} characters. Shorten it.")
+    ranges = []
+    for item in _LIST_ITEM.findall(accept):
+        try:
+            media = parse(item)
+            weight = float(media.parameter("q") or 1)
+        except (HttpError, ValueError):
+            continue
+        if 0 <= weight <= 1:
+            ranges.append((media.without("q", "charset"), weight))
+    return ranges

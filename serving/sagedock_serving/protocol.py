@@ -1,0 +1,100 @@
+"""What the front and a worker say to each other: MessagePack, each message led by its length."""
+
+import socket
+from collections.abc import Iterator
+
+import msgspec
+
+Headers = list[tuple[bytes, bytes]]
+_PREFIX = 4
+
+
+class _Message(msgspec.Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Started(_Message):
+    """A new worker's first word."""
+
+    pid: int
+
+
+class Load(_Message):
+    name: str
+    path: str
+    scratch: str
+    """A folder that this model's workers share, and that the front removes."""
+    serial: int
+    """Spreads workers over the GPUs."""
+    threads: int
+
+
+class Loaded(_Message):
+    peak_memory: int
+    gpus: int
+
+
+class LoadFailed(_Message):
+    status: int
+    message: str
+
+
+class SetThreads(_Message):
+    threads: int
+
+
+class Request(_Message):
+    id: str
+    headers: Headers
+    body: bytes
+
+
+class Response(_Message):
+    status: int
+    headers: Headers
+    body: bytes
+
+
+Message = Started | Load | Loaded | LoadFailed | SetThreads | Request | Response
+_encoder = msgspec.msgpack.Encoder()
+_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
+
+
+def json_response(status: int, content: object) -> Response:
+    body = msgspec.json.encode(content) + b"\n"
+    return Response(status, [(b"content-type", b"application/json")], body)
+
+
+def error_response(status: int, message: str, request_id: str) -> Response:
+    encodable = message.encode(errors="backslashreplace").decode()
+    return json_response(status, {"error": encodable, "requestId": request_id})
+
+
+def frame(message: Message) -> bytearray:
+    data = bytearray(_PREFIX)
+    _encoder.encode_into(message, data, _PREFIX)
+    data[:_PREFIX] = (len(data) - _PREFIX).to_bytes(_PREFIX)
+    return data
+
+
+class FrameReader:
+    """Turns a stream's chunks, however they were cut, back into messages."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> Iterator[Message]:
+        buffer = self._buffer
+        buffer += chunk
+        while len(buffer) >= (end := _PREFIX + int.from_bytes(buffer[:_PREFIX])):
+            with memoryview(buffer) as view:
+                message = _decoder.decode(view[_PREFIX:end])
+            del buffer[:end]
+            yield message
+
+
+def receive(connection: socket.socket) -> Iterator[Message]:
+    """Messages from a blocking socket, until the other side closes it."""
+    reader = FrameReader()
+    while chunk := connection.recv(1 << 16):
+        yield from reader.feed(chunk)

@@ -1,0 +1,1 @@
+"""The zygote, and the workers that it forks to run users' handlers."""

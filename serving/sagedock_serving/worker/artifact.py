@@ -1,0 +1,148 @@
+"""Finds what a model's folder or archive holds: its manifest, its code and its requirements."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from sagedock_contract import archives
+from sagedock_contract.code import fetch_code
+from sagedock_contract.errors import UserError
+from sagedock_serving.logs import log
+from sagedock_serving.settings import DEFAULT_PROGRAM, Settings
+
+MANIFEST = "MAR-INF/MANIFEST.json"
+_MAX_MANIFEST_BYTES = 1 << 20
+_MANIFEST_NAMES = ("handler", "serializedFile", "modelFile", "requirementsFile", "configFile")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    folder: Path
+    manifest: dict[str, Any] | None
+    program: Path | None
+    """The user's script, if there is one."""
+    code: Path
+    """The folder that `program` is named from."""
+    requirements_folder: Path
+
+    @property
+    def import_path(self) -> list[Path]:
+        beside_program = [self.program.parent] if self.program else []
+        if self.program and self.program.name == "__init__.py":
+            beside_program = []
+        return list(dict.fromkeys([*beside_program, self.code, self.folder]))
+
+    def manifest_entry(self, name: str) -> str:
+        return str(self.manifest["model"].get(name) or "") if self.manifest else ""
+
+
+def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
+    """Whatever must be unpacked or fetched goes under `scratch`, once for all the workers."""
+    if not path.exists():
+        raise UserError(f"There is no model at {path}. Mount the unpacked artifact there.")
+    folder = path
+    if archive := _archive_in(path, settings):
+        folder = _once(scratch / "model", lambda target: archives.unpack(archive, target))
+    manifest = _read_manifest(folder / MANIFEST)
+    code, program = _find_program(folder, scratch, settings)
+    named = manifest["model"].get("requirementsFile") if manifest else None
+    requirements_folder = code
+    if named and not (code / "requirements.txt").is_file():
+        requirements_folder = _as_requirements_txt(folder, named, scratch)
+    return Artifact(folder, manifest, program, code, requirements_folder)
+
+
+def _archive_in(path: Path, settings: Settings) -> Path | None:
+    if path.is_file():
+        return path
+    if (path / MANIFEST).exists() or _script(settings.program, [path / "code", path]):
+        return None
+    found = sorted(entry for entry in path.glob("*.mar") if not entry.name.startswith("."))
+    if len(found) > 1:
+        names = ", ".join(entry.name for entry in found)
+        raise UserError(f"{path} holds several archives: {names}. Keep one in each folder.")
+    return found[0] if found else None
+
+
+def _find_program(folder: Path, scratch: Path, settings: Settings) -> tuple[Path, Path | None]:
+    # torch-model-archiver puts a single extra file in the root.
+    places = [folder / "code", folder]
+    found = _script(settings.program, places)
+    submitted = settings.submit_directory
+    # The SDK names /opt/ml/model/code even on a multi-model endpoint, which has no such folder.
+    if not found and ("://" in submitted or os.path.exists(submitted)):
+        fetched = _once(scratch / "code", lambda target: fetch_code(submitted, target))
+        found = _script(settings.program, [fetched, fetched / "code"])
+    if not found and settings.program != DEFAULT_PROGRAM:
+        missing = f"SAGEMAKER_PROGRAM is {settings.program!r}, which is not in {places[0]}."
+        if not settings.multi_model:
+            present = ", ".join(sorted(script.name for script in places[0].glob("*.py")))
+            raise UserError(f"{missing} Correct or unset it (scripts there: {present or 'none'}).")
+        log.warning("%s Looking for %s instead.", missing, DEFAULT_PROGRAM)
+        found = _script(DEFAULT_PROGRAM, places)
+    return found or (places[0], None)
+
+
+def _script(program: str, places: list[Path]) -> tuple[Path, Path] | None:
+    """A program may be written as a file or as a module."""
+    module = program.removesuffix(".py")
+    stems = (module, module.replace(".", "/"))
+    for place in places:
+        for name in (f"{stem}{ending}" for stem in stems for ending in (".py", "/__init__.py")):
+            # A dangling link is a broken script, not an absent one.
+            if os.path.lexists(place / name) or _is_closed(place):
+                return place, place / name
+    return None
+
+
+def _is_closed(folder: Path) -> bool:
+    return folder.is_dir() and not os.access(folder, os.X_OK)
+
+
+def _read_manifest(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    cure = "Make the artifact again with torch-model-archiver."
+    if path.stat().st_size > _MAX_MANIFEST_BYTES:
+        raise UserError(f"{path} is larger than {_MAX_MANIFEST_BYTES} bytes. {cure}")
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}. {cure}") from None
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("model"), dict):
+        raise UserError(f'{path} has no "model" object. {cure}')
+    for name in _MANIFEST_NAMES:
+        if not isinstance(manifest["model"].get(name) or "", str):
+            raise UserError(f'"{name}" in {path} must be text. {cure}')
+    return manifest
+
+
+def _as_requirements_txt(folder: Path, named: str, scratch: Path) -> Path:
+    """A folder in which the manifest's requirements file has the usual name."""
+    listing = folder / PurePosixPath(named).name
+    if not listing.is_file():
+        raise UserError(f"The manifest names {named!r}, which is not in {folder}. Add it there.")
+    if listing.name == "requirements.txt":
+        return folder
+
+    def link_all(target: Path) -> None:
+        entries = {entry.name: entry for entry in folder.iterdir()}
+        for name, entry in (entries | {"requirements.txt": listing}).items():
+            (target / name).symlink_to(entry)
+
+    return _once(scratch / "requirements", link_all)
+
+
+def _once(target: Path, fill: Callable[[Path], None]) -> Path:
+    """A model's first worker loads alone, so no lock is needed."""
+    if not target.exists():
+        partial = target.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        fill(partial)
+        partial.rename(target)
+    return target

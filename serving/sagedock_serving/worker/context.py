@@ -1,0 +1,118 @@
+"""The context that handlers receive. It has the shape of TorchServe's."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from sagedock_serving.protocol import Request
+from sagedock_serving.worker.artifact import Artifact
+
+
+class RequestHeaders(Mapping[str, str]):
+    """Found in any case, and listed as SageMaker spells them."""
+
+    def __init__(self, request: Request) -> None:
+        self._values: dict[str, str] = {}
+        for raw_name, raw_value in request.headers:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            self._values[name] = f"{self._values[name]}, {value}" if name in self._values else value
+
+    def __getitem__(self, name: str) -> str:
+        return self._values[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.title().replace("-Sagemaker-", "-SageMaker-") for name in self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+class Exchange:
+    """One request, and what the handler has said of its response."""
+
+    def __init__(self, request: Request) -> None:
+        self.body = request.body
+        self.headers = RequestHeaders(request)
+        self.status = 200
+        self.phrase = ""
+        self.response_headers: dict[str, str] = {}
+
+    def get_request_property(self, key: str) -> str | None:
+        return self.headers.get(key)
+
+    def get_request_properties(self) -> dict[str, str]:
+        return dict(self.headers)
+
+    def add_response_property(self, key: str, value: str) -> None:
+        self.response_headers[key.lower()] = value
+
+    def report_status(self, code: int, reason_phrase: str | None = None) -> None:
+        self.status, self.phrase = code, reason_phrase or ""
+
+
+class _DiscardedMetrics:
+    """TorchServe's base handler reports timings on every request. Nothing collects them here."""
+
+    def __getattr__(self, name: str) -> Callable[..., "_DiscardedMetrics"]:
+        if name.startswith(("add_", "get_metric")):
+            return lambda *arguments, **options: self
+        raise AttributeError(name)
+
+
+class Context:
+    def __init__(self, name: str, artifact: Artifact, gpu: int | None) -> None:
+        self.model_name = name
+        self.manifest = artifact.manifest
+        self.system_properties = {
+            "model_dir": str(artifact.folder),
+            "gpu_id": gpu,
+            "batch_size": 1,
+            "server_name": "sagedock",
+            "limit_max_image_pixels": True,
+        }
+        self.model_yaml_config: dict[str, Any] = {}
+        if config := artifact.manifest_entry("configFile"):
+            self.model_yaml_config = yaml.safe_load((artifact.folder / config).read_bytes()) or {}
+        self.metrics = _DiscardedMetrics()
+        self.request_ids: dict[int, str] = {}
+        self.request_processor: list[Exchange] = []
+
+    def begin(self, request: Request) -> Exchange:
+        exchange = Exchange(request)
+        self.request_ids = {0: request.id}
+        self.request_processor = [exchange]
+        return exchange
+
+    def get_request_id(self, idx: int = 0) -> str | None:
+        return self.request_ids.get(idx)
+
+    def get_request_header(self, idx: int, key: str) -> str | None:
+        return self.request_processor[idx].get_request_property(key)
+
+    def get_all_request_header(self, idx: int) -> dict[str, str]:
+        return self.request_processor[idx].get_request_properties()
+
+    def set_response_header(self, idx: int, key: str, value: str) -> None:
+        self.request_processor[idx].add_response_property(key, value)
+
+    def get_response_headers(self, idx: int) -> dict[str, str]:
+        return self.request_processor[idx].response_headers
+
+    def set_response_content_type(self, idx: int, value: str) -> None:
+        self.set_response_header(idx, "content-type", value)
+
+    def get_response_content_type(self, idx: int) -> str | None:
+        return self.get_response_headers(idx).get("content-type")
+
+    def set_response_status(self, code: int = 200, phrase: str = "", idx: int = 0) -> None:
+        if self.request_processor:
+            self.request_processor[idx].report_status(code, phrase)
+
+    def set_all_response_status(self, code: int = 200, phrase: str = "") -> None:
+        for exchange in self.request_processor:
+            exchange.report_status(code, phrase)
+
+    def get_response_status(self, idx: int) -> tuple[int, str]:
+        exchange = self.request_processor[idx]
+        return exchange.status, exchange.phrase

@@ -1,0 +1,43 @@
+"""What a handler finds around it: import path, working folder, packages and home."""
+
+import importlib
+import os
+import site
+import sys
+from pathlib import Path
+
+from sagedock_contract.requirements import Overlay
+from sagedock_serving.worker.artifact import Artifact
+
+
+def ensure_home(scratch: Path) -> None:
+    """Libraries keep caches under HOME, which an arbitrary UID or a read-only root cannot write."""
+    if not os.access(os.environ.get("HOME", ""), os.W_OK):
+        home = scratch / "home"
+        home.mkdir(parents=True, exist_ok=True)
+        os.environ["HOME"] = str(home)
+
+
+def activate(overlay: Overlay) -> None:
+    before = list(sys.path)
+    site.addsitedir(str(overlay.site_packages))
+    added = [entry for entry in sys.path if entry not in before]
+    # As in any environment, the standard library still comes first.
+    position = min(before.index(folder) for folder in site.getsitepackages() if folder in before)
+    sys.path[:] = [*before[:position], *added, *before[position:]]
+    sys.executable = str(overlay.python)
+    _prepend("PATH", [overlay.bin])
+
+
+def enter(artifact: Artifact) -> None:
+    sys.path[:0] = map(str, artifact.import_path)
+    _prepend("PYTHONPATH", artifact.import_path)
+    importlib.invalidate_caches()
+    os.chdir(artifact.folder)
+    # A script that parses arguments on import must not see the zygote's.
+    sys.argv = [str(artifact.program or "serve")]
+
+
+def _prepend(variable: str, folders: list[Path]) -> None:
+    entries = [*map(str, folders), os.environ.get(variable, "")]
+    os.environ[variable] = os.pathsep.join(filter(None, entries))

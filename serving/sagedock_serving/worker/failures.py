@@ -1,0 +1,78 @@
+"""What callers are told about an exception. Tracebacks go only to the log."""
+
+import errno
+import os
+import sys
+from typing import Any
+
+from sagedock_contract.errors import UserError
+from sagedock_serving.adapters import Adapter
+from sagedock_serving.errors import HttpError
+from sagedock_serving.logs import log
+from sagedock_serving.protocol import LoadFailed
+
+_MAX_MESSAGE = 1000
+# pip, torch and our own installer pass these on as text.
+_SHORTAGES = tuple(map(os.strerror, (errno.ENOMEM, errno.ENOSPC, errno.EMFILE)))
+
+
+def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
+    status = 507 if _is_exhaustion(error, adapter) else 500
+    if isinstance(error, UserError):
+        return LoadFailed(status, _encodable(str(error)))
+    log.error("Model %r raised an exception while loading", model, exc_info=error)
+    return LoadFailed(status, _encodable(adapter.explain_load_error(error) or describe(error)))
+
+
+def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpError:
+    deliberate = as_http_error(error)
+    if deliberate is None or deliberate.status >= 500:
+        log.error("Request %s failed", request_id, exc_info=error)
+    return deliberate or HttpError(507 if _is_exhaustion(error, adapter) else 500, describe(error))
+
+
+def as_http_error(error: Any) -> HttpError | None:
+    """The status and message of an exception that was raised in order to set them."""
+    if isinstance(error, HttpError):
+        return error
+    if _is_a(error, "sagemaker_inference.errors", "BaseInferenceToolkitError"):
+        status = getattr(error, "status_code", None)
+    elif _is_a(error, "ts.utils.util", "PredictionException"):
+        status = getattr(error, "error_code", None)
+    else:
+        return None
+    if not str(status).isdecimal() or not 200 <= int(str(status)) <= 599:
+        status = 500
+    return HttpError(int(str(status)), str(getattr(error, "message", error))[:_MAX_MESSAGE])
+
+
+def is_unsupported_format(error: BaseException) -> bool:
+    return _is_a(error, "sagemaker_inference.errors", "UnsupportedFormatError")
+
+
+def describe(error: BaseException) -> str:
+    """One line. TorchScript puts a traceback in its messages, with the cause at the end."""
+    text = str(error).strip()
+    if "Traceback" in text and "\n" in text:
+        line = text.splitlines()[-1]
+    else:
+        line = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return " ".join(line[:_MAX_MESSAGE].split())
+
+
+def _is_a(error: BaseException, module: str, name: str) -> bool:
+    """A handler that has not imported a module cannot raise its classes, so we need not either."""
+    return isinstance(error, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_exhaustion(error: BaseException, adapter: Adapter) -> bool:
+    text = str(error)
+    return (
+        isinstance(error, MemoryError)
+        or adapter.is_out_of_memory(error)
+        or (isinstance(error, OSError | UserError) and any(s in text for s in _SHORTAGES))
+    )
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

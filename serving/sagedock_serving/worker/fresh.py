@@ -1,0 +1,27 @@
+"""A worker that starts over in its own interpreter, keeping its process and its socket.
+
+A model needs one when its requirements replace a module that the zygote has already imported.
+"""
+
+import os
+import socket
+import sys
+
+import msgspec
+
+from sagedock_serving.protocol import Load
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker import process
+
+
+def main() -> None:
+    descriptor, oom_score, order = sys.argv[1:]
+    connection = socket.socket(fileno=int(descriptor))
+    worker = process.prepare(Settings.from_environment())
+    worker.run(connection, msgspec.json.decode(order, type=Load), int(oom_score), fresh=True)
+    # The handler's threads must not keep the process alive.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Chooses a model's handler: the user's functions, a TorchServe handler, or the defaults."""
+
+import ast
+import importlib
+import importlib.util
+import sys
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+
+from sagedock_contract.errors import UserError
+from sagedock_serving.adapters import Adapter
+from sagedock_serving.logs import log
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker import functions, torchserve
+from sagedock_serving.worker.artifact import Artifact
+from sagedock_serving.worker.context import Context
+from sagedock_serving.worker.service import Handler
+
+_TOOLKIT_SERVICE = "sagemaker_pytorch_serving_container.handler_service"
+_TOOLKIT_CALLS = {
+    *("DefaultPytorchInferenceHandler", "Transformer", "super", "__init__", "initialize"),
+    *("getenv", "get", "join", "append"),
+}
+
+
+def load_handler(
+    artifact: Artifact, context: Context, adapter: Adapter, settings: Settings
+) -> Handler:
+    script = _import_file(artifact.program, artifact.code) if artifact.program else None
+    named = artifact.manifest_entry("handler") or settings.default_handler
+    if named and not hasattr(script, "model_fn"):
+        module_name, _, function = named.partition(":")
+        if module := _import_handler(module_name, artifact):
+            if function or hasattr(module, "handle") or not functions.hooks_of(module):
+                log.info("Model %r: TorchServe handler %s", context.model_name, module.__file__)
+                return torchserve.load(module, function, context, settings)
+            script = module
+    hooks = functions.hooks_of(script)
+    source = script.__file__ if script else f"no {settings.program}"
+    log.info("Model %r: %s; %s", context.model_name, source, functions.summarize(hooks))
+    return functions.FunctionHandler(hooks, artifact, context, adapter, settings)
+
+
+def _import_handler(name: str, artifact: Artifact) -> ModuleType | None:
+    """None for the toolkit's own service, whose whole job is to call the model_fn family."""
+    if name == _TOOLKIT_SERVICE:
+        return None
+    stem = PurePosixPath(name).name.removesuffix(".py")
+    for path in (artifact.folder / f"{stem}.py", artifact.code / f"{stem}.py", Path(name)):
+        if path.is_file() and path.suffix == ".py":
+            return None if _is_toolkit_service(path) else _import_file(path, path.parent)
+    for module in (stem, f"ts.torch_handler.{stem}"):
+        try:
+            return importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            # What is missing may be something that the handler imports.
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+    raise UserError(
+        f"The handler {name!r} is neither in {artifact.folder} nor one of TorchServe's own. "
+        "Add the file, or correct the name."
+    )
+
+
+def _is_toolkit_service(path: Path) -> bool:
+    """Any release's copy qualifies. One that the user has extended does not."""
+    nodes = list(ast.walk(ast.parse(path.read_bytes(), path)))
+    defined = {n.name for n in nodes if isinstance(n, ast.ClassDef | ast.FunctionDef)}
+    called = {ast.unparse(n.func).rpartition(".")[2] for n in nodes if isinstance(n, ast.Call)}
+    return (
+        defined <= {"HandlerService", "__init__", "initialize"}
+        and "DefaultPytorchInferenceHandler" in called
+        and called <= _TOOLKIT_CALLS
+    )
+
+
+def _import_file(path: Path, root: Path) -> ModuleType:
+    """Import this very file, even if a module such as `code` or `test` already has its name."""
+    relative = path.relative_to(root) if path.is_relative_to(root) else Path(path.name)
+    name = ".".join(relative.with_suffix("").parts).removesuffix(".__init__")
+    if getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]
+    if name in sys.modules:
+        name = f"{name}_handler"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec, "a .py file always has a spec"
+    assert spec.loader, "a .py file always has a loader"
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,83 @@
+"""Imports the framework once, then forks a worker for each socket that the front sends.
+
+It must run no framework operation: a thread pool that starts here hangs every child.
+"""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+from sagedock_serving import linux, protocol
+from sagedock_serving.protocol import Load, LoadFailed, Started
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker import process
+from sagedock_serving.worker.process import Process
+
+
+def main() -> None:
+    front = os.getppid()
+    linux.die_with_parent()
+    control = socket.socket(fileno=int(sys.argv[1]))
+    settings = Settings.from_environment()
+    # Collecting during the import only costs time.
+    gc.disable()
+    worker = process.prepare(settings)
+    # A worker's collector would otherwise write to, and so copy, every page that holds an object.
+    gc.freeze()
+    gc.enable()
+    with contextlib.suppress(ConnectionError):
+        control.sendall(b"R")
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            with socket.socket(fileno=descriptors[0]) as connection:
+                if _fork_orphan(connection):
+                    control.close()
+                    _become_worker(worker, connection, front)
+
+
+def _fork_orphan(connection: socket.socket) -> bool:
+    """Fork twice, so that the front adopts the worker, which then outlives any zygote."""
+    zygote = os.getpid()
+    try:
+        if middle := os.fork():
+            os.waitpid(middle, 0)
+            return False
+        if os.fork() == 0:
+            return True
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            connection.sendall(protocol.frame(LoadFailed(507, f"No process can start: {error}.")))
+        if os.getpid() == zygote:
+            return False
+    os._exit(0)
+
+
+def _become_worker(worker: Process, connection: socket.socket, front: int) -> NoReturn:
+    code = 0
+    try:
+        os.setsid()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        while os.getppid() != front:
+            os.kill(front, 0)
+            time.sleep(0.0002)
+        linux.die_with_parent()
+        connection.sendall(protocol.frame(Started(os.getpid())))
+        order = next(protocol.receive(connection), None)
+        if isinstance(order, Load):
+            worker.run(connection, order, linux.oom_score(), fresh=False)
+    except (ConnectionError, ProcessLookupError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    finally:
+        os._exit(code)
+
+
+if __name__ == "__main__":
+    main()

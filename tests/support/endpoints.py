@@ -1,0 +1,156 @@
+"""Real `serve` processes, local or in a container, and a plain HTTP client for them."""
+
+import http.client
+import json
+import signal
+import socket
+import subprocess
+from dataclasses import dataclass
+from email.message import Message
+from pathlib import Path
+from urllib.parse import quote
+
+from support.containers import Container, environment_options
+from support.waiting import wait_until
+
+JSON = "application/json"
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: Message
+    body: bytes
+
+    def json(self):
+        assert self.status == 200, (self.status, self.body[:1000])
+        return json.loads(self.body)
+
+    def error(self, status):
+        """The message of a reply that must have this status."""
+        assert self.status == status, (self.status, self.body[:1000])
+        return json.loads(self.body)["error"]
+
+
+class Client:
+    """Subclasses give it `http_port`, `store`, `running()` and `log()`."""
+
+    def connect(self):
+        return http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=300)
+
+    def request(self, method, path, body=None, headers=()):
+        connection = self.connect()
+        try:
+            connection.request(method, path, body, dict(headers))
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.headers, reply.read())
+        finally:
+            connection.close()
+
+    def ping(self):
+        """The status, or None while nothing listens."""
+        try:
+            return self.request("GET", "/ping").status
+        except (OSError, http.client.HTTPException):
+            return None
+
+    def ready(self):
+        def healthy():
+            if self.ping() == 200:
+                return True
+            assert self.running(), self.log()
+            return False
+
+        wait_until(healthy, "a healthy /ping", seconds=300)
+        return self
+
+    def invoke(self, body, content_type=JSON, accept=None, model=None, headers=()):
+        if not isinstance(body, bytes | str):
+            body = json.dumps(body)
+        named = {"Content-Type": content_type, "Accept": accept, **dict(headers)}
+        path = f"/models/{quote(model, safe='')}/invoke" if model else "/invocations"
+        return self.request("POST", path, body, {k: v for k, v in named.items() if v})
+
+    def load(self, name, url=None):
+        """By default from `<store>/<name>/model`, where SageMaker unpacks a target model."""
+        order = {"model_name": name, "url": str(url or self.store / name / "model")}
+        return self.request("POST", "/models", json.dumps(order), {"Content-Type": JSON})
+
+    def unload(self, name):
+        return self.request("DELETE", f"/models/{quote(name, safe='')}")
+
+
+class LocalEndpoint(Client):
+    """`serve` from the local runtime, with `base` standing for /opt/ml."""
+
+    def __init__(self, runtime, base, env=()):
+        self.base = Path(base)
+        self.store = self.base / "models"
+        self.temp = self.base / "tmp"
+        self.temp.mkdir(parents=True, exist_ok=True)
+        self.http_port = free_port()
+        environment = {
+            **runtime.environment,
+            "SAGEMAKER_BASE_DIR": self.base,
+            "SAGEMAKER_BIND_TO_PORT": self.http_port,
+            "SAGEDOCK_BIND_ADDRESS": "127.0.0.1",
+            "TMPDIR": self.temp,
+            **dict(env),
+        }
+        with (self.base / "serve.log").open("wb") as log:
+            self.process = subprocess.Popen(
+                [runtime.bin / "serve"],
+                env={name: str(value) for name, value in environment.items()},
+                stdout=log,
+                stderr=log,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            self.process.kill()
+            print(self.log()[-8000:])  # pytest shows it when the test has failed
+
+    def running(self):
+        return self.process.poll() is None
+
+    def log(self):
+        return (self.base / "serve.log").read_text(errors="replace")
+
+    def signal(self, name):
+        self.process.send_signal(signal.Signals[name])
+
+    def wait(self, seconds=300):
+        return self.process.wait(seconds)
+
+    def stop(self):
+        self.signal("SIGTERM")
+        return self.wait()
+
+
+class ContainerEndpoint(Client, Container):
+    """`serve` in an image. `folder` is one model, or with `multi_model` a store of them."""
+
+    store = Path("/opt/ml/models")
+
+    def __init__(self, image, folder, env=(), multi_model=False, options=()):
+        mount = self.store if multi_model else "/opt/ml/model"
+        variables = {"SAGEMAKER_MULTI_MODEL": str(multi_model).lower(), **dict(env)}
+        self.http_port = free_port()
+        options = [
+            f"--publish=127.0.0.1:{self.http_port}:8080",
+            f"--volume={folder}:{mount}:ro",
+            *environment_options(variables),
+            *options,
+        ]
+        super().__init__(image, "serve", options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
