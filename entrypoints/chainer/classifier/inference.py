@@ -1,0 +1,24 @@
+"""The handler. The server calls model_fn once, and the other three in turn for each request."""
+
+from pathlib import Path
+
+import chainer
+from common.payloads import Prediction, Request
+from model import Classifier, load
+
+
+def model_fn(model_dir: str) -> Classifier:
+    return load(Path(model_dir))
+
+
+def input_fn(body: str | bytes, content_type: str) -> Request:
+    return Request(body, content_type)
+
+
+def predict_fn(request: Request, model: Classifier) -> Prediction:
+    scores = model.score(request.images(model.shape))
+    return Prediction(chainer.functions.softmax(scores).array, model.classes)
+
+
+def output_fn(prediction: Prediction, accept: str) -> tuple[str | bytes, str]:
+    return prediction.encode(accept)
