@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 PACKAGES := cli compat contract debugger serving training
-SCRIPTS := .ci/run docker/stages/* tools/*
+SCRIPTS := .ci/run docker/stages/* tools/install-system-packages
 HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
 
 .DEFAULT_GOAL := help
@@ -43,7 +43,7 @@ test-fast: setup ## Run the quick tests, which need no image
 lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy $(PACKAGES) docker/recipe examples
+	$(BIN)/mypy $(PACKAGES) docker/recipe benchmarks examples tools
 	for program in entrypoints/*/*/train.py; do $(BIN)/mypy "$${program%/*}" || exit; done
 	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache
 	$(BIN)/hadolint docker/*/Dockerfile

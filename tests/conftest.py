@@ -1,6 +1,7 @@
 import functools
 import os
 import subprocess
+import uuid
 from pathlib import Path
 
 import hypothesis
@@ -87,3 +88,23 @@ def fashion_mnist():
     folder = Path(os.environ.get("FASHION_MNIST") or "/usr/share/datasets/fashion-mnist")
     need(folder.is_dir(), "needs Debian's dataset-fashion-mnist")
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """The address of a mock S3 on loopback."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """An empty boto3 Bucket on the mock, at which this process and its children are aimed."""
+    import boto3
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
+    return boto3.resource("s3").create_bucket(Bucket=f"test-{uuid.uuid4().hex}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 
-SOURCE_FOLDERS = ("compat", "contract", "debugger", "entrypoints", "serving", "training")
+_PACKAGE_FOLDERS = ("compat", "contract", "debugger", "serving", "training")
 
 
 @functools.cache
@@ -16,6 +16,11 @@ def context_root() -> Path:
         if (folder / "docker/matrix.toml").is_file():
             return folder
     raise UserError("This installation has no build context. Install sagedock again.")
+
+
+def source_folders(framework: str) -> list[Path]:
+    """Our own code that goes into this framework's images."""
+    return [context_root() / name for name in (*_PACKAGE_FOLDERS, f"entrypoints/{framework}")]
 
 
 def recipe_files(framework: str, device: str) -> list[Path]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock.building.base_image import ensure_base_image
-from sagedock.building.context import SOURCE_FOLDERS, context_root, recipe_files
+from sagedock.building.context import context_root, recipe_files, source_folders
 from sagedock.building.matrix import JOBS, Image
 from sagedock.certificates import host_certificates
 from sagedock.console import progress
@@ -74,17 +74,19 @@ def _build(image: Image, arguments: dict[str, str]) -> Built:
 def stage_context(image: Image, folder: Path) -> None:
     """Copy only what this image needs, so that no other change costs it the build cache."""
     root = context_root()
-    for name in (*SOURCE_FOLDERS, "docker/stages"):
-        shutil.copytree(root / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    caches = shutil.ignore_patterns("__pycache__", ".*_cache")
+    for source in (*source_folders(image.framework), root / "docker/stages"):
+        shutil.copytree(source, folder / source.relative_to(root), ignore=caches)
     dockerfile = root / "docker" / image.framework / "Dockerfile"
     for path in (dockerfile, *recipe_files(image.framework, image.device)):
         copy = folder / path.relative_to(root)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    for script in (folder / "docker/stages").iterdir():
-        script.chmod(0o755)
     if certificates := host_certificates():
         shutil.copyfile(certificates, folder / "docker/host-certificates.pem")
+    # Modes count in the cache key, and vary with the umask and the way sagedock was installed.
+    for path in folder.rglob("*"):
+        path.chmod(0o755 if path.is_dir() or path.read_bytes().startswith(b"#!") else 0o644)
 
 
 def _version_tag(image: Image) -> str:

@@ -1,22 +1,19 @@
 """Turns the job's channels into each host's mounts."""
 
 import os
-import re
 import shutil
 from pathlib import Path
 
 from sagedock import s3
 from sagedock.jobs.request import TrainingJob
 from sagedock.runners import Mount
+from sagedock_contract.config import validate_channel_name
 from sagedock_contract.errors import UserError
 
 
 def check_channels(job: TrainingJob) -> None:
     for name, location in job.channels.items():
-        if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name) or not name.strip("."):
-            raise UserError(
-                f"{name!r} cannot name a channel. Use up to 64 letters, digits, '.', '-' and '_'."
-            )
+        validate_channel_name(name)
         if not s3.is_address(location) and not Path(location).expanduser().exists():
             raise UserError(
                 f"There is no folder {location} for the channel {name}. Check the path."

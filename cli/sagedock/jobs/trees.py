@@ -12,6 +12,7 @@ from sagedock.jobs.hyperparameters import distribution_settings, encode
 from sagedock.jobs.request import TrainingJob
 from sagedock.jobs.source import choose_entry_point, stage_source
 from sagedock.runners import Launch, Mount
+from sagedock_contract import config
 from sagedock_contract.paths import Layout
 
 
@@ -49,7 +50,7 @@ class Trees:
             if job.source is not None:
                 shutil.copytree(self._code, layout.code, symlinks=True)
             for name, content in {**self._configs(host), **extra_configs}.items():
-                (layout.config / f"{name}.json").write_text(json.dumps(content))
+                (layout.config / name).write_text(json.dumps(content))
             launches[host] = Launch(
                 ["train"],
                 layout.base,
@@ -93,11 +94,11 @@ class Trees:
         resources = {
             "current_host": host,
             "hosts": job.host_names,
-            "network_interface_name": "eth0",
+            "network_interface_name": config.DEFAULT_INTERFACE,
             "current_instance_type": "local",
         }
         return {
-            "hyperparameters": self._hyperparameters,
-            "inputdataconfig": channels,
-            "resourceconfig": resources,
+            config.HYPERPARAMETERS_FILE: self._hyperparameters,
+            config.INPUT_DATA_CONFIG_FILE: channels,
+            config.RESOURCE_CONFIG_FILE: resources,
         }
