@@ -1,0 +1,39 @@
+# builder fills the Python prefix, runtime adds it to the base, and both targets end with our code.
+# From the repository's root: docker build -f docker/tensorflow/Dockerfile --target training .
+# Steps are few and ENV comes early, because on the classic builder each costs as the image weighs.
+ARG BASE_IMAGE=debian:12-slim
+
+FROM ${BASE_IMAGE} AS base
+COPY docker/stages/apt-install /usr/local/sbin/
+RUN apt-install ca-certificates
+ENV PATH=/opt/python/bin:${PATH} LANG=C.UTF-8 PYTHONUNBUFFERED=1 PIP_ROOT_USER_ACTION=ignore
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true \
+      com.amazonaws.sagemaker.capabilities.multi-models=true
+EXPOSE 8080
+CMD ["serve"]
+
+FROM base AS builder
+RUN apt-install python3-venv
+COPY docker /build
+ARG DEVICE=cpu
+ARG PIP_INDEX_URL
+ARG SAGEDOCK_CONDA_CHANNEL
+RUN /build/stages/fill-prefix tensorflow "${DEVICE}"
+
+FROM base AS runtime
+ENV SAGEDOCK_FRAMEWORK=tensorflow TF_USE_LEGACY_KERAS=1
+COPY --from=builder /opt/python /opt/python
+
+FROM runtime AS code
+COPY . /opt/sagedock
+RUN /opt/sagedock/docker/stages/compile-code
+
+FROM runtime AS training
+RUN apt-install g++ git openmpi-bin
+CMD ["train"]
+COPY --from=code /opt/sagedock /opt/sagedock
+
+FROM runtime AS inference
+ARG COMPILER=""
+RUN apt-install "${COMPILER}"
+COPY --from=code /opt/sagedock /opt/sagedock
