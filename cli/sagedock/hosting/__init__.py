@@ -1,0 +1,1 @@
+"""A local endpoint: what SageMaker's hosting service does around a serving container."""

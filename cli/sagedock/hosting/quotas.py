@@ -1,0 +1,15 @@
+"""SageMaker's limits on hosting."""
+
+PAYLOAD_BYTES = 6 * 2**20
+INLINE_ASYNC_PAYLOAD_BYTES = 128_000
+ASYNC_PAYLOAD_BYTES = 2**30
+MESSAGE_CHARACTERS = 2048
+
+STARTUP_SECONDS = 480
+PING_SECONDS = 2
+INVOCATION_SECONDS = 60
+STREAM_SECONDS = 480
+# A caller waits this long for its model, while the load itself may go on for longer.
+MODEL_READY_SECONDS = 60
+MODEL_LOAD_SECONDS = 360
+STOP_SECONDS = 30
