@@ -30,6 +30,8 @@ RUN /opt/sagedock/docker/stages/compile-code
 
 FROM runtime AS training
 RUN apt-install g++ git openmpi-bin
+# Older scripts unpickle whole models, which torch now refuses by default.
+ENV TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1
 CMD ["train"]
 COPY --from=code /opt/sagedock /opt/sagedock
 
