@@ -73,6 +73,7 @@ def _fetch_from_s3(address: str, target: Path) -> None:
         raise UserError(f"{address} names no file. Name the archive or the script itself.")
     with tempfile.TemporaryDirectory(prefix="sagedock-code-") as folder:
         download = Path(folder, os.path.basename(key))
-        with aws.explained(f"download the code from {address}"):
-            aws.s3_client().download_file(bucket, key, str(download))
+        with aws.explained(f"download the code from {address}"), download.open("wb") as file:
+            # The threads of `download_file` would keep a stopped job alive until they time out.
+            shutil.copyfileobj(aws.s3_client().get_object(Bucket=bucket, Key=key)["Body"], file)
         _fetch_local(download, target)

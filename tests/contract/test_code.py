@@ -1,0 +1,80 @@
+import pytest
+
+from sagedock_contract import archives
+from sagedock_contract.code import fetch_code
+from sagedock_contract.errors import UserError
+from support.files import write_tree
+from support.s3 import mock_bucket
+
+FILES = {"train.py": "first", "lib/util.py": "second"}
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def source(tmp_path):
+    folder = write_tree(tmp_path / "my source", FILES)
+    archives.pack(folder, tmp_path / "code.tar.gz")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with mock_bucket() as bucket:
+        yield bucket
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    monkeypatch.setenv("S3_ENDPOINT_URL", s3.variables["S3_ENDPOINT_URL"])
+    return s3
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+@pytest.mark.parametrize("name", ["my source", "code.tar.gz"])
+def test_a_folder_or_an_archive(source, tmp_path, prefix, name):
+    fetch_code(f"{prefix}{tmp_path / name}", tmp_path / "new/code")
+    assert contents(tmp_path / "new/code") == FILES
+
+
+def test_a_single_file(source, tmp_path):
+    fetch_code(str(source / "train.py"), tmp_path / "code")
+    assert contents(tmp_path / "code") == {"train.py": "first"}
+
+
+def test_the_copy_of_read_only_code_is_writable(source, tmp_path):
+    (source / "train.py").chmod(0o555)
+    (source / "dangling").symlink_to("nowhere")
+    fetch_code(str(source), tmp_path / "code")
+    assert (tmp_path / "code/train.py").stat().st_mode & 0o777 == 0o755
+
+
+@pytest.mark.parametrize("target", [".", "inside"])
+def test_a_target_within_the_source(source, target):
+    fetch_code(str(source), source / target)
+    assert contents(source / target) == FILES
+
+
+def test_an_archive_or_a_script_on_s3(source, tmp_path, bucket):
+    bucket.client.upload_file(str(tmp_path / "code.tar.gz"), bucket.name, "a #1?/code.tar.gz")
+    bucket.client.upload_file(str(source / "train.py"), bucket.name, "train.py")
+    fetch_code(f"s3://{bucket.name}/a #1?/code.tar.gz", tmp_path / "archive")
+    fetch_code(f"s3://{bucket.name}/train.py", tmp_path / "script")
+    assert contents(tmp_path / "archive") == FILES
+    assert contents(tmp_path / "script") == {"train.py": "first"}
+
+
+@pytest.mark.parametrize(
+    ("location", "message"),
+    [
+        ("{folder}/absent", "There is no code at"),
+        ("ftp://127.0.0.1/code.tar.gz", "Give an s3:// or file://"),
+        ("s3://{bucket}/absent.tar.gz", "Cannot download the code from .*NoSuchKey"),
+        ("s3://{bucket}/prefix/", "names no file"),
+    ],
+)
+def test_a_bad_location_is_explained(tmp_path, bucket, location, message):
+    with pytest.raises(UserError, match=message):
+        fetch_code(location.format(folder=tmp_path, bucket=bucket.name), tmp_path / "code")

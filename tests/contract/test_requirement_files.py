@@ -1,0 +1,52 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagedock_contract.errors import UserError
+from sagedock_contract.requirement_files import RequirementsFile
+from support.files import write_tree
+
+FILES = {
+    "requirements.txt": "-r more/extra.txt\n-e ./lib[fast]\nwheels/a.whl ; os_name == 'posix'\n",
+    "more/extra.txt": "-c pins.txt\n--find-links=../links\nnamed @ file:other\n",
+    "more/pins.txt": "six==1",
+    "lib/setup.py": "",
+    "other/setup.py": "",
+    "wheels/a.whl": "",
+    "links/b.whl": "",
+}
+
+
+def read(folder, files):
+    return RequirementsFile(write_tree(folder, files) / "requirements.txt", folder)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_fingerprint_covers_all_that_is_referred_to(tmp_path, name):
+    changed = FILES | {name: FILES[name] + "\nmore"}
+    assert read(tmp_path / "a", FILES).fingerprint() != read(tmp_path / "b", changed).fingerprint()
+
+
+def test_the_fingerprint_ignores_the_folder_and_unrelated_files(tmp_path):
+    other = FILES | {"weights.pt": "1", "lib/__pycache__/x.pyc": ""}
+    assert read(tmp_path / "a", FILES).fingerprint() == read(tmp_path / "b", other).fingerprint()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    text = "# pins\r\n\r\nsix==1 \\\r\n --hash=sha256:0  # why\r\n"
+    saved = read(tmp_path / "a", {"requirements.txt": text.encode(encoding)})
+    clean = read(tmp_path / "b", {"requirements.txt": "six==1  --hash=sha256:0"})
+    assert saved.fingerprint() == clean.fingerprint()
+
+
+def test_a_file_that_includes_itself_is_refused(tmp_path):
+    with pytest.raises(UserError, match="includes itself"):
+        read(tmp_path, {"requirements.txt": "-r b.txt", "b.txt": "-r requirements.txt"})
+
+
+@given(st.text(alphabet="abc-re =<>[];@,\0é", min_size=1).filter(str.strip))
+def test_a_line_that_names_nothing_local_reaches_pip_unchanged(tmp_path_factory, line):
+    folder = tmp_path_factory.mktemp("code")
+    staged = read(folder, {"requirements.txt": line.encode()}).stage(folder / "staged")
+    assert staged.read_text("utf-8-sig") == line.strip() + "\n"

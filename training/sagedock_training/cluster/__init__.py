@@ -1,0 +1,1 @@
+"""How the hosts of a job meet, and agree on when it starts, stops and ends."""

@@ -1,0 +1,184 @@
+"""The leader listens, and each worker connects to it. Workers listen for nothing."""
+
+import os
+import socket
+import threading
+import time
+from typing import Any
+
+from sagedock_contract.config import Resources
+from sagedock_contract.errors import UserError
+from sagedock_contract.settings import read_int
+from sagedock_training import network
+from sagedock_training.cluster.link import PROTOCOL, Link, LinkError
+from sagedock_training.cluster.timeouts import Timeouts
+from sagedock_training.inbox import ORDERS, REPORTS, Inbox, Kind, Message
+
+_RETRY_SECONDS = 0.2
+_CONNECT_SECONDS = 5
+_PARTING_SECONDS = 60
+_PORT_SETTING = "SAGEDOCK_RENDEZVOUS_PORT"
+
+
+class _Member:
+    def __init__(self, resources: Resources, timeouts: Timeouts, inbox: Inbox) -> None:
+        self.name, self.hosts = resources.current_host, resources.hosts
+        self.local_address = ""
+        self._timeouts, self._inbox = timeouts, inbox
+        self._port = read_int(_PORT_SETTING, 7776, minimum=1, maximum=65535)
+        self._identity = {
+            "protocol": PROTOCOL,
+            "list of hosts": list(self.hosts),
+            "TRAINING_JOB_NAME": os.environ.get("TRAINING_JOB_NAME", ""),
+        }
+
+
+class Leader(_Member):
+    """The first host. A job's only host is a leader too, and opens no port."""
+
+    def __init__(self, resources: Resources, timeouts: Timeouts, inbox: Inbox) -> None:
+        super().__init__(resources, timeouts, inbox)
+        self.refusals: dict[str, str] = {}
+        self._links: dict[str, Link] = {}
+        self._admitting = threading.Lock()
+        if len(self.hosts) > 1:
+            threading.Thread(target=self._accept, args=(self._listen(),), daemon=True).start()
+        self.report(Kind.JOINED)
+
+    def report(self, kind: Kind, **body: Any) -> None:
+        self._inbox.put(Message(kind, body, self.name))
+
+    def order(self, host: str, kind: Kind, **body: Any) -> None:
+        if host == self.name:
+            self._inbox.put(Message(kind, body, self.name))
+        elif link := self._links.get(host):
+            link.send(kind=kind, body=body)
+
+    def leave(self) -> None:
+        """Let no host exit until all have written their results: one exit may stop the rest."""
+        links = list(self._links.values())
+        deadline = time.monotonic() + _PARTING_SECONDS
+        for link in links:
+            link.peer_is_leaving.wait(deadline - time.monotonic())
+        for link in links:
+            link.send(leaving=True)
+
+    def _listen(self) -> socket.socket:
+        try:
+            address = (network.own_address(self.name), self._port)
+            return socket.create_server(address, backlog=socket.SOMAXCONN)
+        except OSError as error:
+            raise UserError(
+                f"Cannot listen for the other hosts on port {self._port}: "
+                f"{os.strerror(error.errno or 0)}. Give every host a free {_PORT_SETTING}."
+            ) from error
+
+    def _accept(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                connection, (address, _) = listener.accept()
+            except OSError:
+                time.sleep(_RETRY_SECONDS)
+                continue
+            threading.Thread(target=self._serve, args=(connection, address), daemon=True).start()
+
+    def _serve(self, connection: socket.socket, address: str) -> None:
+        link = Link(connection, self._timeouts.silence)
+        try:
+            hello = link.receive()
+        except LinkError:
+            link.close()
+            return
+        host = str(hello.get("host"))
+        if refusal := self._objection(host, hello, address) or self._admit(host, link):
+            if host in self.hosts:
+                self.refusals[host] = refusal
+            link.send(refusal=refusal)
+            link.close()
+            return
+        self._inbox.put(Message(Kind.JOINED, {}, host))
+        how = link.deliver(host, REPORTS, self._inbox.put)
+        self._inbox.put(Message(Kind.HOST_LOST, {"how": how}, host))
+
+    def _objection(self, host: str, hello: dict[str, Any], address: str) -> str | None:
+        if host not in self.hosts[1:]:
+            return "it is not one of the job's workers"
+        for name, value in self._identity.items():
+            if hello.get(name) != value:
+                return f"its {name} differs from the leader's"
+        if address not in network.addresses_of(host):
+            return f"it connected from {address}, which is not what its name resolves to"
+        return None
+
+    def _admit(self, host: str, link: Link) -> str | None:
+        with self._admitting:
+            if host in self._links:
+                return "a host of that name has joined already"
+            link.send(refusal=None)
+            self._links[host] = link
+            self.local_address = link.local_address
+        return None
+
+
+class Worker(_Member):
+    def __init__(self, resources: Resources, timeouts: Timeouts, inbox: Inbox) -> None:
+        super().__init__(resources, timeouts, inbox)
+        self._link: Link | None = None
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    @property
+    def has_joined(self) -> bool:
+        return self._link is not None
+
+    def report(self, kind: Kind, **body: Any) -> None:
+        if self._link:
+            self._link.send(kind=kind, body=body)
+
+    def leave(self) -> None:
+        if self._link:
+            self._link.send(leaving=True)
+            self._link.peer_is_leaving.wait(_PARTING_SECONDS)
+
+    def _follow(self) -> None:
+        leader = self.hosts[0]
+        deadline = time.monotonic() + self._timeouts.rendezvous
+        while isinstance(link := self._try_to_join(leader), str):
+            if time.monotonic() > deadline:
+                summary = self._timeouts.missed(
+                    f"The leader {leader}", f"let {self.name} join", link
+                )
+                self._inbox.put(Message(Kind.LEADER_LOST, {"summary": summary}))
+                return
+            time.sleep(_RETRY_SECONDS)
+        self._link, self.local_address = link, link.local_address
+        how = link.deliver(leader, ORDERS, self._inbox.put)
+        self._inbox.put(Message(Kind.LEADER_LOST, {"summary": lost(leader, how)}))
+
+    def _try_to_join(self, leader: str) -> Link | str:
+        """The link, or what stood in the way."""
+        addresses = network.addresses_of(leader)
+        if not addresses:
+            return "its name does not resolve"
+        source = (network.own_address(self.name), 0)
+        try:
+            connection = socket.create_connection(
+                (addresses[0], self._port), _CONNECT_SECONDS, source
+            )
+        except OSError as error:
+            return f"nothing answers at {addresses[0]}:{self._port} ({error.strerror or error})"
+        link = Link(connection, self._timeouts.silence)
+        link.send(host=self.name, **self._identity)
+        try:
+            answer = link.receive()
+        except LinkError as error:
+            obstacle = str(error)
+        else:
+            if answer == {"refusal": None}:
+                return link
+            obstacle = f"it refused this host, because {answer.get('refusal')}"
+        link.close()
+        return obstacle
+
+
+def lost(host: str, how: str) -> str:
+    return f"The host {host} was lost, with its ranks: {how}."

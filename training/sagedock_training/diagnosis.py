@@ -1,0 +1,115 @@
+"""Turns the way a process ended into a reason that leads with the cause."""
+
+import re
+import shutil
+import signal
+from dataclasses import dataclass
+
+from sagedock_contract import limits
+from sagedock_contract.absent_modules import cure_for
+from sagedock_training import log, tracebacks
+from sagedock_training.failure import Failure
+from sagedock_training.supervisor import Exit, Role
+
+# SageMaker shows 1024 characters, and the rank and the cure must fit after the cause.
+_CAUSE_CHARACTERS = 500
+_DETAIL_LINES = 40
+_RECENT_LINES = 60
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+
+_KILLED = re.compile(r"\bKilled\b|SIGKILL")
+_SHARED_MEMORY = re.compile(
+    r"insufficient shared memory|out of shared memory|unable to allocate shared memory"
+    r"|unable to (write to|resize) file </torch_|No space left on device: '/(dev/shm|psm_)"
+    r"|Error while creating shared memory segment"
+)
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by (peer|remote)|Broken pipe|Dist(Network|Store)Error"
+    r"|gloo::(IoException|EnforceNotMet)|gloo/transport|remote process exited"
+    r"|(Unavailable|Aborted|Cancelled)Error|MPI_ERR_(PROC_FAILED|INTERN|OTHER)"
+)
+_COMPLAINT = re.compile(r"error|exception|fail|fatal|not found|no such|cannot|denied", re.I)
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    out_of_memory: bool = False
+    """The kernel has killed something for memory since the job began."""
+    stopping: bool = False
+    overdue: bool = False
+    """We killed what had not ended in time after SIGTERM."""
+
+
+def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
+    lines = tracebacks.readable_lines(log.redact(ended.stderr_tail))
+    recent = "\n".join(lines[-_RECENT_LINES:])
+    # A shell reports that a signal killed its child as 128 plus the signal's number.
+    signal_name = _SIGNAL_NAMES.get(-ended.code if ended.code < 0 else ended.code - 128)
+    how = f"was killed by {signal_name}" if ended.code < 0 else f"exited with code {ended.code}"
+    ending = f"{ended.command.name} {how}."
+
+    cause = (
+        _stop_cause(signal_name, circumstances)
+        or _memory_cause(signal_name, recent, circumstances)
+        or _signal_cause(signal_name)
+        or _stated_cause(ended, lines)
+    )
+    cause = cause[:_CAUSE_CHARACTERS] + "..." * (len(cause) > _CAUSE_CHARACTERS)
+    is_echo = ended.command.role == Role.ENGINE or bool(
+        _LOST_PEER.search(recent if signal_name == "SIGABRT" else cause)
+    )
+    return Failure(
+        code=128 - ended.code if ended.code < 0 else ended.code or 1,
+        summary="\n".join(part for part in (cause, ending, cure_for(cause)) if part),
+        details="\n".join(lines[-_DETAIL_LINES:]),
+        details_were_shown=True,
+        is_echo=is_echo,
+    )
+
+
+def _stop_cause(signal_name: str | None, circumstances: Circumstances) -> str | None:
+    if circumstances.overdue:
+        return (
+            "Stopped by SIGTERM, and killed for not ending in time. Save sooner, or raise "
+            "SAGEDOCK_STOP_TIMEOUT where the platform allows longer."
+        )
+    if circumstances.stopping and signal_name == "SIGTERM":
+        return "Stopped by SIGTERM. A script that handles this signal can save its work first."
+    return None
+
+
+def _memory_cause(signal_name: str | None, recent: str, circumstances: Circumstances) -> str | None:
+    if circumstances.out_of_memory and (signal_name == "SIGKILL" or _KILLED.search(recent)):
+        return (
+            f"Out of memory: the kernel killed a process at the limit of "
+            f"{limits.memory_limit() >> 20} MiB. Use smaller batches, fewer data loader workers "
+            "or more memory."
+        )
+    if signal_name != "SIGBUS" and not _SHARED_MEMORY.search(recent):
+        return None
+    try:
+        size = f"holds {shutil.disk_usage('/dev/shm').total >> 20} MiB"
+    except OSError:
+        size = "is missing"
+    doubt = " is the usual cause of SIGBUS" if signal_name == "SIGBUS" else ""
+    return (
+        f"Too little shared memory{doubt}: /dev/shm {size}. Raise the container's --shm-size, "
+        "or use fewer data loader workers."
+    )
+
+
+def _signal_cause(signal_name: str | None) -> str | None:
+    if signal_name is None:
+        return None
+    return f"{signal_name}: {signal.strsignal(signal.Signals[signal_name])}."
+
+
+def _stated_cause(ended: Exit, lines: list[str]) -> str:
+    """What the process said as it ended, if that can be told from its ordinary chatter."""
+    # With any other code, the program went on after its traceback.
+    if ended.code == 1 and (exception := tracebacks.uncaught_exception(lines)):
+        return exception
+    if ended.command.role == Role.ENGINE:
+        return " ".join(line.strip() for line in lines[-_DETAIL_LINES:] if line.strip("-"))
+    last = lines[-1].strip() if lines else ""
+    return last if ended.code == 1 or _COMPLAINT.search(last) else ""

@@ -1,0 +1,34 @@
+"""Why a job failed, in the form that travels between hosts."""
+
+import signal
+import traceback
+from dataclasses import dataclass
+
+from sagedock_contract.errors import UserError
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: int
+    summary: str
+    """A few lines, of which the first is the cause."""
+    details: str = ""
+    """Another program's output, or our own traceback."""
+    details_were_shown: bool = False
+    is_echo: bool = False
+    """Whether it looks like the result of a failure elsewhere, which would explain more."""
+    scripts_reason: str = ""
+
+    @classmethod
+    def from_exception(cls, error: Exception, where: str = "") -> "Failure":
+        place = f"\nThis happened on {where}." if where else ""
+        if isinstance(error, UserError):
+            summary, _, details = str(error).partition("\n")
+            return cls(1, summary + place, details.strip())
+        summary = f"{type(error).__name__}: {error}\nThis is a fault in sagedock's train program."
+        return cls(1, summary + place, "".join(traceback.format_exception(error)))
+
+
+STOPPED_BEFORE_START = Failure(
+    128 + signal.SIGTERM, "Stopped by SIGTERM before the script had started."
+)

@@ -1,0 +1,138 @@
+"""One host's part in a job: it follows the leader's orders and reports what happens."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from sagedock_contract.paths import Layout
+from sagedock_training import log, report
+from sagedock_training.cluster.referee import Referee
+from sagedock_training.cluster.rendezvous import Leader, Worker
+from sagedock_training.cluster.timeouts import Timeouts
+from sagedock_training.execution import Execution
+from sagedock_training.failure import STOPPED_BEFORE_START, Failure
+from sagedock_training.inbox import REPORTS, Inbox, Interrupted, Kind, Message
+from sagedock_training.intermediate import IntermediateSync
+from sagedock_training.job import prepare_job
+from sagedock_training.launchers import mpi, plan_launch
+from sagedock_training.supervisor import Supervisor
+
+_TICK_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failure: Failure | None
+    has_model: bool = False
+
+
+class Host:
+    def __init__(
+        self,
+        layout: Layout,
+        member: Leader | Worker,
+        timeouts: Timeouts,
+        inbox: Inbox,
+        scratch: Path,
+    ) -> None:
+        self._layout, self._member, self._timeouts = layout, member, timeouts
+        self._inbox, self._scratch = inbox, scratch
+        self._referee = Referee(member, timeouts) if isinstance(member, Leader) else None
+        self._supervisor = Supervisor()
+        self._sync: IntermediateSync | None = None
+        self._execution: Execution | None = None
+        self._announcement = ""
+        self._running = self._done = False
+        self._outcome: Outcome | None = None
+        self._lost_leader: Failure | None = None
+
+    def run(self) -> Outcome:
+        try:
+            while self._outcome is None:
+                self._step()
+            return self._outcome
+        finally:
+            self._supervisor.finish()
+            if self._sync:
+                self._sync.finish()
+
+    def _step(self) -> None:
+        message = self._inbox.get(_TICK_SECONDS)
+        if self._referee and (message is None or message.kind == Kind.CHILD_ENDED):
+            self._referee.check_deadline()
+        if self._referee and message and message.kind in REPORTS:
+            self._referee.handle(message)
+            return
+        try:
+            if message:
+                self._handle(message)
+            if self._running and self._execution and self._outcome is None:
+                self._watch(self._execution)
+        except Interrupted:
+            pass
+        except Exception as error:
+            where = self._member.name if len(self._member.hosts) > 1 else ""
+            self._report(Failure.from_exception(error, where))
+
+    def _handle(self, message: Message) -> None:
+        body, execution = message.body, self._execution
+        match message.kind:
+            case Kind.PREPARE:
+                self._prepare()
+            case Kind.START if execution:
+                log.info(self._announcement)
+                self._running = True
+                execution.start()
+            case Kind.RANK_REQUESTED if execution:
+                if not execution.start_rank(body):
+                    self._report(STOPPED_BEFORE_START)
+            case Kind.DAEMON_REQUESTED:
+                host, arguments = mpi.daemon_request(body["arguments"])
+                self._member.report(Kind.FORWARD_DAEMON, host=host, arguments=arguments)
+                body["connection"].close()
+            case Kind.START_DAEMON if execution:
+                execution.start_daemon(body["arguments"])
+            case Kind.SIGNAL if isinstance(self._member, Worker) and not self._member.has_joined:
+                self._outcome = Outcome(STOPPED_BEFORE_START)
+            case Kind.SIGNAL:
+                # Reported first, so that the leader does not take the deaths for failures.
+                self._member.report(Kind.STOPPING)
+                self._stop()
+            case Kind.STOP:
+                self._stop()
+            case Kind.LEADER_LOST:
+                self._lost_leader = Failure(1, body["summary"])
+                if not (self._running and execution and execution.is_stopping):
+                    self._outcome = Outcome(self._lost_leader)
+            case Kind.END:
+                failure = Failure(**body["failure"]) if body["failure"] else None
+                self._outcome = Outcome(failure, body["has_model"])
+
+    def _prepare(self) -> None:
+        with self._inbox.interruptible():
+            job = prepare_job(self._layout, self._scratch)
+        plan = plan_launch(job, self._member.local_address)
+        self._execution = Execution(plan, self._supervisor, self._timeouts, self._inbox)
+        self._announcement = f"running {job.entry_point.name} {plan.description}".rstrip()
+        if job.config.channels:
+            self._announcement += f"; channels: {', '.join(job.config.channels)}"
+        if (s3_output := job.setting("sagemaker_s3_output")).startswith("s3://"):
+            self._sync = IntermediateSync(self._layout.output_intermediate, s3_output)
+        self._member.report(Kind.READY)
+
+    def _stop(self) -> None:
+        if self._running and self._execution and not self._execution.is_stopping:
+            self._execution.stop()
+            log.info(f"stopping: sent SIGTERM, and waiting up to {self._timeouts.stop:g} s")
+
+    def _watch(self, execution: Execution) -> None:
+        for failure in execution.failures():
+            self._report(failure)
+        if not self._done and execution.is_done:
+            self._done = True
+            self._member.report(Kind.DONE, has_model=report.has_model(self._layout))
+        if self._done and self._lost_leader:
+            self._outcome = Outcome(self._lost_leader)
+
+    def _report(self, failure: Failure) -> None:
+        failure = replace(failure, scripts_reason=report.scripts_reason(self._layout))
+        self._member.report(Kind.FAILED, **asdict(failure))

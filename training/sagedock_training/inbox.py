@@ -1,0 +1,104 @@
+"""One queue for all that can happen to a job, so that one thread makes every decision."""
+
+import queue
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum, auto
+from typing import Any, NamedTuple
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Kind(StrEnum):
+    # From this host's own signals and processes.
+    SIGNAL = auto()
+    CHILD_ENDED = auto()
+    RANK_REQUESTED = auto()
+    DAEMON_REQUESTED = auto()
+    LEADER_LOST = auto()
+    # Reports to the leader.
+    JOINED = auto()
+    READY = auto()
+    FORWARD_DAEMON = auto()
+    STOPPING = auto()
+    FAILED = auto()
+    DONE = auto()
+    HOST_LOST = auto()
+    # Orders from the leader.
+    PREPARE = auto()
+    START = auto()
+    START_DAEMON = auto()
+    STOP = auto()
+    END = auto()
+
+
+ORDERS = frozenset({Kind.PREPARE, Kind.START, Kind.START_DAEMON, Kind.STOP, Kind.END})
+REPORTS = frozenset(
+    {
+        Kind.JOINED,
+        Kind.READY,
+        Kind.FORWARD_DAEMON,
+        Kind.STOPPING,
+        Kind.FAILED,
+        Kind.DONE,
+        Kind.HOST_LOST,
+    }
+)
+_ENDS_A_JOB_BEFORE_IT_STARTS = frozenset(
+    {Kind.SIGNAL, Kind.LEADER_LOST, Kind.STOPPING, Kind.FAILED, Kind.HOST_LOST, Kind.END}
+)
+
+
+class Message(NamedTuple):
+    kind: Kind
+    body: dict[str, Any]
+    sender: str = ""
+
+
+class Interrupted(BaseException):
+    """Slow work was abandoned, and the inbox holds the message that says why."""
+
+
+class Inbox:
+    def __init__(self) -> None:
+        # Unlike Queue, SimpleQueue may be written from a signal handler.
+        self._queue: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._main_thread = threading.get_ident()
+        self._interruptible = False
+        self._doomed = False
+
+    def receive_signals(self) -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: self.put(Message(Kind.SIGNAL, {})))
+        signal.signal(signal.SIGCHLD, lambda *_: self.put(Message(Kind.CHILD_ENDED, {})))
+        signal.signal(signal.SIGUSR1, lambda *_: self._interrupt_if_doomed())
+
+    def put(self, message: Message) -> None:
+        self._queue.put(message)
+        if message.kind in _ENDS_A_JOB_BEFORE_IT_STARTS:
+            self._doomed = True
+            if self._interruptible:
+                signal.pthread_kill(self._main_thread, signal.SIGUSR1)
+
+    def get(self, seconds: float) -> Message | None:
+        try:
+            return self._queue.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Raise Interrupted inside the block as soon as there is no point in finishing it."""
+        self._interruptible = True
+        try:
+            self._interrupt_if_doomed()
+            yield
+        finally:
+            self._interruptible = False
+
+    def _interrupt_if_doomed(self) -> None:
+        if self._interruptible and self._doomed:
+            self._interruptible = False
+            raise Interrupted

@@ -1,0 +1,49 @@
+"""A job from start to end: meet the other hosts, play this host's part, report."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from sagedock_contract.config import read_resources
+from sagedock_contract.paths import Layout
+from sagedock_training import log, report
+from sagedock_training.cluster.rendezvous import Leader, Worker
+from sagedock_training.cluster.timeouts import Timeouts
+from sagedock_training.failure import Failure
+from sagedock_training.host import Host, Outcome
+from sagedock_training.inbox import Inbox
+
+
+def run_job(inbox: Inbox) -> int:
+    layout = Layout.from_environment()
+    log.hide_secrets_among(os.environ)
+    member = None
+    try:
+        report.prepare_folders(layout)
+        timeouts = Timeouts.from_environment()
+        member = _join(layout, timeouts, inbox)
+        with tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as scratch:
+            outcome = Host(layout, member, timeouts, inbox, Path(scratch)).run()
+    except Exception as error:
+        outcome = Outcome(Failure.from_exception(error))
+
+    if outcome.failure:
+        report.report_failure(layout, outcome.failure)
+    else:
+        if not outcome.has_model:
+            log.warn(f"{layout.model} is empty, so the artifact will be too. Save to SM_MODEL_DIR.")
+        report.report_success(layout)
+    if member:
+        member.leave()
+    return outcome.failure.code if outcome.failure else 0
+
+
+def _join(layout: Layout, timeouts: Timeouts, inbox: Inbox) -> Leader | Worker:
+    resources = read_resources(layout)
+    leader, *workers = resources.hosts
+    if resources.current_host != leader:
+        log.info(f"{resources.current_host} is joining the leader, {leader}")
+        return Worker(resources, timeouts, inbox)
+    if workers:
+        log.info(f"{leader} leads, and is waiting for {', '.join(workers)}")
+    return Leader(resources, timeouts, inbox)

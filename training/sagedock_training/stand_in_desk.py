@@ -1,0 +1,36 @@
+"""Where `train` receives the requests of `stand_in`."""
+
+import json
+import os
+import socket
+import struct
+import threading
+from contextlib import suppress
+
+from sagedock_training.inbox import Inbox, Kind, Message
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+def open_desk(inbox: Inbox) -> str:
+    """Listen, and return the address. It is abstract, since a path may be too long."""
+    address = f"sagedock-{os.urandom(16).hex()}"
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind("\0" + address)
+    listener.listen(socket.SOMAXCONN)
+    threading.Thread(target=_serve, args=(listener, inbox), daemon=True).start()
+    return address
+
+
+def _serve(listener: socket.socket, inbox: Inbox) -> None:
+    while True:
+        connection, _ = listener.accept()
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        # An abstract socket has no permissions of its own.
+        if _CREDENTIALS.unpack(peer)[1] != os.geteuid():
+            connection.close()
+            continue
+        with suppress(OSError, ValueError), connection.makefile("rb") as stream:
+            request = json.loads(stream.readline())
+            kind = Kind.DAEMON_REQUESTED if request["arguments"] else Kind.RANK_REQUESTED
+            inbox.put(Message(kind, request | {"connection": connection}))
