@@ -71,6 +71,10 @@ class Client:
         path = f"/models/{quote(model, safe='')}/invoke" if model else "/invocations"
         return self.request("POST", path, body, {k: v for k, v in named.items() if v})
 
+    def evaluate(self, expression, model=None):
+        """Have a worker that runs PUPPET evaluate a Python expression."""
+        return self.invoke(json.dumps(expression), model=model)
+
     def load(self, name, url=None):
         """By default from `<store>/<name>/model`, where SageMaker unpacks a target model."""
         order = {"model_name": name, "url": str(url or self.store / name / "model")}
@@ -154,3 +158,24 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+# A handler that does as each request says. Files stand in for clocks: `wait` makes
+# <path>.entered and returns once <path> exists.
+PUPPET = """
+import json, os, pathlib, signal, subprocess, sys, time
+
+def wait(path):
+    with open(f"{path}.entered", "a") as entries:
+        print(os.getpid(), file=entries)
+    while not os.path.exists(path):
+        time.sleep(0.01)
+
+def model_fn(model_dir):
+    if os.path.exists("on_load.py"):
+        exec(pathlib.Path("on_load.py").read_text(), globals())
+    return None
+
+def transform_fn(model, body, content_type, accept):
+    return json.dumps(eval(json.loads(body)))
+"""

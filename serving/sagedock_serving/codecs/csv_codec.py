@@ -1,5 +1,6 @@
 """CSV of numbers, always as rows by columns, so that each row gets one result."""
 
+import array
 import csv
 import io
 import itertools
@@ -14,7 +15,8 @@ from sagedock_serving.codecs.arrays import as_float32, as_one_array
 from sagedock_serving.errors import HttpError, excerpt
 
 _EXCEL_HINT = re.compile(r"\Asep=[,;|\t](?=[\r\n])")
-_FIRST_LINE = re.compile(r"\S[^\r\n]*")
+# White space, and the end-of-file mark that DOS tools still write.
+_TRAILERS = " \t\r\n\x1a"
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,[\d,.]+")
 # A row of these is a row of missing values, which must not be mistaken for a header and dropped.
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
@@ -22,7 +24,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
 
 def decode(text: str, header: str = "") -> NDArray[np.float32]:
     """`header` is the media type's parameter: present, absent, or empty to judge by the text."""
-    rows = _rows(_EXCEL_HINT.sub("", text))
+    rows = _rows(_EXCEL_HINT.sub("", text).rstrip(_TRAILERS))
     first = next(rows, None)
     if first is None:
         return as_float32([])
@@ -30,7 +32,7 @@ def decode(text: str, header: str = "") -> NDArray[np.float32]:
     width = _filled_width(first_cells)
     if not (header == "present" or (header != "absent" and _is_header(first_cells[:width]))):
         rows = itertools.chain([first], rows)
-    table = bytearray()
+    table = array.array("d")
     for line, cells in rows:
         if len(cells) != width and (found := _filled_width(cells)) != width:
             raise HttpError(
@@ -38,22 +40,26 @@ def decode(text: str, header: str = "") -> NDArray[np.float32]:
                 f"CSV line {line} has {found} values, but line {first_line} has {width}. "
                 "Give every row the same number.",
             )
-        table += _numbers(cells[:width], line).tobytes()
-    return np.frombuffer(table, np.float32).reshape(-1, width)
+        try:
+            table.extend(map(float, cells[:width]))
+        except ValueError:
+            raise _bad_cell(cells, line) from None
+    return as_float32(table).reshape(-1, width)
 
 
 def encode(prediction: Any) -> bytes:
-    array = np.atleast_1d(as_one_array(prediction, "CSV"))
+    table = np.atleast_1d(as_one_array(prediction, "CSV"))
     text = io.StringIO()
-    rows = array.reshape(len(array), array[0].size).tolist() if len(array) else []
+    rows = table.reshape(len(table), table[0].size).tolist() if len(table) else []
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its line number."""
-    first_line = match[0].rstrip() if (match := _FIRST_LINE.search(text)) else ""
-    separator = next((mark for mark in ";\t|" if mark in first_line), ",")
+    # The last line shows the separator best: a header's names may hold any of them.
+    last_line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :].strip()
+    separator = next((mark for mark in ";\t|" if mark in last_line), ",")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
@@ -84,18 +90,15 @@ def _is_header(cells: list[str]) -> bool:
     )
 
 
-def _numbers(cells: list[str], line: int) -> NDArray[np.float32]:
-    try:
-        return as_float32(list(map(float, cells)))
-    except ValueError:
-        column, cell = next((n, cell) for n, cell in enumerate(cells, 1) if not _is_number(cell))
+def _bad_cell(cells: list[str], line: int) -> HttpError:
+    column, cell = next((n, cell) for n, cell in enumerate(cells, 1) if not _is_number(cell))
     if _DECIMAL_COMMA.fullmatch(cell.strip()):
         cure = "Write decimals with a point, and no thousands separator."
     elif cell.strip().lower() in _MISSING:
         cure = "Write a missing value as nan."
     else:
         cure = "Send numbers between commas, or mark a header with: text/csv; header=present"
-    raise HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {cure}")
+    return HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {cure}")
 
 
 def _is_number(cell: str) -> bool:

@@ -1,0 +1,119 @@
+"""What `serve` does as a container's PID 1, and under its limits."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.endpoints import PUPPET, ContainerEndpoint
+from support.files import write_tree
+from support.packages import wheel
+from support.waiting import wait_until
+
+LOCKED_DOWN = ["--user=54321:54321", "--read-only", "--tmpfs=/tmp:exec", "--cap-drop=ALL"]
+THREADS = "__import__('torch').get_num_threads()"
+
+
+def holding(mebibytes):
+    return {"code/inference.py": PUPPET, "on_load.py": f"ballast = b'x' * ({mebibytes} << 20)"}
+
+
+def memory(mebibytes):
+    return [f"--memory={mebibytes}m", f"--memory-swap={mebibytes}m"]
+
+
+def workers(endpoint):
+    return endpoint.request("GET", "/execution-parameters").json()["MaxConcurrentTransforms"]
+
+
+def test_sigterm_drains_and_orphans_are_reaped(inference_image, tmp_path):
+    model = write_tree(tmp_path / "model", {"code/inference.py": PUPPET})
+    with ContainerEndpoint(inference_image, model) as endpoint, ThreadPoolExecutor() as threads:
+        orphan = "int(subprocess.check_output('true & echo $!', shell=True))"
+        pid = endpoint.ready().evaluate(orphan).json()
+        wait_until(
+            lambda: not endpoint.evaluate(f"os.path.exists('/proc/{pid}')").json(), "reaping"
+        )
+
+        running = threads.submit(endpoint.evaluate, "[print('begun'), wait('/tmp/go'), 7][2]")
+        wait_until(lambda: "begun" in endpoint.log(), "the request to start")
+        endpoint.signal("SIGTERM")
+        wait_until(lambda: "Stopping" in endpoint.log(), "the drain to start")
+        endpoint.exec("sh", "-c", "touch /tmp/go &")
+        assert running.result().json() == 7
+        assert endpoint.wait() == 0
+
+
+def test_a_model_that_cannot_load_ends_the_container(inference_image, tmp_path):
+    model = write_tree(tmp_path / "model", {"code/inference.py": "import no_such_package"})
+    with ContainerEndpoint(inference_image, model) as endpoint:
+        assert endpoint.wait() == 1
+        assert 'File "/opt/ml/model/code/inference.py", line 1' in endpoint.log()
+        assert "No module named 'no_such_package'" in endpoint.log()
+
+
+def test_any_uid_with_a_read_only_root_installs_requirements(inference_image, tmp_path):
+    files = {
+        "inference.py": PUPPET,
+        "requirements.txt": "greeting",
+        **wheel(".", "greeting", "1.0"),
+    }
+    write_tree(tmp_path / "model/code", files)
+    with ContainerEndpoint(
+        inference_image, tmp_path / "model", {"PIP_NO_INDEX": 1}, options=LOCKED_DOWN
+    ) as endpoint:
+        facts = "[os.getuid(), __import__('greeting').VERSION]"
+        assert endpoint.ready().evaluate(facts).json() == [54321, "1.0"]
+        assert endpoint.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
+        assert endpoint.stop() == 0
+
+
+def test_a_load_that_exhausts_memory_gets_507_and_costs_no_worker(inference_image, tmp_path):
+    # The model in place is the larger, and so the kernel's choice if the loader did nothing.
+    write_tree(tmp_path / "store/large/model", holding(700))
+    write_tree(tmp_path / "store/late/model", holding(600))
+    options = memory(1300) + LOCKED_DOWN
+    with ContainerEndpoint(
+        inference_image, tmp_path / "store", multi_model=True, options=options
+    ) as endpoint:
+        endpoint.ready().load("large").json()
+        pid = endpoint.evaluate("os.getpid()", "large").json()
+        for _ in range(2):
+            assert "1300 MiB" in endpoint.load("late").error(507)
+            assert endpoint.evaluate("os.getpid()", "large").json() == pid
+        endpoint.unload("large").json()
+        endpoint.load("late").json()
+
+        greedy = endpoint.evaluate("len(b'x' * (1300 << 20))", "late")
+        assert "ran out of memory" in greedy.error(500)
+        assert endpoint.evaluate("len(ballast) >> 20", "late").json() == 600
+
+
+def test_a_load_that_leaves_no_room_for_requests_gets_507(inference_image, tmp_path):
+    on_load = """
+        from sagedock_contract.limits import memory_available
+        ballast = b"x" * (memory_available() - (80 << 20))
+    """
+    write_tree(tmp_path / "store/a/model", {"code/inference.py": PUPPET, "on_load.py": on_load})
+    with ContainerEndpoint(
+        inference_image, tmp_path / "store", multi_model=True, options=memory(1300)
+    ) as endpoint:
+        assert "130 MiB would be left" in endpoint.ready().load("a").error(507)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("options", "ballast", "workers_and_threads"),
+    [
+        (["--cpus=1"], 1, (1, 1)),
+        (["--cpus=2"], 1, (2, 1)),
+        (["--cpus=2", *memory(1100)], 500, (1, 2)),
+    ],
+)
+def test_sizing_follows_the_containers_limits(
+    pytorch_inference_image, tmp_path, options, ballast, workers_and_threads
+):
+    model = write_tree(tmp_path / "model", holding(ballast))
+    with ContainerEndpoint(pytorch_inference_image, model, options=options) as endpoint:
+        endpoint.ready()
+        assert (workers(endpoint), endpoint.evaluate(THREADS).json()) == workers_and_threads
