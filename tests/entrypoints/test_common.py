@@ -1,11 +1,14 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from common import checkpoints, hyperparameters, job
+from common.dataset import Dataset, Split
 from common.errors import InputError
+from common.loop import Cluster, Loop
 from common.schedule import Schedule
 
 ENTRYPOINTS = Path(__file__).parents[2] / "entrypoints"
@@ -92,3 +95,53 @@ def test_code_channels_are_not_data(monkeypatch):
     monkeypatch.setenv("SM_CHANNELS", '["code", "my-images", "sm_drivers"]')
     monkeypatch.setenv("SM_CHANNEL_MY-IMAGES", "/data")
     assert job.channels() == {"my-images": Path("/data")}
+
+
+def numbered_images(count):
+    images = np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    return Dataset(Split(images, np.arange(count) % 2), {}, ["even", "odd"])
+
+
+def test_validation_images_are_not_trained_on():
+    data = numbered_images(100).with_validation(0.2)
+    train, validation = data.train, data.held_out["validation"]
+    assert len(validation) == 20
+    assert sorted([*train.images.ravel(), *validation.images.ravel()]) == list(range(100))
+    assert (validation.images.ravel() % 2 == validation.labels).all()
+    assert data.with_validation(0.5) is data
+
+
+class Recorder:
+    """A learner that only notes which images it is given."""
+
+    checkpoint_name = "checkpoint"
+
+    def __init__(self):
+        self.seen = []
+
+    def learn(self, share, weight, learning_rate):
+        self.seen += share.images.ravel().tolist()
+        return np.zeros((len(share), 2))
+
+    def write_checkpoint(self, stream, progress):
+        checkpoints.write_npz(stream, progress, {})
+
+
+def run_rank(rank, size):
+    learner, cluster = Recorder(), Cluster(rank, size, lambda value: [value] * size)
+    settings = parse("--epochs", "1", "--batch_size", "10")
+    Loop(learner, numbered_images(100), settings, cluster).run(SimpleNamespace(received=False))
+    return learner.seen
+
+
+def test_ranks_divide_each_epoch_between_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("SM_INPUT_DIR", str(tmp_path / "input"))
+    seen = [image for rank in (2, 1, 0) for image in run_rank(rank, 3)]
+    assert sorted(seen) == list(range(100))
+
+
+def test_hosts_that_would_each_train_alone_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("SM_INPUT_DIR", str(tmp_path / "input"))
+    monkeypatch.setenv("SM_HOSTS", '["algo-1", "algo-2"]')
+    with pytest.raises(InputError, match="Choose the mpi distribution"):
+        run_rank(0, 1)
