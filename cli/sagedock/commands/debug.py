@@ -1,0 +1,84 @@
+import json
+import shutil
+from pathlib import Path
+
+import click
+
+from sagedock.console import say
+from sagedock.debugging.judging import Verdict, check_rules, debugger_image, describe, judging
+from sagedock.jobs.folder import RECORD, JobFolder, JobResult
+from sagedock.runners import make_runner
+from sagedock_contract.errors import UserError
+from sagedock_contract.rules import EXIT_ERROR, EXIT_FIRED, EXIT_NOT_EVALUATED, RULE_NAMES
+
+
+@click.command(epilog=f"Built-in rules: {', '.join(RULE_NAMES)}.")
+@click.argument("job", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    *("--rule", "rules"),
+    metavar="NAME[:KEY=VALUE,...]",
+    multiple=True,
+    help="A built-in rule, or path.py:Class.  [default: all that need no parameter]",
+)
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to write the report.  [default: JOB/report.html]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each rule.")
+@click.option("--image", metavar="NAME", help="Run the debugger in this image, built on ours.")
+@click.option(
+    "--runner", type=click.Choice(["docker", "process"]), help="[default: the job's, or docker]"
+)
+def debug(
+    job: Path,
+    rules: tuple[str, ...],
+    report: Path | None,
+    as_json: bool,
+    image: str | None,
+    runner: str | None,
+) -> int:
+    """Judge what a job's smdebug hook saved, and write an HTML report.
+
+    JOB is a job's folder, or any folder that a hook wrote to. The exit code is 3 if a rule fired,
+    and 4 if one that you named could not be evaluated.
+    """
+    check_rules(rules)
+    tensors = _find_tensors(job)
+    report = report or job / "report.html"
+    if not report.absolute().parent.is_dir():
+        raise UserError(f"There is no folder {report.parent} for the report. Make it.")
+    result = JobResult.load(job) if (job / RECORD).exists() else None
+    debugger = make_runner(
+        runner or (result.runner if result else "docker"),
+        image or debugger_image(result.image if result else None),
+    )
+
+    verdicts: list[Verdict] = []
+    with judging(debugger, tensors, rules, verdicts.append, report=True) as started:
+        code = started.instance.wait()
+        if written := started.report.exists():
+            shutil.copyfile(started.report, report)
+    for verdict in verdicts:
+        click.echo(json.dumps(verdict) if as_json else _printable(describe(verdict)))
+    if written:
+        say(f"The report is {report}")
+    if code not in (0, EXIT_ERROR, EXIT_FIRED, EXIT_NOT_EVALUATED):
+        raise UserError(
+            f"The debugger exited with code {code}. It needs a sagedock training image."
+        )
+    return code or 0
+
+
+def _find_tensors(job: Path) -> Path:
+    for folder in (JobFolder(job).tensors, job):
+        if (folder / "index").is_dir():
+            return folder.absolute()
+    raise UserError(
+        f"{job} holds no tensors. Train with --rule or --hook-config, "
+        "and a script that makes an smdebug hook."
+    )
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""Runs the debugger, which lives in the training images, on a job's tensors."""

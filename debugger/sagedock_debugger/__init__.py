@@ -1,0 +1,1 @@
+"""Rules and a report over the tensors that smdebug saved."""

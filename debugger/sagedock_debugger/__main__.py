@@ -1,0 +1,3 @@
+from sagedock_debugger.main import main
+
+raise SystemExit(main())

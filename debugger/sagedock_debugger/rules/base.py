@@ -1,0 +1,99 @@
+"""What all rules share."""
+
+import re
+from collections.abc import Iterable
+from typing import ClassVar, NoReturn
+
+from sagedock_contract.rules import RuleSpec, collections_of, patterns_of
+from sagedock_debugger.trial import Array, Step, Tensor
+from sagedock_debugger.verdicts import Verdict
+
+
+class ConcludedError(Exception):
+    """Ends a rule before the trial does."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+class Rule:
+    """Sees the tensors that it wants, in the order in which they were saved."""
+
+    needs: ClassVar[str] = "a value to judge"
+    """What it takes besides the right tensors, to follow "It needs"."""
+    hint: ClassVar[str] = ""
+    """What else to do when the tensors are missing."""
+    training_only: ClassVar[bool] = True
+    reductions: ClassVar[tuple[str, ...]] = ()
+    """Those that can stand in for the whole tensor."""
+
+    def __init__(self, spec: RuleSpec) -> None:
+        self.name, self.parameters = spec.name, spec.parameters
+        self.collections, self.patterns = collections_of(spec), patterns_of(spec)
+        self.judged: set[str] = set()
+        """Names of tensors on which it could have fired. Without any, it has not passed."""
+        self._received = False
+
+    def selects(self, tensor: Tensor) -> bool:
+        return not tensor.collections.isdisjoint(self.collections) or matches(tensor, self.patterns)
+
+    def wants(self, tensor: Tensor) -> bool:
+        return (
+            (tensor.step.trains or not self.training_only)
+            and tensor.reduction in (None, *self.reductions)
+            and self.selects(tensor)
+        )
+
+    def receive(self, tensor: Tensor, value: Array) -> None:
+        self._received = True
+        self.see(tensor, value)
+
+    def see(self, tensor: Tensor, value: Array) -> None:
+        pass
+
+    def end_step(self, step: Step) -> None:
+        pass
+
+    def finish(self) -> None:
+        pass
+
+    def lack(self) -> str:
+        """Why nothing was judged, and the cure."""
+        if self._received:
+            return f"Too little was saved. It needs {self.needs}."
+        wanted = [f"the collection {name}" for name in self.collections]
+        wanted += [f"a collection with include_regex {pattern}" for pattern in self.patterns]
+        return (
+            f"Its tensors were not saved. Add {' and '.join(wanted)} to the hook config, "
+            f"or train with --rule {self.name}. {self.hint}"
+        ).strip()
+
+    def fire(self, tensor: Tensor, what: str, value: float, threshold: float | None) -> NoReturn:
+        """`what` follows the tensor's name, and may hold {value} and {threshold}."""
+        step = tensor.step
+        said = what.format(value=f"{value:.4g}", threshold=f"{threshold or 0:.6g}")
+        raise ConcludedError(
+            Verdict(
+                self.name,
+                "fired",
+                f"At {describe(step)}, {tensor.name} {said}.",
+                *(tensor.name, step.number, step.mode, step.worker, float(value), threshold),
+            )
+        )
+
+
+def describe(step: Step) -> str:
+    details = [] if step.mode == "GLOBAL" else [f"{step.mode} step {step.mode_step}"]
+    details += [] if step.worker == "worker_0" else [step.worker]
+    return f"step {step.number}" + (f" ({', '.join(details)})" if details else "")
+
+
+def matches(tensor: Tensor, patterns: Iterable[str]) -> bool:
+    return any(re.search(pattern, tensor.name) for pattern in patterns)
+
+
+def is_weight_gradient(tensor: Tensor) -> bool:
+    """A healthy bias before batch normalization has no gradient, and an activation's is tiny."""
+    return "gradients" in tensor.collections and not matches(
+        tensor, [r"bias(_\w+|Grad)?$", r"_(in|out)put_\d+$"]
+    )
