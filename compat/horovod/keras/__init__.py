@@ -1,0 +1,3 @@
+"""Another name for `horovod.tensorflow.keras`."""
+
+from horovod.tensorflow.keras import *  # noqa: F403

@@ -1,0 +1,1 @@
+from sagedock_collectives.callbacks import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""The engine behind `smdistributed` and `horovod` for TensorFlow. Scripts import those instead."""

@@ -1,0 +1,1 @@
+"""The PyTorch interface, on gloo for CPUs and NCCL for GPUs."""
