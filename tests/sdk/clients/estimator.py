@@ -1,0 +1,63 @@
+"""SDK v2 in local mode: fit on one host and on two, then deploy, predict and transform."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from sagemaker.chainer import Chainer
+from sagemaker.local import LocalSession
+from sagemaker.pytorch import PyTorch
+from sagemaker.tensorflow import TensorFlow
+
+settings = json.loads(sys.argv[1])
+here = Path.cwd()
+session = LocalSession()
+session.config = {"local": {"local_code": True, "serving_port": settings["port"]}}
+
+# The class, its arguments, and its arguments for two hosts.
+Estimator, own, across_hosts = {
+    "pytorch": (PyTorch, {}, {"distribution": {"torch_distributed": {"enabled": True}}}),
+    "tensorflow": (TensorFlow, {"model_dir": False}, {"distribution": {"mpi": {"enabled": True}}}),
+    "chainer": (Chainer, {}, {"use_mpi": True}),
+}[settings["framework"]]
+
+
+def fit(hosts, **more):
+    estimator = Estimator(
+        entry_point="train.py",
+        source_dir=f"scripts/{settings['framework']}",
+        image_uri=settings["training_image"],
+        hyperparameters={"scale": 0.5},
+        instance_type="local",
+        instance_count=hosts,
+        role="role/unused",
+        sagemaker_session=session,
+        output_path=f"file://{here}/jobs",
+        code_location="s3://unused/code",
+        disable_profiler=True,
+        debugger_hook_config=False,
+        **own,
+        **more,
+    )
+    estimator.fit({"train": f"file://{here}/train"})
+    return estimator
+
+
+estimators = [fit(1), fit(2, **across_hosts)]
+result = {"artifacts": [estimator.model_data.removeprefix("file://") for estimator in estimators]}
+
+predictor = estimators[1].deploy(1, "local", image_uri=settings["inference_image"])
+try:
+    answer = predictor.predict(np.array([[1], [2]], dtype="float32"))
+    result["answer"] = answer if isinstance(answer, dict) else answer.tolist()
+finally:
+    predictor.delete_endpoint()
+
+# An estimator's transformer takes no image, and so serves from the training image.
+transformer = estimators[0].transformer(
+    1, "local", strategy="MultiRecord", accept="application/json", output_path=f"file://{here}/out"
+)
+transformer.transform(f"file://{here}/batch", content_type="text/csv", split_type="Line")
+
+Path("result.json").write_text(json.dumps(result))
