@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 PACKAGES := cli compat contract debugger serving training
-SCRIPTS := .ci/run docker/stages/* tools/install-system-packages
+SCRIPTS := .ci/run compat/mpirun docker/stages/* tools/install-system-packages
 HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
 
 .DEFAULT_GOAL := help

@@ -29,7 +29,10 @@ COPY . /opt/sagedock
 RUN /opt/sagedock/docker/stages/compile-code
 
 FROM runtime AS training
-RUN apt-install g++ git openmpi-bin
+# SDK v3's MPI driver wants sshd to exist even on one host. With no host key it cannot start.
+RUN apt-install g++ git openmpi-bin openssh-server \
+    && rm /etc/ssh/ssh_host_* \
+    && ln -s /opt/sagedock/compat/mpirun /usr/local/bin/mpirun
 # Older scripts unpickle whole models, which torch now refuses by default.
 ENV TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1
 CMD ["train"]

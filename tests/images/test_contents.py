@@ -76,5 +76,5 @@ def test_programs_and_leftovers(image):
         test -f /opt/sagedock/serving/sagedock_serving/__pycache__/main.*.pyc
     """
     found = output_of(image.name, ["sh", "-c", survey]).split()
-    programs = ["g++", "git", "mpirun"] if image.job == "training" else []
-    assert found == [f"/usr/bin/{name}" for name in programs]
+    programs = ["g++", "git", "mpirun", "sshd"] if image.job == "training" else []
+    assert [path.rpartition("/")[2] for path in found] == programs

@@ -53,7 +53,6 @@ def _build(image: Image, arguments: dict[str, str]) -> Built:
         stage_context(image, Path(folder))
         command = [
             *("docker", "build", f"--tag={image.name}", f"--target={image.job}"),
-            f"--file={folder}/docker/{image.framework}/Dockerfile",
             *(f"--build-arg={name}" for name in arguments),
             # An attestation would make the image an OCI index, which SageMaker rejects.
             *(["--load", "--provenance=false"] if has_buildkit else ["--force-rm"]),
@@ -77,8 +76,8 @@ def stage_context(image: Image, folder: Path) -> None:
     caches = shutil.ignore_patterns("__pycache__", ".*_cache")
     for source in (*source_folders(image.framework), root / "docker/stages"):
         shutil.copytree(source, folder / source.relative_to(root), ignore=caches)
-    dockerfile = root / "docker" / image.framework / "Dockerfile"
-    for path in (dockerfile, *recipe_files(image.framework, image.device)):
+    shutil.copyfile(root / "docker" / image.framework / "Dockerfile", folder / "Dockerfile")
+    for path in recipe_files(image.framework, image.device):
         copy = folder / path.relative_to(root)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -14,6 +14,9 @@ SUMMARIES = {
     "train": "Run a training job, and keep its artifact and log.",
     "serve": "Serve an artifact, or a store of them, until Ctrl-C.",
     "invoke": "Send one request to a running endpoint.",
+    "transform": "Run a folder of records through a model, as a batch transform job.",
+    "debug": "Judge a job's saved tensors by rules, and write a report.",
+    "check": "Find what would fail on SageMaker in an artifact, code or an image.",
 }
 INTERRUPTED = 130
 

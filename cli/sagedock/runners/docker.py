@@ -16,7 +16,6 @@ from sagedock.runners.interface import Instance, Launch, Runner
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
 
-SERVING_PORT = "8080"
 CERTIFICATES = "/etc/sagedock-host-certificates.pem"
 CERTIFICATE_SETTINGS = ("AWS_CA_BUNDLE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 # Only a ceiling. Docker's own 64 MB is too little for a DataLoader's workers.
@@ -68,7 +67,8 @@ class _Container(Instance):
             if docker("inspect", "--format={{.State.Status}}", self._name) != "created":
                 break
         if self._launch.listens:
-            published = re.search(r":(\d+)", run_docker("port", self._name, SERVING_PORT).stdout)
+            ports = run_docker("port", self._name, _serving_port(self._launch)).stdout
+            published = re.search(r":(\d+)", ports)
             self.port = int(published[1]) if published else None
 
     def terminate(self) -> None:
@@ -111,7 +111,7 @@ def _options(launch: Launch) -> list[str]:
             if name not in launch.environment
         ]
     if launch.listens:
-        options.append(f"--publish=127.0.0.1::{SERVING_PORT}")
+        options.append(f"--publish=127.0.0.1::{_serving_port(launch)}")
     if launch.memory:
         options += [f"--memory={launch.memory}", f"--memory-swap={launch.memory}"]
     if launch.cpus:
@@ -121,6 +121,10 @@ def _options(launch: Launch) -> list[str]:
     if launch.host_name:
         options.append(f"--hostname={launch.host_name}")
     return options
+
+
+def _serving_port(launch: Launch) -> str:
+    return launch.environment.get("SAGEMAKER_BIND_TO_PORT") or "8080"
 
 
 @contextmanager
