@@ -16,6 +16,7 @@ from sagedock.hosting.errors import (
     ModelNotReadyException,
     PlatformError,
     ValidationError,
+    missed_deadline,
 )
 from sagedock.hosting.headers import TARGET_MODEL
 from sagedock.hosting.link import Call, Link, require_success
@@ -162,6 +163,8 @@ class MultiModel:
                     await require_success(response)
         except ModelError as error:
             self._residents.remove(model)
+            if missed_deadline(error):  # it may yet load, and hold memory that nobody frees
+                self._spawn(self._ask("DELETE", model))
             if error.original_status != NO_ROOM:
                 raise
             self._memory_is_short = True
@@ -224,7 +227,7 @@ class MultiModel:
         async with self._link.request(method, path, quotas.INVOCATION_SECONDS) as response:
             return response.status
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
         """Work that goes on when its caller has left. It reports its own failure."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
