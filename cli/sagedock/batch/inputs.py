@@ -1,0 +1,113 @@
+"""The files to transform, in a folder or below an S3 prefix."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from sagedock import s3
+from sagedock.batch.settings import TransformJob
+from sagedock.hosting import media
+from sagedock_contract import aws
+from sagedock_contract.errors import UserError
+
+SUFFIX = ".out"
+_JSON_LINES = (media.JSON_LINES, "application/jsonl", "application/x-ndjson")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    """Its path below the input, which its output keeps."""
+    content_type: str
+    split: bool
+    fetch: Callable[[Path], Path]
+    """Gives the file on disk, downloading to the path that it is passed if it must."""
+
+    @property
+    def is_csv(self) -> bool:
+        return _essence(self.content_type) == media.CSV
+
+    @property
+    def is_text(self) -> bool:
+        return _is_text(self.content_type)
+
+
+def find_inputs(job: TransformJob) -> list[Input]:
+    source, output = os.fspath(job.input), os.fspath(job.output)
+    found = _in_s3(source, output) if s3.is_address(source) else _on_disk(Path(source), output)
+    if not found:
+        raise UserError(f"There is no file to transform at {source}. Check the path.")
+    return [_describe(name, found[name], job) for name in sorted(found)]
+
+
+def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> Input:
+    content_type = job.content_type or media.by_name(name)
+    if content_type is None:
+        raise UserError(
+            f"The media type of {name} is not evident. Name it with --content-type, "
+            "or move the file away if it is not an input."
+        )
+    split = job.split == "line" if job.split else _is_text(content_type)
+    if job.skip_lines and not split:
+        raise UserError(f"{name} is sent whole, so no line can be skipped. Add --split line.")
+    return Input(name, content_type, split, fetch)
+
+
+def _on_disk(source: Path, output: str) -> dict[str, Callable[[Path], Path]]:
+    if not source.is_dir():
+        return {source.name: partial(_in_place, source)} if source.exists() else {}
+    source, outputs = source.resolve(), Path(output).resolve()
+    return {
+        str(path.relative_to(source)): partial(_in_place, path)
+        for path in _walk(source, frozenset())
+        if not (path.name.endswith(SUFFIX) and path.is_relative_to(outputs))
+        or not outputs.is_relative_to(source)
+    }
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
+    """Unlike os.walk, this follows links short of a loop, and fails on what it cannot read."""
+    if (real := folder.resolve()) in above:
+        return []
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return [
+        file
+        for path in visible
+        for file in (_walk(path, above | {real}) if path.is_dir() else [path])
+    ]
+
+
+def _in_place(path: Path, _: Path) -> Path:
+    if not path.is_file():
+        raise UserError("It is not a regular file. Save its contents as one.")
+    return path
+
+
+def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
+    bucket, _ = aws.split_s3_address(address)
+    outputs = f"{output.rstrip('/')}/"
+    outputs_are_inside = outputs.startswith(f"{address.rstrip('/')}/")
+
+    def download(key: str, path: Path) -> Path:
+        with aws.explained(f"download s3://{bucket}/{key}"):
+            client.download_file(bucket, key, str(path))
+        return path
+
+    def wanted(key: str, name: PurePosixPath) -> bool:
+        ours = key.endswith(SUFFIX) and f"s3://{bucket}/{key}".startswith(outputs)
+        return not (ours and outputs_are_inside) and not any(p[0] == "." for p in name.parts)
+
+    with aws.explained(f"list {address}"):
+        client = aws.s3_client()
+        listed = s3.list_objects(client, address)
+        return {str(name): partial(download, key) for key, name in listed if wanted(key, name)}
+
+
+def _is_text(content_type: str) -> bool:
+    return _essence(content_type) in (media.CSV, *_JSON_LINES)
+
+
+def _essence(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
