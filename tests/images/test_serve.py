@@ -68,6 +68,15 @@ def test_any_uid_with_a_read_only_root_installs_requirements(inference_image, tm
         assert endpoint.stop() == 0
 
 
+def test_torchvision_imports_for_a_uid_with_no_name(pytorch_inference_image, tmp_path):
+    files = {"code/inference.py": PUPPET, "on_load.py": "import torchvision"}
+    model = write_tree(tmp_path / "model", files)
+    with ContainerEndpoint(pytorch_inference_image, model, options=LOCKED_DOWN) as endpoint:
+        assert (
+            endpoint.ready().evaluate("torchvision.models.resnet18().fc.in_features").json() == 512
+        )
+
+
 def test_a_load_that_exhausts_memory_gets_507_and_costs_no_worker(inference_image, tmp_path):
     # The model in place is the larger, and so the kernel's choice if the loader did nothing.
     write_tree(tmp_path / "store/large/model", holding(700))

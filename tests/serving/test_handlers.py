@@ -93,6 +93,7 @@ def test_forms_of_result(deploy):
         ("b'\\xff'", "image/png", b"\xff", "image/png"),
         ("b'\\xff'", "image/*", b"\xff", "application/octet-stream"),
         ("'é', 'text/x-own'", None, "é".encode(), "text/x-own"),
+        ("b'1', None", "a/b", b"1", "a/b"),
         ("{'a': numpy.arange(2)}", "*/*", b'{"a":[0,1]}', "application/json"),
     ]:
         reply = model.invoke(result.encode(), accept=accept)
@@ -174,6 +175,12 @@ def test_a_handler_cannot_break_the_response(deploy):
 def test_a_broken_script_is_never_taken_for_an_absent_one(stage, saved, script, message):
     model = stage({"code/inference.py": script, "model.pt": saved["script"]})
     assert message in model.load().error(500)
+
+
+def test_a_dangling_link_is_a_broken_script(stage, saved):
+    model = stage({"model.pt": saved["script"]})
+    (model.folder / "inference.py").symlink_to("gone.py")
+    assert "inference.py" in model.load().error(500)
 
 
 def test_a_users_loader_beats_the_default_one(deploy, saved):

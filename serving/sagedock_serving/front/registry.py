@@ -43,7 +43,8 @@ class Registry:
             for model in list(self._loaded.values()):
                 await model.load()
         except HttpError as error:
-            self._on_fatal(f"The model could not load. {error.message}")
+            subject = "No model can" if self._settings.multi_model else "The model could not"
+            self._on_fatal(f"{subject} load. {error.message}")
         else:
             self._started = True
 

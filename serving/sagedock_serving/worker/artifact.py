@@ -31,10 +31,10 @@ class Artifact:
 
     @property
     def import_path(self) -> list[Path]:
-        beside_program = [self.program.parent] if self.program else []
-        if self.program and self.program.name == "__init__.py":
-            beside_program = []
-        return list(dict.fromkeys([*beside_program, self.code, self.folder]))
+        folders = [self.code, self.folder]
+        if self.program and self.program.name != "__init__.py":
+            folders.insert(0, self.program.parent)
+        return list(dict.fromkeys(folders))
 
     def manifest_entry(self, name: str) -> str:
         return str(self.manifest["model"].get(name) or "") if self.manifest else ""
@@ -93,7 +93,7 @@ def _script(program: str, places: list[Path]) -> tuple[Path, Path] | None:
     stems = (module, module.replace(".", "/"))
     for place in places:
         for name in (f"{stem}{ending}" for stem in stems for ending in (".py", "/__init__.py")):
-            # A dangling link is a broken script, not an absent one.
+            # A dangling link or an unreadable folder is a broken script, not an absent one.
             if os.path.lexists(place / name) or _is_closed(place):
                 return place, place / name
     return None

@@ -72,8 +72,8 @@ class FunctionHandler:
         else:
             label = codecs.choose(accepted)
             result = codecs.encode(self._adapter.to_numpy(self._predict(body, content_type)), label)
-        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str):
-            result, label = result
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str | None):
+            result, label = result[0], result[1] or label
         if "*" not in label:
             exchange.response_headers.setdefault("content-type", label)
         return result
