@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,9 @@ def read_csv(text: str) -> NDArray[np.float64]:
                 cells.pop()
             numbers = [_number(cell) for cell in cells]
             row = [number for number in numbers if number is not None]
-            if not cells or not (rows or row):
+            if not cells:
+                continue
+            if not rows and not row and _is_header(cells):
                 continue
             if len(row) < len(cells):
                 cell = cells[numbers.index(None)]
@@ -68,6 +71,15 @@ def read_csv(text: str) -> NDArray[np.float64]:
     if not rows:
         raise InputError("there are no rows of numbers. Send one row of pixels per image.")
     return np.array(rows)
+
+
+def _is_header(names: list[str]) -> bool:
+    """Tell names from a row of NA, and refuse names such as pixel7 that come out of order."""
+    numbers = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in names]
+    if all(numbers) and numbers != sorted(numbers):
+        raise InputError("the header's columns are out of order. Send pixels row by row.")
+    filled = [name for name in names if name]
+    return len(set(filled)) == len(filled)
 
 
 def _number(cell: str) -> float | None:

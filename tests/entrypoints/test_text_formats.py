@@ -33,6 +33,8 @@ def test_csv_as_people_save_it(content):
         ("9,8,7\n9,8", "line 2: 2 values follow rows of 3"),
         ("9,,7\n9,8,7", "line 1: '' is not a number"),
         ("9,8,7\ncat,8,7", "line 2: 'cat' is not a number"),
+        ("NA,NA,NA\n9,8,7", "line 1: 'NA' is not a number"),
+        ("p1,p10,p2\n9,8,7", "line 1: .*out of order"),
         ("0,1,2\n9,8,7", "line 1: .*column numbers"),
     ],
 )

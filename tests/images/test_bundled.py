@@ -62,6 +62,23 @@ def test_two_hosts_train_a_model_that_serves_at_85_percent(
     assert ([row["labels"] for row in rows] if rows else from_csv["labels"]) == answers[0][:20]
 
 
+@pytest.mark.parametrize(
+    "switch", [{"sagemaker_pytorch_ddp_enabled": True}, {}], ids=["mpirun", "no launcher"]
+)
+def test_pytorch_trains_as_one_however_it_is_started(
+    switch, pytorch_training_image, fashion_mnist, tmp_path
+):
+    channels = {"train": write_fashion_subset(fashion_mnist, tmp_path / "data")}
+    settings = {"batch_size": 32, **switch}
+    with ContainerJob(
+        pytorch_training_image, tmp_path, None, settings, channels, hosts=2, env=ONE_THREAD
+    ) as job:
+        assert job.run() == [0, 0]
+        assert "processes=2" in job.leader.log()
+        assert float(re.findall(r"test_accuracy=([0-9.]+)", job.leader.log())[-1]) > 0.7
+    assert [(host.tree / "model/model.pth").exists() for host in job.hosts] == [True, False]
+
+
 # Runs the bundled program, sends SIGTERM to rank 1 alone during step STOP_AT,
 # and has every rank write down its state at the end.
 OBSERVER = """

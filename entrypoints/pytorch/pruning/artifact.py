@@ -1,0 +1,1 @@
+../classifier/artifact.py

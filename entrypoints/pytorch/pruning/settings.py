@@ -1,0 +1,27 @@
+"""The classifier's hyperparameters, and those of pruning."""
+
+import argparse
+from collections.abc import Callable
+
+from common.hyperparameters import Parser, fraction, positive_int
+
+
+def read_settings() -> argparse.Namespace:
+    parser = Parser(epochs=3, learning_rate=0.01, units=64)
+    parser.add("network", _one_of("plain", "residual"), "plain", "the kind of network")
+    parser.add("filters", positive_int, 16, "width of the first stage; later ones double it")
+    parser.add("ranking", _one_of("taylor", "random"), "taylor", "what picks the filters to remove")
+    parser.add("rounds", positive_int, 3, "most times to remove filters and fine-tune")
+    parser.add("prune_fraction", fraction, 0.25, "of each unpruned layer, removed in each round")
+    parser.add("fine_tune_epochs", positive_int, 1, "passes over the images after each removal")
+    parser.add("accuracy_floor", fraction, None, "least validation accuracy of a model to keep")
+    return parser.parse_args()
+
+
+def _one_of(*names: str) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if (name := text.strip().lower()) not in names:
+            raise argparse.ArgumentTypeError(f"{text!r} is not {' or '.join(names)}")
+        return name
+
+    return choose

@@ -1,0 +1,1 @@
+../classifier/torchserve_handler.py
