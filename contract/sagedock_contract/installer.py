@@ -46,8 +46,7 @@ class Installer:
         if online.returncode == 0:
             return
         # With no index pip cannot fetch even the build tools, which hides what is really wrong.
-        lacks_tools = "to install build dependencies did not run" in online.stdout
-        lacks_tools |= "installing build dependencies for" in online.stdout
+        lacks_tools = "Installing build dependencies: finished with status 'error'" in online.stdout
         output = offline.stdout if lacks_tools else online.stdout
         raise RequirementsError(_explain(output, subject, "Retrying (" in online.stdout))
 
