@@ -61,7 +61,7 @@ def reduce_dense(tensors: Sequence[tf.Tensor], op: ReduceOp) -> list[tf.Tensor]:
 
 def concatenate(tensor: tf.Tensor) -> tf.Tensor:
     """Every rank's rows, in the order of the ranks."""
-    world = session.current().world
+    world, tensor = session.current().world, tf.convert_to_tensor(tensor)
     if world.size == 1:
         return tensor
     [rows] = on_host(lambda array: np.concatenate(world.gather(array)), [tensor])

@@ -1,0 +1,52 @@
+"""Two hosts with different data must learn what one process learns from all of it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.jobs import ContainerJob
+
+PROGRAMS = Path(__file__).with_name("averaging")
+SMDISTRIBUTED = {"sagemaker_distributed_dataparallel_enabled": True}
+
+
+def prove_averaging(image, folder, program, settings, ways, env=()):
+    settings = {"sagemaker_program": program, **settings}
+    with ContainerJob(image, folder, PROGRAMS, settings, hosts=2, env=env) as job:
+        assert job.run() == [0, 0]
+        first, second = (np.load(host.tree / "output/data/weights.npz") for host in job.hosts)
+        log = job.leader.log()
+    assert len(first) == 3 * ways
+    for way in {name.partition("/")[0] for name in first}:
+        averaged, combined, control = (
+            f"{way}/{run}" for run in ("averaged", "combined", "control")
+        )
+        np.testing.assert_array_equal(first[averaged], second[averaged], err_msg=way)
+        np.testing.assert_allclose(first[averaged], first[combined], atol=1e-5, err_msg=way)
+        assert np.abs(first[control] - second[control]).max() > 0.01, way
+        assert np.abs(first[control] - first[combined]).max() > 0.01, way
+    return log
+
+
+@pytest.mark.parametrize(
+    ("env", "ways", "proof"),
+    [
+        ({}, 6, "tf_keras over mpi"),
+        ({"SAGEDOCK_COLLECTIVES": "tensorflow"}, 6, "tf_keras over tensorflow"),
+        ({"TF_USE_LEGACY_KERAS": "0"}, 5, "keras over mpi"),
+    ],
+    ids=["mpi", "tensorflow-collectives", "keras-3"],
+)
+def test_tensorflow_averages_gradients(image_of, tmp_path, env, ways, proof):
+    image = image_of("tensorflow", "training")
+    log = prove_averaging(image, tmp_path, "tensorflow_ranks.py", SMDISTRIBUTED, ways, env)
+    assert f"Trained with {proof}" in log
+
+
+def test_chainermn_averages_gradients(image_of, tmp_path):
+    prove_averaging(image_of("chainer", "training"), tmp_path, "chainer_ranks.py", {}, ways=1)
+
+
+def test_smdistributed_averages_pytorch_gradients(pytorch_training_image, tmp_path):
+    prove_averaging(pytorch_training_image, tmp_path, "pytorch_ranks.py", SMDISTRIBUTED, ways=2)
