@@ -37,7 +37,8 @@ def taylor_importance(model: Classifier, groups: list[Group], sample: Split) -> 
 
 def save_tensors(model: Classifier, groups: list[Group], sample: Split, folder: Path) -> None:
     """Write a trial with each outlet's activations, and the loss's gradients at them."""
-    model = deepcopy(model).eval()  # smdebug cannot take its hooks off again.
+    model = deepcopy(model)  # smdebug cannot take its hooks off again.
+    model.train()  # So that the gradients allow for what batch normalisation would make up for.
     outlets = [outlet for group in groups for outlet in group.outlets]
     hook = Hook(
         out_dir=str(folder),
@@ -51,7 +52,6 @@ def save_tensors(model: Classifier, groups: list[Group], sample: Split, folder: 
         batch = sample[start : start + IMAGES_PER_STEP]
         images = torch.tensor(batch.images, device=model.mean.device)
         labels = torch.tensor(batch.labels, device=model.mean.device)
-        # Summed, so that each image's gradient is that of its own loss.
         cross_entropy(model(images), labels, reduction="sum").backward()
     hook.close()
     # Within a SageMaker job the hook leaves this to the platform, and readers wait for it.
@@ -61,7 +61,7 @@ def save_tensors(model: Classifier, groups: list[Group], sample: Split, folder: 
 def read_importance(groups: list[Group], folder: Path) -> Importance:
     """Add up, over images, the change in loss that zeroing a filter would make to first order.
 
-    This is the Taylor criterion of Molchanov et al. (2017): |activation x gradient|.
+    This is the Taylor criterion: |activation x gradient|, with the product summed over positions.
     """
     trial = create_trial(str(folder))
 

@@ -1,11 +1,13 @@
 """Trains a network, then removes filters and fine-tunes it in rounds, while it stays accurate."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 import torch
+from torch.optim.swa_utils import update_bn
 
 from common import checkpoints, job, metrics
 from common.dataset import Dataset
@@ -13,9 +15,9 @@ from common.loop import Cluster, Loop
 from learner import TorchLearner
 from model import Classifier
 from ranking import taylor_importance
-from surgery import Group, find_groups, without
+from surgery import find_groups, without
 
-RANKING_IMAGES = 512
+SAMPLE_SIZE = 512  # Training images by which filters are ranked.
 DEFAULT_TOLERANCE = 0.01  # The floor lies this far below the unpruned model's accuracy.
 
 # The settings that a checkpoint depends on, beyond those that the loop itself compares.
@@ -77,13 +79,11 @@ class Pruning:
         if kept.accuracy < self.floor:
             self._log(f"The unpruned model is below the floor of {self.floor:.4f}: not pruning")
             return kept
-        unpruned = find_groups(model)
-        for number in range(1, self.settings.rounds + 1):
+        plan = _plan([group.width for group in find_groups(model)], self.settings)
+        for number, widths in enumerate(plan, start=1):
             if any(self.cluster.gather(stop.received)):
                 break
-            model = without(kept.model, self._weakest(kept.model, unpruned, number))
-            if model.parameter_count() == kept.model.parameter_count():
-                continue  # The fraction comes to less than a filter, or only one is left.
+            model = self._cut(kept.model, widths, number)
             after_cut = self._measure(model, "validation")["validation_accuracy"]
             if not self._train(model, number, stop):
                 break
@@ -94,30 +94,31 @@ class Pruning:
             kept = latest
         return kept
 
-    def _weakest(
-        self, model: Classifier, unpruned: list[Group], number: int
-    ) -> dict[Group, list[int]]:
-        """Choose the filters whose removal brings each group to its width for this round."""
-        groups = find_groups(model)
+    def _cut(self, model: Classifier, widths: list[int], number: int) -> Classifier:
+        """Return a copy without the filters by which each group exceeds its new width."""
         random = np.random.default_rng([self.settings.seed, number])
+        sample = self.data.train[random.permutation(len(self.data.train))[:SAMPLE_SIZE]]
+        groups = find_groups(model)
         importance = {group: random.random(group.width) for group in groups}
         if self.settings.ranking == "taylor" and self.cluster.is_leader:
-            sample = self.data.train[random.permutation(len(self.data.train))[:RANKING_IMAGES]]
             importance = taylor_importance(model, groups, sample)
         importance = self.cluster.gather(importance)[0]
 
-        share_left = 1 - number * self.settings.prune_fraction
-        weakest = {}
-        for group, original in zip(groups, unpruned, strict=True):
-            surplus = group.width - max(1, round(share_left * original.width))
-            weakest[group] = np.argsort(importance[group], kind="stable")[:surplus].tolist()
-        return weakest
+        weakest = {
+            group: np.argsort(importance[group], kind="stable")[: group.width - width].tolist()
+            for group, width in zip(groups, widths, strict=True)
+        }
+        smaller = without(model, weakest)
+        # The stored batch statistics still count on the filters that have gone.
+        update_bn([torch.tensor(sample.images)], smaller, self.device)
+        return smaller
 
     def _train(self, model: Classifier, number: int, stop: job.StopRequest) -> bool:
         """Return whether training ran to its end."""
         settings = Namespace(**vars(self.settings))
         if number:
             settings.epochs = settings.fine_tune_epochs
+            settings.learning_rate /= 2  # The full rate would undo more of what was learnt.
             settings.seed += number  # Otherwise every round would see the images in one order.
         learner = RoundLearner(model, self.device, number, self.settings)
         loop = Loop(learner, self.data, settings, self.cluster)
@@ -142,3 +143,17 @@ class Pruning:
     def _log(self, line: str) -> None:
         if self.cluster.is_leader:
             print(line, flush=True)
+
+
+def _plan(unpruned: list[int], settings: Namespace) -> Iterator[list[int]]:
+    """Give each round's width for each group. Groups lose a filter at least, and keep one."""
+    widths = unpruned
+    for number in range(1, settings.rounds + 1):
+        if max(widths) == 1:
+            return
+        share_left = 1 - number * settings.prune_fraction
+        widths = [
+            max(1, min(width - 1, round(share_left * first)))
+            for width, first in zip(widths, unpruned, strict=True)
+        ]
+        yield widths
