@@ -1,0 +1,158 @@
+"""What the names of an artifact's files show, with no image at hand."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from sagedock import s3
+from sagedock.checking.report import Finding
+from sagedock.console import progress
+from sagedock.hosting import sources
+from sagedock.runners import Mount
+from sagedock_contract.errors import UserError
+
+_GZIP = b"\x1f\x8b"
+_SAVED_MODEL = "saved_model.pb"
+_TOP_FOLDERS = ("code", "MAR-INF")
+_MODEL_FILES = (
+    *(".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".safetensors", ".onnx", ".mar"),
+    *(".pb", ".h5", ".keras", ".npz", ".pkl", ".joblib"),
+)
+_IMPORTS_FRAMEWORK = re.compile(rb"^\s*(?:import|from) (torch|tensorflow|chainer)\b", re.MULTILINE)
+_READ_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An unpacked artifact, or a code folder."""
+
+    folder: Path
+    is_code: bool
+    separate_code: Path | None = None
+
+    def mounts(self, target: str = "model", *, writable: bool = False) -> list[Mount]:
+        own = Mount(self.folder, f"{target}/code" if self.is_code else target, writable)
+        return [own, *([Mount(self.separate_code, "code")] if self.separate_code else [])]
+
+    def guess_framework(self) -> str:
+        if any(name.endswith((_SAVED_MODEL, ".keras")) for name in _names(self.folder)):
+            return "tensorflow"
+        imported = set()
+        for folder in filter(None, (self.separate_code, self.folder / "code", self.folder)):
+            for script in filter(Path.is_file, folder.glob("*.py")):
+                with script.open("rb") as file:
+                    imported |= set(_IMPORTS_FRAMEWORK.findall(file.read(_READ_BYTES)))
+        others = [name.decode() for name in sorted(imported)]
+        return others[0] if others and "torch" not in others else "pytorch"
+
+
+def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | None, list[Finding]]:
+    """The contents come back as they would be once mended, so that one run shows every fault."""
+    source = _identify(path)
+    local = Path(source.location)
+    if s3.is_address(source.location):
+        s3.download(source.location, scratch / "download")
+        local = scratch / "download" / local.name if source.packed else scratch / "download"
+    findings = []
+    if source.packed:
+        try:
+            with progress(f"Unpacking {source.location}"):
+                sources.unpack(local, scratch / "model", shown_as=source.location)
+        except UserError as error:
+            return None, [Finding("archive", "fail", str(error))]
+        findings.append(_format(local))
+        local = scratch / "model"
+    elif not code and _is_code_folder(local):
+        return Contents(local, is_code=True), []
+
+    names = _names(local)
+    if not names:
+        cure = "Save the model under SM_MODEL_DIR when training."
+        return None, [*findings, Finding("layout", "fail", f"It holds no file. {cure}")]
+    if len(names) == 1 and names[0].endswith((".tar.gz", ".tgz")):
+        detail = f"It holds only {names[0]}, which SageMaker will not unpack. Deploy that instead."
+        return None, [*findings, Finding("layout", "fail", detail)]
+    extra = _extra_folders(names)
+    findings += [_layout(extra, names), *_saved_models(_names(local / extra))]
+    return Contents(local / extra, is_code=False, separate_code=code), findings
+
+
+def _identify(path: str) -> sources.Artifact:
+    source = sources.identify(path)
+    if isinstance(source, sources.Artifact):
+        return source
+    if not any(Path(path).glob("*.py")):
+        if not source.models:
+            raise UserError(f"There is nothing in {path}. Check the path.")
+        example = shlex.quote(f"{path.rstrip('/')}/{source.models[0]}")
+        raise UserError(f"{path} is a store of artifacts. Check one: sagedock check {example}")
+    return sources.Artifact(path, packed=False)
+
+
+def _names(folder: Path) -> list[str]:
+    return sorted(name for name in sources.visible_files(folder) if not name.startswith("__MACOSX"))
+
+
+def _is_code_folder(folder: Path) -> bool:
+    return (
+        any(folder.glob("*.py"))
+        and not any((folder / name).is_dir() for name in _TOP_FOLDERS)
+        and not any(name.lower().endswith(_MODEL_FILES) for name in _names(folder))
+    )
+
+
+def _format(archive: Path) -> Finding:
+    with archive.open("rb") as file:
+        if file.read(len(_GZIP)) == _GZIP:
+            return Finding("archive", "pass", "It is a whole gzipped tar.")
+    return Finding(
+        "archive",
+        "fail",
+        "SageMaker unpacks only a gzipped tar, and this is another format. "
+        "Unpack it, then: tar -czf model.tar.gz -C FOLDER .",
+    )
+
+
+def _extra_folders(names: list[str]) -> PurePosixPath:
+    """The folders that enclose everything, and that a loader would not expect."""
+    extra = PurePosixPath()
+    paths = [PurePosixPath(name).parts for name in names]
+    while len({parts[0] for parts in paths}) == 1 and all(len(parts) > 1 for parts in paths):
+        if paths[0][0] in _TOP_FOLDERS:
+            return extra
+        extra /= paths[0][0]
+        paths = [parts[1:] for parts in paths]
+    # A SavedModel is found at any depth. Only code beside it has to be at the top.
+    only_saved_models = any(parts[-1] == _SAVED_MODEL for parts in paths) and not any(
+        parts[0] in (*_TOP_FOLDERS, "inference.py") for parts in paths
+    )
+    return PurePosixPath() if only_saved_models else extra
+
+
+def _layout(extra: PurePosixPath, names: list[str]) -> Finding:
+    if extra.parts:
+        return Finding(
+            "layout",
+            "fail",
+            f"Everything is inside an extra top folder, {extra}/, where no server looks. "
+            f"Pack it from within: tar -czf model.tar.gz -C {shlex.quote(str(extra))} .",
+        )
+    tops = sorted({"".join(name.partition("/")[:2]) for name in names})
+    return Finding("layout", "pass", ", ".join(tops[:8]) + (", ..." if tops[8:] else ""))
+
+
+def _saved_models(names: list[str]) -> Iterator[Finding]:
+    folders = [path.parent for path in map(PurePosixPath, names) if path.name == _SAVED_MODEL]
+    versioned = [folder for folder in folders if re.fullmatch("[0-9]+", folder.name)]
+    if versioned:
+        yield Finding("saved-model", "pass", f"Version folders: {', '.join(map(str, versioned))}")
+    elif folders:
+        yield Finding(
+            "saved-model",
+            "fail",
+            f"AWS's TensorFlow image will not find {folders[0] / _SAVED_MODEL}, though sagedock's "
+            "does. Move it, with variables/ and assets/, into a numbered folder such as "
+            f"{folders[0] / '1'}/.",
+        )

@@ -1,0 +1,76 @@
+"""What an image declares about itself."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from sagedock.checking.report import Finding
+from sagedock.engine import docker
+
+_CAPABILITY = "com.amazonaws.sagemaker.capabilities."
+BIND_TO_PORT, MULTI_MODELS = "accept-bind-to-port", "multi-models"
+_NEEDED_FOR = {
+    BIND_TO_PORT: "pipelines and multi-container endpoints",
+    MULTI_MODELS: "multi-model endpoints",
+}
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    platform: str
+    user: str
+    command: list[str]
+    labels: Mapping[str, str]
+    is_ours: bool
+    """Whether it is one of sagedock's, or built on one."""
+
+    @classmethod
+    def by(cls, image: str) -> Self:
+        [found] = json.loads(docker("image", "inspect", "--", image))
+        config = found.get("Config") or {}
+        return cls(
+            image,
+            f"{found.get('Os')}/{found.get('Architecture')}",
+            config.get("User") or "root",
+            config.get("Cmd") or [],
+            config.get("Labels") or {},
+            any(entry.startswith("SAGEDOCK_FRAMEWORK=") for entry in config.get("Env") or []),
+        )
+
+    @property
+    def job(self) -> str:
+        """Nothing in an image has to say what it is for, so this is a guess."""
+        if self.command in (["train"], ["serve"]):
+            return "training" if self.command == ["train"] else "inference"
+        return "training" if "train" in self.name.rpartition("/")[2] else "inference"
+
+    def claims(self, capability: str) -> bool:
+        return self.labels.get(_CAPABILITY + capability) == "true"
+
+
+def check_platform(image: Declared) -> Finding:
+    if image.platform != "linux/amd64":
+        return Finding(
+            "platform",
+            "warn" if image.platform == "linux/arm64" else "fail",
+            f"It is for {image.platform}. SageMaker runs linux/amd64, and linux/arm64 only on "
+            "Graviton instances. Build with: --platform linux/amd64",
+        )
+    if image.user.partition(":")[0] not in ("root", "0"):
+        detail = f"It runs as {image.user}. SageMaker expects root, which owns /opt/ml. Drop USER."
+        return Finding("platform", "warn", detail)
+    return Finding("platform", "pass", "linux/amd64, as root.")
+
+
+def check_labels(image: Declared) -> Iterator[Finding]:
+    for capability, use in _NEEDED_FOR.items():
+        label = _CAPABILITY + capability
+        value = image.labels.get(label)
+        if value == "true":
+            yield Finding("labels", "pass", f"{capability}=true")
+        elif value in (None, "false"):
+            yield Finding("labels", "warn", f"For {use} it needs: LABEL {label}=true")
+        else:
+            yield Finding("labels", "fail", f"{label} is {value!r}. Spell it true, or remove it.")

@@ -1,0 +1,132 @@
+"""Takes an image through the life of two models on a multi-model endpoint."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+from sagedock.checking.report import Finding
+from sagedock.checking.sample import Sample
+from sagedock.checking.serving import NO_SUCH_ROUTE, ServingChecks
+from sagedock.checking.trial import Trial, outcome
+from sagedock.hosting import quotas
+from sagedock.hosting.client import Reply
+from sagedock.hosting.headers import TARGET_MODEL
+
+_NAMES = ("first", "second")
+_QUICK_REQUEST = Sample(b"[[0]]", "application/json")
+
+
+class _Breach(Exception):
+    """Says what a route did, and what it should have done."""
+
+
+def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
+    mounts = [serving.model.mounts(f"models/{name}/model")[0] for name in _NAMES]
+    mounts += serving.model.mounts()[1:]
+    environment = serving.environment | {"SAGEMAKER_MULTI_MODEL": "true"}
+    with serving.bench.start(["serve"], mounts=mounts, environment=environment) as trial:
+        if not trial.await_health():
+            cure = "With SAGEMAKER_MULTI_MODEL=true it must be healthy before any model is loaded."
+            yield Finding("models: start", "fail", f"{trial.why_unhealthy()} {cure}")
+            return
+        yield Finding("models: start", "pass", "It is healthy with no model.")
+        routes = _Routes(trial, serving.sample)
+        steps: dict[str, Callable[[], str]] = {
+            "load": routes.load,
+            "list": routes.list_and_describe,
+            "invoke": routes.invoke,
+            "unload": routes.unload,
+        }
+        for step, run in steps.items():
+            try:
+                yield Finding(f"models: {step}", "pass", run())
+            except _Breach as breach:
+                hint = "" if routes.loaded else serving.hint
+                yield Finding(f"models: {step}", "fail", f"{breach} {hint}".strip())
+                if not routes.loaded:
+                    return
+
+
+class _Routes:
+    """Each step returns what it saw, or raises _Breach."""
+
+    def __init__(self, trial: Trial, sample: Sample | None) -> None:
+        self._trial, self._sample = trial, sample
+        self.loaded = False
+
+    def load(self) -> str:
+        for name in _NAMES:
+            _expect(self._load(name), 200, "POST /models")
+        self.loaded = True
+        _expect(self._load(_NAMES[0]), 409, "POST /models for a model that is loaded")
+        return "200, and 409 for a model that is loaded."
+
+    def list_and_describe(self) -> str:
+        if (listed := self._listed()) != sorted(_NAMES):
+            raise _Breach(f"GET /models lists {listed}. It must list {list(_NAMES)}.")
+        route = f"/models/{_NAMES[0]}"
+        described = _document(self._trial.ask("GET", route), f"GET {route}")
+        if not isinstance(described, dict) or described.get("modelName") != _NAMES[0]:
+            raise _Breach(f'GET {route} must answer {{"modelName": ..., "modelUrl": ...}}.')
+        _expect(self._trial.ask("GET", "/models/absent"), 404, "GET for a model that is not loaded")
+        return "Both models are listed, and an unknown one gets 404."
+
+    def invoke(self) -> str:
+        reply = self._invoke(_NAMES[1])
+        # A made-up request shows only that the route exists.
+        if self._sample or reply.status in NO_SUCH_ROUTE:
+            _expect(reply, 200, f"POST /models/{_NAMES[1]}/invoke")
+        _expect(self._invoke("absent"), 404, "Invoking a model that is not loaded")
+        return f"{reply.status}, and 404 for a model that is not loaded."
+
+    def unload(self) -> str:
+        gone, kept = _NAMES
+        route = f"/models/{gone}"
+        _expect(self._trial.ask("DELETE", route), 200, f"DELETE {route}")
+        _expect(self._invoke(gone), 404, "Invoking a model after its DELETE")
+        _expect(self._trial.ask("DELETE", route), 404, "DELETE for a model that is not loaded")
+        if (reply := self._invoke(kept)).status in NO_SUCH_ROUTE:
+            _expect(reply, 200, "Invoking a model after another's DELETE")
+        _expect(self._load(gone), 200, "POST /models for a model that was unloaded")
+        return "The model is gone, the other stays, and it can be loaded again."
+
+    def _load(self, name: str) -> Reply:
+        order = json.dumps({"model_name": name, "url": f"/opt/ml/models/{name}/model"})
+        headers = {"Content-Type": "application/json"}
+        return self._trial.ask(
+            "POST", "/models", order.encode(), headers, quotas.MODEL_LOAD_SECONDS
+        )
+
+    def _invoke(self, name: str) -> Reply:
+        target = {TARGET_MODEL: f"{name}.tar.gz"}
+        return (self._sample or _QUICK_REQUEST).send(self._trial, f"/models/{name}/invoke", target)
+
+    def _listed(self) -> list[str]:
+        names: list[str] = []
+        query = ""
+        for _ in range(len(_NAMES) + 1):
+            page = _document(self._trial.ask("GET", f"/models{query}"), "GET /models")
+            try:
+                names += [str(model["modelName"]) for model in page["models"]]
+            except (KeyError, TypeError):
+                raise _Breach(
+                    'GET /models must answer {"models": [{"modelName": ..., "modelUrl": ...}]}.'
+                ) from None
+            if not page.get("nextPageToken"):
+                return sorted(names)
+            query = "?" + urlencode({"next_page_token": page["nextPageToken"]})
+        raise _Breach("GET /models never ends. Leave nextPageToken out of the last page.")
+
+
+def _expect(reply: Reply, status: int, action: str) -> None:
+    if reply.status != status:
+        raise _Breach(f"{action} {outcome(reply)}. SageMaker expects {status}.")
+
+
+def _document(reply: Reply, action: str) -> Any:
+    _expect(reply, 200, action)
+    try:
+        return reply.json()
+    except (ValueError, RecursionError):
+        raise _Breach(f"{action} {outcome(reply)}. SageMaker expects JSON.") from None

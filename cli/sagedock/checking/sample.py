@@ -1,0 +1,50 @@
+"""Sends the user's sample request, and holds the answer to the platform's limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sagedock.checking.report import Finding
+from sagedock.checking.trial import Trial, outcome
+from sagedock.hosting import quotas
+from sagedock.hosting.client import Reply
+
+_SHOWN_CHARACTERS = 100
+
+
+@dataclass(frozen=True)
+class Sample:
+    body: bytes
+    content_type: str
+    accept: str | None = None
+
+    def send(self, trial: Trial, path: str, more: Mapping[str, str] | None = None) -> Reply:
+        headers = {"Content-Type": self.content_type, **(more or {})}
+        if self.accept:
+            headers["Accept"] = self.accept
+        return trial.ask("POST", path, self.body, headers)
+
+
+def judge(reply: Reply, trial: Trial) -> Finding:
+    if len(reply.body) > quotas.PAYLOAD_BYTES:
+        return Finding(
+            "request",
+            "fail",
+            f"The answer has {len(reply.body):,} bytes, and an endpoint carries "
+            f"{quotas.PAYLOAD_BYTES:,}. Return less.",
+        )
+    if not 200 <= reply.status < 300:
+        advice = (
+            "Correct the sample, its --content-type or --accept, or the handler."
+            if 400 <= reply.status < 500
+            else trial.last_words()
+        )
+        return Finding("request", "fail", f"/invocations {outcome(reply)}. {advice}")
+    return Finding("request", "pass", f"{reply.status} {reply.content_type}: {_glimpse(reply)}")
+
+
+def _glimpse(reply: Reply) -> str:
+    try:
+        text = " ".join(reply.body.decode().split())
+    except UnicodeDecodeError:
+        return f"{len(reply.body):,} bytes"
+    return text[:_SHOWN_CHARACTERS] + ("..." if len(text) > _SHOWN_CHARACTERS else "")

@@ -1,0 +1,139 @@
+"""Holds an image's `train` to the contract, with a script that succeeds, fails or waits."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sagedock.checking import probes
+from sagedock.checking.report import Finding
+from sagedock.checking.trial import Bench, Trial
+from sagedock.hosting import quotas
+from sagedock_contract import archives
+from sagedock_contract.paths import Layout
+
+STOP_SECONDS = 120
+_CANNOT_RUN = ("executable file not found", "no such file or directory", "permission denied")
+_SHELL_CANNOT_RUN = (126, 127)
+# Not /opt/ml/code, where the image may keep a program of its own.
+_SOURCE = "input/sourcedir.tar.gz"
+_CONFIG = {
+    "hyperparameters": {
+        "sagemaker_program": json.dumps(probes.SCRIPT),
+        "sagemaker_submit_directory": json.dumps(f"/opt/ml/{_SOURCE}"),
+        "sagemaker_region": json.dumps("us-east-1"),
+        "epochs": "1",
+    },
+    "inputdataconfig": {"training": {"TrainingInputMode": "File"}},
+    "resourceconfig": {
+        "current_host": "algo-1",
+        "hosts": ["algo-1"],
+        "network_interface_name": "eth0",
+        "current_instance_type": "local",
+    },
+}
+
+
+def check_training(bench: Bench) -> Iterator[Finding]:
+    with _job(bench, "succeed") as (trial, layout):
+        code = trial.instance.wait(bench.startup_seconds)
+        log = trial.last_words()
+    if not (layout.output_data / "started").exists():
+        yield from _own_program(code, log, layout)
+        return
+    yield Finding("start", "pass", "`train` runs the script that sagemaker_program names.")
+    yield _inputs(layout)
+    if code == 0:
+        yield Finding("success", "pass", "It exits 0 when the script does.")
+    else:
+        ending = "kept running" if code is None else f"exited {code}"
+        yield Finding("success", "fail", f"It {ending} after the script's end. Exit 0. {log}")
+
+    with _job(bench, "fail") as (trial, layout):
+        code = trial.instance.wait(bench.startup_seconds)
+    yield from _failure(code, layout, f"the script exited {probes.FAILURE_CODE}")
+
+    with _job(bench, "wait") as (trial, layout):
+        yield _stop(trial, layout)
+
+
+@contextmanager
+def _job(bench: Bench, behaviour: str) -> Iterator[tuple[Trial, Layout]]:
+    layout = Layout(bench.new_folder())
+    files = {
+        layout.data / "training/data.txt": "1\n",
+        **{layout.config / f"{name}.json": json.dumps(value) for name, value in _CONFIG.items()},
+    }
+    for folder in (layout.model, layout.output_data, *(path.parent for path in files)):
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, text in files.items():
+        path.write_text(text)
+    archives.pack(probes.script(bench.new_folder(), behaviour), layout.base / _SOURCE)
+    for path in layout.base.rglob("*"):
+        path.chmod(0o777)
+    job = {"TRAINING_JOB_NAME": "sagedock-check"}
+    with bench.start(["train"], base=layout.base, environment=job, listens=False) as trial:
+        yield trial, layout
+
+
+def _own_program(code: int | None, log: str, layout: Layout) -> Iterator[Finding]:
+    """An image with its algorithm built in ignores our script, and cannot use our data."""
+    never_ran = "starting container" in log.lower() or "oci runtime" in log.lower()
+    if code in _SHELL_CANNOT_RUN or (never_ran and any(s in log.lower() for s in _CANNOT_RUN)):
+        cure = "Put an executable `train` on PATH, or give an ENTRYPOINT that takes that argument."
+        yield Finding("start", "fail", f"`train` did not run. {log} {cure}")
+        return
+    yield Finding(
+        "start",
+        "warn",
+        "`train` ignores sagemaker_program, so only a built-in algorithm can run, and signals "
+        f"are untested. Try it on real data with `sagedock train --image`. {log}",
+    )
+    if code is None:
+        yield Finding("exit code", "skip", "It was still running at --startup-timeout.")
+    elif code == 0 and any(layout.model.iterdir()) and not layout.failure.exists():
+        yield Finding("success", "pass", "It wrote a model and exited 0.")
+    else:
+        yield from _failure(code, layout, "it made no model from made-up data")
+
+
+def _inputs(layout: Layout) -> Finding:
+    if "--epochs 1" not in (layout.output_data / "started").read_text():
+        detail = "The script was not given `--epochs 1`. Pass hyperparameters as arguments."
+        return Finding("inputs", "fail", detail)
+    if not (layout.model / "data.txt").exists():
+        detail = (
+            "The script could not copy a file from SM_CHANNEL_TRAINING to SM_MODEL_DIR. "
+            "Set them to /opt/ml/input/data/training and /opt/ml/model."
+        )
+        return Finding("inputs", "fail", detail)
+    return Finding("inputs", "pass", "The script gets its hyperparameters, channel and folders.")
+
+
+def _failure(code: int | None, layout: Layout, event: str) -> Iterator[Finding]:
+    if code:
+        yield Finding("exit code", "pass", f"It exited {code} when {event}.")
+    else:
+        ending = "kept running" if code is None else "exited 0, which means success,"
+        yield Finding("exit code", "fail", f"It {ending} when {event}. Exit with another code.")
+    if layout.failure.is_file() and layout.failure.stat().st_size:
+        yield Finding("failure reason", "pass", "It writes /opt/ml/output/failure.")
+    else:
+        detail = "A failed job would show no reason. Write one to /opt/ml/output/failure."
+        yield Finding("failure reason", "warn", detail)
+
+
+def _stop(trial: Trial, layout: Layout) -> Finding:
+    started, signalled, saved = (layout.output_data / n for n in ("started", "signalled", "saved"))
+    if not trial.await_condition(started.exists, trial.startup_seconds):
+        return Finding("signals", "fail", f"The script did not start. {trial.last_words()}")
+    trial.instance.terminate()
+    if not trial.await_condition(signalled.exists, quotas.STOP_SECONDS):
+        detail = "SIGTERM never reached the script, so a spot job cannot checkpoint. Pass it on."
+        return Finding("signals", "fail", detail)
+    if trial.instance.wait(STOP_SECONDS) is None:
+        detail = f"It still ran {STOP_SECONDS} s after SIGTERM. End when the script has ended."
+        return Finding("signals", "fail", detail)
+    if not saved.exists():
+        detail = "After SIGTERM it ended before the script had saved its work. Wait for the script."
+        return Finding("signals", "fail", detail)
+    return Finding("signals", "pass", "SIGTERM reaches the script, which gets time to save.")

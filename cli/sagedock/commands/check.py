@@ -1,0 +1,138 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sagedock import s3
+from sagedock.building.matrix import JOBS, frameworks
+from sagedock.checking.run import Request, run_checks
+from sagedock.checking.sample import Sample
+from sagedock.commands import options
+from sagedock.engine import engine_problem, has_image
+from sagedock.hosting import media, quotas
+
+
+def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not (text.isascii() and text.isprintable()):
+        raise click.BadParameter(f"{text!r} is not a media type such as text/csv.")
+    return text
+
+
+@click.command()
+@click.argument("path", required=False)
+@click.option(
+    "--code",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="The handler's folder, for an artifact that holds none.",
+)
+@click.option(
+    "--sample",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Send this file as a request.",
+)
+@click.option("-d", "--data", metavar="TEXT", help="Send this text as a request.")
+@click.option(
+    "--content-type",
+    metavar="TYPE",
+    callback=_header,
+    help="The request's type, if its name or start does not show it.",
+)
+@click.option("--accept", metavar="TYPE", callback=_header, help="The type to answer in.")
+@click.option("--image", metavar="NAME", help="Test this image, with PATH as its model if given.")
+@click.option(
+    "--job",
+    type=click.Choice(JOBS),
+    help="What the image is for, if its CMD or name does not show it.",
+)
+@click.option(
+    "--framework",
+    type=click.Choice(frameworks(), case_sensitive=False),
+    help="Whose sagedock image loads PATH, if its files do not show it.",
+)
+@click.option(
+    "--startup-timeout",
+    type=click.IntRange(1, 3600),
+    metavar="SECONDS",
+    default=quotas.STARTUP_SECONDS,
+    show_default=True,
+    help="How long each start may take.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@options.runner
+@options.environment
+@options.memory
+@options.cpus
+def check(
+    path: str | None,
+    image: str | None,
+    sample: Path | None,
+    data: str | None,
+    content_type: str | None,
+    accept: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> int:
+    """Find what would fail on SageMaker, and say how to mend it.
+
+    PATH is an artifact (an archive, an unpacked folder or a job folder, on disk or in S3), or a
+    folder of handler code. An image, ours or not, is tested against the container contract.
+    The exit code is 1 if any check fails.
+
+    \b
+    Examples:
+      sagedock check model.tar.gz --sample shirt.png
+      sagedock check src/ -e SAGEMAKER_PROGRAM=train.py
+      sagedock check --image my-server:latest --json
+    """
+    if path and not image and _is_image(path):
+        path, image = None, path
+    if not path and not image:
+        raise click.UsageError("Give an artifact or a code folder, or --image.")
+    if image and settings["runner"] != "docker":
+        raise click.UsageError("An image can be tested only with --runner docker.")
+    if settings["code"] and not path:
+        raise click.UsageError("--code needs an artifact. To check code alone, give it as PATH.")
+    if settings["job"] and not image:
+        raise click.UsageError("--job needs --image.")
+    request = _sample(sample, data, content_type, accept)
+    if settings["job"] == "training" and (path or request):
+        raise click.UsageError("--job training takes no artifact and no request.")
+
+    report = run_checks(Request(path, image, sample=request, **settings))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    click.echo(report.as_json() if as_json else report.as_table(width))
+    return 0 if report.passed else 1
+
+
+def _is_image(name: str) -> bool:
+    if os.path.lexists(name) or s3.is_address(name):
+        return False
+    return not engine_problem() and has_image(name)
+
+
+def _sample(
+    file: Path | None, data: str | None, content_type: str | None, accept: str | None
+) -> Sample | None:
+    if file and data is not None:
+        raise click.UsageError("Give --sample or --data, not both.")
+    if file:
+        with file.open("rb") as stream:
+            body = stream.read(quotas.PAYLOAD_BYTES + 1)
+    elif data is not None:
+        body = os.fsencode(data)
+    elif content_type or accept:
+        raise click.UsageError("--content-type and --accept need --sample or --data.")
+    else:
+        return None
+    if len(body) > quotas.PAYLOAD_BYTES:
+        limit = f"{quotas.PAYLOAD_BYTES:,} bytes"
+        raise click.UsageError(f"An endpoint takes at most {limit}. Give a smaller sample.")
+    content_type = content_type or media.by_name(str(file or "")) or media.by_content(body)
+    if not content_type:
+        raise click.UsageError("The sample's media type is not evident. Give --content-type.")
+    return Sample(body, content_type, accept)

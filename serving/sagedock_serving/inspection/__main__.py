@@ -1,0 +1,79 @@
+"""python -m sagedock_serving.inspection FINDINGS {artifact,code}: exits 0 if the model loads.
+
+Requirements are installed here. The handler runs in a child, which may crash or never return.
+"""
+
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from sagedock_contract import requirements
+from sagedock_contract.errors import UserError
+from sagedock_contract.paths import Layout
+from sagedock_serving.inspection.findings import Findings
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker.artifact import Artifact, open_artifact
+
+
+def main(findings: Findings, kind: str, scratch: Path) -> int:
+    try:
+        settings = Settings.from_environment()
+    except UserError as error:
+        findings.add("settings", "fail", str(error))
+        return 1
+    try:
+        artifact = open_artifact(Layout.from_environment().model, scratch, settings)
+    except UserError as error:
+        findings.add("handler", "fail", str(error))
+        return 1
+    try:
+        overlay = requirements.install(artifact.requirements_folder)
+    except UserError as error:
+        findings.add("requirements", "fail", str(error).partition("\n")[0])
+        return 1
+    _report_requirements(findings, artifact, overlay)
+
+    python = overlay.python if overlay else sys.executable
+    child = [python, "-P", "-m", f"{__package__}.handler", findings.path, kind, scratch]
+    code = subprocess.run(list(map(str, child))).returncode
+    if findings.cover("load"):
+        return code
+    ending = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"ended with code {code}"
+    findings.add(
+        "load",
+        "fail",
+        f"The process {ending} while loading. Look for lack of memory, a crash in compiled "
+        "code, or a call to os._exit.",
+    )
+    return 1
+
+
+def _report_requirements(
+    findings: Findings, artifact: Artifact, overlay: requirements.Overlay | None
+) -> None:
+    listed = (artifact.requirements_folder / "requirements.txt").is_file()
+    if not listed and (artifact.folder / "requirements.txt").is_file():
+        findings.add(
+            "requirements", "warn", "requirements.txt is ignored where it is. Move it into code/."
+        )
+    elif not overlay:
+        findings.add("requirements", "pass", "The image has them all." if listed else "None.")
+    elif replaced := overlay.replaced_distributions:
+        swaps = (f"{name} {old} with {overlay.installed[name]}" for name, old in replaced.items())
+        findings.add(
+            "requirements",
+            "warn",
+            f"They replace the image's {', '.join(swaps)} at every start. Drop those pins if "
+            "the model can do without them.",
+        )
+    else:
+        added = (f"{name} {version}" for name, version in sorted(overlay.installed.items()))
+        findings.add("requirements", "pass", f"Installed {', '.join(added)}.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="sagedock-check-") as folder:
+        status = main(Findings(Path(sys.argv[1])), sys.argv[2], Path(folder))
+    sys.exit(status)

@@ -1,0 +1,147 @@
+"""Loads the model as a worker does, and tells from a failure's traceback which step is at fault."""
+
+import os
+import sys
+import traceback
+from pathlib import Path, PurePosixPath
+
+from sagedock_contract import requirements
+from sagedock_contract.absent_modules import cure_for
+from sagedock_contract.errors import UserError
+from sagedock_contract.paths import Layout
+from sagedock_serving.adapters import Adapter
+from sagedock_serving.inspection import imports, scripts
+from sagedock_serving.inspection.findings import Findings
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker import environment, failures, process, resolution
+from sagedock_serving.worker.artifact import Artifact, open_artifact
+from sagedock_serving.worker.context import Context
+
+# The user's and the adapter's functions that need the model's files.
+_LOADERS = {
+    *("pre_model_fn", "model_fn", "model_warmup_fn", "initialize", "handle"),
+    *("load_model", "prepare_model"),
+}
+
+
+def inspect(findings: Findings, has_model: bool, scratch: Path) -> bool:
+    """Whether the model loads."""
+    settings = Settings.from_environment()
+    artifact = open_artifact(Layout.from_environment().model, scratch, settings)
+    environment.ensure_home(scratch)
+    if overlay := requirements.install(artifact.requirements_folder):
+        environment.activate(overlay)
+    adapter = process.prepare(settings).adapter
+    error = _load(artifact, adapter, settings)
+    reason = _explain(error, artifact, adapter) if error else ""
+    named = artifact.manifest_entry("handler") or settings.default_handler
+    entries = [path for path in (artifact.program, _file_of(named, artifact)) if path]
+
+    if error and not _arose_in_loader(error):
+        fault = reason
+    elif named:
+        fault = ""
+    elif artifact.program:
+        fault = "" if has_model and not error else _lack_of_hooks(artifact.program, artifact)
+    else:
+        fault = _lack_of_script(artifact, settings, reason)
+    findings.add("handler", "fail" if fault else "pass", fault or _describe(artifact, named))
+    if entries:
+        imports.report(findings, entries, artifact)
+    if not error:
+        findings.add("load", "pass", "The model loads.")
+    elif fault:
+        findings.add("load", "skip", "Mend the handler first.")
+    elif has_model:
+        findings.add("load", "fail", reason)
+    else:
+        findings.add("load", "skip", "There is no model here. Use: check ARTIFACT --code FOLDER")
+    return not error
+
+
+def _load(artifact: Artifact, adapter: Adapter, settings: Settings) -> BaseException | None:
+    try:
+        gpu = 0 if adapter.gpu_count() else None
+        adapter.start_worker(gpu)
+        environment.enter(artifact)
+        resolution.load_handler(artifact, Context("model", artifact, gpu), adapter, settings)
+    except (Exception, SystemExit) as error:
+        return error
+    return None
+
+
+def _arose_in_loader(error: BaseException) -> bool:
+    for frame in traceback.extract_tb(error.__traceback__):
+        if frame.name == "<module>":
+            return False
+        if frame.name in _LOADERS:
+            return True
+    return False
+
+
+def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    cause = adapter.explain_load_error(error) or f"{failures.describe(error).rstrip('.')}."
+    cure = cure_for(cause) or ""
+    if "Read-only file system" in cause:
+        cure = "The model's folder is read-only on SageMaker. Write under /tmp."
+    elif not _arose_in_loader(error) and not cure:
+        cure = (
+            "The script must import cleanly. Put whatever only training needs under: "
+            'if __name__ == "__main__":'
+            if not isinstance(error, SyntaxError | ImportError)
+            else "Correct that line."
+        )
+    own = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if scripts.belongs_to(Path(frame.filename), artifact)
+    ]
+    place = f"{scripts.shown(Path(own[-1].filename), artifact)}:{own[-1].lineno}: " if own else ""
+    return f"{place}{cause} {cure}".strip()
+
+
+def _lack_of_hooks(program: Path, artifact: Artifact) -> str:
+    if _hooks_in(program):
+        return ""
+    return f"{scripts.shown(program, artifact)} defines no hook. Define model_fn(model_dir) in it."
+
+
+def _lack_of_script(artifact: Artifact, settings: Settings, reason: str) -> str:
+    missing = f"There is no code/{settings.program}"
+    if stray := scripts.find_handler(artifact):
+        cure = f"Move it to code/{settings.program}"
+        if stray.is_relative_to(artifact.code):
+            program = stray.relative_to(artifact.code)
+            cure += f", or deploy and check with SAGEMAKER_PROGRAM={program}"
+        return f"{missing}, so the hooks in {scripts.shown(stray, artifact)} are unused. {cure}."
+    return f"{missing}, and the default handler fails: {reason}" if reason else ""
+
+
+def _describe(artifact: Artifact, named: str) -> str:
+    parts = [f"The manifest or SAGEMAKER_HANDLER names {named}."] if named else []
+    if artifact.program:
+        hooks = ", ".join(_hooks_in(artifact.program)) or "no hook"
+        parts.append(f"{scripts.shown(artifact.program, artifact)} defines {hooks}.")
+    return " ".join(parts) or "There is no script, so the framework's defaults apply."
+
+
+def _hooks_in(program: Path) -> list[str]:
+    """Asked of the imported module, which may have taken its hooks from another."""
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(program):
+            return [name for name in scripts.HOOKS if callable(vars(module).get(name))]
+    return []
+
+
+def _file_of(handler: str, artifact: Artifact) -> Path | None:
+    path = artifact.folder / PurePosixPath(handler.partition(":")[0]).name
+    path = path.with_name(f"{path.name.removesuffix('.py')}.py")
+    return path if handler and path.is_file() else None
+
+
+if __name__ == "__main__":
+    loaded = inspect(Findings(Path(sys.argv[1])), sys.argv[2] == "artifact", Path(sys.argv[3]))
+    # The handler's threads must not keep the process alive.
+    os._exit(0 if loaded else 1)

@@ -1,0 +1,105 @@
+"""Finds every import that the image lacks, even one that only a request would reach."""
+
+import ast
+import importlib.util
+import sys
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagedock_contract.absent_modules import cure_for
+from sagedock_serving.inspection import scripts
+from sagedock_serving.inspection.findings import Findings
+from sagedock_serving.worker.artifact import Artifact
+
+_GUARDS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_NEVER_IN_SERVING = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
+_BRANCHES = (ast.If, ast.Match, ast.ExceptHandler)
+
+
+@dataclass(frozen=True)
+class _Missing:
+    module: str
+    place: str
+    certain: bool
+    """Whether serving reaches the import whatever happens."""
+
+
+def report(findings: Findings, entries: list[Path], artifact: Artifact) -> None:
+    """Call it once the handler is imported, and has made its changes to sys.path."""
+    missing: dict[str, _Missing] = {}
+    for found in sorted(_search(entries, artifact), key=lambda found: not found.certain):
+        missing.setdefault(found.module, found)
+    for found in missing.values():
+        cure = cure_for(f"ModuleNotFoundError: No module named {found.module!r}")
+        doubt = "" if found.certain else " Serving may never reach that line."
+        findings.add(
+            "imports",
+            "fail" if found.certain else "warn",
+            f"{found.place} imports {found.module}, which the image lacks.{doubt} {cure}",
+        )
+    if not missing:
+        findings.add("imports", "pass", "Every import is found.")
+
+
+def _search(entries: list[Path], artifact: Artifact) -> Iterator[_Missing]:
+    queue = deque((entry, True) for entry in entries)
+    seen = set(queue)
+    while queue:
+        path, reached = queue.popleft()
+        for node, certain in _imports_in(scripts.parse(path), reached):
+            relative = node.level if isinstance(node, ast.ImportFrom) else 0
+            roots = list(path.parents)[relative - 1 : relative] if relative else _own_path(artifact)
+            for name in _names(node):
+                own = {(file, certain) for root in roots for file in _files(root, name)}
+                queue.extend(sorted(own - seen))
+                seen |= own
+                top = name.partition(".")[0]
+                if not relative and top not in sys.modules and not importlib.util.find_spec(top):
+                    yield _Missing(top, f"{scripts.shown(path, artifact)}:{node.lineno}", certain)
+
+
+def _imports_in(
+    tree: ast.Module, reached: bool
+) -> Iterator[tuple[ast.Import | ast.ImportFrom, bool]]:
+    """Leaves out those that the script can do without, and those that only training runs."""
+    pending: deque[tuple[ast.AST, bool]] = deque([(tree, reached)])
+    while pending:
+        node, certain = pending.popleft()
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield node, certain
+        elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_IN_SERVING:
+            children = [*node.orelse]
+        elif isinstance(node, ast.Try) and any(map(_catches_import_errors, node.handlers)):
+            children = [*node.handlers, *node.finalbody]
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            # A hook that changes sys.path finds more than we can.
+            certain &= node.name in scripts.HOOKS and "sys.path" not in ast.unparse(node)
+        elif isinstance(node, _BRANCHES):
+            certain = False
+        pending.extend((child, certain) for child in children if not isinstance(child, ast.expr))
+
+
+def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or any(
+        isinstance(node, ast.Name) and node.id in _GUARDS for node in ast.walk(handler.type)
+    )
+
+
+def _names(node: ast.Import | ast.ImportFrom) -> list[str]:
+    """In `from a import b`, b may be a module too."""
+    package = f"{node.module}." if isinstance(node, ast.ImportFrom) and node.module else ""
+    return [package + alias.name for alias in node.names]
+
+
+def _own_path(artifact: Artifact) -> list[Path]:
+    return [Path(entry) for entry in sys.path if scripts.belongs_to(Path(entry), artifact)]
+
+
+def _files(root: Path, name: str) -> Iterator[Path]:
+    """The files below `root` that importing the name would run."""
+    for part in name.split("."):
+        yield from filter(Path.is_file, (root / f"{part}.py", root / part / "__init__.py"))
+        root /= part

@@ -1,0 +1,354 @@
+"""`sagedock check` on deliberately broken artifacts and code folders."""
+
+import json
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from sagedock.checking.contents import examine
+from sagedock.checking.report import Finding, Report
+from sagedock_contract import archives
+from support.command import one_line_error, sagedock
+from support.files import write_tree
+from support.packages import wheel
+
+DOUBLER = "def model_fn(model_dir):\n    return lambda rows: rows * 2\n"
+NO_INDEX = ("-e", "PIP_NO_INDEX=1")
+
+
+def packed(tmp_path, files):
+    archives.pack(write_tree(tmp_path / "packed", files), tmp_path / "model.tar.gz")
+    return tmp_path / "model.tar.gz"
+
+
+def verdicts(findings):
+    """{check: "status: detail"}, with a check's rows joined."""
+    rows = {}
+    for finding in findings:
+        row = f"{finding['status']}: {finding['detail']}"
+        rows[finding["check"]] = f"{rows.get(finding['check'], '')}\n{row}".strip()
+    return rows
+
+
+def checked(*arguments):
+    done = sagedock("check", *arguments, "--json")
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    failed = any(finding["status"] == "fail" for finding in report["findings"])
+    assert (done.returncode, report["passed"], report["format"]) == (int(failed), not failed, 1)
+    return verdicts(report["findings"])
+
+
+@pytest.fixture
+def check(runtime):
+    return lambda *arguments: checked(*arguments, "--runner=process")
+
+
+@pytest.fixture
+def look(tmp_path):
+    """The checks that need no image."""
+    return lambda path: verdicts(map(vars, examine(str(path), None, tmp_path / "scratch")[1]))
+
+
+def assert_row(row, status, *phrases):
+    assert row.startswith(f"{status}: "), row
+    for phrase in phrases:
+        assert phrase in row
+
+
+@pytest.mark.parametrize(
+    ("names", "extra"),
+    [
+        (["model/model.pt", "model/code/inference.py"], "model"),
+        (["opt/ml/model/model.pt"], "opt/ml/model"),
+        (["my model/model.pt", "._my model", "__MACOSX/x", ".DS_Store"], "'my model'"),
+        (["model/1/saved_model.pb", "model/code/inference.py"], "model"),
+        (["model.pt", "weights/more.pt"], None),
+        (["code/inference.py"], None),
+        (["1/saved_model.pb", "1/variables/variables.index"], None),
+        (["export/Servo/1/saved_model.pb"], None),
+    ],
+)
+def test_an_extra_top_folder_is_named_with_the_command_that_mends_it(look, tmp_path, names, extra):
+    row = look(packed(tmp_path, dict.fromkeys(names, "x")))["layout"]
+    if extra:
+        assert_row(row, "fail", "extra top folder", f"tar -czf model.tar.gz -C {extra} .")
+    else:
+        assert_row(row, "pass")
+
+
+@pytest.mark.parametrize(
+    ("folder", "status", "phrase"),
+    [
+        (".", "fail", "such as 1/"),
+        ("export/v1", "fail", "such as export/v1/1/"),
+        ("0001", "pass", "0001"),
+        ("export/Servo/17", "pass", "export/Servo/17"),
+    ],
+)
+def test_a_saved_model_needs_a_numbered_folder(look, tmp_path, folder, status, phrase):
+    rows = look(packed(tmp_path, {f"{folder}/saved_model.pb": "x"}))
+    assert_row(rows["saved-model"], status, phrase)
+
+
+def test_an_archive_must_be_a_whole_gzipped_tar_with_a_model_in_it(look, tmp_path):
+    whole = packed(tmp_path, {"model.pt": bytes(range(256)) * 100})
+    assert_row(look(whole)["archive"], "pass")
+
+    plain = tmp_path / "plain.tar.gz"
+    with tarfile.open(plain, "w") as tar:
+        tar.add(tmp_path / "packed/model.pt", "model.pt")
+    zipped = shutil.make_archive(tmp_path / "zipped", "zip", tmp_path / "packed")
+    for other in (plain, zipped):
+        assert_row(look(other)["archive"], "fail", "only a gzipped tar")
+
+    (tmp_path / "cut.tar.gz").write_bytes(whole.read_bytes()[:-30])
+    assert_row(look(tmp_path / "cut.tar.gz")["archive"], "fail", "cut.tar.gz is not a whole")
+
+
+@pytest.mark.parametrize(
+    ("files", "phrase"), [({}, "holds no file"), ({"inner.tar.gz": "x"}, "only inner.tar.gz")]
+)
+def test_an_archive_with_no_model_fails(tmp_path, files, phrase):
+    assert_row(checked(packed(tmp_path, files))["layout"], "fail", phrase)
+
+
+def test_an_artifact_may_be_in_s3(look, tmp_path, bucket):
+    bucket.upload_file(packed(tmp_path, {"top/model.pt": "x"}), "jobs/model.tar.gz")
+    rows = look(f"s3://{bucket.name}/jobs/model.tar.gz")
+    assert_row(rows["archive"], "pass")
+    assert_row(rows["layout"], "fail", "top/")
+
+
+@pytest.mark.parametrize(
+    ("files", "framework"),
+    [
+        ({"1/saved_model.pb": "x"}, "tensorflow"),
+        ({"code/inference.py": "from tensorflow import keras"}, "tensorflow"),
+        ({"train.py": "import os\r\nimport chainer.links as L\r\n"}, "chainer"),
+        ({"code/a.py": "import torch", "code/b.py": "import tensorflow"}, "pytorch"),
+        ({"model.pt": "x"}, "pytorch"),
+    ],
+)
+def test_the_framework_is_told_from_the_files(tmp_path, files, framework):
+    contents, _ = examine(str(write_tree(tmp_path / "model", files)), None, tmp_path)
+    assert contents.guess_framework() == framework
+
+
+@pytest.mark.slow
+def test_a_sound_artifact_passes_and_answers_its_sample(runner, tmp_path):
+    artifact = packed(
+        tmp_path,
+        {
+            "code/inference.py": f"import tiny\n{DOUBLER}",
+            "code/requirements.txt": "\ufefftiny\r\n",
+            **wheel("code/wheels", "tiny", "1.0"),
+        },
+    )
+    sample = write_tree(tmp_path, {"rows.csv": "1,2\n"}) / "rows.csv"
+    rows = checked(artifact, f"--sample={sample}", f"--runner={runner}")
+    assert list(rows) == [
+        *("archive", "layout", "requirements", "handler", "imports", "load", "request")
+    ]
+    assert all(row.startswith("pass") for row in rows.values()), rows
+    assert_row(rows["requirements"], "pass", "tiny 1.0")
+    assert_row(rows["handler"], "pass", "code/inference.py defines model_fn")
+    assert json.loads(rows["request"].partition("application/json: ")[2]) == [[2, 4]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "row", "phrases"),
+    [
+        pytest.param(
+            {"weights.bin": "x"}, "handler", ["no code/inference.py", "model_fn"], id="no handler"
+        ),
+        pytest.param(
+            {"code/serve.py": DOUBLER},
+            "handler",
+            ["code/serve.py are unused", "SAGEMAKER_PROGRAM=serve.py"],
+            id="misnamed handler",
+        ),
+        pytest.param(
+            {"code/inference.py": "x = 1\ndef model_fn(model_dir)\n"},
+            "handler",
+            ["SyntaxError", "inference.py, line 2"],
+            id="syntax",
+        ),
+        pytest.param(
+            {"code/inference.py": f"import os\nos.environ['SM_CHANNEL_TRAIN']\n{DOUBLER}"},
+            "handler",
+            ["code/inference.py:2: KeyError", "__main__"],
+            id="trains on import",
+        ),
+        pytest.param(
+            {"code/inference.py": f"{DOUBLER}def input_fn(body):\n    pass\n"},
+            "handler",
+            ["input_fn(body, content_type)"],
+            id="signature",
+        ),
+        pytest.param(
+            {"code/inference.py": "def model_fn(folder):\n    open(folder + '/net.pth')\n"},
+            "load",
+            ["code/inference.py:2: FileNotFoundError", "net.pth"],
+            id="no weights",
+        ),
+        pytest.param(
+            {"code/inference.py": "import os\ndef model_fn(folder):\n    os.kill(os.getpid(), 9)"},
+            "load",
+            ["was killed", "memory"],
+            id="killed",
+        ),
+        pytest.param(
+            {"code/inference.py": DOUBLER, "code/requirements.txt": "no-such-thing==1.0\n"},
+            "requirements",
+            ["Cannot install no-such-thing==1.0", "Correct requirements.txt"],
+            id="requirements",
+        ),
+    ],
+)
+def test_a_fault_fails_its_own_check_and_no_other(check, tmp_path, files, row, phrases):
+    rows = check(packed(tmp_path, files), *NO_INDEX, "--data=[[1]]")
+    assert_row(rows[row], "fail", *phrases)
+    assert [name for name, text in rows.items() if text.startswith("fail")] == [row]
+    assert_row(rows["request"], "skip")
+
+
+@pytest.mark.slow
+def test_one_run_shows_every_missing_import_and_the_faults_around_them(check, tmp_path):
+    handler = """
+        from typing import TYPE_CHECKING
+        try:
+            import optional_one
+        except ImportError:
+            pass
+        if TYPE_CHECKING:
+            import for_types
+
+        def model_fn(model_dir):
+            return None
+
+        def predict_fn(data, model):
+            from helpers import steps
+            import sagemaker
+
+        def train():
+            import for_plots
+
+        if __name__ == "__main__":
+            import for_training
+    """
+    files = {
+        "top/code/inference.py": handler,
+        "top/code/helpers/__init__.py": "",
+        "top/code/helpers/steps.py": "from . import deeper",
+        "top/code/helpers/deeper.py": "import numpy, deep_one.part\nfrom . import steps",
+        "top/code/unused.py": "import never_reached",
+        "top/requirements.txt": "sagemaker",
+    }
+    rows = check(packed(tmp_path, files), "--data=[[1]]")
+    assert_row(rows["layout"], "fail", "top/")
+    assert_row(rows["requirements"], "warn", "Move it into code/")
+    sdk, deep, plots = rows["imports"].splitlines()
+    assert_row(sdk, "fail", "code/inference.py:14 imports sagemaker", "Add `sagemaker` to")
+    assert_row(deep, "fail", "code/helpers/deeper.py:1 imports deep_one", "requirements.txt")
+    assert_row(plots, "warn", "for_plots")
+    assert_row(rows["request"], "fail", "500", "deep_one")
+
+
+@pytest.mark.slow
+def test_a_code_folder_is_checked_alone_or_with_its_artifact(check, tmp_path):
+    script = """
+        def model_fn(model_dir):
+            factor = int(open(model_dir + "/factor.txt").read())
+            return lambda rows: rows * factor
+    """
+    code = write_tree(tmp_path / "src", {"train.py": script})
+    program = ("-e", "SAGEMAKER_PROGRAM=train.py")
+
+    alone = check(code, *program)
+    assert_row(alone["handler"], "pass", "train.py defines model_fn")
+    assert_row(alone["load"], "skip", "--code")
+
+    artifact = packed(tmp_path, {"factor.txt": "3"})
+    both = check(artifact, f"--code={code}", *program, "--data=2", "--accept=text/csv")
+    assert_row(both["request"], "pass", "text/csv: 6")
+    assert [path.name for path in code.iterdir()] == ["train.py"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "phrase"),
+    [
+        ("def modelfn(model_dir):\n    pass\n", "defines no hook"),
+        ("def model_fn():\n    pass\n", "model_fn(model_dir)"),
+        (f"import absent_one\n{DOUBLER}", "absent_one beside the script"),
+    ],
+)
+def test_a_code_folder_needs_no_model_to_fail(check, tmp_path, script, phrase):
+    assert_row(check(write_tree(tmp_path, {"inference.py": script}))["handler"], "fail", phrase)
+
+
+@pytest.mark.slow
+def test_a_load_that_never_ends_fails_at_the_timeout(check, tmp_path):
+    files = {"code/inference.py": "import time\ndef model_fn(model_dir):\n    time.sleep(9999)"}
+    rows = check(packed(tmp_path, files), "--startup-timeout=1")
+    assert any("fail: It had not finished after 1 s" in row for row in rows.values())
+
+
+def test_a_handler_that_writes_beside_its_model_fails(pytorch_inference_image, tmp_path):
+    handler = "def model_fn(model_dir):\n    open(model_dir + '/cache', 'w')\n"
+    rows = checked(packed(tmp_path, {"code/inference.py": handler}))
+    assert_row(rows["load"], "fail", "read-only on SageMaker", "/tmp")
+
+
+def test_a_saved_model_is_loaded_in_the_tensorflow_image(image_of, tmp_path):
+    save = (
+        "import tensorflow as tf; m = tf.Module();"
+        "m.f = tf.function(lambda x: x + 1, input_signature=[tf.TensorSpec([None])]);"
+        "tf.saved_model.save(m, '/tmp/m', signatures=m.f)"
+    )
+    image = image_of("tensorflow", "inference")
+    script = f'python -c "{save}" >&2 && tar -czf - -C /tmp/m .'
+    command = ["docker", "run", "--rm", "--network=none", image, "sh", "-c", script]
+    (tmp_path / "model.tar.gz").write_bytes(subprocess.check_output(command))
+    rows = checked(tmp_path / "model.tar.gz", '--data={"instances": [1]}')
+    assert_row(rows["saved-model"], "fail", "AWS's TensorFlow image")
+    assert_row(rows["load"], "pass")
+    assert json.loads(rows["request"].partition("application/json: ")[2]) == {"predictions": [2]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ([], "Give an artifact"),
+        (["absent.tar.gz"], "There is nothing at absent.tar.gz"),
+        (["store"], "sagedock check store/a.tar.gz"),
+        (["store/a.tar.gz", "--sample=large.csv"], "at most 6,291,456 bytes"),
+        (["store/a.tar.gz", "--data=hello"], "--content-type"),
+        (["store/a.tar.gz", "--data=1", "--accept=a\nb"], "not a media type"),
+        (["store/a.tar.gz", "--data=1", "--sample=large.csv"], "not both"),
+        (["--image=x", "--runner=process"], "--runner docker"),
+        (["--image=x", "--job=training", "--data=1"], "takes no artifact"),
+    ],
+)
+def test_a_mistaken_command_gets_one_line(tmp_path, arguments, phrase):
+    write_tree(tmp_path, {"store/a.tar.gz": "x", "large.csv": b"1" * (6 * 2**20 + 1)})
+    assert phrase in one_line_error(sagedock("check", *arguments, cwd=tmp_path))
+
+
+def test_the_table_has_a_row_for_each_finding_and_shows_control_characters(tmp_path):
+    done = sagedock("check", packed(tmp_path, {"a\x1b[2J.tar.gz": "x"}))
+    heading, archive, layout, _, total = done.stdout.splitlines()
+    assert (done.returncode, heading) == (1, str(tmp_path / "model.tar.gz"))
+    assert archive.startswith("  PASS  archive  It is")
+    assert layout.startswith("  FAIL  layout   It holds only a\\x1b[2J.tar.gz")
+    assert total == "1 passed, 1 failed, 0 warned, 0 skipped"
+
+
+def test_a_terminal_gets_details_wrapped_in_their_column():
+    report = Report({"model": [Finding("load", "warn", "word " * 20)]})
+    assert report.passed
+    assert report.as_table(60).splitlines()[2] == " " * len("  WARN  load  ") + "word " * 8 + "word"
