@@ -33,7 +33,7 @@ hook = smd.Hook(
 )
 for name in collections:
     hook.get_collection(name)
-criterion, optimizer = nn.CrossEntropyLoss(), torch.optim.SGD(model.parameters(), lr=0.05)
+criterion, optimizer = nn.CrossEntropyLoss(), torch.optim.Adam(model.parameters(), lr=3e-4)
 hook.register_module(model)
 hook.register_loss(criterion)
 hook.set_mode(smd.modes.TRAIN)
@@ -56,11 +56,11 @@ def measure(steps: int) -> tuple[float, float, float]:
         subprocess.run([python, "-c", TRAIN, trial, str(steps)], env=environment, check=True)
         size = sum(path.stat().st_size for path in trial.rglob("*.tfevents"))
         command: list[str | Path] = [python, "-m", "sagedock_debugger", trial, "--report", report]
-        debugger = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        debugger = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
         _, status, usage = os.wait4(debugger.pid, 0)
         debugger.returncode = os.waitstatus_to_exitcode(status)
         if debugger.returncode == EXIT_FIRED:
-            sys.exit("A rule fired, so it did not read the whole trial.")
+            sys.exit(f"A rule fired, and so stopped reading early:\n{debugger.communicate()[0]}")
         if debugger.returncode or not report.exists():
             sys.exit("The debugger failed.")
     return size / 1e9, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024

@@ -30,7 +30,7 @@ def hook_configs(rules: Sequence[str], config_file: str | Path | None) -> dict[s
     base = _read_config(Path(config_file).expanduser()) if config_file else {}
     # Whatever the file says, this is the one place that reaches the job's folder.
     base["LocalPath"] = "/opt/ml/output/tensors"
-    return {"debughookconfig": hook_config([parse_rule(rule) for rule in rules], base)}
+    return {"debughookconfig.json": hook_config([parse_rule(rule) for rule in rules], base)}
 
 
 def _read_config(path: Path) -> dict[str, Any]:
