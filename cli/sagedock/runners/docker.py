@@ -103,6 +103,10 @@ def _options(launch: Launch) -> list[str]:
     options = ["--pull=never", "--log-driver=none", f"--shm-size={SHARED_MEMORY}"]
     options.append(_bind(launch.base, str(DEFAULT_BASE), writable=True))
     options += [_bind(m.source, f"{DEFAULT_BASE}/{m.target}", m.writable) for m in launch.mounts]
+    has_code = any(mount.target == "code" for mount in launch.mounts)
+    if not has_code and not (launch.base / "code").exists():
+        # Docker fills a new volume from the image, so code baked in there is not hidden.
+        options.append(f"--mount=type=volume,target={DEFAULT_BASE}/code")
     if certificates := host_certificates():
         options.append(_bind(certificates, CERTIFICATES, writable=False))
         options += [
