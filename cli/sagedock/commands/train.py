@@ -67,6 +67,15 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
     metavar="NAME=REGEX",
     help="Record the number that REGEX captures in the log.",
 )
+@click.option(
+    "--rule",
+    "rules",
+    metavar="NAME[:KEY=VALUE,...]",
+    multiple=True,
+    help="Save the tensors that this debugger rule needs, and judge them as the job runs.",
+)
+@click.option("--stop-on-rule", is_flag=True, help="Stop the job gracefully when a rule fires.")
+@click.option("--hook-config", metavar="FILE", help="Give the job this debughookconfig.json.")
 @click.option("--max-run", metavar="TIME", callback=_duration, help="Stop after 90 (s), 15m, 2h.")
 @click.option(
     "--interrupt-after",

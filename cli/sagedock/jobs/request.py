@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sagedock.building.matrix import Image
 from sagedock.jobs.hyperparameters import DISTRIBUTIONS
 from sagedock_contract.errors import UserError
 
@@ -30,6 +31,9 @@ class TrainingJob:
     shard: Sequence[str] = ()
 
     metrics: Mapping[str, str] = field(default_factory=dict)
+    rules: Sequence[str] = ()
+    stop_on_rule: bool = False
+    hook_config: str | Path | None = None
     max_run: float | None = None
     interrupt_after: float | None = None
     quiet: bool = False
@@ -59,8 +63,14 @@ class TrainingJob:
             raise UserError(
                 f"Cannot shard {unknown[0]!r}: it is no channel. Add it with --channel."
             )
+        if self.stop_on_rule and not self.rules:
+            raise UserError("There is no rule to stop on. Name one with --rule.")
         if self.upload and not self.upload.lower().startswith("s3://"):
             raise UserError(f"Cannot upload to {self.upload!r}. Give an s3:// address.")
+
+    @property
+    def image_name(self) -> str:
+        return self.image or Image(self.framework, "training").name
 
     @property
     def host_names(self) -> list[str]:

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 
 from sagedock import s3
-from sagedock.building.matrix import Image
 from sagedock.console import say
+from sagedock.debugging.watching import watching
 from sagedock.jobs.channels import check_channels
 from sagedock.jobs.folder import JobFolder, JobResult, Status
 from sagedock.jobs.hosts import Ending, StopRequest, run_hosts
@@ -23,7 +23,7 @@ def train(job: TrainingJob) -> JobResult:
     """Run the job. A script that fails gives a result; only a job that cannot start raises."""
     check_channels(job)
     metrics = Metrics(job.metrics)
-    image = job.image or Image(job.framework, "training").name
+    image = job.image_name
     runner = make_runner(job.runner, image)
     folder = JobFolder.create(job.jobs_folder, job.name)
     stop = StopRequest()
@@ -71,10 +71,14 @@ def _run(
                 metrics.read(host, line)
 
         def attempt(seconds: float) -> Ending:
-            launches = trees.lay_out({})
-            return run_hosts(
-                runner, launches, stop, seconds=seconds, on_line=record, echo=not job.quiet
-            )
+            launches = trees.lay_out()
+            on_finding = stop.ask if job.stop_on_rule else None
+            with watching(
+                job.rules, folder, runner=job.runner, image=job.image_name, on_finding=on_finding
+            ):
+                return run_hosts(
+                    runner, launches, stop, seconds=seconds, on_line=record, echo=not job.quiet
+                )
 
         allowed = job.max_run or math.inf
         if job.interrupt_after and job.interrupt_after < allowed:

@@ -2,10 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
 from sagedock import s3
+from sagedock.debugging.watching import hook_configs
 from sagedock.jobs.channels import channel_mounts
 from sagedock.jobs.folder import JobFolder
 from sagedock.jobs.hyperparameters import distribution_settings, encode
@@ -21,6 +21,7 @@ class Trees:
 
     def __init__(self, job: TrainingJob, folder: JobFolder) -> None:
         self._job, self._folder = job, folder
+        self._hook_configs = hook_configs(job.rules, job.hook_config)
         self.layouts = {host: Layout(folder.scratch / host) for host in job.host_names}
         self.checkpoints = folder.checkpoints
         if job.checkpoints and s3.is_address(job.checkpoints):
@@ -33,7 +34,7 @@ class Trees:
         self._hyperparameters = self._encode_hyperparameters(self._stage_code())
         self._channels = channel_mounts(job, folder.scratch)
 
-    def lay_out(self, extra_configs: Mapping[str, object]) -> dict[str, Launch]:
+    def lay_out(self) -> dict[str, Launch]:
         job, folder = self._job, self._folder
         # The platform syncs these two from every host to one place.
         shared = [
@@ -49,7 +50,7 @@ class Trees:
                 path.mkdir(parents=True)
             if job.source is not None:
                 shutil.copytree(self._code, layout.code, symlinks=True)
-            for name, content in {**self._configs(host), **extra_configs}.items():
+            for name, content in self._configs(host).items():
                 (layout.config / name).write_text(json.dumps(content))
             launches[host] = Launch(
                 ["train"],
@@ -101,4 +102,5 @@ class Trees:
             config.HYPERPARAMETERS_FILE: self._hyperparameters,
             config.INPUT_DATA_CONFIG_FILE: channels,
             config.RESOURCE_CONFIG_FILE: resources,
+            **self._hook_configs,
         }
