@@ -262,7 +262,7 @@ def test_one_run_shows_every_missing_import_and_the_faults_around_them(check, tm
 def test_a_code_folder_is_checked_alone_or_with_its_artifact(check, tmp_path):
     script = """
         def model_fn(model_dir):
-            factor = int(open(model_dir + "/factor.txt").read())
+            factor = int(open(model_dir + "/own/factor.txt").read())
             return lambda rows: rows * factor
     """
     code = write_tree(tmp_path / "src", {"train.py": script})
@@ -272,8 +272,9 @@ def test_a_code_folder_is_checked_alone_or_with_its_artifact(check, tmp_path):
     assert_row(alone["handler"], "pass", "train.py defines model_fn")
     assert_row(alone["load"], "skip", "--code")
 
-    artifact = packed(tmp_path, {"factor.txt": "3"})
+    artifact = packed(tmp_path, {"own/factor.txt": "3"})
     both = check(artifact, f"--code={code}", *program, "--data=2", "--accept=text/csv")
+    assert_row(both["layout"], "warn", "own/")
     assert_row(both["request"], "pass", "text/csv: 6")
     assert [path.name for path in code.iterdir()] == ["train.py"]
 

@@ -25,7 +25,9 @@ def check_in_image(bench: Bench, contents: Contents, sample: Sample | None) -> l
         "code" if contents.is_code else "artifact",
     ]
     code = {"SAGEMAKER_SUBMIT_DIRECTORY": str(seen / "code")} if contents.separate_code else {}
-    with bench.start(command, base=base, mounts=contents.mounts(), environment=code) as trial:
+    with bench.start(
+        command, base=base, mounts=contents.mounts(), environment=code, listens=bool(sample)
+    ) as trial:
         healthy = trial.await_health()
         findings = _read(base / _FINDINGS)
         statuses = {finding.check: finding.status for finding in findings}

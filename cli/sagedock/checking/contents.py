@@ -75,7 +75,13 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
         detail = f"It holds only {names[0]}, which SageMaker will not unpack. Deploy that instead."
         return None, [*findings, Finding("layout", "fail", detail)]
     extra = _extra_folders(names)
-    findings += [_layout(extra, names), *_saved_models(_names(local / extra))]
+    if code and extra.parts:
+        detail = f"Everything is inside {extra}/. Unless model_fn looks there, pack it from within."
+        findings.append(Finding("layout", "warn", detail))
+        extra = PurePosixPath()
+    else:
+        findings.append(_layout(extra, names))
+    findings += _saved_models(_names(local / extra))
     return Contents(local / extra, is_code=False, separate_code=code), findings
 
 
