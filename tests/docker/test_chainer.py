@@ -135,3 +135,16 @@ _memory_utility.unpack_params([weight], "data", buffer, np.float16, False)
 print(repr(buffer.to_device.call_args.args[0]))
 """
     assert run(program) == ["array([1., 1.], dtype=float16)"]
+
+
+def test_chainermn_shares_an_iterator_with_other_ranks(run):
+    program = """
+from unittest import mock
+from chainermn.iterators import multi_node_iterator as shared
+sent = []
+leader = mock.Mock(bcast=lambda array, root: sent.append(array))
+follower = mock.Mock(bcast=lambda array, root: sent.pop(0))
+shared._MultiNodeIteratorMaster(chainer.iterators.SerialIterator(np.ones(7), 2), leader, 0)
+print(shared._MultiNodeIteratorSlave(follower, 0).dataset_size)
+"""
+    assert run(program) == ["7"]
