@@ -5,6 +5,7 @@ import os
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from sagedock_contract.rules import DEFAULT_RULES, hook_config, parse_rule
@@ -26,6 +27,17 @@ model.compile(tf.keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
 x = np.random.default_rng(0).normal(size=(4000, 8))
 hook = smd.KerasHook.create_from_json_file()
 model.fit(x, x[:, 0] > 0, 128, epochs=2, validation_split=0.2, verbose=0, callbacks=[hook])
+"""
+UNSUPPORTED = """
+import numpy as np, tensorflow as tf, smdebug.tensorflow as smd
+
+hook = smd.KerasHook("/opt/ml/tensors", save_all=True)
+with tf.distribute.experimental.CentralStorageStrategy().scope():
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+model.fit(np.ones((8, 2)), np.ones(8), validation_split=0.5, verbose=0, callbacks=[hook])
+hook.save_scalar("size", 1)
+hook.close()
 """
 
 
@@ -49,6 +61,7 @@ def cases(image_of, tmp_path_factory):
         ("fit_legacy_optimizer_with_checkpoints", 24),
         ("fit_bfloat16", 36),
         ("fit_with_validation", 1),
+        ("fit_on_two_replicas", 2),
         ("tape", 27),
     ],
 )
@@ -58,6 +71,14 @@ def test_tensors_read_back_are_bit_identical_to_independent_copies(cases, name, 
     for key, copy in copies.items():
         assert saved[key].dtype == copy.dtype, key
         assert saved[key].tobytes() == copy.tobytes(), key
+
+
+def test_the_gradient_saved_from_two_replicas_is_the_one_that_was_applied(cases):
+    saved = cases["fit_on_two_replicas"]["saved"]
+    for step in (1, 2):
+        before, after = (saved["last/weights/last/kernel:0", "TRAIN", s] for s in (step - 1, step))
+        gradient = saved["gradients/last/kernelGrad", "TRAIN", step]
+        np.testing.assert_allclose(before - after, 0.5 * gradient, atol=1e-6)
 
 
 def test_a_script_that_saves_only_scalars_keeps_them_all_and_can_close(cases):
@@ -88,3 +109,9 @@ def test_rules_find_the_one_broken_rank_of_an_mpi_job(image_of, tmp_path):
     assert verdicts["unchanged_tensor"]["status"] == "fired"
     assert {v["worker"] for v in verdicts.values() if v["status"] == "fired"} == {"worker_1"}
     assert {v["status"] for v in verdicts.values()} == {"fired", "passed"}
+
+
+def test_under_a_strategy_it_cannot_follow_it_says_so_and_training_goes_on(image_of, tmp_path):
+    write_tree(tmp_path, {"train.py": UNSUPPORTED})
+    output = in_image(image_of, tmp_path, "python /opt/ml/train.py")
+    assert "smdebug is off and saves no tensors: it does not support CentralStorage" in output

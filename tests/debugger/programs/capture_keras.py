@@ -9,6 +9,8 @@ from read_back import run_cases
 import tensorflow as tf
 
 keras = tf.keras
+[CPU] = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(CPU, [tf.config.LogicalDeviceConfiguration()] * 2)
 EVERY_STEP = smd.SaveConfig(save_interval=1)
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(24, 4)).astype("float32")
@@ -33,7 +35,7 @@ class Witness(keras.callbacks.Callback):
     def copy(self, name, step, value):
         if step % self.interval == 0:
             value = tf.cast(value, tf.float32) if value.dtype == tf.bfloat16 else value
-            self.copies[name, "TRAIN", step] = np.array(value)
+            self.copies[name, "TRAIN", step] = value.numpy()
 
     def on_train_batch_begin(self, batch, logs=None):
         x, y = X[batch * 8 :][:8], Y[batch * 8 :][:8]
@@ -93,6 +95,17 @@ def fit_with_validation(folder):
     return {("loss", "EVAL", 2): np.array(history["val_loss"][0], "float32")}
 
 
+def fit_on_two_replicas(folder):
+    hook = smd.KerasHook(folder, save_config=EVERY_STEP, save_all=True)
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        model = network()
+        model.compile(keras.optimizers.SGD(0.5), LOSS)
+    model.fit(X[:21], Y[:21], 8, shuffle=False, verbose=0, callbacks=[hook])
+    hook.close()
+    assert not any("call" in vars(layer) for layer in model.layers)
+    return {("inputs", "TRAIN", step): X[step * 8 :][:4] for step in range(2)}
+
+
 def tape(folder):
     collections = ["weights", "biases", "gradients"]
     hook = smd.KerasHook(folder, save_config=EVERY_STEP, include_collections=collections)
@@ -129,6 +142,7 @@ run_cases(
         fit_legacy_optimizer_with_checkpoints,
         fit_bfloat16,
         fit_with_validation,
+        fit_on_two_replicas,
         tape,
         scalars_alone,
     ],
