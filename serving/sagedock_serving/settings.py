@@ -2,7 +2,9 @@
 
 import logging
 import os
+import pkgutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.settings import read_bool, read_choice, read_float, read_int
@@ -11,7 +13,8 @@ from sagedock_serving.errors import HttpError
 
 MIB = 2**20
 DEFAULT_PROGRAM = "inference.py"
-FRAMEWORKS = ("pytorch",)
+# Listed, not imported: the front must stay free of frameworks.
+FRAMEWORKS = tuple(m.name for m in pkgutil.iter_modules([str(Path(__file__).parent / "adapters")]))
 PAYLOAD_SETTING = "SAGEMAKER_MAX_PAYLOAD_IN_MB"
 # What "no limit" comes to: a body travels to its worker in one frame.
 LARGEST_PAYLOAD_MB = 2047
@@ -80,6 +83,7 @@ def _request_timeout() -> float:
         "SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS",
         "SAGEMAKER_MODEL_SERVER_TIMEOUT",
         "SAGEMAKER_TS_RESPONSE_TIMEOUT",
+        "SAGEMAKER_GUNICORN_TIMEOUT_SECONDS",
     )
     return next((read_float(name, 0, minimum=1) for name in names if _text(name)), 60)
 

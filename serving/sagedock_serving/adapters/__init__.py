@@ -1,46 +1,88 @@
-"""All that a worker needs to know about a framework. Each has one module, named after it."""
+"""All that a worker needs to know about a framework.
+
+Each has one module or package here, named after it, with an `ADAPTER`. Importing that may import
+the framework, but must run no operation in it.
+"""
 
 import importlib
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from types import ModuleType
+from typing import Any
 
 from numpy.typing import NDArray
 
+from sagedock_contract.errors import UserError
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker.artifact import Artifact
+from sagedock_serving.worker.context import Context, Handler
 
-class Adapter(Protocol):
-    """Importing the module may import the framework, but must run no operation in it."""
 
+class Adapter(ABC):
+    @abstractmethod
     def gpu_count(self) -> int: ...
 
+    @abstractmethod
     def start_worker(self, gpu: int | None) -> None:
         """Choose the device and reseed, once the process has been forked."""
 
-    def set_threads(self, threads: int) -> None: ...
+    def set_threads(self, threads: int) -> None:
+        """For a framework with thread pools besides those of OpenMP and BLAS."""
+        return
 
+    def native_handler(
+        self, script: ModuleType | None, artifact: Artifact, context: Context, settings: Settings
+    ) -> Handler | None:
+        """A handler in a style of the framework's own, if the model is meant for one."""
+        return None
+
+    @abstractmethod
     def load_model(self, folder: Path, named_file: str) -> Any:
         """The default model_fn. `named_file` comes from the manifest, and may be empty."""
 
     def prepare_model(self, model: Any) -> Any:
         """Make a model ready for `predict`, whoever loaded it."""
+        if not callable(model):
+            raise UserError(
+                f"model_fn returned {type(model).__name__}, which cannot be called. "
+                "Return the model, or define predict_fn."
+            )
+        return model
 
-    def from_numpy(self, array: NDArray[Any]) -> Any: ...
+    def from_numpy(self, array: NDArray[Any]) -> Any:
+        return array
 
+    @abstractmethod
     def predict(self, data: Any, model: Any) -> Any:
         """The default predict_fn."""
 
+    @abstractmethod
+    def tensor_to_numpy(self, value: Any) -> Any:
+        """An array for one of the framework's tensors, and any other value as it is."""
+
     def to_numpy(self, prediction: Any) -> Any:
         """The prediction with each of its tensors made an array."""
+        if isinstance(prediction, dict):
+            return {key: self.to_numpy(value) for key, value in prediction.items()}
+        if isinstance(prediction, list | tuple):
+            return [self.to_numpy(item) for item in prediction]
+        return self.tensor_to_numpy(prediction)
 
     def save_tensor(self, result: object) -> bytes | None:
-        """The body for a handler that returns a bare tensor, or None for any other result."""
+        """The body for a handler that returns a bare tensor, unless that is to be JSON."""
+        return None
 
+    @abstractmethod
     def is_misfit(self, error: BaseException) -> bool:
         """Whether `predict` failed over its input's shape or type."""
 
-    def is_out_of_memory(self, error: BaseException) -> bool: ...
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """For a framework whose errors for this are not MemoryErrors."""
+        return False
 
     def explain_load_error(self, error: BaseException) -> str | None:
         """A better message than the framework's own, where we have one."""
+        return None
 
 
 def load(framework: str) -> Adapter:

@@ -1,9 +1,11 @@
 """PyTorch's defaults."""
 
+import functools
 import io
 import os
 import pickle
 import re
+import shutil
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
+from sagedock_serving.logs import log
 
 _MISFIT = re.compile(
     r"shapes cannot be multiplied|size mismatch|must match the size|invalid for input of size"
@@ -24,9 +27,10 @@ _MISFIT = re.compile(
     r"|need to be at least 1D|should contain \d+ elements|must be equal to input_size"
 )
 _SHORTAGE = re.compile(r"can't allocate memory|not enough memory|CUDA error: out of memory")
+_torch_compile = torch.compile
 
 
-class PyTorch:
+class PyTorch(Adapter):
     def __init__(self) -> None:
         self._device = torch.device("cpu")
 
@@ -35,6 +39,7 @@ class PyTorch:
 
     def start_worker(self, gpu: int | None) -> None:
         torch.manual_seed(int.from_bytes(os.urandom(7)))
+        torch.compile = _compile
         if gpu is not None:
             self._device = torch.device("cuda", gpu)
             torch.cuda.set_device(self._device)
@@ -57,12 +62,7 @@ class PyTorch:
     def prepare_model(self, model: Any) -> Any:
         if isinstance(model, torch.nn.Module):
             return model.to(self._device).eval()
-        if not callable(model):
-            raise UserError(
-                f"model_fn returned {type(model).__name__}, which cannot be called. "
-                "Return the model, or define predict_fn."
-            )
-        return model
+        return super().prepare_model(model)
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array).to(self._device)
@@ -71,16 +71,11 @@ class PyTorch:
         with torch.no_grad():
             return model(data.to(self._device) if hasattr(data, "to") else data)
 
-    def to_numpy(self, prediction: Any) -> Any:
-        if isinstance(prediction, torch.Tensor):
-            # NumPy has no bfloat16.
-            widened = prediction.float() if prediction.dtype == torch.bfloat16 else prediction
-            return widened.numpy(force=True)
-        if isinstance(prediction, dict):
-            return {key: self.to_numpy(value) for key, value in prediction.items()}
-        if isinstance(prediction, list | tuple):
-            return [self.to_numpy(item) for item in prediction]
-        return prediction
+    def tensor_to_numpy(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        # NumPy has no bfloat16.
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
 
     def save_tensor(self, result: object) -> bytes | None:
         if not isinstance(result, torch.Tensor):
@@ -102,6 +97,26 @@ class PyTorch:
                 "If you trust it, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1."
             )
         return None
+
+
+@functools.wraps(_torch_compile)
+def _compile(*arguments: Any, **options: Any) -> Any:
+    """With no compiler the model is still wrapped, as checkpoints have the wrapper's key names."""
+    if options.get("backend", "inductor") == "inductor" and not shutil.which(
+        os.environ.get("CXX") or "g++"
+    ):
+        _run_uncompiled()
+        options |= {"backend": "eager", "mode": None, "options": None}
+    return _torch_compile(*arguments, **options)
+
+
+@functools.cache
+def _run_uncompiled() -> None:
+    log.warning(
+        "There is no C++ compiler, so torch.compile leaves the model uncompiled. "
+        "For an image with one, run: sagedock build pytorch --with-compiler"
+    )
+    torch.compiler.set_stance("force_eager")
 
 
 def _model_file(folder: Path, named_file: str) -> Path:
@@ -126,4 +141,4 @@ def _is_torchscript(path: Path) -> bool:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
-ADAPTER: Adapter = PyTorch()
+ADAPTER = PyTorch()

@@ -17,6 +17,7 @@ from sagedock_serving.errors import HttpError, excerpt
 _EXCEL_HINT = re.compile(r"\Asep=[,;|\t](?=[\r\n])")
 # White space, and the end-of-file mark that DOS tools still write.
 _TRAILERS = " \t\r\n\x1a"
+_WHOLE = re.compile(r"[-+]?\d{1,20} *")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,[\d,.]+")
 # A row of these is a row of missing values, which must not be mistaken for a header and dropped.
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
@@ -24,27 +25,31 @@ _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
 
 def decode(text: str, header: str = "") -> NDArray[np.float32]:
     """`header` is the media type's parameter: present, absent, or empty to judge by the text."""
-    rows = _rows(_EXCEL_HINT.sub("", text).rstrip(_TRAILERS))
-    first = next(rows, None)
-    if first is None:
-        return as_float32([])
-    first_line, first_cells = first
-    width = _filled_width(first_cells)
-    if not (header == "present" or (header != "absent" and _is_header(first_cells[:width]))):
-        rows = itertools.chain([first], rows)
-    table = array.array("d")
-    for line, cells in rows:
-        if len(cells) != width and (found := _filled_width(cells)) != width:
-            raise HttpError(
-                400,
-                f"CSV line {line} has {found} values, but line {first_line} has {width}. "
-                "Give every row the same number.",
-            )
+    table, width = array.array("d"), 0
+    for line, cells in _records(text, header):
+        width = len(cells)
         try:
-            table.extend(map(float, cells[:width]))
+            table.extend(map(float, cells))
         except ValueError:
             raise _bad_cell(cells, line) from None
-    return as_float32(table).reshape(-1, width)
+    return as_float32(table).reshape(-1, width or 1)
+
+
+def number_rows(text: str, header: str) -> list[list[float]]:
+    """For a caller that chooses the dtype, so whole numbers stay exact."""
+    rows = []
+    for line, cells in _records(text, header):
+        try:
+            rows.append([int(cell) if _WHOLE.fullmatch(cell) else float(cell) for cell in cells])
+        except ValueError:
+            raise _bad_cell(cells, line) from None
+    return rows
+
+
+def text_rows(text: str, header: str) -> list[list[str]]:
+    """Nothing in free text can mark a header or another separator, so neither is guessed."""
+    rows = [cells for _, cells in _rows(text.removesuffix("\x1a"), ",")]
+    return rows[1:] if header == "present" else rows
 
 
 def encode(prediction: Any) -> bytes:
@@ -55,11 +60,31 @@ def encode(prediction: Any) -> bytes:
     return text.getvalue().encode()
 
 
-def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line number."""
+def _records(text: str, header: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row of data, with its line number."""
+    text = _EXCEL_HINT.sub("", text).rstrip(_TRAILERS)
     # The last line shows the separator best: a header's names may hold any of them.
     last_line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :].strip()
-    separator = next((mark for mark in ";\t|" if mark in last_line), ",")
+    rows = _rows(text, next((mark for mark in ";\t|" if mark in last_line), ","))
+    first = next(rows, None)
+    if first is None:
+        return
+    first_line, first_cells = first
+    width = _filled_width(first_cells)
+    if not (header == "present" or (header != "absent" and _is_header(first_cells[:width]))):
+        rows = itertools.chain([first], rows)
+    for line, cells in rows:
+        if len(cells) != width and (found := _filled_width(cells)) != width:
+            raise HttpError(
+                400,
+                f"CSV line {line} has {found} values, but line {first_line} has {width}. "
+                "Give every row the same number.",
+            )
+        yield line, cells[:width]
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line number."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:

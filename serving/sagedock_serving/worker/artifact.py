@@ -28,10 +28,12 @@ class Artifact:
     code: Path
     """The folder that `program` is named from."""
     requirements_folder: Path
+    library: Path | None = None
+    """Packages that came installed in the artifact."""
 
     @property
     def import_path(self) -> list[Path]:
-        folders = [self.code, self.folder]
+        folders = [self.code, *filter(None, [self.library]), self.folder]
         if self.program and self.program.name != "__init__.py":
             folders.insert(0, self.program.parent)
         return list(dict.fromkeys(folders))
@@ -49,6 +51,10 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
         folder = _once(scratch / "model", lambda target: archives.unpack(archive, target))
     manifest = _read_manifest(folder / MANIFEST)
     code, program = _find_program(folder, scratch, settings)
+    if settings.framework == "tensorflow" and (library := code / "lib").is_dir():
+        # AWS's TensorFlow images take it for the requirements, installed ahead of time.
+        log.info("Using the packages in %s, in place of any requirements.txt", library)
+        return Artifact(folder, manifest, program, code, library, library)
     named = manifest["model"].get("requirementsFile") if manifest else None
     requirements_folder = code
     if named and not (code / "requirements.txt").is_file():

@@ -51,6 +51,9 @@ class Exchange:
         self.status, self.phrase = code, reason_phrase or ""
 
 
+Handler = Callable[[Exchange], object]
+
+
 class _DiscardedMetrics:
     """TorchServe's base handler reports timings on every request. Nothing collects them here."""
 

@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from sagedock_contract.absent_modules import cure_for
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError
@@ -21,7 +22,9 @@ def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
     if isinstance(error, UserError):
         return LoadFailed(status, _encodable(str(error)))
     log.error("Model %r raised an exception while loading", model, exc_info=error)
-    return LoadFailed(status, _encodable(adapter.explain_load_error(error) or describe(error)))
+    cause = adapter.explain_load_error(error) or describe(error)
+    cure = cure_for(cause)
+    return LoadFailed(status, _encodable(f"{cause}. {cure}" if cure else cause))
 
 
 def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpError:

@@ -72,11 +72,7 @@ class FunctionHandler:
         else:
             label = codecs.choose(accepted)
             result = codecs.encode(self._adapter.to_numpy(self._predict(body, content_type)), label)
-        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str | None):
-            result, label = result[0], result[1] or label
-        if "*" not in label:
-            exchange.response_headers.setdefault("content-type", label)
-        return result
+        return labelled(result, label, exchange)
 
     def _load(self, artifact: Artifact) -> Any:
         folder = str(artifact.folder)
@@ -114,7 +110,7 @@ class FunctionHandler:
         try:
             return self._hooks["input_fn"](body, content_type)
         except Exception as error:
-            _blame_caller(error, body, content_type)
+            blame_caller(error, body, content_type)
             raise
 
     def _transform(self, body: str | bytes, content_type: str | None, accept: str) -> Any:
@@ -123,7 +119,7 @@ class FunctionHandler:
         except Exception as error:
             if failures.is_unsupported_format(error) and f"{content_type} " not in str(error):
                 raise _unacceptable((accept,)) from None
-            _blame_caller(error, body, content_type)
+            blame_caller(error, body, content_type)
             raise
 
     def _output(self, prediction: Any, accepted: tuple[str, ...]) -> tuple[Any, str]:
@@ -139,6 +135,15 @@ class FunctionHandler:
                 elif not failures.is_unsupported_format(error):
                     raise
         raise refusal or _unacceptable(accepted)
+
+
+def labelled(result: object, label: str, exchange: Exchange) -> object:
+    """The body of a hook's result, which may come with a content type to replace `label`."""
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str | None):
+        result, label = result[0], result[1] or label
+    if "*" not in label:
+        exchange.response_headers.setdefault("content-type", label)
+    return result
 
 
 def _bind(name: str, hook: Callable[..., Any], context: Context) -> Callable[..., Any]:
@@ -174,7 +179,7 @@ def _body_for_hooks(exchange: Exchange) -> tuple[str | bytes, str | None]:
     return exchange.body, str(media)
 
 
-def _blame_caller(error: Exception, body: str | bytes, content_type: str | None) -> None:
+def blame_caller(error: Exception, body: str | bytes, content_type: str | None) -> None:
     """Raise a client error, if the exception can only mean a bad request."""
     if failures.is_unsupported_format(error):
         shown = excerpt(content_type or "")

@@ -1,4 +1,4 @@
-"""Chooses a model's handler: the user's functions, a TorchServe handler, or the defaults."""
+"""Chooses a model's handler: its framework's own kind, the model_fn family, or TorchServe's."""
 
 import ast
 import importlib
@@ -13,8 +13,7 @@ from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import functions, torchserve
 from sagedock_serving.worker.artifact import Artifact
-from sagedock_serving.worker.context import Context
-from sagedock_serving.worker.service import Handler
+from sagedock_serving.worker.context import Context, Handler
 
 _TOOLKIT_SERVICE = "sagemaker_pytorch_serving_container.handler_service"
 _TOOLKIT_CALLS = {
@@ -27,6 +26,8 @@ def load_handler(
     artifact: Artifact, context: Context, adapter: Adapter, settings: Settings
 ) -> Handler:
     script = _import_file(artifact.program, artifact.code) if artifact.program else None
+    if native := adapter.native_handler(script, artifact, context, settings):
+        return native
     named = artifact.manifest_entry("handler") or settings.default_handler
     if named and not hasattr(script, "model_fn"):
         module_name, _, function = named.partition(":")

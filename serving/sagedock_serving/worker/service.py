@@ -1,7 +1,6 @@
 """Turns one call of a handler, however it ends, into a response that is safe to send."""
 
 import re
-from collections.abc import Callable
 
 from sagedock_serving import media_types
 from sagedock_serving.adapters import Adapter
@@ -10,9 +9,7 @@ from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.protocol import Headers, Request, Response, error_response
 from sagedock_serving.settings import MIB, PAYLOAD_SETTING, Settings
 from sagedock_serving.worker import failures
-from sagedock_serving.worker.context import Context, Exchange
-
-Handler = Callable[[Exchange], object]
+from sagedock_serving.worker.context import Context, Exchange, Handler
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")

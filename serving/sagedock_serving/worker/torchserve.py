@@ -10,8 +10,7 @@ from sagedock_serving import media_types
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.context import Context, Exchange
-from sagedock_serving.worker.service import Handler
+from sagedock_serving.worker.context import Context, Exchange, Handler
 
 _TRACEBACK = "\nTraceback (most recent call last):"
 

@@ -1,0 +1,57 @@
+"""Chainer's defaults."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from chainer.backends import cuda
+from chainer.utils.type_check import InvalidType
+
+import chainer
+from sagedock_contract.errors import UserError
+from sagedock_serving.adapters import Adapter
+
+
+class Chainer(Adapter):
+    def gpu_count(self) -> int:
+        if not cuda.available:
+            return 0
+        try:
+            return int(cuda.cupy.cuda.runtime.getDeviceCount())
+        except cuda.cupy.cuda.runtime.CUDARuntimeError:
+            return 0
+
+    def start_worker(self, gpu: int | None) -> None:
+        if gpu is not None:
+            cuda.get_device_from_id(gpu).use()
+
+    def load_model(self, folder: Path, named_file: str) -> Any:
+        raise UserError(
+            "Chainer saves weights but no network, so it needs a model_fn. Define one in "
+            f"{folder}/code/inference.py, or name your script with SAGEMAKER_PROGRAM and "
+            "SAGEMAKER_SUBMIT_DIRECTORY."
+        )
+
+    def predict(self, data: Any, model: Any) -> Any:
+        if isinstance(model, chainer.Link) and isinstance(data, np.ndarray):
+            data = model.device.send(_in_precision_of(model, data))
+        with chainer.using_config("train", False), chainer.no_backprop_mode():
+            return self.to_numpy(model(data))
+
+    def tensor_to_numpy(self, value: Any) -> Any:
+        array = value.array if isinstance(value, chainer.Variable) else value
+        return cuda.to_cpu(array) if isinstance(array, cuda.ndarray) else array
+
+    def is_misfit(self, error: BaseException) -> bool:
+        return isinstance(error, InvalidType)
+
+
+def _in_precision_of(model: Any, data: Any) -> Any:
+    """NumPy makes float64 unless told otherwise, and Chainer refuses to mix precisions."""
+    weights = next(model.params(include_uninit=False), None)
+    if weights is None or data.dtype.kind != "f" or weights.dtype.kind != "f":
+        return data
+    return data.astype(weights.dtype, copy=False)
+
+
+ADAPTER = Chainer()

@@ -1,0 +1,178 @@
+"""Runs the hooks of AWS's TensorFlow Serving container, with defaults for those missing."""
+
+import inspect
+import io
+from http import HTTPStatus
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import requests
+
+from sagedock_contract.errors import UserError
+from sagedock_serving import media_types
+from sagedock_serving.adapters.tensorflow import rest, shaping
+from sagedock_serving.adapters.tensorflow.api import Api, Target
+from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
+from sagedock_serving.codecs import json_codec
+from sagedock_serving.errors import HttpError
+from sagedock_serving.media_types import JSON
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker.context import Exchange, Handler
+from sagedock_serving.worker.functions import Hooks, blame_caller, labelled
+
+_ATTRIBUTES = "x-amzn-sagemaker-custom-attributes"
+
+
+class ScriptContext(NamedTuple):
+    model_name: str
+    model_version: str | None
+    method: str
+    rest_uri: str
+    grpc_port: None
+    channel: None
+    custom_attributes: str | None
+    request_content_type: str
+    accept_header: str
+    content_length: int
+    timeout: float
+
+
+def hooks_of(script: ModuleType | None) -> Hooks:
+    for names in (("handler",), ("input_handler", "output_handler")):
+        found = {name: getattr(script, name, None) for name in names}
+        # `handler` is also what scripts call their logging handlers.
+        if hooks := {name: hook for name, hook in found.items() if callable(hook)}:
+            for name, hook in hooks.items():
+                _check_parameters(name, hook)
+            return hooks
+    return {}
+
+
+def build(hooks: Hooks, api: Api, settings: Settings) -> Handler:
+    if hooks:
+        return _ScriptHandler(hooks, api, settings)
+
+    def handler(exchange: Exchange) -> object:
+        target = _target(exchange)
+        return _default_output(exchange, api.call(target, _default_input(exchange, api, target)))
+
+    return handler
+
+
+class _ScriptHandler:
+    def __init__(self, hooks: Hooks, api: Api, settings: Settings) -> None:
+        self._hooks = hooks
+        self._api = api
+        self._settings = settings
+        self._address = rest.serve(api)
+
+    def __call__(self, exchange: Exchange) -> object:
+        target = _target(exchange)
+        context = self._context(exchange, target)
+        if "handler" in self._hooks:
+            result = self._read("handler", exchange, context)
+            return labelled(result, context.accept_header, exchange)
+        if "input_handler" in self._hooks:
+            request = _parsed(self._read("input_handler", exchange, context))
+        else:
+            request = _default_input(exchange, self._api, target)
+        if "output_handler" not in self._hooks:
+            return _default_output(exchange, self._api.call(target, request))
+        return labelled(
+            self._output(exchange, target, request, context), context.accept_header, exchange
+        )
+
+    def _read(self, hook: str, exchange: Exchange, context: ScriptContext) -> Any:
+        try:
+            return self._hooks[hook](io.BytesIO(exchange.body), context)
+        except Exception as error:
+            text = exchange.body.decode(errors="replace")
+            blame_caller(error, text, context.request_content_type)
+            raise
+
+    def _output(
+        self, exchange: Exchange, target: Target, request: Any, context: ScriptContext
+    ) -> Any:
+        """The hook sees the model's refusals too, but they keep their status whatever it does."""
+        refusal = None
+        try:
+            reply = self._api.call(target, request)
+        except HttpError as error:
+            refusal, reply, exchange.status = error, {"error": error.message}, error.status
+        try:
+            return self._hooks["output_handler"](
+                _response(exchange.status, reply, context), context
+            )
+        except Exception:
+            if refusal:
+                raise refusal from None
+            raise
+
+    def _context(self, exchange: Exchange, target: Target) -> ScriptContext:
+        api, headers = self._api, exchange.headers
+        # A handler may choose among the models itself, by rewriting the address.
+        name = target.name or api.default or min(api.models)
+        media = media_types.parse(headers.get("content-type") or JSON)
+        if media.parameter("charset").lower() == "utf-8":
+            media = media.without("charset")
+        accepted = media_types.acceptable(headers.get("accept", ""), self._settings.default_accept)
+        return ScriptContext(
+            model_name=name,
+            model_version=target.version,
+            method=target.method,
+            rest_uri=self._address + target._replace(name=name).path,
+            grpc_port=None,
+            channel=None,
+            custom_attributes=headers.get(_ATTRIBUTES),
+            request_content_type=str(media),
+            accept_header=accepted[0],
+            content_length=len(exchange.body),
+            timeout=self._settings.request_timeout,
+        )
+
+
+def _check_parameters(name: str, hook: Any) -> None:
+    try:
+        inspect.signature(hook).bind("data", "context")
+    except TypeError as error:
+        raise UserError(
+            f"{name} cannot be called ({error}). Define it as {name}(data, context)."
+        ) from None
+
+
+def _target(exchange: Exchange) -> Target:
+    return Target.from_attributes(exchange.headers.get(_ATTRIBUTES, ""))
+
+
+def _default_input(exchange: Exchange, api: Api, target: Target) -> Any:
+    signature = api.model(target).signatures.get(DEFAULT_SIGNATURE)
+    wanted = signature.only_input if signature else None
+    return shaping.to_request(exchange.body, exchange.headers.get("content-type"), wanted)
+
+
+def _default_output(exchange: Exchange, reply: Any) -> bytes:
+    """One line of JSON, whatever the caller accepts: batch jobs often ask for CSV and expect it."""
+    accept = exchange.headers.get("accept", "").lower()
+    first = accept.partition(",")[0].partition(";")[0].strip()
+    exchange.response_headers["content-type"] = first if first in shaping.JSON_LINES else JSON
+    return json_codec.encode(reply)
+
+
+def _parsed(request: Any) -> Any:
+    """What input_handler returns is meant for requests.post, so it may be text, bytes or a file."""
+    body = request.read() if hasattr(request, "read") else request
+    if isinstance(body, bytes | bytearray):
+        body = media_types.decode_text(bytes(body), media_types.parse(JSON))
+    if not isinstance(body, str):
+        raise TypeError(f"input_handler returned {type(body).__name__}. Return JSON as text.")
+    return json_codec.parse(body.removeprefix("\ufeff"))
+
+
+def _response(status: int, reply: Any, context: ScriptContext) -> requests.Response:
+    """What posting to rest_uri would give, without the round trip."""
+    response = requests.Response()
+    response.status_code, response.reason = status, HTTPStatus(status).phrase
+    response.url, response.encoding = context.rest_uri, "utf-8"
+    response.headers["Content-Type"] = JSON
+    response.raw = io.BytesIO(json_codec.encode(reply))
+    return response

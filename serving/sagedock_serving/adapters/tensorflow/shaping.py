@@ -1,0 +1,75 @@
+"""Makes a TensorFlow Serving request of a JSON, JSON Lines or CSV body."""
+
+import re
+from typing import Any
+
+from sagedock_serving import media_types
+from sagedock_serving.adapters.tensorflow.methods import Document
+from sagedock_serving.adapters.tensorflow.signatures import Input
+from sagedock_serving.codecs import csv_codec, json_codec
+from sagedock_serving.errors import HttpError, excerpt
+from sagedock_serving.media_types import CSV, JSON
+
+JSON_LINES = ("application/jsonlines", "application/jsons")
+_TYPES = (JSON, *JSON_LINES, CSV)
+_REQUEST_KEYS = {"instances", "inputs", "examples"}
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+def to_request(body: bytes, content_type: str | None, wanted: Input | None) -> Document:
+    """`wanted` is the default signature's input, if it has just one."""
+    media = media_types.parse(content_type or JSON)
+    if media.essence not in _TYPES:
+        raise HttpError(
+            415,
+            f"Cannot read {excerpt(media.essence)}. Set Content-Type to one of "
+            f"{', '.join(_TYPES)}, or define input_handler.",
+        )
+    text = media_types.decode_text(body, media)
+    if media.essence == CSV:
+        return {"instances": _csv_instances(text, media.parameter("header").lower(), wanted)}
+    value, *more = _json_values(text)
+    if more:
+        return {"instances": [value, *more]}
+    if isinstance(value, dict) and _REQUEST_KEYS & value.keys():
+        return value
+    return {"instances": value if _is_batch(value, wanted) else [value]}
+
+
+def _json_values(text: str) -> list[Any]:
+    try:
+        return [json_codec.parse(text)]
+    except HttpError as error:
+        whole = error
+    values = []
+    for number, line in enumerate(_LINE_END.split(text), 1):
+        try:
+            if line.strip(" \t\x1a"):
+                values.append(json_codec.parse(line))
+        except HttpError as error:
+            if not values:
+                break
+            raise HttpError(400, f"Line {number}: {error.message}") from None
+    if not values:
+        raise whole
+    return values
+
+
+def _is_batch(value: Any, wanted: Input | None) -> bool:
+    """A list of lists is a batch, unless it is exactly one dimension short of being one."""
+    depth = 0
+    while isinstance(value, list):
+        depth, value = depth + 1, value[0] if value else None
+        if value is None and depth == 1:
+            return True
+    return depth > 1 and not (wanted and wanted.shape and len(wanted.shape) == depth + 1)
+
+
+def _csv_instances(text: str, header: str, wanted: Input | None) -> list[Any]:
+    rows: list[list[Any]]
+    if wanted and wanted.dtype.hasobject:
+        rows = csv_codec.text_rows(text, header)
+    else:
+        rows = csv_codec.number_rows(text, header)
+    takes_rows = wanted and wanted.shape and len(wanted.shape) > 1
+    return [row if takes_rows or len(row) > 1 else row[0] for row in rows]

@@ -1,0 +1,52 @@
+"""A loaded SavedModel, described without TensorFlow's types."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+DEFAULT_SIGNATURE = "serving_default"
+Tensors = dict[str, NDArray[Any]]
+Features = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    """`object` for strings."""
+    shape: tuple[int, ...] | None
+    """-1 stands for any size, and None for any rank."""
+
+    def __str__(self) -> str:
+        kind = "string" if self.dtype.hasobject else self.dtype.name
+        shape = "any shape" if self.shape is None else f"shape {list(self.shape)}"
+        return f"{self.name} ({kind} of {shape})"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, Input]
+    run: Callable[[Tensors], Tensors]
+    """Raises Misfit when the graph refuses its inputs."""
+
+    @property
+    def only_input(self) -> Input | None:
+        return next(iter(self.inputs.values())) if len(self.inputs) == 1 else None
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.inputs.values())) or "no input"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    signatures: dict[str, Signature]
+    metadata: dict[str, Any]
+    """The signatures' definitions, as TensorFlow Serving reports them."""
+    serialize_example: Callable[[Features], bytes]
+
+
+class Misfit(Exception):
+    pass
