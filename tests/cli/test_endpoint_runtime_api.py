@@ -1,7 +1,9 @@
 """boto3's sagemaker-runtime client, unmodified, against one model."""
 
+import itertools
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -233,6 +235,13 @@ def test_a_bad_asynchronous_call_is_a_validation_error(aws, arguments, message):
     error = refusal(aws.invoke_endpoint_async, **arguments)
     assert isinstance(error, aws.exceptions.ValidationError)
     assert message in str(error)
+
+
+def test_an_asynchronous_call_expires_in_the_queue(aws, monkeypatch):
+    clock = itertools.count(step=61)
+    monkeypatch.setattr(async_queue, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    reply = aws.invoke_endpoint_async(EndpointName="shop", Body="1", RequestTTLSeconds=60)
+    assert "expired in the queue" in await_file(reply["FailureLocation"])
 
 
 def test_a_full_queue_is_unavailable(aws, monkeypatch):

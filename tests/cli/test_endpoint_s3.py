@@ -33,6 +33,7 @@ def test_an_archive_a_job_and_an_unpacked_model_are_served(runtime, bucket, tmp_
             assert endpoint.invoke("1").body == b"hello"
 
 
+@pytest.mark.slow
 def test_a_prefix_is_a_store_that_ends_at_its_slash(runtime, bucket, tmp_path):
     def put(key, word):
         bucket.put(key, write_archive(tmp_path / "m.tar.gz", saying(word)).read_bytes())

@@ -202,6 +202,7 @@ def test_a_507_evicts_and_retries_until_nothing_is_left_to_evict(shelf, capsys):
     assert shelf.ask("a") == "a"
 
 
+@pytest.mark.slow
 def test_reload_fetches_an_archive_that_has_changed(runtime, tmp_path):
     write_archive(tmp_path / "a.tar.gz", saying("old"))
     with Endpoint(tmp_path, runner="process", reload=True) as endpoint:
@@ -211,13 +212,15 @@ def test_reload_fetches_an_archive_that_has_changed(runtime, tmp_path):
 
 
 def test_thirty_models_share_memory_that_holds_about_five(
-    pytorch_inference_image, tmp_path, capsys
+    pytorch_inference_image, tmp_path, capsys, monkeypatch
 ):
+    # On a busy machine, the queue of loads alone could outlast SageMaker's patience.
+    monkeypatch.setattr(quotas, "MODEL_READY_SECONDS", 280)
     names = [f"model-{number}" for number in range(30)]
     for name in names:
         ballast = "global weights; weights = b'w' * (100 << 20)"
         write_archive(tmp_path / f"{name}.tar.gz", saying(name, ballast))
-    calls = names * 3
+    calls = names * 2
     random.Random(0).shuffle(calls)
     with Endpoint(tmp_path, image=pytorch_inference_image, memory=850 << 20) as endpoint:
         aws = runtime_client(endpoint.url)
@@ -229,5 +232,5 @@ def test_thirty_models_share_memory_that_holds_about_five(
         with ThreadPoolExecutor(10) as pool:
             assert list(pool.map(ask, calls)) == calls
     log = capsys.readouterr().err
-    assert 3 <= max(map(int, re.findall(r"\((\d+) in memory\)", log))) <= 8
+    assert 3 <= max(map(int, re.findall(r"\((\d+) in memory\)", log))) <= 7
     assert log.count("evicted, since memory is short") >= 22

@@ -61,6 +61,7 @@ def test_an_artifact_is_served_until_ctrl_c_and_leaves_nothing(runner, tmp_path)
     assert archive.exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_load_shows_its_traceback(runner, tmp_path):
     model = write_tree(tmp_path, saying("", "raise ValueError('bad weights')"))
     done = sagedock("serve", model, "--port=0", "--runner", runner)

@@ -45,6 +45,7 @@ def run(runtime, tmp_path, out, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_command_runs_a_real_model(runner, tmp_path, out):
     handler = "def model_fn(folder): return 2\ndef predict_fn(rows, model): return rows * model"
     model = write_archive(tmp_path / "model.tar.gz", {"code/inference.py": handler})
@@ -198,6 +199,7 @@ def test_a_file_that_fails_midway_leaves_no_output_and_spares_the_rest(run, out,
     result = run(code, files, strategy="single-record", concurrency=2)
     assert contents(out) == {"again.csv.out": b"earlier", "c.csv.out": b"6\n"}
     assert result.failures["a.csv"].startswith("line 4: ")
+    assert result.failures["again.csv"].endswith("pass --skip-lines 1.")
     assert "line 3" in result.failures["b.csv"]
     assert "again.csv.out is from an earlier run" in capsys.readouterr().err
 
@@ -283,6 +285,8 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, tmp_path, monkeypatch):
         ("model in notes.txt", "Cannot write in notes.txt"),
         ("model in out --concurrency=3 --max-payload=40", "more than SageMaker's 100 MB"),
         ("model in out --split=none --skip-lines=1", "no line can be skipped"),
+        ("model in out --content-type=text/csv;header=present", "--skip-lines 1"),
+        ("model in out --content-type=text/csv;charset=UTF-16", "Leave it out"),
     ],
 )
 def test_a_mistake_is_one_line(runtime, tmp_path, arguments, message):

@@ -1,6 +1,7 @@
 """The files to transform, in a folder or below an S3 prefix."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,8 @@ from sagedock_contract.errors import UserError
 
 SUFFIX = ".out"
 _JSON_LINES = (media.JSON_LINES, "application/jsonl", "application/x-ndjson")
+# Told that each request has a header, a container would silently drop the first row of each.
+_ABOUT_THE_WHOLE_FILE = re.compile(r'header\s*=\s*"?present|charset\s*=\s*"?utf-?(16|32)', re.I)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> In
     split = job.split == "line" if job.split else _is_text(content_type)
     if job.skip_lines and not split:
         raise UserError(f"{name} is sent whole, so no line can be skipped. Add --split line.")
+    if split and (found := _ABOUT_THE_WHOLE_FILE.search(content_type)):
+        raise UserError(
+            f"{found[0]!r} would not be true of each request once {name} is split. Leave it out: "
+            "--skip-lines 1 drops a header, and a byte order mark shows the encoding."
+        )
     return Input(name, content_type, split, fetch)
 
 

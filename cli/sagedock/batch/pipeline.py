@@ -147,6 +147,8 @@ class Pipeline:
                     draft.write(b"\n")
         except (UserError, OSError) as error:
             file.failure = f"{request.lines}: {error}" if request.lines else str(error)
+            if request.lines == "line 1" and self._tuning.single_record and file.source.is_csv:
+                file.failure += " If that line is a header, pass --skip-lines 1."
         else:
             self._progress.advance(request.records, request.size, file.source.name, request.share)
 

@@ -48,14 +48,14 @@ def transform(job: TransformJob) -> TransformResult:
                 container.start()
             tuning = negotiate(job, container.url)
             split = " and ".join(sorted({"Line" if each.split else "None" for each in inputs}))
-            console.say(f"Transforming with SplitType={split}, {tuning}")
+            activity = f"Transforming with SplitType={split}, {tuning}"
             progress = Progress(len(inputs))
 
             async def work() -> None:
                 async with aclosing(Sender(container, job, tuning)) as sender:
                     await Pipeline(job, tuning, sender, destination, scratch, progress).run(inputs)
 
-            with BackgroundLoop() as loop:
+            with console.progress(activity), BackgroundLoop() as loop:
                 loop.run(work())
             if len(progress.result.outputs) < len(inputs):
                 container.require_running()

@@ -132,8 +132,8 @@ class MultiModel:
         finally:
             model.loading = None
             self._residents.notify()
-        seconds = time.perf_counter() - started
-        self._report(f"{model.name}: loaded in {seconds:.2f} s ({len(self._residents)} in memory)")
+        seconds, count = time.perf_counter() - started, self._residents.loaded
+        self._report(f"{model.name}: loaded in {seconds:.2f} s ({count} in memory)")
 
     async def _load_alone(self, model: Model) -> None:
         """Loads that compete for the last of the memory would only defeat each other."""

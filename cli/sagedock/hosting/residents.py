@@ -42,6 +42,11 @@ class Residents:
     def __len__(self) -> int:
         return len(self._by_last_use)
 
+    @property
+    def loaded(self) -> int:
+        """The rest hold a place while they load."""
+        return sum(model.loaded for model in self._by_last_use)
+
     def add(self, model: Model) -> None:
         self._by_last_use[model] = None
 
