@@ -12,6 +12,15 @@ from support.waiting import wait_until
 
 LOCKED_DOWN = ["--user=54321:54321", "--read-only", "--tmpfs=/tmp:exec", "--cap-drop=ALL"]
 THREADS = "__import__('torch').get_num_threads()"
+TWO_PLUS_THREE = {
+    "pytorch": "__import__('torch').tensor([2.0, 3.0]).sum().item()",
+    "tensorflow": "float(__import__('tensorflow').reduce_sum([2.0, 3.0]))",
+    "chainer": "__import__('chainer').functions.sum(__import__('numpy').r_[2.0, 3.0]).item()",
+}
+FILL = """
+    from sagedock_contract.limits import memory_available
+    ballast = b"x" * (memory_available() - (80 << 20))
+"""
 
 
 def holding(mebibytes):
@@ -52,7 +61,7 @@ def test_a_model_that_cannot_load_ends_the_container(inference_image, tmp_path):
         assert "No module named 'no_such_package'" in endpoint.log()
 
 
-def test_any_uid_with_a_read_only_root_installs_requirements(inference_image, tmp_path):
+def test_any_uid_with_a_read_only_root_installs_requirements(framework, inference_image, tmp_path):
     files = {
         "inference.py": PUPPET,
         "requirements.txt": "greeting",
@@ -65,49 +74,42 @@ def test_any_uid_with_a_read_only_root_installs_requirements(inference_image, tm
         facts = "[os.getuid(), __import__('greeting').VERSION]"
         assert endpoint.ready().evaluate(facts).json() == [54321, "1.0"]
         assert endpoint.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
+        assert endpoint.evaluate(TWO_PLUS_THREE[framework]).json() == 5
         assert endpoint.stop() == 0
 
 
-def test_torchvision_imports_for_a_uid_with_no_name(pytorch_inference_image, tmp_path):
-    files = {"code/inference.py": PUPPET, "on_load.py": "import torchvision"}
+def test_torchvision_and_compile_work_for_a_uid_with_no_name(pytorch_inference_image, tmp_path):
+    files = {"code/inference.py": PUPPET, "on_load.py": "import torch, torchvision"}
     model = write_tree(tmp_path / "model", files)
     with ContainerEndpoint(pytorch_inference_image, model, options=LOCKED_DOWN) as endpoint:
         assert (
             endpoint.ready().evaluate("torchvision.models.resnet18().fc.in_features").json() == 512
         )
+        assert endpoint.evaluate("torch.compile(lambda x: x + 1)(torch.ones(1)).item()").json() == 2
+        assert "no C++ compiler" in endpoint.log()
 
 
 def test_a_load_that_exhausts_memory_gets_507_and_costs_no_worker(inference_image, tmp_path):
     # The model in place is the larger, and so the kernel's choice if the loader did nothing.
-    write_tree(tmp_path / "store/large/model", holding(700))
-    write_tree(tmp_path / "store/late/model", holding(600))
-    options = memory(1300) + LOCKED_DOWN
+    write_tree(tmp_path / "store/large/model", holding(800))
+    write_tree(tmp_path / "store/late/model", holding(750))
+    write_tree(tmp_path / "store/snug/model", {"code/inference.py": PUPPET, "on_load.py": FILL})
+    options = memory(1500) + LOCKED_DOWN
     with ContainerEndpoint(
         inference_image, tmp_path / "store", multi_model=True, options=options
     ) as endpoint:
         endpoint.ready().load("large").json()
         pid = endpoint.evaluate("os.getpid()", "large").json()
         for _ in range(2):
-            assert "1300 MiB" in endpoint.load("late").error(507)
+            assert "1500 MiB" in endpoint.load("late").error(507)
             assert endpoint.evaluate("os.getpid()", "large").json() == pid
+        assert "150 MiB would be left" in endpoint.load("snug").error(507)
         endpoint.unload("large").json()
         endpoint.load("late").json()
 
-        greedy = endpoint.evaluate("len(b'x' * (1300 << 20))", "late")
+        greedy = endpoint.evaluate("len(b'x' * (1500 << 20))", "late")
         assert "ran out of memory" in greedy.error(500)
-        assert endpoint.evaluate("len(ballast) >> 20", "late").json() == 600
-
-
-def test_a_load_that_leaves_no_room_for_requests_gets_507(inference_image, tmp_path):
-    on_load = """
-        from sagedock_contract.limits import memory_available
-        ballast = b"x" * (memory_available() - (80 << 20))
-    """
-    write_tree(tmp_path / "store/a/model", {"code/inference.py": PUPPET, "on_load.py": on_load})
-    with ContainerEndpoint(
-        inference_image, tmp_path / "store", multi_model=True, options=memory(1300)
-    ) as endpoint:
-        assert "130 MiB would be left" in endpoint.ready().load("a").error(507)
+        assert endpoint.evaluate("len(ballast) >> 20", "late").json() == 750
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")

@@ -1,4 +1,7 @@
-"""Importing torch takes seconds, so most tests load their model on one shared endpoint."""
+"""Importing a framework takes seconds, so most tests load their model on one shared endpoint.
+
+That runs PyTorch. A module for another framework overrides `runtime` and `endpoint`.
+"""
 
 import itertools
 import subprocess

@@ -64,3 +64,8 @@ def test_awss_settings_keep_their_meaning(monkeypatch, variables, field, value):
     for name, text in variables.items():
         monkeypatch.setenv(f"SAGEMAKER_{name}", text)
     assert getattr(Settings.from_environment(), field) == value
+
+
+def test_the_tensorflow_containers_timeout_is_honoured(monkeypatch):
+    monkeypatch.setenv("SAGEMAKER_GUNICORN_TIMEOUT_SECONDS", "300")
+    assert Settings.from_environment().request_timeout == 300

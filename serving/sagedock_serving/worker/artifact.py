@@ -79,14 +79,18 @@ def _find_program(folder: Path, scratch: Path, settings: Settings) -> tuple[Path
     places = [folder / "code", folder]
     found = _script(settings.program, places)
     submitted = settings.submit_directory
+    searched, where = places[0], str(places[0])
     # The SDK names /opt/ml/model/code even on a multi-model endpoint, which has no such folder.
     if not found and ("://" in submitted or os.path.exists(submitted)):
-        fetched = _once(scratch / "code", lambda target: fetch_code(submitted, target))
-        found = _script(settings.program, [fetched, fetched / "code"])
+        searched = _once(scratch / "code", lambda target: fetch_code(submitted, target))
+        found = _script(settings.program, [searched, searched / "code"])
+        where += f" or {submitted}"
+    elif submitted and Path(submitted) != searched:
+        where += f", and SAGEMAKER_SUBMIT_DIRECTORY ({submitted}) does not exist"
     if not found and settings.program != DEFAULT_PROGRAM:
-        missing = f"SAGEMAKER_PROGRAM is {settings.program!r}, which is not in {places[0]}."
+        missing = f"SAGEMAKER_PROGRAM is {settings.program!r}, which is not in {where}."
         if not settings.multi_model:
-            present = ", ".join(sorted(script.name for script in places[0].glob("*.py")))
+            present = ", ".join(sorted(script.name for script in searched.glob("*.py")))
             raise UserError(f"{missing} Correct or unset it (scripts there: {present or 'none'}).")
         log.warning("%s Looking for %s instead.", missing, DEFAULT_PROGRAM)
         found = _script(DEFAULT_PROGRAM, places)

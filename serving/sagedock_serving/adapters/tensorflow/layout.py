@@ -1,6 +1,7 @@
 """Finds the SavedModels in a model's folder, and gives each a name and a version."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -11,6 +12,8 @@ Versions = dict[int, Path]
 DEFAULT_SETTING = "SAGEMAKER_TFS_DEFAULT_MODEL_NAME"
 
 _GRAPH_FILES = {"saved_model.pb", "saved_model.pbtxt"}
+# TensorFlow 1 exports into temp-<time>, which an interrupted job leaves behind.
+_LITTER = re.compile(r"\..*|__MACOSX|temp-\d+")
 _MAX_LISTED = 20
 _CURE = "Keep one, or put each in a folder NAME/VERSION/ with a name of its own."
 
@@ -74,8 +77,7 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def _visible(names: list[str]) -> list[str]:
-    """TensorFlow 1 exports into temp-<time>, which an interrupted job leaves behind."""
-    return sorted(name for name in names if not name.startswith((".", "__MACOSX", "temp-")))
+    return sorted(name for name in names if not _LITTER.fullmatch(name))
 
 
 def _unreadable(error: OSError) -> None:
