@@ -18,11 +18,21 @@ TWO_RANKS = {
 
 
 @pytest.fixture(scope="module")
-def ranks(image_of, tmp_path_factory):
+def host(image_of, tmp_path_factory):
     image, programs = image_of("tensorflow", "training"), Path(__file__).with_name("programs")
-    with ContainerJob(image, tmp_path_factory.mktemp("horovod"), programs, TWO_RANKS) as job:
+    folder, env = tmp_path_factory.mktemp("horovod"), {"SAGEDOCK_COLLECTIVES": "tensorflow"}
+    with ContainerJob(image, folder, programs, TWO_RANKS, env=env) as job:
         assert job.run() == [0]
-        return [job.leader.read_json(f"output/data/{rank}.json") for rank in range(2)]
+        yield job.leader
+
+
+@pytest.fixture(scope="module")
+def ranks(host):
+    return [host.read_json(f"output/data/{rank}.json") for rank in range(2)]
+
+
+def test_a_late_init_falls_back_on_mpi_and_says_so_once(host):
+    assert host.log().count("ran an operation before init(), so gradients travel over MPI") == 1
 
 
 def test_ranks_know_their_place(ranks):

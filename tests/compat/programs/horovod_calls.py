@@ -123,6 +123,7 @@ def in_graph_mode():
 
 
 results = {"before init": error_of(hvd.rank)}
+tf.ones(1)  # starts TensorFlow, after which its own collectives cannot be set up
 hvd.init()
 rank = hvd.rank()
 own = tf.constant([1.0, 10.0]) * (rank + 1)
