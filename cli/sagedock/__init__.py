@@ -4,7 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sagedock.batch.progress import TransformResult as TransformResult
+    from sagedock.batch.run import transform as transform
+    from sagedock.batch.settings import TransformJob as TransformJob
     from sagedock.building.images import build_images as build_images
+    from sagedock.hosting.client import Reply as Reply
+    from sagedock.hosting.endpoint import Endpoint as Endpoint
     from sagedock.jobs.folder import JobResult as JobResult
     from sagedock.jobs.request import TrainingJob as TrainingJob
     from sagedock.jobs.run import train as train
@@ -16,6 +21,11 @@ _HOMES = {
     "JobResult": "sagedock.jobs.folder",
     "TrainingJob": "sagedock.jobs.request",
     "train": "sagedock.jobs.run",
+    "Endpoint": "sagedock.hosting.endpoint",
+    "Reply": "sagedock.hosting.client",
+    "transform": "sagedock.batch.run",
+    "TransformJob": "sagedock.batch.settings",
+    "TransformResult": "sagedock.batch.progress",
     "UserError": "sagedock_contract.errors",
 }
 __all__ = list(_HOMES)
