@@ -179,3 +179,23 @@ def test_the_report_stands_alone_and_keeps_names_as_text(start, runs, tmp_path):
     for address in page.addresses:
         svg = base64.b64decode(address.removeprefix("data:image/svg+xml;base64,"), validate=True)
         assert "step" in ElementTree.fromstring(svg).itertext()
+
+
+def test_a_long_curve_stays_small_and_keeps_its_shape_and_its_nan(runtime):
+    script = (
+        "import json\n"
+        "from sagedock_debugger.report.series import Series\n"
+        "series = Series()\n"
+        "for step in range(10_000): series.add(step, float('nan') if step == 777 else 2 * step)\n"
+        "steps, values = series.points()\n"
+        "print(json.dumps([steps.tolist(), values[:, 0].tolist()]))"
+    )
+    output = subprocess.check_output(
+        [runtime.bin / "python", "-c", script], env=runtime.environment
+    )
+    steps, values = json.loads(output.splitlines()[-1])
+    assert 200 <= len(steps) <= 400
+    assert steps[0] < 50
+    assert steps[-1] > 9950
+    [broken] = [step for step, value in zip(steps, values, strict=True) if value != 2 * step]
+    assert abs(broken - 777) < 50

@@ -32,7 +32,7 @@ class CustomRule(Rule):
         self._rule: Any = None
         self._base_trial: Any = None
         self._invoked = self._loaded = -1
-        self._last_read: tuple[str, float | None] | None = None
+        self._reads: list[tuple[str, float | None]] = []
         self._missing = "It read no tensor."
 
     def wants(self, tensor: Tensor) -> bool:
@@ -42,7 +42,7 @@ class CustomRule(Rule):
     def end_step(self, step: Step) -> None:
         if step.number <= self._invoked or not self._open():
             return
-        self._invoked, self._last_read = step.number, None
+        self._invoked, self._reads = step.number, []
         try:
             fired = self._invoke(step.number)
         except exceptions.RuleEvaluationConditionMet:
@@ -54,10 +54,9 @@ class CustomRule(Rule):
             traceback.print_exc()
             message = f"At {describe(step)}, it raised {error!r}."
             raise ConcludedError(Verdict(self.name, "error", message, step=step.number)) from error
-        name, value = self._last_read or (None, None)
-        if name:
-            self.judged.add(name)
+        self.judged.update(name for name, _ in self._reads)
         if fired:
+            name, value = self._reads[-1] if self._reads else (None, None)
             raise ConcludedError(self._finding(step, name, value))
 
     def lack(self) -> str:
@@ -91,7 +90,7 @@ class CustomRule(Rule):
         def fetch_and_note(location: Any) -> Any:
             value = fetch(location)
             is_number = value.size == 1 and value.dtype.kind in "biuf"
-            self._last_read = location.tensorname, float(value.item()) if is_number else None
+            self._reads.append((location.tensorname, float(value.item()) if is_number else None))
             return value
 
         reader.fetch_tensor_value = fetch_and_note
