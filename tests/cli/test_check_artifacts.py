@@ -321,6 +321,15 @@ def test_a_saved_model_is_loaded_in_the_tensorflow_image(image_of, tmp_path):
     assert json.loads(rows["request"].partition("application/json: ")[2]) == {"predictions": [2]}
 
 
+def test_tensorflow_serving_hooks_are_checked_with_no_model(image_of, tmp_path):
+    image_of("tensorflow", "inference")
+    script = "def handler(data, context):\n    import tensorflow_serving\n"
+    rows = checked(write_tree(tmp_path, {"inference.py": script}), "--framework=tensorflow")
+    assert_row(rows["handler"], "pass", "defines handler")
+    assert_row(rows["imports"], "fail", "context.rest_uri")
+    assert_row(rows["load"], "skip")
+
+
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [

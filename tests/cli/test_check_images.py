@@ -41,6 +41,7 @@ SERVE = r"""
         if ($route eq "POST /invocations") {
             sleep 4 if fault("blocks-ping");
             return 404 if fault("no-invocations");
+            return (200, "x" x 7_000_000) if $body eq "much";
             return $body eq "bad" ? (400, "unreadable") : (200, "echo $body");
         }
         return 404 if fault("no-models");
@@ -219,11 +220,14 @@ def test_what_may_go_unnoticed_only_warns(foreign, fault, phrase):
     assert phrase in warnings["ping"]
 
 
-def test_a_foreign_image_takes_the_users_model_and_sample(foreign, tmp_path):
+@pytest.mark.parametrize(
+    ("body", "phrase"), [(b"bad", "answered 400 (unreadable)"), (b"much", "over the 6,291,456")]
+)
+def test_a_foreign_image_takes_the_users_model_and_sample(foreign, tmp_path, body, phrase):
     model = str(write_tree(tmp_path, {"weights.bin": "x"}))
-    options = {"path": model, "sample": Sample(b"bad", "text/csv")}
+    options = {"path": model, "sample": Sample(body, "text/csv")}
     findings = findings_for(foreign["plain"], "needs-weights", **options)
-    assert_fails(findings, {"request": "answered 400 (unreadable)"})
+    assert_fails(findings, {"request": phrase})
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,8 @@ def judge(reply: Reply, trial: Trial) -> Finding:
         return Finding(
             "request",
             "fail",
-            f"The answer has {len(reply.body):,} bytes, and an endpoint carries "
-            f"{quotas.PAYLOAD_BYTES:,}. Return less.",
+            f"The answer is over the {quotas.PAYLOAD_BYTES:,} bytes that an endpoint carries. "
+            "Return less.",
         )
     if not 200 <= reply.status < 300:
         advice = (

@@ -1,10 +1,11 @@
 """One run of an image's program, which is expected to go wrong in any way."""
 
+import http.client
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,13 +63,18 @@ class Trial:
         """When no answer comes, the status is 0 and the body says why."""
         if not self.instance.port:
             return Reply(0, "", b"the container is not running")
-        url = f"http://127.0.0.1:{self.instance.port}{path}"
+        connection = http.client.HTTPConnection("127.0.0.1", self.instance.port, timeout=seconds)
         try:
-            return client.request(method, url, body, headers, seconds)
+            with closing(connection):
+                connection.request(method, path, body, dict(headers or {}))
+                answer = connection.getresponse()
+                # One byte past the limit shows an answer to be too long, even an endless one.
+                content = answer.read(quotas.PAYLOAD_BYTES + 1)
+                return Reply(answer.status, answer.getheader("Content-Type", ""), content)
         except TimeoutError:
             return Reply(0, "", f"none within {seconds:g} s".encode())
-        except OSError as error:
-            return Reply(0, "", str(error.strerror or error).encode())
+        except (OSError, http.client.HTTPException) as error:
+            return Reply(0, "", str(error).encode())
 
     def why_unhealthy(self) -> str:
         if (code := self.exit_code) is not None:

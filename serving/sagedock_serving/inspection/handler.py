@@ -20,7 +20,7 @@ from sagedock_serving.worker.context import Context
 # The user's and the adapter's functions that need the model's files.
 _LOADERS = {
     *("pre_model_fn", "model_fn", "model_warmup_fn", "initialize", "handle"),
-    *("load_model", "prepare_model"),
+    *("find_models", "load_model", "prepare_model"),
 }
 
 
@@ -42,7 +42,7 @@ def inspect(findings: Findings, has_model: bool, scratch: Path) -> bool:
     elif named:
         fault = ""
     elif artifact.program:
-        fault = "" if has_model and not error else _lack_of_hooks(artifact.program, artifact)
+        fault = _lack_of_hooks(artifact.program, artifact, reason) if error else ""
     else:
         fault = _lack_of_script(artifact, settings, reason)
     findings.add("handler", "fail" if fault else "pass", fault or _describe(artifact, named))
@@ -102,10 +102,11 @@ def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
     return f"{place}{cause} {cure}".strip()
 
 
-def _lack_of_hooks(program: Path, artifact: Artifact) -> str:
+def _lack_of_hooks(program: Path, artifact: Artifact, reason: str) -> str:
     if _hooks_in(program):
         return ""
-    return f"{scripts.shown(program, artifact)} defines no hook. Define model_fn(model_dir) in it."
+    script = scripts.shown(program, artifact)
+    return f"{script} defines no hook, such as model_fn, and the default handler fails: {reason}"
 
 
 def _lack_of_script(artifact: Artifact, settings: Settings, reason: str) -> str:

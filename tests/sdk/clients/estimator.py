@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from sagemaker.chainer import Chainer
-from sagemaker.local import LocalSession
+from sagemaker.local import LocalSession, entities
 from sagemaker.pytorch import PyTorch
 from sagemaker.tensorflow import TensorFlow
+
+entities.HEALTH_CHECK_TIMEOUT_LIMIT = 600  # Its two minutes are too few on a busy machine.
 
 settings = json.loads(sys.argv[1])
 here = Path.cwd()
@@ -17,7 +19,11 @@ session.config = {"local": {"local_code": True, "serving_port": settings["port"]
 
 # The class, its arguments, and its arguments for two hosts.
 Estimator, own, across_hosts = {
-    "pytorch": (PyTorch, {}, {"distribution": {"torch_distributed": {"enabled": True}}}),
+    "pytorch": (
+        PyTorch,
+        {"framework_version": "2.6"},
+        {"distribution": {"torch_distributed": {"enabled": True}}},
+    ),
     "tensorflow": (TensorFlow, {"model_dir": False}, {"distribution": {"mpi": {"enabled": True}}}),
     "chainer": (Chainer, {}, {"use_mpi": True}),
 }[settings["framework"]]
@@ -33,7 +39,7 @@ def fit(hosts, **more):
         instance_count=hosts,
         role="role/unused",
         sagemaker_session=session,
-        output_path=f"file://{here}/jobs",
+        output_path=f"file://{here}/job-{hosts}",
         code_location="s3://unused/code",
         disable_profiler=True,
         debugger_hook_config=False,
@@ -58,6 +64,8 @@ finally:
 transformer = estimators[0].transformer(
     1, "local", strategy="MultiRecord", accept="application/json", output_path=f"file://{here}/out"
 )
-transformer.transform(f"file://{here}/batch", content_type="text/csv", split_type="Line")
+transformer.transform(
+    f"file://{here}/batch", content_type="text/csv", split_type="Line", logs=False
+)
 
 Path("result.json").write_text(json.dumps(result))
