@@ -112,7 +112,7 @@ def test_ctrl_c_waits_for_requests_in_hand_unless_repeated(serve, tmp_path, impa
         if impatient:
             running.interrupt()
             assert running.wait() == 130
-            assert slow.exception() or slow.result().status != 200
+            assert slow.result().status == 502
         else:
             (tmp_path / "gate").touch()
             assert (slow.result().body, running.wait()) == (b"done", 0)

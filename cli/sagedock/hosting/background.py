@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Coroutine
+from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 Result = TypeVar("Result")
@@ -22,8 +23,11 @@ class BackgroundLoop:
         self._loop.call_soon_threadsafe(self._leaving.set)
         self._thread.join()
 
+    def start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return self.start(work).result()
 
     def _turn(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

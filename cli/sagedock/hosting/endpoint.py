@@ -171,10 +171,14 @@ class Endpoint:
         return front
 
     def _drain(self, loop: BackgroundLoop, front: Front) -> None:
+        closing = loop.start(front.close())
         try:
-            loop.run(front.close())
+            closing.result()
         except KeyboardInterrupt:
+            # The requests in hand fail with the container, and so each caller still gets a reply.
             self._container.abandon()
+            self._container.instance.kill()
+            closing.result()
             raise
 
     def _report(self, message: str) -> None:
