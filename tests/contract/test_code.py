@@ -4,7 +4,6 @@ from sagedock_contract import archives
 from sagedock_contract.code import fetch_code
 from sagedock_contract.errors import UserError
 from support.files import write_tree
-from support.s3 import mock_bucket
 
 FILES = {"train.py": "first", "lib/util.py": "second"}
 
@@ -18,18 +17,6 @@ def source(tmp_path):
     folder = write_tree(tmp_path / "my source", FILES)
     archives.pack(folder, tmp_path / "code.tar.gz")
     return folder
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with mock_bucket() as bucket:
-        yield bucket
-
-
-@pytest.fixture
-def bucket(s3, monkeypatch):
-    monkeypatch.setenv("S3_ENDPOINT_URL", s3.variables["S3_ENDPOINT_URL"])
-    return s3
 
 
 @pytest.mark.parametrize("prefix", ["", "file://"])
@@ -58,8 +45,8 @@ def test_a_target_within_the_source(source, target):
 
 
 def test_an_archive_or_a_script_on_s3(source, tmp_path, bucket):
-    bucket.client.upload_file(str(tmp_path / "code.tar.gz"), bucket.name, "a #1?/code.tar.gz")
-    bucket.client.upload_file(str(source / "train.py"), bucket.name, "train.py")
+    bucket.upload_file(str(tmp_path / "code.tar.gz"), "a #1?/code.tar.gz")
+    bucket.upload_file(str(source / "train.py"), "train.py")
     fetch_code(f"s3://{bucket.name}/a #1?/code.tar.gz", tmp_path / "archive")
     fetch_code(f"s3://{bucket.name}/train.py", tmp_path / "script")
     assert contents(tmp_path / "archive") == FILES

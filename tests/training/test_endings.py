@@ -123,6 +123,11 @@ def test_a_reason_beside_exit_code_0_gets_a_warning(run):
     assert "but exited 0" in host.stderr()
 
 
+def test_the_debuggers_readers_learn_that_a_failed_job_has_ended(run):
+    script = "import os; os.makedirs(os.environ['SM_OUTPUT_DIR'] + '/tensors/events'); 1 / 0"
+    assert (run(script, expect=1).tree / "output/tensors/training_job_end.ts").exists()
+
+
 TRACEBACK = ["Traceback (most recent call last):", '  File "a.py", line 1, in <module>', "    f()"]
 
 

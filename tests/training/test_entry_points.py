@@ -9,19 +9,12 @@ from sagedock_contract import archives
 from support.containers import CHECKOUT
 from support.files import write_tree
 from support.packages import wheel
-from support.s3 import mock_bucket
 
 CODE = {"main.py": "import helper; print(helper.WORD)", "helper.py": "WORD = 'fetched'"}
 SETUP = """
     from setuptools import setup
     setup(name="mine", version="1.0", package_dir={"": "src"}, packages=["mine"])
 """
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with mock_bucket() as bucket:
-        yield bucket
 
 
 @pytest.fixture
@@ -44,17 +37,17 @@ def test_the_variables_can_name_the_code(run, tarball):
     assert run(None, {"sagemaker_program": "helper.py"}, env=env).stdout() == "fetched\n"
 
 
-def test_code_comes_from_s3(run, tarball, bucket):
-    bucket.client.upload_file(str(tarball), bucket.name, "job/sourcedir.tar.gz")
+def test_code_comes_from_s3(run, tarball, bucket, s3_server):
+    bucket.upload_file(str(tarball), "job/sourcedir.tar.gz")
     hyperparameters = submitted(f"s3://{bucket.name}/job/sourcedir.tar.gz")
-    assert run(None, hyperparameters, env=bucket.variables).stdout() == "fetched\n"
+    assert run(None, hyperparameters, env={"S3_ENDPOINT_URL": s3_server}).stdout() == "fetched\n"
 
 
-def test_intermediate_output_goes_to_s3(run, bucket):
+def test_intermediate_output_goes_to_s3(run, bucket, s3_server):
     script = "import os; open(os.environ['SM_OUTPUT_INTERMEDIATE_DIR'] + '/a', 'w').write('1')"
-    env = bucket.variables | {"TRAINING_JOB_NAME": "job"}
+    env = {"S3_ENDPOINT_URL": s3_server, "TRAINING_JOB_NAME": "job"}
     run(script, {"sagemaker_s3_output": f"s3://{bucket.name}/out/"}, env=env)
-    stored = bucket.client.get_object(Bucket=bucket.name, Key="out/job/output/intermediate/a")
+    stored = bucket.Object("out/job/output/intermediate/a").get()
     assert stored["Body"].read() == b"1"
 
 

@@ -73,7 +73,7 @@ def test_variables_and_arguments_equal_those_of_the_toolkit(make_job, runtime, t
         {"sagemaker_program": "train.py", **hyperparameters},
         {"train": tmp_path, "held-out": tmp_path} if hyperparameters else {},
         resources=resources,
-        env={"TRAINING_JOB_NAME": "job-1"},
+        env={"TRAINING_JOB_NAME": "job-1", "SAGEMAKER_METRICS_DIRECTORY": tmp_path / "metrics"},
     )
     assert job.run() == [0]
     ours = seen(job.leader)

@@ -11,6 +11,8 @@ from support.files import write_tree
 from support.ranks import OBEDIENT, order, start_obedient
 from support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def connect(job, source):
     def attempt():
@@ -102,7 +104,6 @@ def test_a_killed_host_is_named_by_the_others(make_job, victim):
         assert host.failure().startswith(f"The host {killed.name} was lost")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_frozen_host_is_noticed_by_its_silence(make_job, victim):
     hosts = start_obedient(make_job(OBEDIENT, hosts=2, env={"SAGEDOCK_HEARTBEAT_TIMEOUT": 8}))
@@ -157,7 +158,6 @@ def test_a_withheld_host_is_named_with_the_step(make_job, present, reason):
     assert job.hosts[present].failure().startswith(reason)
 
 
-@pytest.mark.slow
 def test_a_host_that_never_gets_ready_is_named_with_the_step(make_job):
     with socket.create_server(("127.0.0.1", 0)) as silent_s3:
         env = {"S3_ENDPOINT_URL": f"http://127.0.0.1:{silent_s3.getsockname()[1]}"}

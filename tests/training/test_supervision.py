@@ -90,6 +90,13 @@ def test_a_stop_reaches_the_whole_family_once_and_waits_for_it(make_job, name):
     assert [(host.tree / f"model/{member}.saved").read_text() for member in members] == ["1"] * 3
 
 
+def test_a_hangup_does_not_stop_a_job_under_nohup(make_job):
+    job = make_job("import os; os.kill(os.getppid(), 1); raise SystemExit(4)")
+    job.command.insert(0, "nohup")
+    assert job.run() == [4]
+    assert "stopping" not in job.leader.stderr()
+
+
 def test_a_stop_reaches_python_under_a_shell(make_job):
     code = FAMILY | {"go.sh": "python member.py child\necho unreachable"}
     host = make_job(code, {"sagemaker_program": "go.sh"}).start().leader

@@ -70,8 +70,10 @@ class Inbox:
         self._doomed = False
 
     def receive_signals(self) -> None:
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         for number in STOP_SIGNALS:
-            signal.signal(number, lambda *_: self.put(Message(Kind.SIGNAL, {})))
+            if number != signal.SIGHUP or not under_nohup:
+                signal.signal(number, lambda *_: self.put(Message(Kind.SIGNAL, {})))
         signal.signal(signal.SIGCHLD, lambda *_: self.put(Message(Kind.CHILD_ENDED, {})))
         signal.signal(signal.SIGUSR1, lambda *_: self._interrupt_if_doomed())
 

@@ -9,6 +9,7 @@ from sagedock_contract.paths import Layout
 from sagedock_training import log, report
 from sagedock_training.cluster.rendezvous import Leader, Worker
 from sagedock_training.cluster.timeouts import Timeouts
+from sagedock_training.debug_output import debug_output
 from sagedock_training.failure import Failure
 from sagedock_training.host import Host, Outcome
 from sagedock_training.inbox import Inbox
@@ -22,7 +23,10 @@ def run_job(inbox: Inbox) -> int:
         report.prepare_folders(layout)
         timeouts = Timeouts.from_environment()
         member = _join(layout, timeouts, inbox)
-        with tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as scratch:
+        with (
+            debug_output(layout),
+            tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as scratch,
+        ):
             outcome = Host(layout, member, timeouts, inbox, Path(scratch)).run()
     except Exception as error:
         outcome = Outcome(Failure.from_exception(error))
