@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import sagedock
-from sagedock.hosting.endpoint import Endpoint
 
 NETWORKS = ("plain", "residual")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -19,12 +18,12 @@ PAIRS = 100
 NPY = "application/x-npy"
 
 
-def serve(job: Path, runner: str) -> Endpoint:
+def serve(job: Path, runner: str) -> sagedock.Endpoint:
     environment = ONE_THREAD | {"SAGEMAKER_MODEL_SERVER_WORKERS": "1"}
-    return Endpoint(job, runner=runner, environment=environment, quiet=True)
+    return sagedock.Endpoint(job, runner=runner, environment=environment, quiet=True)
 
 
-def milliseconds(endpoint: Endpoint, body: bytes) -> float:
+def milliseconds(endpoint: sagedock.Endpoint, body: bytes) -> float:
     started = time.perf_counter()
     reply = endpoint.invoke(body, content_type=NPY, accept=NPY)
     elapsed = time.perf_counter() - started
@@ -33,7 +32,7 @@ def milliseconds(endpoint: Endpoint, body: bytes) -> float:
     return 1000 * elapsed
 
 
-def time_pairs(unpruned: Endpoint, pruned: Endpoint, count: int) -> str:
+def time_pairs(unpruned: sagedock.Endpoint, pruned: sagedock.Endpoint, count: int) -> str:
     """Ask the two in turn, so that whatever else the machine does slows both alike."""
     body = io.BytesIO()
     np.save(body, np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8))
