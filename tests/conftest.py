@@ -108,3 +108,10 @@ def bucket(s3_server, monkeypatch):
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     return boto3.resource("s3").create_bucket(Bucket=f"test-{uuid.uuid4().hex}")
+
+
+@pytest.fixture(params=["process", pytest.param("docker", marks=pytest.mark.image)])
+def runner(request):
+    """Each runner's name in turn, with what it needs for PyTorch in place."""
+    request.getfixturevalue("runtime" if request.param == "process" else "pytorch_training_image")
+    return request.param

@@ -7,6 +7,8 @@ import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from sagedock.console import progress
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("SAGEDOCK_CACHE_DIR"):
@@ -28,7 +30,11 @@ def cached(name: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> P
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / f".{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with progress(f"Waiting for another process to fill {folder}"):
+                fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
             shutil.rmtree(folder, ignore_errors=True)
             fill(folder)

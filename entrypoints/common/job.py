@@ -34,10 +34,19 @@ def output_dir() -> Path:
 
 def checkpoint_dir() -> Path:
     """Return the folder that the platform restores when it restarts the job."""
-    inputs = Path(os.environ.get("SM_INPUT_DIR", "/opt/ml/input"))
-    config_file = inputs / "config" / "checkpointconfig.json"
+    config_file = _input_dir() / "config" / "checkpointconfig.json"
     config = json.loads(config_file.read_bytes()) if config_file.exists() else {}
-    return _folder(config.get("LocalPath") or inputs.parent / "checkpoints")
+    return _folder(config.get("LocalPath") or _input_dir().parent / "checkpoints")
+
+
+def has_hook_config() -> bool:
+    """Tell whether the job asks for tensors to be saved for the debugger."""
+    named = os.environ.get("SMDEBUG_CONFIG_FILE_PATH")
+    return bool(named) or (_input_dir() / "config" / "debughookconfig.json").exists()
+
+
+def _input_dir() -> Path:
+    return Path(os.environ.get("SM_INPUT_DIR", "/opt/ml/input"))
 
 
 def _folder(path: str | Path) -> Path:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from . import checkpoints, job, metrics
 from .dataset import Dataset, Split
 from .errors import InputError
-from .pixels import Pixels
 from .schedule import Schedule
 
 
@@ -38,7 +37,7 @@ class Learner(Protocol):
     def learn(self, share: Split, weight: float, learning_rate: float) -> NDArray[np.float32]:
         """Descend `weight` times the summed loss, averaged over processes. Return the scores."""
 
-    def score(self, images: Pixels) -> NDArray[np.float32]: ...
+    def score(self, split: Split) -> NDArray[np.float32]: ...
 
     def write_checkpoint(self, stream: IO[bytes], progress: dict[str, Any]) -> None: ...
 
@@ -93,7 +92,7 @@ class Loop:
         self.tally = metrics.Tally()
         if self.cluster.is_leader:
             for name, split in self.data.held_out.items():
-                tally = metrics.measure(self.learner.score(split.images), split.labels)
+                tally = metrics.measure(self.learner.score(split), split.labels)
                 results |= tally.results(name)
             self.history.append(results)
         self._save()

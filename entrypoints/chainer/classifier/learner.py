@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 import chainer
 from common import checkpoints
 from common.dataset import Split
-from common.pixels import Pixels
 from model import Classifier, to_numpy
 
 
@@ -36,8 +35,8 @@ class ChainerLearner:
         self.optimizer.update()
         return to_numpy(scores)
 
-    def score(self, images: Pixels) -> NDArray[np.float32]:
-        return self.model.score(images)
+    def score(self, split: Split) -> NDArray[np.float32]:
+        return self.model.score(split.images)
 
     def write_checkpoint(self, stream: IO[bytes], progress: dict[str, Any]) -> None:
         serializer = chainer.serializers.DictionarySerializer()

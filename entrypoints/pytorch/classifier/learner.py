@@ -9,7 +9,6 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from common.dataset import Split
-from common.pixels import Pixels
 from model import Classifier
 
 
@@ -36,8 +35,8 @@ class TorchLearner:
         self.optimizer.step()
         return np.asarray(scores.detach().cpu())
 
-    def score(self, images: Pixels) -> NDArray[np.float32]:
-        return np.asarray(self.model.score(images))
+    def score(self, split: Split) -> NDArray[np.float32]:
+        return np.asarray(self.model.score(split.images))
 
     def write_checkpoint(self, stream: IO[bytes], progress: dict[str, Any]) -> None:
         state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}

@@ -21,9 +21,17 @@ def main() -> None:
 
     device = choose_device()
     with join_cluster(device) as cluster:
-        Loop(TorchLearner(model, device), data, settings, cluster).run(stop)
+        Loop(make_learner(model, device), data, settings, cluster).run(stop)
         if cluster.is_leader:
             write_artifact(model, job.model_dir())
+
+
+def make_learner(model: Classifier, device: torch.device) -> TorchLearner:
+    if not job.has_hook_config():
+        return TorchLearner(model, device)
+    from watched import WatchedLearner  # Imported late, so that other jobs do not load smdebug.
+
+    return WatchedLearner(model, device)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 import tensorflow as tf
 from common import checkpoints
 from common.dataset import Split
-from common.pixels import Pixels
 
 
 class KerasLearner:
@@ -28,7 +27,12 @@ class KerasLearner:
 
     @tf.function
     def _step(self, images: tf.Tensor, labels: tf.Tensor, weight: float) -> tf.Tensor:
-        with tf.GradientTape() as tape:
+        return self._descend(tf.GradientTape(), images, labels, weight)
+
+    def _descend(
+        self, tape: tf.GradientTape, images: tf.Tensor, labels: tf.Tensor, weight: float
+    ) -> tf.Tensor:
+        with tape:
             scores = self.model(images, training=True)
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores)
             loss = weight * tf.reduce_sum(losses)
@@ -38,8 +42,8 @@ class KerasLearner:
         self.optimizer.apply_gradients(zip(gradients, variables, strict=True))
         return scores
 
-    def score(self, images: Pixels) -> NDArray[np.float32]:
-        return np.asarray(self.model.predict(images, batch_size=256, verbose=0))
+    def score(self, split: Split) -> NDArray[np.float32]:
+        return np.asarray(self.model.predict(split.images, batch_size=256, verbose=0))
 
     def write_checkpoint(self, stream: IO[bytes], progress: dict[str, Any]) -> None:
         arrays = {str(number): variable.numpy() for number, variable in enumerate(self.variables)}

@@ -24,7 +24,7 @@ def main() -> None:
     cluster = join_cluster()
     tf.keras.utils.set_random_seed(settings.seed)
     model = build_model(data, settings.units)
-    Loop(KerasLearner(model), data, settings, cluster).run(stop)
+    Loop(make_learner(model), data, settings, cluster).run(stop)
     if cluster.is_leader:
         export_model(model, data, job.model_dir() / MODEL_VERSION)
 
@@ -42,6 +42,14 @@ def join_cluster() -> Cluster:
     if gpus := tf.config.list_physical_devices("GPU"):
         tf.config.set_visible_devices(gpus[sdp.local_rank()], "GPU")
     return Cluster(sdp.rank(), sdp.size(), MPI.COMM_WORLD.allgather)
+
+
+def make_learner(model: tf.keras.Model) -> KerasLearner:
+    if not job.has_hook_config():
+        return KerasLearner(model)
+    from watched import WatchedLearner  # Imported late, so that other jobs do not load smdebug.
+
+    return WatchedLearner(model)
 
 
 if __name__ == "__main__":
