@@ -12,7 +12,6 @@ import tensorflow as tf
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.tensorflow import handlers, layout, sessions
-from sagedock_serving.adapters.tensorflow.api import Api
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
@@ -53,13 +52,8 @@ class TensorFlow(Adapter):
         source = script.__file__ if script else f"no {settings.program}"
         summary = ", ".join(hooks) or "none"
         log.info("Model %r: %s; TensorFlow Serving hooks: %s", context.model_name, source, summary)
-        found = layout.find_models(artifact.folder, context.model_name)
-        default = layout.default_model(found)
-        models = {
-            name: {number: sessions.load_model(path) for number, path in versions.items()}
-            for name, versions in found.items()
-        }
-        return handlers.build(hooks, Api(models, default), settings)
+        api = sessions.load_model(artifact.folder, context.model_name)
+        return handlers.build(hooks, api, settings)
 
     def load_model(self, folder: Path, named_file: str) -> Any:
         found = layout.find_models(folder, "model")

@@ -14,6 +14,8 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 import tensorflow as tf
 from sagedock_contract.errors import UserError
+from sagedock_serving.adapters.tensorflow import layout
+from sagedock_serving.adapters.tensorflow.api import Api
 from sagedock_serving.adapters.tensorflow.signatures import (
     DEFAULT_SIGNATURE,
     Features,
@@ -28,7 +30,18 @@ from sagedock_serving.logs import log
 _REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError)
 
 
-def load_model(path: Path) -> SavedModel:
+def load_model(folder: Path, root_name: str) -> Api:
+    """Every version of every SavedModel in the folder."""
+    found = layout.find_models(folder, root_name)
+    default = layout.default_model(found)
+    models = {
+        name: {number: _load_version(path) for number, path in versions.items()}
+        for name, versions in found.items()
+    }
+    return Api(models, default)
+
+
+def _load_version(path: Path) -> SavedModel:
     session = tf.compat.v1.Session(graph=tf.Graph())
     definitions = _restore(session, path).signature_def
     signatures = {
