@@ -44,7 +44,7 @@ lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(PACKAGES) docker/recipe benchmarks examples tools
-	for program in entrypoints/*/*/train.py; do $(BIN)/mypy "$${program%/*}" || exit; done
+	for program in entrypoints/*/*/train.py; do $(BIN)/mypy --config-file=entrypoints/mypy.ini "$${program%/*}" || exit; done
 	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache
 	$(BIN)/hadolint docker/*/Dockerfile
 	$(BIN)/shellcheck $(SCRIPTS)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
 import tensorflow as tf
+
 from sagedock_collectives import session
 from sagedock_collectives.operations import allgather_object, broadcast_variables
 from sagedock_contract.errors import UserError

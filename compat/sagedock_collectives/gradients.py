@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import tensorflow as tf
+
 from sagedock_collectives.reduction import Compression, ReduceOp, reduce_dense, reduce_sparse
 from sagedock_contract.errors import UserError
 

@@ -8,9 +8,9 @@ import socket
 import sys
 import zlib
 
+import tensorflow as tf
 from tensorflow.python.eager import context
 
-import tensorflow as tf
 from sagedock_collectives.world import World
 from sagedock_contract.settings import read_choice, read_float
 

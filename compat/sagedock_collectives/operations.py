@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-
 import tensorflow as tf
+
 from sagedock_collectives import session
 from sagedock_collectives.reduction import (
     ReduceOp,

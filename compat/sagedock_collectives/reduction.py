@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-
 import tensorflow as tf
+
 from sagedock_collectives import session
 from sagedock_contract.errors import UserError
 

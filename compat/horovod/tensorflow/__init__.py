@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
+
 from sagedock_collectives import operations
 from sagedock_collectives.gradients import DistributedGradientTape, DistributedOptimizer
 from sagedock_collectives.operations import allgather_object, broadcast_object, broadcast_variables

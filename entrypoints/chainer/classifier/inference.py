@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import chainer
+
 from common.payloads import Prediction, Request
 from model import Classifier, load
 

@@ -2,12 +2,12 @@
 
 from typing import IO, Any
 
+import chainer
 import chainer.functions as F
 import chainermn
 import numpy as np
 from numpy.typing import NDArray
 
-import chainer
 from common import checkpoints
 from common.dataset import Split
 from model import Classifier, to_numpy

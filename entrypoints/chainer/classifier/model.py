@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
+import chainer
 import chainer.functions as F
 import chainer.links as L
 import numpy as np
 from numpy.typing import NDArray
 
-import chainer
 from common.pixels import Pixels, Shape
 
 FORMAT_VERSION = 1

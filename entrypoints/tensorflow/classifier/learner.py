@@ -4,9 +4,9 @@ from typing import IO, Any
 
 import numpy as np
 import smdistributed.dataparallel.tensorflow as sdp
+import tensorflow as tf
 from numpy.typing import NDArray
 
-import tensorflow as tf
 from common import checkpoints
 from common.dataset import Split
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import tensorflow as tf
+
 from common.dataset import Dataset
 
 layers = tf.keras.layers

@@ -3,9 +3,9 @@
 import argparse
 
 import smdistributed.dataparallel.tensorflow as sdp
+import tensorflow as tf
 from mpi4py import MPI
 
-import tensorflow as tf
 from common import dataset, hyperparameters, job
 from common.errors import exit_on_input_error
 from common.loop import Cluster, Loop

@@ -2,9 +2,9 @@
 
 import numpy as np
 import smdebug.tensorflow as smd
+import tensorflow as tf
 from numpy.typing import NDArray
 
-import tensorflow as tf
 from common.dataset import Split
 from learner import KerasLearner
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import chainer
 import numpy as np
 from chainer.backends import cuda
 from chainer.utils.type_check import InvalidType
 
-import chainer
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
 

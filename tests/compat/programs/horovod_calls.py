@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 import horovod.keras
 import horovod.tensorflow as hvd
 import horovod.tensorflow.keras as hvd_keras
 import smdistributed.dataparallel.tensorflow.keras as sdp
-import tensorflow as tf
 
 
 def error_of(call):

@@ -4,9 +4,8 @@ import sys
 
 import numpy as np
 import smdebug.tensorflow as smd
-from read_back import run_cases
-
 import tensorflow as tf
+from read_back import run_cases
 
 keras = tf.keras
 [CPU] = tf.config.list_physical_devices("CPU")

@@ -2,10 +2,9 @@
 
 import os
 
+import chainer
 import chainermn
 import numpy as np
-
-import chainer
 
 ranks = chainermn.create_communicator("naive")
 STEPS, BATCH = 4, 8

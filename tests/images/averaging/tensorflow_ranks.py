@@ -3,10 +3,10 @@
 import os
 
 import numpy as np
+import tensorflow as tf
 
 import horovod.tensorflow.keras as hvd
 import smdistributed.dataparallel.tensorflow as sdp
-import tensorflow as tf
 from sagedock_collectives import session
 
 sdp.init()

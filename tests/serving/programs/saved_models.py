@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-
 import tensorflow as tf
 
 v1 = tf.compat.v1

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import horovod.tensorflow
 import tensorflow as tf
+
+import horovod.tensorflow
 from horovod.tensorflow import *  # noqa: F403
 from horovod.tensorflow.keras import callbacks as callbacks
 from sagedock_collectives.gradients import DistributedOptimizer

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from google.protobuf import json_format  # type: ignore[import-untyped]
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-import tensorflow as tf
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters.tensorflow import layout
 from sagedock_serving.adapters.tensorflow.api import Api

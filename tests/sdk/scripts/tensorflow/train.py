@@ -5,8 +5,9 @@ import json
 import os
 from pathlib import Path
 
-import horovod.tensorflow as hvd
 import tensorflow as tf
+
+import horovod.tensorflow as hvd
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--scale", type=float)
