@@ -43,9 +43,10 @@ test-fast: setup ## Run the quick tests, which need no image
 lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy $(PACKAGES) docker/recipe benchmarks examples tools
+	$(BIN)/mypy $(PACKAGES) benchmarks examples tools
+	$(BIN)/mypy docker/recipe
 	for program in entrypoints/*/*/train.py; do $(BIN)/mypy --config-file=entrypoints/mypy.ini "$${program%/*}" || exit; done
-	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache
+	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/hadolint docker/*/Dockerfile
 	$(BIN)/shellcheck $(SCRIPTS)
 

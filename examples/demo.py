@@ -59,7 +59,7 @@ def main() -> None:
         if result.status != "Completed":
             sys.exit(f"{result.status}: {result.reason}")
 
-    with sagedock.Endpoint(store, runner=runner, port=0) as endpoint:
+    with sagedock.Endpoint(store, runner=runner, quiet=True) as endpoint:
         scores = {name: accuracy(endpoint, f"{name}/model.tar.gz", data) for name in MODELS}
     print(f"\nAccuracy on the test set of {data_name}, measured through one endpoint:")
     for name, score in scores.items():

@@ -36,12 +36,6 @@ class Late(Rule):
 """
 
 
-@pytest.fixture(params=["process", pytest.param("docker", marks=pytest.mark.image)])
-def runner(request):
-    request.getfixturevalue("runtime" if request.param == "process" else "pytorch_training_image")
-    return request.param
-
-
 def train(folder, *options):
     return sagedock("train", "train.py", "--name=job", "--jobs-folder=.", *options, cwd=folder)
 
