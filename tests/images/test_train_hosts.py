@@ -118,6 +118,13 @@ def test_a_rank_fails(two_hosts, engine, statement, code, cause):
         assert_reason(job.hosts, f"{cause}\ntrain.py (rank 1 on algo-2)")
 
 
+def test_a_rank_that_aborts_is_named(two_hosts):
+    with two_hosts(OBEDIENT, MPI) as job:
+        order(start_obedient(job)[1], "MPI.COMM_WORLD.Abort(5)")
+        assert job.wait() == [5, 5]
+        assert_reason(job.hosts, "train.py (rank 1 on algo-2) exited with code 5")
+
+
 @each_engine
 @pytest.mark.parametrize("victim", [0, 1], ids=["leader", "worker"])
 def test_a_host_is_killed(two_hosts, engine, victim):
@@ -148,18 +155,23 @@ def test_a_stop_lets_every_rank_save(two_hosts, engine):
         assert [host.failure() for host in job.hosts] == ["", ""]
 
 
-@each_engine
-def test_a_rank_that_dies_of_a_stop_does_not_cut_anothers_save_short(two_hosts, engine):
+@pytest.mark.parametrize(
+    ("engine", "quick_end"),
+    [(MPI, "signal.SIG_DFL"), (MPI, "lambda *_: sys.exit(143)"), (TORCHRUN, "signal.SIG_DFL")],
+    ids=["mpirun", "mpirun exits", "torchrun"],
+)
+def test_a_rank_that_dies_of_a_stop_does_not_cut_anothers_save_short(two_hosts, engine, quick_end):
     # Longer than an engine would leave a rank, or `train` would after a failure.
     slow_save = "lambda *_: (time.sleep(6), (model / 'saved').touch(), os._exit(0))"
     with two_hosts(OBEDIENT, engine) as job:
-        for host, handler in zip(start_obedient(job), (slow_save, "signal.SIG_DFL"), strict=True):
+        for host, handler in zip(start_obedient(job), (slow_save, quick_end), strict=True):
             order(host, f"signal.signal(15, {handler}); (model / 'set').touch(); time.sleep(900)")
             host.wait_for("model/set")
         job.leader.signal("TERM")
         assert job.wait() == [143, 143]
         assert (job.leader.tree / "model/saved").exists()
         assert_reason(job.hosts, "Stopped by SIGTERM")
+        assert "(rank 1 on algo-2)" in job.leader.failure()
 
 
 def test_chainer_uses_mpi_on_two_hosts_unasked(two_hosts, image_of):

@@ -62,9 +62,7 @@ def _plan(group: Group, slots: int, total: int, options_setting: str) -> Plan:
 
     def rank(variables: dict[str, str], folder: Path) -> Command:
         variables = variables | {ours: variables[theirs] for ours, theirs in _TORCH_NAMES.items()}
-        # Without mpi4py's runner, a rank that raises would wait for the others in MPI_Finalize.
-        runner = () if group.job.entry_point.arguments[0] == "-c" else ("-m", "mpi4py")
-        return group.rank(group.job.script(*runner), variables, folder)
+        return group.rank(group.job.script("-m", "sagedock_training.mpi_rank"), variables, folder)
 
     def daemon(arguments: list[str]) -> Command:
         return group.helper("Open MPI's daemon", Role.ENGINE, ["orted", *arguments], environment)
