@@ -28,8 +28,7 @@ JUST_ENOUGH = {
     "tensorflow": (20_000, {"epochs": 1}),
     "chainer": (60_000, {"epochs": 2, "units": 100, "batch_size": 256, "learning_rate": 0.005}),
 }
-# These hosts share their cores, so a rank that waits must not spin.
-SHARED_CORES = {"OMP_NUM_THREADS": 1, "OMPI_MCA_mpi_yield_when_idle": 1}
+ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 
 def classify(framework, endpoint, images):
@@ -46,7 +45,7 @@ def test_two_hosts_train_a_model_that_serves_at_85_percent(
     channels = {"train": write_fashion_subset(fashion_mnist, tmp_path / "data", train=count)}
     settings = settings | SWITCHES[framework]
     with ContainerJob(
-        training_image, tmp_path, None, settings, channels, hosts=2, env=SHARED_CORES
+        training_image, tmp_path, None, settings, channels, hosts=2, env=ONE_THREAD
     ) as job:
         assert job.run() == [0, 0]
         assert "processes=2" in job.leader.log()
@@ -72,7 +71,7 @@ def test_pytorch_trains_as_one_however_it_is_started(
     channels = {"train": write_fashion_subset(fashion_mnist, tmp_path / "data")}
     settings = {"batch_size": 32, **switch}
     with ContainerJob(
-        pytorch_training_image, tmp_path, None, settings, channels, hosts=2, env=SHARED_CORES
+        pytorch_training_image, tmp_path, None, settings, channels, hosts=2, env=ONE_THREAD
     ) as job:
         assert job.run() == [0, 0]
         assert "processes=2" in job.leader.log()
@@ -119,7 +118,7 @@ def runs(request, image_of, fashion_mnist, tmp_path_factory):
             settings | SWITCHES[framework],
             channels,
             hosts=2,
-            env=SHARED_CORES | {"STOP_AT": stop_at},
+            env=ONE_THREAD | {"STOP_AT": stop_at},
         ) as job:
             if resuming:
                 checkpoint = resuming.leader.tree / "checkpoints/checkpoint.npz"

@@ -14,6 +14,9 @@ NO_CLOUD = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
+# Containers share this machine's cores, so an MPI rank that waits must not spin.
+SHARED_CORES = {"OMPI_MCA_mpi_yield_when_idle": 1}
+
 
 def docker(*arguments, check=True):
     done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
@@ -30,7 +33,7 @@ class Container:
     """Started at once, and removed on leaving the `with` block."""
 
     def __init__(self, image, command, options=()):
-        options = [*environment_options(NO_CLOUD), *options]
+        options = [*environment_options(NO_CLOUD | SHARED_CORES), *options]
         if os.environ.get("SAGEDOCK_TEST_MOUNT_SOURCE"):
             options.append(f"--volume={CHECKOUT}:/opt/sagedock:ro")
         arguments = [command] if isinstance(command, str) else command

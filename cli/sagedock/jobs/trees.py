@@ -43,6 +43,10 @@ class Trees:
         ]
         for mount in shared:
             mount.source.mkdir(parents=True, exist_ok=True)
+        environment = {"TRAINING_JOB_NAME": folder.path.name}
+        if job.hosts > 1:
+            # These hosts share their cores, so a rank that waits must not spin.
+            environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
         launches = {}
         for host, layout in self.layouts.items():
             shutil.rmtree(layout.base, ignore_errors=True)
@@ -56,7 +60,7 @@ class Trees:
                 ["train"],
                 layout.base,
                 mounts=[*self._channels[host], *shared],
-                environment={"TRAINING_JOB_NAME": folder.path.name, **job.environment},
+                environment={**environment, **job.environment},
                 memory=job.memory,
                 cpus=job.cpus,
             )
