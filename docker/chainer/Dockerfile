@@ -32,6 +32,7 @@ FROM runtime AS training
 # SDK v3's MPI driver wants sshd to exist even on one host. With no host key it cannot start.
 RUN apt-install g++ git openmpi-bin openssh-server \
     && rm /etc/ssh/ssh_host_* \
+    && install -d -m 1777 /opt/ml /opt/ml/output \
     && ln -s /opt/sagedock/compat/mpirun /usr/local/bin/mpirun
 CMD ["train"]
 COPY --from=code /opt/sagedock /opt/sagedock

@@ -48,6 +48,8 @@ class _Process(Instance):
         self._scratch = tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True)
         environment = {
             **prefix.environment_for(job),
+            # Jobs here share one network, where the usual fixed port would collide.
+            "MASTER_PORT": str(_free_port()),
             **launch.environment,
             "SAGEMAKER_BASE_DIR": str(launch.base.absolute()),
             "TMPDIR": self._scratch.name,
