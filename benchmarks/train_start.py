@@ -12,10 +12,14 @@ from sagedock_contract import config
 from sagedock_contract.paths import Layout
 
 ROUNDS = 11
-PROGRAMS = {
-    "sagedock": ["train"],
-    "toolkit": ["python", "-c", "from sagemaker_training.cli.train import main; main()"],
-}
+# The images leave out the toolkit's C extension, which it imports but uses only under MPI.
+TOOLKIT_TRAIN = """
+import sys, types
+sys.modules["gethostname"] = types.ModuleType("gethostname")
+from sagemaker_training.cli.train import main
+main()
+"""
+PROGRAMS = {"sagedock": ["train"], "toolkit": ["python", "-c", TOOLKIT_TRAIN]}
 SCRIPT = "import os, time; open(os.environ['STARTED'], 'w').write(str(time.time()))"
 CONFIGS = {
     config.HYPERPARAMETERS_FILE: {"sagemaker_program": '"train.py"'},

@@ -13,7 +13,6 @@ from sagedock.hosting import async_queue, client, quotas
 from sagedock.hosting.endpoint import Endpoint
 from support.files import write_tree
 from support.hosting import plain_server, runtime_client
-from support.s3 import mock_bucket
 from support.waiting import wait_until
 
 # Each request is a line of Python for the server to run.
@@ -249,28 +248,26 @@ def test_a_full_queue_is_unavailable(aws, monkeypatch):
     assert isinstance(refusal(aws.invoke_endpoint_async), aws.exceptions.ServiceUnavailable)
 
 
-def test_asynchronous_calls_read_and_write_s3_and_are_finished_before_a_stop(start, monkeypatch):
+def test_asynchronous_calls_read_and_write_s3_and_are_finished_before_a_stop(start, bucket):
     large = b"request.reply(len(body)) #".ljust(7_000_000)
-    with mock_bucket() as bucket:
-        monkeypatch.setenv("S3_ENDPOINT_URL", bucket.variables["S3_ENDPOINT_URL"])
-        root = f"s3://{bucket.name}/"
-        bucket.client.put_object(Bucket=bucket.name, Key="large", Body=large)
-        bucket.client.put_object(Bucket=bucket.name, Key="bad", Body=b"request.reply(b'no', 400)")
-        with start(async_output=f"{root}results/") as endpoint:
-            call = runtime_client(endpoint.url).invoke_endpoint_async
-            good, bad, absent = (
-                call(EndpointName="any-name", InputLocation=root + key)
-                for key in ("large", "bad", "absent")
-            )
+    root = f"s3://{bucket.name}/"
+    bucket.meta.client.put_object(Bucket=bucket.name, Key="large", Body=large)
+    bucket.meta.client.put_object(Bucket=bucket.name, Key="bad", Body=b"request.reply(b'no', 400)")
+    with start(async_output=f"{root}results/") as endpoint:
+        call = runtime_client(endpoint.url).invoke_endpoint_async
+        good, bad, absent = (
+            call(EndpointName="any-name", InputLocation=root + key)
+            for key in ("large", "bad", "absent")
+        )
 
-        def read(address):
-            assert address.startswith(f"{root}results/")
-            key = address.removeprefix(root)
-            return bucket.client.get_object(Bucket=bucket.name, Key=key)["Body"].read().decode()
+    def read(address):
+        assert address.startswith(f"{root}results/")
+        key = address.removeprefix(root)
+        return bucket.meta.client.get_object(Bucket=bucket.name, Key=key)["Body"].read().decode()
 
-        assert read(good["OutputLocation"]) == "7000000"
-        assert "client error (400)" in read(bad["FailureLocation"])
-        assert f"Cannot download {root}absent" in read(absent["FailureLocation"])
+    assert read(good["OutputLocation"]) == "7000000"
+    assert "client error (400)" in read(bad["FailureLocation"])
+    assert f"Cannot download {root}absent" in read(absent["FailureLocation"])
 
 
 def test_ping_follows_the_container(start):

@@ -6,26 +6,19 @@ from sagedock.hosting.endpoint import Endpoint
 from sagedock.hosting.sources import identify
 from sagedock_contract.errors import UserError
 from support.hosting import plain_server, runtime_client, saying, write_archive
-from support.s3 import mock_bucket
 
 HELLO = "def answer(request, body): request.reply(b'hello')"
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    with mock_bucket() as bucket:
-        monkeypatch.setenv("S3_ENDPOINT_URL", bucket.variables["S3_ENDPOINT_URL"])
-        bucket.put = lambda key, body: bucket.client.put_object(
-            Bucket=bucket.name, Key=key, Body=body
-        )
-        yield bucket
+def put(bucket, key, body):
+    bucket.put_object(Key=key, Body=body)
 
 
 def test_an_archive_a_job_and_an_unpacked_model_are_served(runtime, bucket, tmp_path):
     archive = write_archive(tmp_path / "model.tar.gz", {"answer.py": HELLO})
-    bucket.put("job/model.tar.gz", archive.read_bytes())
-    bucket.put("job/job.json", "{}")
-    bucket.put("unpacked/answer.py", HELLO)
+    put(bucket, "job/model.tar.gz", archive.read_bytes())
+    put(bucket, "job/job.json", "{}")
+    put(bucket, "unpacked/answer.py", HELLO)
     environment = plain_server(tmp_path / "bin")
     for key in ("job/model.tar.gz", "job", "unpacked/"):
         address = f"s3://{bucket.name}/{key}"
@@ -35,38 +28,33 @@ def test_an_archive_a_job_and_an_unpacked_model_are_served(runtime, bucket, tmp_
 
 @pytest.mark.slow
 def test_a_prefix_is_a_store_that_ends_at_its_slash(runtime, bucket, tmp_path):
-    def put(key, word):
-        bucket.put(key, write_archive(tmp_path / "m.tar.gz", saying(word)).read_bytes())
+    def store(key, word):
+        put(bucket, key, write_archive(tmp_path / "m.tar.gz", saying(word)).read_bytes())
 
-    put("models/team/a.tar.gz", "first")
-    put("models-private/a.tar.gz", "private")
-    put("models/job/output.tar.gz", "output")
-    bucket.put("models/job/job.json", "{}")
+    store("models/team/a.tar.gz", "first")
+    store("models-private/a.tar.gz", "private")
+    store("models/job/output.tar.gz", "output")
+    put(bucket, "models/job/job.json", "{}")
     with Endpoint(f"s3://{bucket.name}/models", runner="process") as endpoint:
         assert endpoint.invoke("1", model="team/a.tar.gz").body == b"first"
         assert endpoint.invoke("1", model="later.tar.gz").status == 400
-        put("models/later.tar.gz", "later")
+        store("models/later.tar.gz", "later")
         assert endpoint.invoke("1", model="later.tar.gz").body == b"later"
         for name in ("-private/a.tar.gz", "../models-private/a.tar.gz", "job/output.tar.gz"):
             assert endpoint.invoke("1", model=name).status == 400
 
-        bucket.client.delete_objects(Bucket=bucket.name, Delete={"Objects": keys_of(bucket)})
-        bucket.client.delete_bucket(Bucket=bucket.name)
+        bucket.objects.delete()
+        bucket.delete()
         aws = runtime_client(endpoint.url)
         with pytest.raises(aws.exceptions.InternalDependencyException, match="NoSuchBucket"):
             aws.invoke_endpoint(EndpointName="any", TargetModel="b.tar.gz", Body="1")
 
 
-def keys_of(bucket):
-    listed = bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]
-    return [{"Key": entry["Key"]} for entry in listed]
-
-
 def test_a_listing_goes_past_its_first_page(bucket, monkeypatch):
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
     for name in ("a.txt", "b.txt", "c.txt", "d.txt", "last.tar.gz"):
-        bucket.put(f"models/{name}", "")
-    assert bucket.client.list_objects_v2(Bucket=bucket.name)["IsTruncated"]
+        put(bucket, f"models/{name}", "")
+    assert bucket.meta.client.list_objects_v2(Bucket=bucket.name)["IsTruncated"]
     assert identify(f"s3://{bucket.name}/models/").models == ["last.tar.gz"]
 
 

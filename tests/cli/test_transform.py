@@ -12,7 +12,6 @@ from sagedock_contract.errors import UserError
 from support.command import one_line_error, sagedock
 from support.files import write_tree
 from support.hosting import Running, plain_server, write_archive
-from support.s3 import mock_bucket
 from support.waiting import wait_until
 
 ECHO = "def answer(request, body): request.reply(body)"
@@ -253,7 +252,7 @@ def test_linked_folders_are_followed_short_of_a_loop(run, tmp_path):
     assert (list(result.outputs), list(result.failures)) == (["linked/a.csv"], ["broken.csv"])
 
 
-def test_the_model_inputs_and_outputs_may_be_in_s3(run, tmp_path, monkeypatch):
+def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkeypatch):
     code = "def answer(request, body): request.reply(body, 400 if b'bad' in body else 200)"
     model = write_archive(tmp_path / "model.tar.gz", {"answer.py": code})
     good = {f"part/{number}.csv": b"%d\n" % number for number in range(5)}
@@ -261,16 +260,14 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, tmp_path, monkeypatch):
     objects |= {"in/bad.csv": b"bad", "in-other/x.csv": b"1", "model.tar.gz": model.read_bytes()}
     objects["in/results/old.csv.out"] = b"old"
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
-    with mock_bucket() as bucket:
-        monkeypatch.setenv("S3_ENDPOINT_URL", bucket.variables["S3_ENDPOINT_URL"])
-        s3, root = bucket.client, f"s3://{bucket.name}"
-        for key, body in objects.items():
-            s3.put_object(Bucket=bucket.name, Key=key, Body=body)
-        places = {"input": f"{root}/in", "output": f"{root}/in/results/"}
-        result = run("", {}, model=f"{root}/model.tar.gz", **places)
-        listed = s3.list_objects_v2(Bucket=bucket.name, Prefix="in/results/", MaxKeys=100)
-        keys = [entry["Key"] for entry in listed["Contents"]]
-        written = {key: s3.get_object(Bucket=bucket.name, Key=key)["Body"].read() for key in keys}
+    s3, root = bucket.meta.client, f"s3://{bucket.name}"
+    for key, body in objects.items():
+        s3.put_object(Bucket=bucket.name, Key=key, Body=body)
+    places = {"input": f"{root}/in", "output": f"{root}/in/results/"}
+    result = run("", {}, model=f"{root}/model.tar.gz", **places)
+    listed = s3.list_objects_v2(Bucket=bucket.name, Prefix="in/results/", MaxKeys=100)
+    keys = [entry["Key"] for entry in listed["Contents"]]
+    written = {key: s3.get_object(Bucket=bucket.name, Key=key)["Body"].read() for key in keys}
     assert list(result.failures) == ["bad.csv"]
     assert written == {f"in/results/{k}.out": v for k, v in (good | {"old.csv": b"old"}).items()}
 
