@@ -48,6 +48,9 @@ def backstop():
 
     def record(environ, start_response):
         requests.append(f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}")
+        if environ["REQUEST_METHOD"] == "CONNECT":
+            start_response("403 Forbidden", [])
+            return []
         return moto(environ, start_response)
 
     server = make_server("127.0.0.1", 0, record, threaded=True)
@@ -70,6 +73,9 @@ def run_client(backstop, tmp_path):
         variables = {
             **os.environ,
             "AWS_ENDPOINT_URL": address,
+            # The SDK spells out some of AWS's addresses, and only a proxy catches those calls.
+            **dict.fromkeys(("https_proxy", "HTTPS_PROXY"), address),
+            **dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost"),
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "SAGEMAKER_USER_CONFIG_OVERRIDE": str(config),

@@ -53,7 +53,10 @@ def fit(hosts, **more):
 estimators = [fit(1), fit(2, **across_hosts)]
 result = {"artifacts": [estimator.model_data.removeprefix("file://") for estimator in estimators]}
 
-predictor = estimators[1].deploy(1, "local", image_uri=settings["inference_image"])
+# TensorFlow's estimator keeps this from its model, which would then ask AWS for a bucket.
+for_model = {"code_location": "s3://unused/code"} if Estimator is TensorFlow else {}
+
+predictor = estimators[1].deploy(1, "local", image_uri=settings["inference_image"], **for_model)
 try:
     answer = predictor.predict(np.array([[1], [2]], dtype="float32"))
     result["answer"] = answer if isinstance(answer, dict) else answer.tolist()
@@ -61,7 +64,8 @@ finally:
     predictor.delete_endpoint()
 
 # An estimator's transformer takes no image, and so serves from the training image.
-transformer = estimators[0].transformer(
+maker = estimators[0].create_model(**for_model) if for_model else estimators[0]
+transformer = maker.transformer(
     1, "local", strategy="MultiRecord", accept="application/json", output_path=f"file://{here}/out"
 )
 transformer.transform(
