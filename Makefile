@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+# Tests spend much of their time waiting for other processes, so three suit two cores.
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 PACKAGES := cli compat contract debugger serving training
 SCRIPTS := .ci/run compat/mpirun docker/stages/* tools/install-system-packages
+COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \
+	--generate-hashes --no-header --no-annotate $(LOCK_OPTIONS)
 HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
 
 .DEFAULT_GOAL := help
@@ -54,7 +57,9 @@ format: setup ## Format the code, and mend what ruff can
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-lock: setup ## Lock the images' packages after a change to docker/matrix.toml
+lock: setup ## Rewrite the locks after a change to a list of packages
 	cd docker && ../$(BIN)/python -m recipe.lock $(LOCK_OPTIONS)
-	$(BIN)/uv pip compile --quiet --system-certs pyproject.toml --group dev --universal \
-		--python-version 3.11 --generate-hashes --no-header --no-annotate -o tests/locks/dev.txt
+	$(COMPILE) pyproject.toml --group dev --universal -o tests/locks/dev.txt
+	$(COMPILE) docker/recipe/tools.in --universal -o docker/recipe/tools.txt
+	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \
+		$(COMPILE) $$sdk.in --excludes tests/locks/sdk-excludes.in -o $$sdk.txt || exit; done
