@@ -4,7 +4,6 @@ import argparse
 
 import smdistributed.dataparallel.tensorflow as sdp
 import tensorflow as tf
-from mpi4py import MPI
 
 from common import dataset, hyperparameters, job
 from common.errors import exit_on_input_error
@@ -41,6 +40,10 @@ def join_cluster() -> Cluster:
     sdp.init()
     if gpus := tf.config.list_physical_devices("GPU"):
         tf.config.set_visible_devices(gpus[sdp.local_rank()], "GPU")
+    if sdp.size() == 1:
+        return Cluster(0, 1, lambda value: [value])
+    from mpi4py import MPI  # Imported late, so that a lone process needs no MPI library.
+
     return Cluster(sdp.rank(), sdp.size(), MPI.COMM_WORLD.allgather)
 
 
