@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from sagedock.building.prefix import ensure_prefix
+from support.containers import output_of
 
 pytestmark = pytest.mark.slow
 
@@ -126,7 +127,7 @@ print(np.array_equal(again.W.array, layer.W.array))
     assert run(program) == ["True"]
 
 
-def test_chainermn_unpacks_gradients_of_another_type(run):
+def test_chainermn_unpacks_gradients_of_another_type(image_of):
     program = """
 from unittest import mock
 from chainermn.communicators import _memory_utility
@@ -134,7 +135,9 @@ weight, buffer = chainer.Parameter(np.ones(2, "float32")), mock.Mock()
 _memory_utility.unpack_params([weight], "data", buffer, np.float16, False)
 print(repr(buffer.to_device.call_args.args[0]))
 """
-    assert run(program) == ["array([1., 1.], dtype=float16)"]
+    # In the image, because this module needs Open MPI.
+    command = ["python", "-Werror", "-c", IMPORTS + program]
+    assert output_of(image_of("chainer", "training"), command) == "array([1., 1.], dtype=float16)\n"
 
 
 def test_chainermn_shares_an_iterator_with_other_ranks(run):

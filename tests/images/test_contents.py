@@ -59,7 +59,8 @@ def test_labels_command_and_environment(image):
 
 
 def test_the_version_tag_names_what_is_inside(image):
-    [tag] = set(inspect(image.name)["RepoTags"]) - {image.name}
+    tags = inspect(image.name)["RepoTags"]
+    [tag] = [tag for tag in tags if tag.startswith(image.repository) and "-py3" in tag]
     version, python = re.fullmatch(rf"{image.repository}:(.+)-py3(\d+)-cpu", tag).groups()
     folder = f"/opt/python/lib/python3.{python}/site-packages"
     listing = output_of(image.name, ["ls", folder]).split()

@@ -11,6 +11,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -173,10 +174,10 @@ class LocalJob(_Job):
         super().__init__(root, *arguments, **options)
         self.command = [runtime.bin / "train"]
         self.port = free_port()
-        temporary = Path(root) / "tmp"
-        temporary.mkdir(exist_ok=True)
+        # Not below the test's folder, whose path is too long for a Unix socket.
+        self._temporary = tempfile.TemporaryDirectory(prefix="job-", ignore_cleanup_errors=True)
         self._environment = runtime.environment | {
-            "TMPDIR": str(temporary),
+            "TMPDIR": self._temporary.name,
             "SAGEDOCK_RENDEZVOUS_PORT": str(self.port),
             "MASTER_PORT": str(free_port()),
             "PIP_NO_INDEX": "1",
@@ -184,6 +185,10 @@ class LocalJob(_Job):
         for host in self.hosts:
             for name, folder in self.channels.items():
                 (host.tree / "input/data" / name).symlink_to(folder)
+
+    def __exit__(self, *details):
+        super().__exit__(*details)
+        self._temporary.cleanup()
 
     def _name(self, number):
         return f"127.0.0.{number}"
