@@ -1,6 +1,9 @@
+import gzip
 import io
 import os
 import random
+import subprocess
+import sys
 import tarfile
 import zipfile
 from contextlib import suppress
@@ -12,11 +15,14 @@ from hypothesis import strategies as st
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 from support.files import write_tree
+from support.fuzzing import damaged
+
+CAPTURED = {"capture_output": True, "text": True}
 
 
-def tar_of(path, *members, mode="w:gz"):
+def tar_of(path, *members, mode="w:gz", **options):
     """Each member is (name, bytes) or (name, tar type, link)."""
-    with tarfile.open(path, mode) as tar:
+    with tarfile.open(path, mode, **options) as tar:
         for name, *rest in members:
             info = tarfile.TarInfo(name)
             if len(rest) == 1:
@@ -26,6 +32,22 @@ def tar_of(path, *members, mode="w:gz"):
                 info.type, info.linkname = rest
                 tar.addfile(info)
     return path
+
+
+def listing(folder):
+    """What a tree holds, with no link followed."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders + files):
+            if os.path.islink(path):
+                content = os.readlink(path)
+            elif os.path.isfile(path):
+                with open(path, "rb") as file:
+                    content = (file.read(), os.access(path, os.X_OK))
+            else:
+                content = None
+            found[os.path.relpath(path, folder)] = content
+    return found
 
 
 def test_a_packed_folder_unpacks_whole(tmp_path):
@@ -43,6 +65,48 @@ def test_a_packed_folder_unpacks_whole(tmp_path):
     assert (copy / "latest").read_bytes() == (copy / "twin").read_bytes() == b"\0\1"
     assert (copy / "code/run.sh").stat().st_mode & 0o7777 == 0o755
     assert (copy / "empty").is_dir()
+    (tmp_path / "by-tar").mkdir()
+    subprocess.run(["tar", "-xzf", "model.tar.gz", "-C", "by-tar"], cwd=tmp_path, check=True)
+    assert listing(tmp_path / "by-tar") == listing(copy) == listing(source)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--format=gnu",
+        "--format=gnu --sparse",
+        "--format=ustar --exclude=zzz*",
+        "--format=v7 --exclude=zzz* --exclude=yyy*",
+        "--format=pax --pax-option=comment=global",
+        *(f"--format=pax --sparse-version={version}" for version in ("0.0", "0.1", "1.0")),
+    ],
+)
+def test_each_of_gnu_tars_formats_unpacks_as_it_does_there(tmp_path, options):
+    files = {f"{'y' * 90}/{'x' * 90}": "prefix", "z" * 200: "long", "é\n": "", "block": "b" * 512}
+    source = write_tree(tmp_path / "source", files)
+    (source / "zzz-link").symlink_to("z" * 200)
+    with (source / "holes").open("wb") as file:
+        for stretch in range(60):
+            file.seek(stretch * 2**14)
+            file.write(b"%d" % stretch)
+        file.truncate(2**20)
+    command = ["tar", *options.split(), "-cf", "a.tar", "-C", "source", ".", "./block"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    (tmp_path / "theirs").mkdir()
+    subprocess.run(["tar", "-xf", "a.tar", "-C", "theirs"], cwd=tmp_path, check=True)
+    archives.unpack(tmp_path / "a.tar", tmp_path / "ours")
+    assert listing(tmp_path / "ours") == listing(tmp_path / "theirs")
+    assert (tmp_path / "ours/holes").read_bytes() == (source / "holes").read_bytes()
+
+
+@given(
+    st.dictionaries(st.text("aé =\n1", min_size=1, max_size=120), st.binary(max_size=600)),
+    st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
+)
+def test_what_tarfile_writes_unpacks_whole(tmp_path_factory, files, tar_format):
+    root = tmp_path_factory.mktemp("formats")
+    archives.unpack(tar_of(root / "a.tgz", *files.items(), format=tar_format), root / "out")
+    assert listing(root / "out") == {name: (data, False) for name, data in files.items()}
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
@@ -84,18 +148,62 @@ def test_what_would_reach_outside_is_refused(tmp_path, members, cause):
     assert os.listdir(tmp_path / "out") == []
 
 
-paths = st.lists(st.sampled_from(["a", "b", "..", ".", "precious"]), min_size=1, max_size=3).map(
-    "/".join
-)
-members = st.one_of(
-    st.tuples(paths, st.just(b"overwritten")),
-    st.tuples(paths, st.sampled_from([tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.DIRTYPE]), paths),
+@pytest.mark.parametrize("last", ["file", "hard link", "link"])
+def test_links_chained_past_path_max_reach_nothing(tmp_path, last):
+    """CVE-2025-4517: `os.path.realpath` stops resolving once a path passes PATH_MAX."""
+    (tmp_path / "precious").write_text("kept")
+    members, short, long = [], "", "d" * 247
+    for step in "abcdefghijklmnop":
+        members += [(short + long, tarfile.DIRTYPE, ""), (short + step, tarfile.SYMTYPE, long)]
+        short += f"{step}/"
+    members.append((short + "l" * 254, tarfile.SYMTYPE, "../" * 16))
+    members.append(("escape", tarfile.SYMTYPE, f"{short}{'l' * 254}/.."))
+    members += {
+        "file": [("escape/precious", b"overwritten")],
+        "hard link": [("twin", tarfile.LNKTYPE, "escape/precious")],
+        "link": [],
+    }[last]
+    with pytest.raises(UserError, match="link"):
+        archives.unpack(tar_of(tmp_path / "a.tgz", *members), tmp_path / "out")
+    assert (tmp_path / "precious").read_text() == "kept"
+    assert list(listing(tmp_path / "out")) == [long]
+
+
+def test_a_link_that_the_target_already_holds_is_not_written_through(tmp_path):
+    write_tree(tmp_path, {"elsewhere/precious": "kept", "out/.keep": ""})
+    (tmp_path / "out/folder").symlink_to("../elsewhere")
+    (tmp_path / "out/file").symlink_to("../elsewhere/precious")
+    archives.unpack(tar_of(tmp_path / "a.tgz", ("file", b"new")), tmp_path / "out")
+    with pytest.raises(UserError, match="behind the link 'folder'"):
+        archives.unpack(tar_of(tmp_path / "b.tgz", ("folder/precious", b"new")), tmp_path / "out")
+    assert (tmp_path / "out/file").read_text() == "new"
+    assert (tmp_path / "elsewhere/precious").read_text() == "kept"
+
+
+def test_links_that_stay_inside_are_kept_and_reported(tmp_path):
+    links = {"config": "latest/../../top", "latest": "steps/5", "loop": "loop"}
+    members = [(name, tarfile.SYMTYPE, text) for name, text in links.items()]
+    archive = tar_of(tmp_path / "a.tgz", *members, ("steps/5/w", b"5"), ("/top", b"top"))
+    oddities = archives.unpack(archive, tmp_path / "out")
+    assert (tmp_path / "out/config").read_text() == "top"
+    assert oddities == archives.Oddities(list(links), absolute_name="/top")
+
+
+def paths(*parts):
+    return st.lists(st.sampled_from(parts), min_size=1, max_size=4).map("/".join)
+
+
+NAMES = paths("a", "b", "c", "d" * 250)
+TARGETS = paths("a", "b", "c", "d" * 250, "..", "..", ".", "", "precious")
+LINKS = st.tuples(NAMES, st.just(tarfile.SYMTYPE), TARGETS)
+OTHERS = st.tuples(NAMES | TARGETS, st.just(b"overwritten")) | st.tuples(
+    NAMES | TARGETS, st.sampled_from([tarfile.LNKTYPE, tarfile.DIRTYPE]), TARGETS
 )
 
 
-@settings(max_examples=300)
-@given(st.lists(members, max_size=5))
-def test_no_arrangement_of_links_reaches_outside(tmp_path_factory, members):
+@settings(max_examples=500)
+@given(st.lists(LINKS | LINKS | OTHERS, max_size=8))
+def test_no_tree_of_links_reaches_outside(tmp_path_factory, members):
     root = tmp_path_factory.mktemp("unpack")
     (root / "precious").write_text("kept")
     target = root / "out"
@@ -104,8 +212,63 @@ def test_no_arrangement_of_links_reaches_outside(tmp_path_factory, members):
     assert sorted(os.listdir(root)) == ["a.tgz", "out", "precious"]
     assert (root / "precious").read_text() == "kept"
     assert (root / "precious").stat().st_nlink == 1
-    for path in target.rglob("*"):
-        assert os.path.realpath(path).startswith(str(target))
+    # The kernel's own answer, for each link that it can follow.
+    for name in filter(os.path.exists, (target / name for name in listing(target))):
+        descriptor = os.open(name, os.O_PATH)
+        assert f"{os.readlink(f'/proc/self/fd/{descriptor}')}/".startswith(f"{target}/")
+        os.close(descriptor)
+
+
+def header_of(kind, size):
+    info = tarfile.TarInfo("header")
+    info.type, info.size = kind, size
+    return info.tobuf(tarfile.GNU_FORMAT)
+
+
+UNPACK_IN_200_MIB = """
+import pathlib, resource, sys
+from sagedock_contract import archives
+resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
+archives.unpack(*map(pathlib.Path, sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("kind", [b"x", b"g", b"L", b"K"])
+def test_a_header_that_claims_a_gibibyte_is_refused_unread(tmp_path, kind):
+    zeros = gzip.compress(bytes(2**20))
+    (tmp_path / "a.tgz").write_bytes(gzip.compress(header_of(kind, 2**30)) + zeros * 1025)
+    command = [sys.executable, "-c", UNPACK_IN_200_MIB, tmp_path / "a.tgz", tmp_path / "out"]
+    assert "has a header of more than 4 MiB" in subprocess.run(command, **CAPTURED).stderr
+
+
+def test_headers_count_together_and_towards_the_size_limit(tmp_path, monkeypatch):
+    member = header_of(b"x", 2**20) + bytes(2**20) + header_of(tarfile.REGTYPE, 0)
+    (tmp_path / "a.tgz").write_bytes(gzip.compress(member) * 200)
+    with pytest.raises(UserError, match="128 MiB of names and headers"):
+        archives.unpack(tmp_path / "a.tgz", tmp_path / "out")
+    monkeypatch.setenv("SAGEDOCK_MAX_UNPACKED_GB", "0.01")
+    with pytest.raises(UserError, match=r"more than 0\.01 GB"):
+        archives.unpack(tmp_path / "a.tgz", tmp_path / "out")
+
+
+def test_a_damaged_header_is_not_taken_for_the_end(tmp_path):
+    archive = tar_of(tmp_path / "a.tar", ("first", b""), ("second", b""), mode="w")
+    archive.write_bytes(archive.read_bytes().replace(b"second", b"sec0nd"))
+    with pytest.raises(UserError, match="a header is damaged"):
+        archives.unpack(archive, tmp_path / "out")
+
+
+SPARSE_FIELDS = b"21 GNU.sparse.size=9\n22 GNU.sparse.map=4,3\n9 path=a\n"
+
+
+@given(damaged(st.just(SPARSE_FIELDS)))
+def test_any_extended_header_gives_files_or_a_message(tmp_path_factory, fields):
+    root = tmp_path_factory.mktemp("fields")
+    blocks = [header_of(b"x", len(fields)), fields, header_of(tarfile.REGTYPE, 3), b"abc"]
+    (root / "a.tar").write_bytes(b"".join(block.ljust(512, b"\0") for block in blocks))
+    with suppress(UserError):
+        archives.unpack(root / "a.tar", root / "out")
+        assert all(b"abc" in data for data, _ in filter(None, listing(root / "out").values()))
 
 
 def test_the_size_limit_refuses_before_writing(tmp_path, monkeypatch):
@@ -116,9 +279,10 @@ def test_the_size_limit_refuses_before_writing(tmp_path, monkeypatch):
     assert os.listdir(tmp_path / "out") == ["small"]
 
 
-def test_too_many_entries_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_MEMBERS", 2)
-    archive = tar_of(tmp_path / "a.tgz", *((name, b"") for name in "abc"))
+@pytest.mark.parametrize("names", ["abc", ["a/b/c"]], ids=["files", "implied folders"])
+def test_too_many_entries_are_refused(tmp_path, monkeypatch, names):
+    monkeypatch.setattr(archives.members, "MAX_MEMBERS", 2)
+    archive = tar_of(tmp_path / "a.tgz", *((name, b"") for name in names))
     with pytest.raises(UserError, match="more than 2 entries"):
         archives.unpack(archive, tmp_path / "out")
 

@@ -1,0 +1,111 @@
+"""Tar and zip archives: nothing unpacks outside the target, or past the limits."""
+
+import bz2
+import gzip
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sagedock_contract.archives import members, tar
+from sagedock_contract.archives.extraction import Oddities, extract
+from sagedock_contract.archives.members import Budget, Member, Refused
+from sagedock_contract.errors import UserError
+
+__all__ = ["GZIP", "SUFFIXES", "Oddities", "is_archive", "is_gzipped", "pack", "unpack"]
+
+SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar")
+GZIP = b"\x1f\x8b"
+
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[io.BufferedReader], Any]] = {
+    (GZIP,): gzip.open,
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\0", b"\x5d\0\0\x80"): lzma.open,
+}
+_BUFFER_BYTES = 1 << 18
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+
+
+def is_archive(path: Path) -> bool:
+    """Judged by name, because torch's own model files are zips too."""
+    return path.name.lower().endswith(SUFFIXES) and path.is_file()
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(GZIP)) == GZIP
+
+
+def pack(folder: Path, archive: Path) -> None:
+    """Write the folder's contents as a gzipped tar, which appears only when it is whole."""
+    # Only the host packs, so the images need not have this.
+    from isal import igzip
+
+    partial_archive = archive.with_name(f".{archive.name}.partial")
+    try:
+        # Weights barely compress, so a higher level would only cost time.
+        with (
+            partial_archive.open("wb") as file,
+            igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file) as compressed,
+            tarfile.TarFile(fileobj=compressed, mode="w", copybufsize=_BUFFER_BYTES) as packed,
+        ):
+            for entry in sorted(folder.iterdir()):
+                packed.add(entry, entry.name)
+        partial_archive.replace(archive)
+    finally:
+        partial_archive.unlink(missing_ok=True)
+
+
+def unpack(archive: Path, target: Path) -> Oddities:
+    """Unpack a zip, or a tar of any compression. Owners and special mode bits are dropped."""
+    budget = Budget()
+    target.mkdir(parents=True, exist_ok=True)
+    try:
+        with archive.open("rb") as file, ExitStack() as stack:
+            return extract(_members(file, budget, stack), target.resolve(), budget)
+    except Refused as refusal:
+        raise UserError(f"{archive} {refusal}") from None
+    except (*_DAMAGE, OSError, OverflowError, MemoryError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise UserError(f"Cannot unpack {archive}: {error}. Check paths and space.") from None
+        reason = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise UserError(
+            f"{archive} is not a whole tar or zip archive ({reason.rstrip(':')}). "
+            "Copy it again, or make it with: tar -czf ARCHIVE -C FOLDER ."
+        ) from None
+
+
+def _members(file: io.BufferedReader, budget: Budget, stack: ExitStack) -> Iterator[Member]:
+    # zipfile.is_zipfile looks at the end, and so mistakes a plain tar of torch files.
+    start = file.peek(16)
+    if start.startswith(_ZIP):
+        return _zip_members(stack.enter_context(zipfile.ZipFile(file)))
+    for marks, decompressor in _DECOMPRESSORS.items():
+        if start.startswith(marks):
+            file = stack.enter_context(closing(io.BufferedReader(decompressor(file), _BUFFER_BYTES)))
+    if not file.peek(1):
+        raise EOFError("it is empty")
+    return tar.read_members(file, budget)
+
+
+def _zip_members(zipped: zipfile.ZipFile) -> Iterator[Member]:
+    def copy(info: zipfile.ZipInfo, descriptor: int) -> None:
+        with zipped.open(info) as source:
+            members.copy(source, info.file_size, descriptor)
+
+    for info in zipped.infolist():
+        yield Member(
+            info.filename,
+            "folder" if info.is_dir() else "file",
+            info.file_size,
+            info.external_attr >> 16,
+            "",
+            partial(copy, info),
+        )
