@@ -12,6 +12,7 @@ from random import Random
 
 from benchmarks.soak import faults, resources, shutdown
 from benchmarks.soak.client import Reply
+from benchmarks.soak.inside.terms import PAYLOAD_LIMIT
 from benchmarks.soak.ledger import Ledger, Promise
 from benchmarks.soak.questions import Model, http
 from benchmarks.soak.resources import Usage
@@ -66,6 +67,7 @@ async def soak(endpoint: str, options: Options, folder: Path) -> Outcome:
         "SAGEMAKER_MULTI_MODEL": str(multi_model).lower(),
         "SAGEMAKER_MODEL_SERVER_WORKERS": str(1 if multi_model else _SINGLE_WORKERS),
         "SAGEMAKER_MODEL_SERVER_TIMEOUT": str(_HANDLER_SECONDS * (1 if options.timed else 2)),
+        **dict.fromkeys(("TS_MAX_REQUEST_SIZE", "TS_MAX_RESPONSE_SIZE"), str(PAYLOAD_LIMIT)),
         "SAGEMAKER_TS_BATCH_SIZE": str(8 if batching else 1),
     }
     ledger = Ledger(batching=batching, ping_seconds=PING_SECONDS if options.timed else math.inf)

@@ -25,7 +25,8 @@ def of_endpoint(outcome: Outcome) -> str:
         )
         lines.append(
             f"  processes {before.processes.total()} -> {after.processes.total()}, "
-            f"descriptors {before.descriptors} -> {after.descriptors}, MiB: {memory}"
+            f"descriptors {before.descriptors} -> {after.descriptors}, "
+            f"files {before.files} -> {after.files}, MiB: {memory}"
         )
     return "\n".join(lines)
 

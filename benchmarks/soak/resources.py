@@ -15,6 +15,7 @@ MEMORY_ALLOWANCE = 16 * MIB
 class Usage(NamedTuple):
     processes: Counter[str]
     descriptors: int
+    files: int
     memory: dict[str, int]
     """Of the largest process in each role. Sharing does not change it, as it would a sum."""
 
@@ -24,6 +25,7 @@ class Usage(NamedTuple):
         return cls(
             Counter(process.role for process in census),
             sum(process.descriptors for process in census),
+            sum(process.files for process in census),
             {process.role: process.memory for process in by_size},
         )
 
@@ -37,6 +39,8 @@ class Usage(NamedTuple):
             found.append(f"processes went from {dict(before.processes)} to {dict(self.processes)}")
         if self.descriptors != before.descriptors:
             found.append(f"descriptors went from {before.descriptors} to {self.descriptors}")
+        if self.files != before.files:
+            found.append(f"files in /tmp and /dev/shm went from {before.files} to {self.files}")
         return found
 
 

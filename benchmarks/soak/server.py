@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -32,6 +33,8 @@ class Process(NamedTuple):
     started: int
     memory: int
     descriptors: int
+    files: int
+    """For the front, the entries in its temporary folder and in a /dev/shm of its own."""
 
 
 class Probe:
@@ -141,12 +144,12 @@ def _environment(base: Path, source: Path | None, settings: Mapping[str, str]) -
         **settings,
         **({"SAGEDOCK_HOME": str(source)} if source else {}),
         "SAGEMAKER_BASE_DIR": str(base),
-        "TMPDIR": str(base.parent),
+        "TMPDIR": tempfile.mkdtemp(dir=base.parent),
     }
 
 
 def _write_models(base: Path) -> Path:
-    scripts = {f"models/{name}": name for name in ("plain", "puppet", "greedy")}
+    scripts = {f"models/{name}": name for name in ("plain", "puppet", "greedy", "messy")}
     for folder, script in {**scripts, "model": "puppet"}.items():
         code = base / folder / "code"
         shutil.copytree(_INSIDE, code / "inside", ignore=shutil.ignore_patterns("__pycache__"))

@@ -1,8 +1,6 @@
 """Files to and from s3:// addresses. boto3 is not even imported until one is named."""
 
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
 from sagedock.console import progress
 from sagedock_contract import aws
@@ -13,19 +11,13 @@ def is_address(location: str | Path) -> bool:
     return str(location).lower().startswith("s3://")
 
 
-def split_folder(address: str) -> tuple[str, str]:
-    """The bucket, and what the keys below the address begin with."""
-    bucket, prefix = aws.split_s3_address(address)
-    return bucket, f"{prefix.rstrip('/')}/" if prefix else ""
-
-
 def download(address: str, folder: Path, *, may_be_empty: bool = False) -> None:
     """Fill the folder with the object of that name, or else with everything below the prefix."""
     bucket, _ = aws.split_s3_address(address)
     folder.mkdir(parents=True, exist_ok=True)
     with progress(f"Downloading {address}"), aws.explained(f"download {address}"):
         client = aws.s3_client()
-        objects = list(list_objects(client, address))
+        objects = list(aws.list_objects(client, address))
         if not objects and not may_be_empty:
             raise UserError(f"There is nothing at {address}. Check the bucket and the prefix.")
         for key, name in objects:
@@ -43,25 +35,3 @@ def upload(source: Path, address: str) -> None:
             if path.is_file() and path.resolve().is_relative_to(source.resolve()):
                 below = "" if path == source else f"/{path.relative_to(source)}"
                 client.upload_file(str(path), bucket, f"{key.rstrip('/')}{below}".lstrip("/"))
-
-
-def list_objects(client: Any, address: str) -> Iterator[tuple[str, PurePosixPath]]:
-    """The key of each object that the address names, and a safe relative name for it."""
-    bucket, prefix = aws.split_s3_address(address)
-    _, folder = split_folder(address)
-    for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-        for key in (entry["Key"] for entry in page.get("Contents", [])):
-            if key.endswith("/"):  # the console's marker for a folder
-                continue
-            if key == prefix:
-                yield key, _safe_name(key.rpartition("/")[2], address)
-                return
-            if key.startswith(folder):
-                yield key, _safe_name(key.removeprefix(folder), address)
-
-
-def _safe_name(name: str, address: str) -> PurePosixPath:
-    path = PurePosixPath(name.lstrip("/"))
-    if ".." in path.parts or not path.parts:
-        raise UserError(f"{address} holds {name!r}, which cannot be a file's name. Rename it.")
-    return path

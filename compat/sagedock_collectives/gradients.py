@@ -10,7 +10,10 @@ from sagedock_contract.errors import UserError
 
 
 class DistributedGradientTape:
-    """Devices, compression and grouping tune Horovod's transport, and change nothing here."""
+    """Devices, compression and grouping tune Horovod's transport, and change nothing here.
+
+    Nor does `scale_local_gradients`, as no variable can be registered as local.
+    """
 
     def __init__(
         self,
@@ -23,6 +26,8 @@ class DistributedGradientTape:
         gradient_predivide_factor: float = 1.0,
         num_groups: int = 0,
         groups: Any = None,
+        *,
+        scale_local_gradients: bool = True,
     ) -> None:
         self._wrapped = gradtape
         self._sparse_as_dense = sparse_as_dense
@@ -59,6 +64,7 @@ def DistributedOptimizer(
     gradient_predivide_factor: float = 1.0,
     num_groups: int = 0,
     groups: Any = None,
+    scale_local_gradients: bool = True,
 ) -> Any:
     """Change the optimizer in place. It keeps its class, so a saved model loads without us."""
     if backward_passes_per_step != 1:

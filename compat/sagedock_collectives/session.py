@@ -51,3 +51,11 @@ def local_rank() -> int:
 
 def local_size() -> int:
     return current().world.local_size
+
+
+def cross_rank() -> int:
+    return current().world.cross_rank
+
+
+def cross_size() -> int:
+    return current().world.cross_size

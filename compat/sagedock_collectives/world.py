@@ -23,6 +23,9 @@ class World:
         self.rank = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
         self.local_size = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1))
         self.local_rank = int(os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", 0))
+        # Among the ranks that share this one's local rank, of which each host has at most one.
+        self.cross_rank, self.cross_size = 0, 1
+        self.has_threads = True
         if self.size > 1:
             self._connect()
 
@@ -58,6 +61,10 @@ class World:
         self._mpi = MPI
         # A copy keeps our messages apart from the script's own. pkl5 lifts the limit of 2 GiB.
         self._ranks = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+        self.has_threads = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        local_ranks = self._ranks.allgather(self.local_rank)
+        self.cross_rank = local_ranks[: self.rank].count(self.local_rank)
+        self.cross_size = local_ranks.count(self.local_rank)
         self._farewells = MPI.COMM_WORLD.Dup()
         self._calls = 0
         self._farewell = np.zeros(2, np.int64)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -41,6 +42,34 @@ def explained(action: str) -> Iterator[None]:
             f"Cannot {action}: {str(error).rstrip('.')}. "
             "Check the address, the region and the role's permissions."
         ) from error
+
+
+def split_s3_folder(address: str) -> tuple[str, str]:
+    """The bucket, and what the keys below the address begin with."""
+    bucket, prefix = split_s3_address(address)
+    return bucket, f"{prefix.rstrip('/')}/" if prefix else ""
+
+
+def list_objects(client: Any, address: str) -> Iterator[tuple[str, PurePosixPath]]:
+    """The key of each object that the address names, and a safe relative name for it."""
+    bucket, prefix = split_s3_address(address)
+    _, folder = split_s3_folder(address)
+    for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+        for key in (entry["Key"] for entry in page.get("Contents", [])):
+            if key.endswith("/"):  # the console's marker for a folder
+                continue
+            if key == prefix:
+                yield key, _safe_name(key.rpartition("/")[2], address)
+                return
+            if key.startswith(folder):
+                yield key, _safe_name(key.removeprefix(folder), address)
+
+
+def _safe_name(name: str, address: str) -> PurePosixPath:
+    path = PurePosixPath(name.lstrip("/"))
+    if ".." in path.parts or not path.parts:
+        raise UserError(f"{address} holds {name!r}, which cannot be a file's name. Rename it.")
+    return path
 
 
 def codeartifact_index(arn: str) -> str:

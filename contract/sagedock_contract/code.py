@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from sagedock_contract import archives, aws
 from sagedock_contract.errors import UserError
@@ -66,7 +67,8 @@ def _fetch_local(source: Path, target: Path) -> None:
     if source.is_dir():
         if not source.samefile(target):
             copy_folder(source, target)
-    elif archives.is_archive(source):
+    # AWS unpacks the code whatever its name, and no script is gzipped.
+    elif archives.is_archive(source) or archives.is_gzipped(source):
         archives.unpack(source, target)
     else:
         shutil.copy(source, target)
@@ -74,11 +76,26 @@ def _fetch_local(source: Path, target: Path) -> None:
 
 def _fetch_from_s3(address: str, target: Path) -> None:
     bucket, key = aws.split_s3_address(address)
-    if not key or key.endswith("/"):
+    if not key:
         raise UserError(f"{address} names no file. Name the archive or the script itself.")
-    with tempfile.TemporaryDirectory(prefix="sagedock-code-") as folder:
-        download = Path(folder, os.path.basename(key))
-        with aws.explained(f"download the code from {address}"), download.open("wb") as file:
-            # The threads of `download_file` would keep a stopped job alive until they time out.
-            shutil.copyfileobj(aws.s3_client().get_object(Bucket=bucket, Key=key)["Body"], file)
-        _fetch_local(download, target)
+    with aws.explained(f"download the code from {address}"):
+        client = aws.s3_client()
+        if not key.endswith("/"):
+            with tempfile.TemporaryDirectory(prefix="sagedock-code-") as folder:
+                download = Path(folder, os.path.basename(key))
+                _download(client, bucket, key, download)
+                _fetch_local(download, target)
+        elif objects := list(aws.list_objects(client, address)):
+            for key, name in objects:
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                _download(client, bucket, key, target / name)
+        else:
+            raise UserError(f"There is no code at {address}. Check the bucket and the prefix.")
+
+
+def _download(client: Any, bucket: str, key: str, path: Path) -> None:
+    """Unlike a plain read, this tries again when the connection drops."""
+    from boto3.s3.transfer import TransferConfig
+
+    # Threads would keep a stopped job alive until they time out.
+    client.download_file(bucket, key, str(path), Config=TransferConfig(use_threads=False))

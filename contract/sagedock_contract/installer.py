@@ -32,8 +32,10 @@ class RequirementsError(UserError):
 
 
 class Installer:
-    def __init__(self, python: Path, code_dir: Path, wheel_folders: Sequence[Path]) -> None:
-        self._python, self._code_dir = python, code_dir
+    def __init__(
+        self, python: Path, code_dir: Path, wheel_folders: Sequence[Path], scratch: Path
+    ) -> None:
+        self._python, self._code_dir, self._scratch = python, code_dir, scratch
         self._links = [f"--find-links={folder}" for folder in wheel_folders]
 
     def install(self, *arguments: str, subject: str) -> None:
@@ -59,12 +61,15 @@ class Installer:
         self, arguments: list[str], variables: dict[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
         inherited = {k: v for k, v in os.environ.items() if k not in _IGNORED_VARIABLES}
-        options = ["--no-cache-dir", "--no-input", "--no-color", "--disable-pip-version-check"]
+        options = ["--no-input", "--no-color", "--disable-pip-version-check"]
+        # A warm pool keeps that folder between jobs. Anywhere else a cache only takes room.
+        if not os.environ.get("PIP_CACHE_DIR"):
+            options.append("--no-cache-dir")
         # -I keeps the user's modules, which are in the working folder, out of pip's own imports.
         return subprocess.run(
             [self._python, "-I", "-m", "pip", *arguments, *options],
             cwd=self._code_dir,
-            env=inherited | (variables or {}),
+            env=inherited | {"TMPDIR": str(self._scratch)} | (variables or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

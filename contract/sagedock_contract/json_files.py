@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import decode
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -29,8 +30,9 @@ def read_object(path: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise UserError(f"{path} is larger than 1 MiB. Put large values in a channel.")
     try:
-        text = data.decode(json.detect_encoding(data)).strip() and data
-        content = json.loads(text or "{}", parse_float=SpelledFloat, object_pairs_hook=_unique)
+        text = decode(data)
+        text = text if text.strip() else "{}"
+        content = json.loads(text, parse_float=SpelledFloat, object_pairs_hook=_unique)
     except UnicodeDecodeError:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
     except json.JSONDecodeError as error:

@@ -1,6 +1,5 @@
 """Reads a requirements file far enough to know which local files and folders it refers to."""
 
-import codecs
 import hashlib
 import os
 import re
@@ -12,6 +11,7 @@ from urllib.parse import unquote
 
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import decode
 
 Kind = Literal["include", "links", "project"]
 
@@ -132,10 +132,8 @@ def _staged_line(line: _Reference, folder: Path) -> str:
 
 
 def _logical_lines(path: Path) -> list[str]:
-    data = path.read_bytes()
     # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = decode(path.read_bytes(), errors="replace")
     uncommented = "\n".join(_COMMENT.sub("", line) for line in text.splitlines())
     lines = (line.strip() for line in f"{uncommented}\n".replace("\\\n", "").splitlines())
     return [line for line in lines if line]

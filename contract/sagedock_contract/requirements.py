@@ -3,13 +3,11 @@
 The image's own site-packages is never written, so this works under any UID on a read-only root.
 """
 
-import fcntl
 import hashlib
 import os
 import re
 import shlex
 import shutil
-import stat
 import sys
 import sysconfig
 import tempfile
@@ -19,14 +17,15 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from sagedock_contract import opencv
+from sagedock_contract import environments, opencv
 from sagedock_contract.code import copy_folder
 from sagedock_contract.installer import Installer, RequirementsError
 from sagedock_contract.requirement_files import RequirementsFile, fingerprint
 
 __all__ = ["Overlay", "RequirementsError", "install"]
 
-_CACHE_FORMAT = 1
+# Not sys.prefix, which is the overlay itself once a worker has started over in it.
+_IMAGE = Path(sys.base_prefix)
 _INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "CA_REPOSITORY_ARN")
 
 
@@ -59,14 +58,10 @@ def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
         if not requirements and not package:
             return None
         wheels = sorted([*code_dir.glob("*.whl"), *code_dir.glob("*/*.whl")])
-        root = _cache_folder() / _cache_key(requirements, [code_dir] if package else wheels)
-        with root.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (root / "complete").exists():
-                # An environment cannot be moved, so it is built in place and marked when whole.
-                shutil.rmtree(root, ignore_errors=True)
-                _build(root, code_dir, requirements, wheels, package)
-                (root / "complete").touch()
+        root = environments.provide(
+            _cache_key(requirements, [code_dir] if package else wheels),
+            lambda root: _build(root, code_dir, requirements, wheels, package),
+        )
     except OSError as error:
         raise RequirementsError(
             f"Cannot install the requirements of {code_dir}: {error}. "
@@ -76,23 +71,11 @@ def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
     return overlay if overlay.installed else None
 
 
-def _cache_folder() -> Path:
-    folder = Path(tempfile.gettempdir(), f"sagedock-requirements-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        raise RequirementsError(
-            f"Cannot keep packages in {folder}, because another user can write to it. "
-            "Remove it, or point TMPDIR elsewhere."
-        )
-    return folder
-
-
 def _cache_key(requirements: RequirementsFile | None, sources: list[Path]) -> str:
-    image = (sys.prefix, os.stat(sysconfig.get_path("purelib")).st_mtime_ns)
+    image = (sys.base_prefix, _site_packages(_IMAGE).stat().st_mtime_ns)
     index = [os.environ.get(name) for name in _INDEX_VARIABLES]
     wanted = [requirements and requirements.fingerprint(), *map(fingerprint, sources)]
-    return hashlib.sha256(repr((_CACHE_FORMAT, image, index, wanted)).encode()).hexdigest()[:20]
+    return hashlib.sha256(repr((image, index, wanted)).encode()).hexdigest()[:20]
 
 
 def _build(
@@ -103,7 +86,12 @@ def _build(
     package: bool,
 ) -> None:
     venv.create(root, system_site_packages=True, symlinks=True)
-    installer = Installer(root / "bin/python", code_dir, sorted({w.parent for w in wheels}))
+    # Here, what a killed pip leaves goes with the unfinished environment.
+    scratch = root / "tmp"
+    scratch.mkdir()
+    installer = Installer(
+        root / "bin/python", code_dir, sorted({w.parent for w in wheels}), scratch
+    )
     opencv.declare_headless_as_desktop(_site_packages(root))
     if requirements:
         staged = requirements.stage(root / "requirements")
@@ -119,7 +107,7 @@ def _build(
 
 def _adopt_scripts(bin_folder: Path) -> None:
     """Make the image's Python programs, such as torchrun, run in the overlay too."""
-    for script in Path(sysconfig.get_path("scripts")).iterdir():
+    for script in (_IMAGE / "bin").iterdir():
         wrapper = bin_folder / script.name
         if wrapper.exists() or not script.is_file():
             continue
@@ -137,7 +125,7 @@ def _site_packages(root: Path) -> Path:
 
 def _describe(root: Path) -> Overlay:
     site_packages = _site_packages(root)
-    image = Path(sysconfig.get_path("purelib"))
+    image = _site_packages(_IMAGE)
     # The record that stands in for opencv-python has no installer, and holds nothing.
     installed = {
         re.sub(r"[-_.]+", "-", found.name).lower(): found.version

@@ -1,4 +1,13 @@
-"""Users' text, on its way to a terminal."""
+"""Users' text, on its way in from bytes and out to a terminal."""
+
+import json
+
+detect_encoding = json.detect_encoding
+"""The Unicode encoding that a text's first four bytes show, and otherwise UTF-8."""
+
+
+def decode(data: bytes, charset: str = "", errors: str = "strict") -> str:
+    return data.decode(charset or detect_encoding(data), errors).removeprefix("\ufeff")
 
 
 def printable(text: str) -> str:

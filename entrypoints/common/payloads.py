@@ -40,7 +40,8 @@ class Request:
         if media_type == JSON:
             return text_formats.read_json(text_formats.decode(content, charset))
         if media_type == CSV:
-            return text_formats.read_csv(text_formats.decode(content, charset))
+            text = text_formats.decode(content, charset)
+            return text_formats.read_csv(text, parameters.get("header", ""))
         if media_type == NPY:
             return arrays.read_npy(content)
         if media_type in PICTURE_TYPES:

@@ -1,7 +1,7 @@
 """Reads pixels from JSON and CSV, as programs and spreadsheets write them."""
 
-import codecs
-import csv
+import io
+import itertools
 import json
 import re
 from typing import Any
@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import tables
 from .errors import InputError
 
 
 def decode(content: bytes, charset: str | None) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        charset = "utf-16"
     try:
-        return content.decode(charset or "utf-8").removeprefix("\ufeff")
+        return content.decode(charset or json.detect_encoding(content)).removeprefix("\ufeff")
     except (ValueError, LookupError):
         raise InputError(f"the text is not in {charset or 'UTF-8'!r}. Send it as UTF-8.") from None
 
@@ -41,50 +40,47 @@ def read_json(text: str) -> NDArray[Any]:
         raise InputError("a number is far too large. Use numbers from 0 to 255.") from None
 
 
-def read_csv(text: str) -> NDArray[np.float64]:
-    """Read rows of numbers, skipping blank rows and any titles or header above them."""
-    lines = text.splitlines()
-    last_line = next((line for line in reversed(lines) if line.strip()), "")
-    delimiter = next((mark for mark in "\t;|," if mark in last_line), " ")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows: list[list[float]] = []
+def read_csv(text: str, header: str = "") -> NDArray[np.float64]:
+    """Read a row of numbers for each image. `header` is the media type's parameter."""
+    separator = tables.find_separator(io.StringIO(text, newline=""), default=" ")
     try:
-        for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            numbers = [_number(cell) for cell in cells]
-            row = [number for number in numbers if number is not None]
-            if not cells:
-                continue
-            if not rows and not row and _is_header(cells):
-                continue
-            if len(row) < len(cells):
-                cell = cells[numbers.index(None)]
-                raise InputError(f"{cell[:20]!r} is not a number. Send only pixels.")
-            if rows and len(row) != len(rows[0]):
-                raise InputError(f"{len(row)} values follow rows of {len(rows[0])}. Even them up.")
-            if not rows and len(row) > 2 and row == list(range(len(row))):
-                raise InputError("0, 1, 2, ... may be column numbers. Leave the header out.")
-            rows.append(row)
-    except (InputError, csv.Error) as error:
-        raise InputError(f"line {reader.line_num}: {error}") from None
+        table = tables.read(_without_titles(text, separator), separator, header)
+        if table.header:
+            _require_order(table.header)
+        rows = [[_number(cell, line) for cell in cells] for line, cells in table.records]
+    except tables.TableError as error:
+        raise InputError(str(error)) from None
     if not rows:
         raise InputError("there are no rows of numbers. Send one row of pixels per image.")
     return np.array(rows)
 
 
-def _is_header(names: list[str]) -> bool:
-    """Tell names from a row of NA, and refuse names such as pixel7 that come out of order."""
-    numbers = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in names]
+def _without_titles(text: str, separator: str) -> str:
+    """Blank out the titles above a header. With no header below it, a word may be a bad row."""
+    lines = io.StringIO(text, newline="").readlines()
+    top = list(itertools.islice(tables.rows(lines, separator), tables.SAMPLE_LINES))
+    for place, row in enumerate(top):
+        if tables.judge_header(top[place:]) == "present":
+            return "\n" * (row.line - 1) + "".join(lines[row.line - 1 :])
+        if tables.filled_width(row.cells) > 1 or not any(map(str.isalpha, row.text)):
+            break
+    return text
+
+
+def _require_order(header: tables.Row) -> None:
+    """Columns are read by position, so names such as pixel7 must not come out of order."""
+    numbers = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in header.cells]
     if all(numbers) and numbers != sorted(numbers):
-        raise InputError("the header's columns are out of order. Send pixels row by row.")
-    filled = [name for name in names if name]
-    return len(set(filled)) == len(filled)
+        raise InputError(
+            f"CSV line {header.line} names the columns out of order. Send pixels row by row."
+        )
 
 
-def _number(cell: str) -> float | None:
+def _number(cell: str, line: int) -> float:
     try:
         # No pixel reaches 1,000, so a comma within a cell is a decimal comma.
         return float(cell.replace(",", "."))
     except ValueError:
-        return None
+        raise InputError(
+            f"CSV line {line}: {cell[:20]!r} is not a number. Send only pixels."
+        ) from None

@@ -7,10 +7,12 @@ CLIENT_LEFT = 499
 class HttpError(Exception):
     """A failure with its status. The message is for the caller, so it says what to change."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, allow: tuple[str, ...] = ()) -> None:
+        """`allow` lists the methods for a 405."""
         super().__init__(message)
         self.status = status
         self.message = message
+        self.allow = allow
 
 
 def excerpt(text: str, length: int = 60) -> str:

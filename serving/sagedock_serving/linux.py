@@ -2,23 +2,51 @@
 
 import contextlib
 import ctypes
+import functools
 import os
+import resource
 import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+# Linux has not enforced this limit since version 2.4.
+_RLIMIT_LOCKS = 10
 _OOM_SCORE = Path("/proc/self/oom_score_adj")
 
 
-def adopt_orphans() -> None:
-    """Inherit descendants whose parent has ended, as PID 1 does."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+@functools.cache
+def adopt_orphans() -> bool:
+    """Inherit descendants whose parent has ended. False where that is refused, as on Lambda."""
+    return _prctl(_PR_SET_CHILD_SUBREAPER, 1) or os.getpid() == 1
 
 
 def die_with_parent() -> None:
+    """Where this is refused, a process still ends when it finds its socket closed."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def tag_self(tag: int) -> None:
+    """Mark this process and all that it will start.
+
+    Unlike a process group or a variable, a limit survives setsid and a cleared environment.
+    """
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def tagged(tag: int) -> list[int]:
+    found = []
+    for pid in all_processes():
+        with contextlib.suppress(OSError):
+            if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == tag:
+                found.append(pid)
+    return found
+
+
+def all_processes() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
 def oom_score() -> int:
@@ -44,7 +72,5 @@ def _set_oom_score(score: int) -> None:
         _OOM_SCORE.write_text(str(score))
 
 
-def _prctl(option: int, value: int) -> None:
-    arguments = map(ctypes.c_ulong, (value, 0, 0, 0))
-    if ctypes.CDLL(None, use_errno=True).prctl(option, *arguments):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+def _prctl(option: int, value: int) -> bool:
+    return not ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

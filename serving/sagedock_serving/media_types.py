@@ -7,19 +7,28 @@ import re
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from sagedock_contract.text import decode
 from sagedock_serving.errors import HttpError, excerpt
 
 JSON = "application/json"
 CSV = "text/csv"
 NPY = "application/x-npy"
+JSON_LINES = (
+    "application/jsonlines",
+    "application/jsonl",
+    "application/jsons",
+    "application/x-ndjson",
+)
+TEXT = "text/plain"
+EVENTS = "text/event-stream"
 MAX_HEADER_LENGTH = 1024
 
 _TOKEN = r"[\w!#$%&'*+.^`|~-]+"
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _ESSENCE = re.compile(f"{_TOKEN}/{_TOKEN}", re.ASCII)
 _PARAMETER = re.compile(rf';\s*({_TOKEN})\s*=\s*({_QUOTED}|[^;"\s]*)', re.ASCII)
+_ANY_PARAMETER = re.compile(rf'\s*;\s*({_TOKEN})?(?:[^;"]|{_QUOTED})*', re.ASCII)
 _LIST_ITEM = re.compile(rf'(?:[^,"]|{_QUOTED})+')
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Python calls these text encodings, but no document is in one, and some take quadratic time.
 _NOT_CHARSETS = {"idna", "punycode", "raw_unicode_escape", "unicode_escape", "undefined"}
 
@@ -41,12 +50,11 @@ class MediaType(NamedTuple):
 @lru_cache(maxsize=256)
 def parse(text: str) -> MediaType:
     """Names are folded to lower case. Values are kept as written, for a boundary's sake."""
-    essence = text.partition(";")[0].strip()
-    if not _ESSENCE.fullmatch(essence):
+    if not _ESSENCE.fullmatch(text.partition(";")[0].strip()):
         raise HttpError(415, f"{excerpt(text)} is not a media type. Send one such as {JSON}.")
     if len(text) <= MAX_HEADER_LENGTH:
         parameters = tuple((name.lower(), value) for name, value in _PARAMETER.findall(text))
-        media = MediaType(essence.lower(), parameters)
+        media = MediaType(essence(text), parameters)
         # Callers write it out and parse it again, which adds a space for each parameter.
         if len(str(media)) <= MAX_HEADER_LENGTH:
             return media
@@ -54,43 +62,60 @@ def parse(text: str) -> MediaType:
 
 
 @lru_cache(maxsize=256)
+def essence(text: str) -> str:
+    """The type without its parameters, in lower case, whether or not it is well formed."""
+    return text.partition(";")[0].strip().lower()
+
+
+def drop_parameter(text: str, name: str) -> str:
+    """The rest stays as it was written."""
+    return _ANY_PARAMETER.sub(lambda m: "" if (m[1] or "").lower() == name else m[0], text).strip()
+
+
+@lru_cache(maxsize=256)
+def spellings(text: str) -> tuple[str, ...]:
+    """A type as the caller wrote it, then in the plainer forms that a handler may expect."""
+    try:
+        media = parse(text)
+    except HttpError:
+        return (text,)
+    return tuple(dict.fromkeys([text, str(media), str(media.without("charset"))]))
+
+
+@lru_cache(maxsize=256)
 def acceptable(accept: str, default: str) -> tuple[str, ...]:
-    """The types that a caller will take, best first.
+    """The types that a caller will take, best first, as written but for their weights.
 
     A wildcard stands for the default type and then for the built-in ones. One that covers none
-    of those, such as image/*, is left for the handler to read.
+    of those, such as image/*, is left for the handler to read. So is a header that names no type.
     """
     if len(accept) > MAX_HEADER_LENGTH:
         raise HttpError(406, f"Accept is longer than {MAX_HEADER_LENGTH} characters. Shorten it.")
     ranges = _weighted_ranges(accept.strip() or "*/*")
-    weights = {media.essence: weight for media, weight in ranges}
+    weights = {essence(text): weight for text, weight in ranges}
     ranked: list[str] = []
-    for media, weight in sorted(ranges, key=lambda r: (-r[1], r[0].essence.count("*"))):
+    for text, weight in sorted(ranges, key=lambda r: (-r[1], essence(r[0]).count("*"))):
         if weight == 0:
             break
         covered = [
             known
             for known in (default, JSON, CSV, NPY)
-            if _closest_range(parse(known).essence, weights) == media.essence
+            if _closest_range(essence(known), weights) == essence(text)
         ]
-        ranked += covered if "*" in media.essence and covered else [str(media)]
-    if not ranked:
+        ranked += covered if "*" in essence(text) and covered else [text]
+    if ranges and not ranked:
         raise HttpError(406, f"Accept: {excerpt(accept)} allows no media type. Ask for {default}.")
-    return tuple(dict.fromkeys(ranked))
+    return tuple(dict.fromkeys(ranked)) or (accept.strip(),)
 
 
 def decode_text(body: bytes, media: MediaType) -> str:
-    """Decode by the declared charset, else by a byte order mark, else as UTF-8."""
-    charset = "utf-16" if body.startswith(_BYTE_ORDER_MARKS) else "utf-8"
     declared = media.parameter("charset") if media.parameters else ""
     try:
-        if declared:
-            charset = _codec_name(declared)
-        return body.decode(charset).removeprefix("\ufeff")
+        return decode(body, declared and _codec_name(declared))
     except UnicodeDecodeError as error:
         raise HttpError(
             400,
-            f"The body is not valid {charset} at byte {error.start}. "
+            f"The body is not valid {error.encoding} at byte {error.start}. "
             f"Send UTF-8, or name the charset: {media.essence}; charset=windows-1252",
         ) from None
     except (LookupError, ValueError):
@@ -113,19 +138,18 @@ def _charset_modules() -> set[str]:
     return {module.name for module in pkgutil.iter_modules(encodings.__path__)} - _NOT_CHARSETS
 
 
-def _closest_range(essence: str, weights: dict[str, float]) -> str:
-    return next((r for r in (essence, f"{essence.split('/')[0]}/*") if r in weights), "*/*")
+def _closest_range(name: str, weights: dict[str, float]) -> str:
+    return next((r for r in (name, f"{name.split('/')[0]}/*") if r in weights), "*/*")
 
 
-def _weighted_ranges(accept: str) -> list[tuple[MediaType, float]]:
+def _weighted_ranges(accept: str) -> list[tuple[str, float]]:
     """Malformed items are passed over: Java's default header, for one, holds a bare `*`."""
     ranges = []
     for item in _LIST_ITEM.findall(accept):
         try:
-            media = parse(item)
-            weight = float(media.parameter("q") or 1)
+            weight = float(parse(item).parameter("q") or 1)
         except (HttpError, ValueError):
             continue
         if 0 <= weight <= 1:
-            ranges.append((media.without("q", "charset"), weight))
+            ranges.append((drop_parameter(item, "q"), weight))
     return ranges

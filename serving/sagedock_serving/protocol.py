@@ -33,6 +33,10 @@ class Load(_Message):
     serial: int
     """Spreads workers over the GPUs."""
     threads: int
+    first: bool
+    """Whether no worker has loaded this model yet."""
+    tag: int
+    """Marks the worker, and each process that it starts, as this model's."""
 
 
 class Loaded(_Message):
@@ -40,6 +44,9 @@ class Loaded(_Message):
     gpus: int
     batch_size: int
     """The most requests that the handler takes at once."""
+    workers: int | None
+    request_timeout: float
+    """Like `workers`, the endpoint's setting unless the model has its own."""
 
 
 class LoadFailed(_Message):

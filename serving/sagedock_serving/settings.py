@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +17,46 @@ DEFAULT_PROGRAM = "inference.py"
 # Listed, not imported: the front must stay free of frameworks.
 FRAMEWORKS = tuple(m.name for m in pkgutil.iter_modules([str(Path(__file__).parent / "adapters")]))
 PAYLOAD_SETTING = "SAGEMAKER_MAX_PAYLOAD_IN_MB"
+RESPONSE_SETTING = "TS_MAX_RESPONSE_SIZE"
+# What SageMaker carries to and from a real-time endpoint.
+_REAL_TIME_MB = 25
 # What "no limit" comes to: a body travels to its worker in one frame.
 LARGEST_PAYLOAD_MB = 2047
 # How long a caller may pause in sending a body, or in taking one.
 SILENCE_SECONDS = 60
+
+# Of several names for one setting, the first that is set wins.
+_WORKERS = (
+    "SAGEMAKER_MODEL_SERVER_WORKERS",
+    "SAGEMAKER_TS_MIN_WORKERS",
+    "SAGEMAKER_TS_MAX_WORKERS",
+    "TS_DEFAULT_WORKERS_PER_MODEL",
+)
+_REQUEST_TIMEOUT = (
+    "SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS",
+    "SAGEMAKER_MODEL_SERVER_TIMEOUT",
+    "SAGEMAKER_TS_RESPONSE_TIMEOUT",
+    "SAGEMAKER_GUNICORN_TIMEOUT_SECONDS",
+    "TS_DEFAULT_RESPONSE_TIMEOUT",
+    "SAGEMAKER_NGINX_PROXY_READ_TIMEOUT_SECONDS",
+)
+_SHARED_CODE = ("SAGEMAKER_MULTI_MODEL_UNIVERSAL_BUCKET", "SAGEMAKER_MULTI_MODEL_UNIVERSAL_PREFIX")
+_OF_AWS_SERVERS = re.compile(
+    r"(TS|MMS)_.+|SAGEMAKER_((TS|TFS|GUNICORN|NGINX|MODEL_SERVER|MULTI_MODEL_UNIVERSAL)_.+"
+    r"|USE_NGINX|SERVING_MODULE|INFERENCE_ACCELERATOR_PRESENT)"
+)
+_HONOURED = {
+    *_WORKERS,
+    *_REQUEST_TIMEOUT,
+    RESPONSE_SETTING,
+    "TS_MAX_REQUEST_SIZE",
+    "TS_DECODE_INPUT_REQUEST",
+    "SAGEMAKER_TS_BATCH_SIZE",
+    "SAGEMAKER_TFS_DEFAULT_MODEL_NAME",
+    "SAGEMAKER_TFS_ENABLE_BATCHING",
+    "SAGEMAKER_TFS_MAX_BATCH_SIZE",
+    "SAGEMAKER_TFS_MAX_ENQUEUED_BATCHES",
+}
 
 
 @dataclass(frozen=True)
@@ -27,64 +64,122 @@ class Settings:
     framework: str
     address: str
     port: int
+    spare_ports: range | None
     multi_model: bool
+    in_transform: bool
     log_level: int
     json_logs: bool
     preload: tuple[str, ...]
     program: str
     submit_directory: str
+    shared_code: str
     default_handler: str
     default_accept: str
     decode_for_torchserve: bool
+    body_type: str
     workers: int | None
     threads: int | None
     request_timeout: float
     load_timeout: float
     drain_timeout: float
     max_payload: int
+    max_response: int
+    transform_payload: int
     max_queued: int
     batch_size: int
 
     @classmethod
     def from_environment(cls) -> "Settings":
-        payload_mb = read_float(PAYLOAD_SETTING, 6, maximum=LARGEST_PAYLOAD_MB)
+        in_transform = read_bool("SAGEMAKER_BATCH", False)
+        max_payload = _max_payload()
         batch_size = _batch_size()
         return cls(
             framework=read_choice("SAGEDOCK_FRAMEWORK", "pytorch", FRAMEWORKS),
             address=_text("SAGEDOCK_BIND_ADDRESS") or "0.0.0.0",
             port=read_int("SAGEMAKER_BIND_TO_PORT", 8080, minimum=1, maximum=65535),
+            spare_ports=_spare_ports(),
             multi_model=read_bool("SAGEMAKER_MULTI_MODEL", False),
+            in_transform=in_transform,
             log_level=_log_level(),
             json_logs=read_choice("SAGEDOCK_LOG_FORMAT", "text", ("text", "json")) == "json",
             preload=tuple(_text("SAGEDOCK_PRELOAD").replace(",", " ").split()),
             program=_text("SAGEMAKER_PROGRAM") or DEFAULT_PROGRAM,
             submit_directory=_text("SAGEMAKER_SUBMIT_DIRECTORY"),
+            shared_code=_shared_code(),
             default_handler=_text("SAGEMAKER_HANDLER"),
             default_accept=_default_accept(),
             decode_for_torchserve=read_bool("TS_DECODE_INPUT_REQUEST", False),
-            workers=_workers(),
-            threads=read_int("OMP_NUM_THREADS", 0) or None,
-            request_timeout=_request_timeout(),
+            body_type=read_choice("SAGEDOCK_BODY_TYPE", "auto", ("auto", "bytes", "bytearray")),
+            workers=read_int(_first_set(_WORKERS), 0, minimum=1) or None,
+            threads=_threads(),
+            request_timeout=read_float(
+                _first_set(_REQUEST_TIMEOUT), 600 if in_transform else 60, minimum=1
+            ),
             load_timeout=read_float("SAGEMAKER_STARTUP_TIMEOUT", 600, minimum=1),
             # SageMaker sends SIGKILL 30 seconds after SIGTERM.
             drain_timeout=read_float("SAGEDOCK_DRAIN_TIMEOUT", 25),
-            max_payload=int((payload_mb or LARGEST_PAYLOAD_MB) * MIB),
+            max_payload=max_payload,
+            max_response=_max_response(max_payload, in_transform),
+            transform_payload=max_payload if _text(PAYLOAD_SETTING) else min(max_payload, 6 * MIB),
             max_queued=_max_queued(batch_size),
             batch_size=batch_size,
         )
+
+
+def ignored_variables(settings: Settings) -> list[str]:
+    """Settings of AWS's servers that are set and have no effect here."""
+    shares_code = (
+        settings.shared_code and settings.multi_model and settings.framework == "tensorflow"
+    )
+    honoured = _HONOURED | set(_SHARED_CODE if shares_code else ())
+    names = (name for name in os.environ if _OF_AWS_SERVERS.fullmatch(name) and _text(name))
+    return sorted(set(names) - honoured)
 
 
 def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _workers() -> int | None:
-    names = (
-        "SAGEMAKER_MODEL_SERVER_WORKERS",
-        "SAGEMAKER_TS_MIN_WORKERS",
-        "SAGEMAKER_TS_MAX_WORKERS",
-    )
-    return next((read_int(name, 1, minimum=1) for name in names if _text(name)), None)
+def _first_set(names: tuple[str, ...]) -> str:
+    return next(filter(_text, names), names[0])
+
+
+def _threads() -> int | None:
+    """OpenMP takes a count for each level of nesting, of which a worker uses the first."""
+    nested = re.fullmatch(r"([0-9]{1,9})(\s*,\s*[0-9]+)+", _text("OMP_NUM_THREADS"))
+    return (int(nested[1]) if nested else read_int("OMP_NUM_THREADS", 0)) or None
+
+
+def _max_payload() -> int:
+    megabytes = read_float(PAYLOAD_SETTING, _REAL_TIME_MB, maximum=LARGEST_PAYLOAD_MB)
+    limit = int((megabytes or LARGEST_PAYLOAD_MB) * MIB)
+    torchserve_limit = _bytes("TS_MAX_REQUEST_SIZE")
+    return max(limit, torchserve_limit) if _text(PAYLOAD_SETTING) else torchserve_limit or limit
+
+
+def _max_response(max_payload: int, in_transform: bool) -> int:
+    """SageMaker limits only the requests of a transform."""
+    usual = LARGEST_PAYLOAD_MB * MIB if in_transform else max(_REAL_TIME_MB * MIB, max_payload)
+    return _bytes(RESPONSE_SETTING) or usual
+
+
+def _bytes(name: str) -> int:
+    return min(read_int(name, 0, minimum=1), LARGEST_PAYLOAD_MB * MIB)
+
+
+def _spare_ports() -> range | None:
+    name = "SAGEMAKER_SAFE_PORT_RANGE"
+    if not _text(name):
+        return None
+    ends = re.fullmatch(r"([0-9]{1,5}) *- *([0-9]{1,5})", _text(name))
+    if not ends or not 0 < int(ends[1]) <= int(ends[2]) <= 65535:
+        raise UserError(f"{name} is {_text(name)!r}. Set it to a range such as 9000-9999.")
+    return range(int(ends[1]), int(ends[2]) + 1)
+
+
+def _shared_code() -> str:
+    bucket, prefix = map(_text, _SHARED_CODE)
+    return f"s3://{bucket}/{prefix.strip('/')}/" if bucket and prefix else ""
 
 
 def _batch_size() -> int:
@@ -98,16 +193,6 @@ def _max_queued(batch_size: int) -> int:
     batches = read_int("SAGEMAKER_TFS_MAX_ENQUEUED_BATCHES", 0) if batch_size > 1 else 0
     default = batches * batch_size or max(256, 2 * batch_size)
     return read_int("SAGEDOCK_MAX_QUEUED_REQUESTS", default, minimum=1)
-
-
-def _request_timeout() -> float:
-    names = (
-        "SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS",
-        "SAGEMAKER_MODEL_SERVER_TIMEOUT",
-        "SAGEMAKER_TS_RESPONSE_TIMEOUT",
-        "SAGEMAKER_GUNICORN_TIMEOUT_SECONDS",
-    )
-    return next((read_float(name, 0, minimum=1) for name in names if _text(name)), 60)
 
 
 def _log_level() -> int:

@@ -190,10 +190,12 @@ def test_a_ping_must_be_prompt_and_healthy_unless_the_workers_are_down(status, s
         ("b'1' * (20 << 20)", ["the front grew"]),
         ("open(os.devnull)", ["descriptors went"]),
         ("os.waitid(os.P_PID, os.fork() or os._exit(0), os.WEXITED | os.WNOWAIT)", ["processes"]),
+        ("__import__('tempfile').mkdtemp()", ["files in /tmp and /dev/shm went from 0 to 1"]),
     ],
-    ids=["nothing", "memory", "descriptor", "zombie"],
+    ids=["nothing", "memory", "descriptor", "zombie", "file"],
 )
-def test_what_a_server_keeps_is_noticed(leak, found):
+def test_what_a_server_keeps_is_noticed(leak, found, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     script = f"import os; input('1\\n'); kept = {leak}; input('2\\n')"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 

@@ -31,7 +31,7 @@ def test_a_sound_artifact_passes_and_answers_its_sample(runner, tmp_path):
     sample = write_tree(tmp_path, {"rows.csv": "1,2\n"}) / "rows.csv"
     rows = checked(artifact, f"--sample={sample}", f"--runner={runner}")
     assert list(rows) == [
-        *("archive", "layout", "requirements", "handler", "imports", "load", "request")
+        *("archive", "layout", "requirements", "handler", "imports", "load", "workers", "request")
     ]
     assert all(row.startswith("pass") for row in rows.values()), rows
     assert_row(rows["requirements"], "pass", "tiny 1.0")
@@ -209,3 +209,17 @@ def test_tensorflow_serving_hooks_are_checked_with_no_model(image_of, tmp_path):
     assert_row(rows["handler"], "pass", "defines handler")
     assert_row(rows["imports"], "fail", "context.rest_uri")
     assert_row(rows["load"], "skip")
+
+
+@pytest.mark.slow
+def test_workers_that_do_not_load_and_settings_that_do_nothing_are_warned_of(check, tmp_path):
+    script = f"""
+        import os
+        def model_fn(model_dir):
+            os.mkdir("{tmp_path}/" + str(min(len(os.listdir("{tmp_path}")), 3)))
+            return lambda rows: rows
+    """
+    settings = ("-e", "SAGEMAKER_MODEL_SERVER_WORKERS=2", "-e", "TS_JOB_QUEUE_SIZE=1")
+    rows = check(packed(tmp_path, {"code/inference.py": script}), *settings)
+    assert_row(rows["workers"], "warn", "Only 1 of 2 loaded")
+    assert_row(rows["settings"], "warn", "TS_JOB_QUEUE_SIZE")

@@ -92,3 +92,19 @@ def test_an_artifact_may_be_in_s3(look, tmp_path, bucket):
 def test_the_framework_is_told_from_the_files(tmp_path, files, framework):
     contents, _ = examine(str(write_tree(tmp_path / "model", files)), None, tmp_path)
     assert contents.guess_framework() == framework
+
+
+def test_an_archive_is_judged_by_sagemakers_rules_and_not_by_our_unpackers(look, tmp_path):
+    folder = write_tree(tmp_path / "packed", {"steps/5.pt": "x"})
+    (folder / "model.pt").symlink_to("steps/5.pt")
+    assert_row(look(packed(tmp_path, {}))["archive"], "fail", "model.pt is a symbolic link")
+    assert_row(look(folder)["archive"], "warn", "tar --dereference")
+    shutil.rmtree(tmp_path / "scratch")
+    with tarfile.open(tmp_path / "absolute.tar.gz", "w:gz") as tar:
+        tar.addfile(tarfile.TarInfo("/model.pt"))
+    assert_row(look(tmp_path / "absolute.tar.gz")["archive"], "warn", "absolute name /model.pt")
+
+
+def test_the_archivers_own_top_folder_passes(look, tmp_path):
+    files = {"net/MAR-INF/MANIFEST.json": "{}", "net/handler.py": ""}
+    assert_row(look(packed(tmp_path, files))["layout"], "pass", "inside net/")

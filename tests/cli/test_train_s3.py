@@ -66,7 +66,7 @@ def test_a_listing_goes_past_the_first_page(bucket):
     client.meta.events.register(
         "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2)
     )
-    names = [str(name) for _, name in s3.list_objects(client, f"s3://{bucket.name}/data")]
+    names = [str(name) for _, name in aws.list_objects(client, f"s3://{bucket.name}/data")]
     assert names == list("0123456")
 
 

@@ -1,5 +1,6 @@
 """Batch transform, from inputs to outputs."""
 
+import gzip
 import json
 import textwrap
 
@@ -198,7 +199,7 @@ def test_a_file_that_fails_midway_leaves_no_output_and_spares_the_rest(run, out,
     result = run(code, files, strategy="single-record", concurrency=2)
     assert contents(out) == {"again.csv.out": b"earlier", "c.csv.out": b"6\n"}
     assert result.failures["a.csv"].startswith("line 4: ")
-    assert result.failures["again.csv"].endswith("pass --skip-lines 1.")
+    assert "pass --header present" in result.failures["again.csv"]
     assert "line 3" in result.failures["b.csv"]
     assert "again.csv.out is from an earlier run" in capsys.readouterr().err
 
@@ -283,6 +284,10 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkey
         ("model in out --concurrency=3 --max-payload=40", "more than SageMaker's 100 MB"),
         ("model in out --split=none --skip-lines=1", "no line can be skipped"),
         ("model in out --content-type=text/csv;header=present", "--skip-lines 1"),
+        ("model in out --input-filter=[1:]", "not a filter that SageMaker takes"),
+        ("model in out --join-source=input --accept=application/json", "Use --accept text/csv"),
+        ("model in out --join-source=input --split=none", "Use --split line"),
+        ("model in out --join-source=input --content-type=image/png", "need CSV, JSON or"),
         ("model in out --content-type=text/csv;charset=UTF-16", "Leave it out"),
     ],
 )
@@ -290,3 +295,57 @@ def test_a_mistake_is_one_line(runtime, tmp_path, arguments, message):
     write_tree(tmp_path, dict.fromkeys(["store/a.mar", "model/w.pt", "in/a.csv", "notes.txt"], "1"))
     done = sagedock("transform", *arguments.split(), "--runner=process", cwd=tmp_path)
     assert message in one_line_error(done)
+
+
+def test_gzipped_inputs_are_unpacked_unless_the_handler_may_want_them_so(run, out):
+    lines = b"[1]\n[2]\n"
+    files = dict.fromkeys(["a.json.gz", "b.jsonl.GZ", "c.csv"], gzip.compress(lines))
+    result = run(ECHO, files | {"cut.csv.gz": gzip.compress(lines)[:-6]})
+    assert contents(out) == {f"{name}.out": lines for name in files}
+    assert "not a whole gzip file" in result.failures["cut.csv.gz"]
+    run(ECHO, {}, content_type="application/gzip")
+    assert gzip.decompress(contents(out)["a.json.gz.out"]) == lines
+    run(ECHO, {}, content_type="a/b", compression="gzip", split="line")
+    assert contents(out)["a.json.gz.out"] == lines
+
+
+def test_a_container_that_loses_a_row_fails_the_file(run, out, capsys):
+    code = """
+        def answer(request, body):
+            rows = [row for row in body.splitlines(True) if not row.startswith((b"0", b"name"))]
+            rows += [b"extra\\n"] * body.count(b"9")
+            request.reply(b"".join(rows), headers={"Content-Type": "text/csv"})
+    """
+    files = {"lost.csv": "1\n0\n2", "more.csv": "8\n9\n", "words.csv": "name,text\nal,hi\nbo,yo\n"}
+    result = run(code, files)
+    assert list(result.failures) == ["lost.csv"]
+    assert result.failures["lost.csv"].startswith("lines 1-3: The container gave 2 answers to 3")
+    log = capsys.readouterr().err
+    assert "more.csv, lines 1-2: The container gave 3 answers to 2 records" in log
+    assert "words.csv, lines 1-3: The container seems to have taken the first row" in log
+
+
+@pytest.mark.slow
+def test_real_rows_through_the_real_server(runtime, tmp_path, out):
+    handler = """
+        def model_fn(folder): pass
+        def predict_fn(rows, model): return rows / 3
+    """
+    many = b"1,2\n" * (2**18 - 1)  # with a line of eight bytes, just over one request
+    files = {
+        "long.csv": many + b"10,20,\n",
+        "bad-at-the-cut.csv": many + b"\nbad,row\n1,2\n",
+        "missing.csv": b"a,b,c\n3,6,\n",
+        "pandas.csv": b"0,1,2\n3,6,9\n",
+        "unused-row.csv": b"\n3,6\n,\n3,6\n",
+    }
+    model = write_tree(tmp_path / "model", {"code/inference.py": handler})
+    inputs = write_tree(tmp_path / "in", files)
+    job = TransformJob(model, inputs, out, accept="text/csv", max_payload_mb=1, runner="process")
+    failures = transform(job).failures
+    written = contents(out)
+    assert written.pop("long.csv.out").count(b"\n") == 2**18
+    assert written == {"missing.csv.out": b"1.0,2.0,nan\n"}
+    assert f"CSV line {2**18 + 1}, column 1: 'bad'" in failures["bad-at-the-cut.csv"]
+    assert "CSV line 3 has no values" in failures["unused-row.csv"]
+    assert "--header present" in failures["pandas.csv"]

@@ -1,7 +1,6 @@
 """Splitting files into records, and gathering records into requests."""
 
 import csv
-import gzip
 import io
 
 import pytest
@@ -12,10 +11,11 @@ from sagedock.batch import records
 from sagedock_contract.errors import UserError
 
 
-def rows_of(data, longest=1000, skip=0, notes=None):
+def rows_of(data, longest=1000, skip=0, notes=None, separator=","):
     note = (set() if notes is None else notes).add
     lines = records.text_lines(io.BufferedReader(io.BytesIO(data)), longest, skip, note)
-    return list(records.without_blanks(records.whole_rows(lines, longest, note), note))
+    rows = records.csv_rows(lines, separator, skip + 1, longest, note)
+    return [(row.line, row.text.encode(errors=records.UNDECODABLE)) for row in rows]
 
 
 @given(st.lists(st.sampled_from([b"a", b"\n", b"\r", b"\xff", b'"', b" "])), st.booleans())
@@ -28,12 +28,12 @@ def test_batches_hold_every_byte_in_order_and_are_as_full_as_allowed(pieces, sin
     )
     assert b"".join(batch.body for batch in batches) == data
     for batch in batches:
-        assert batch.body == b"".join(lines[batch.first_line - 1 : batch.last_line])
+        assert batch.body == b"".join(lines[number - 1] for number in batch.lines)
         assert len(batch.body) <= payload
         if single:
             assert batch.records == 1
-        elif batch.last_line < len(lines):
-            assert len(batch.body) + len(lines[batch.last_line]) > payload
+        elif batch.lines[-1] < len(lines):
+            assert len(batch.body) + len(lines[batch.lines[-1]]) > payload
 
 
 @given(
@@ -45,7 +45,7 @@ def test_batches_hold_every_byte_in_order_and_are_as_full_as_allowed(pieces, sin
 def test_each_record_is_one_row_of_the_csv_however_it_was_saved(table, encoding, ending, mark):
     text = io.StringIO()
     csv.writer(text, delimiter=mark, lineterminator=ending, quoting=csv.QUOTE_ALL).writerows(table)
-    found = [record.decode() for _, _, record in rows_of(text.getvalue().encode(encoding))]
+    found = [row.decode() for _, row in rows_of(text.getvalue().encode(encoding), separator=mark)]
     assert [list(csv.reader(io.StringIO(row), delimiter=mark)) for row in found] == [
         [row] for row in table
     ]
@@ -55,9 +55,9 @@ def test_lines_keep_their_numbers_and_each_change_is_noted():
     notes = set()
     data = b'\xef\xbb\xbfname\r\r5" nail,1\r"two\rlines",caf\xe9\rlast'
     assert rows_of(data, skip=1, notes=notes) == [
-        (3, 3, b'5" nail,1\n'),
-        (4, 5, b'"two\nlines",caf\xe9\n'),
-        (6, 6, b"last"),
+        (3, b'5" nail,1\n'),
+        (4, b'"two\nlines",caf\xe9\n'),
+        (6, b"last"),
     ]
     assert len(notes) == 4
 
@@ -72,13 +72,11 @@ def test_a_clean_file_needs_no_note():
     ("data", "message"),
     [
         (b"1\n" + b"2" * 1001, "Line 2 is longer than the payload limit"),
-        (b'1\n2,"open\n3\n', "quote opens on line 2"),
-        (b'"open\n' + b"1\n" * 1000 + b'"\n', "quote opens on line 1"),
-        (gzip.compress(b"1,2\n", mtime=0), "gunzip"),
-        ("1,2\n".encode("utf-16-le"), "Save it as UTF-8"),
+        (b'1\n2,"open\n3\n', "line 2 cannot be read: a quote opens"),
+        (b'"open\n' + b"1\n" * 1000 + b'"\n', "quote opens on or after line 1"),
         ("1,2\n".encode("utf-16")[:-1], "Save it as UTF-8"),
     ],
-    ids=["long", "open", "long-open", "gzip", "unmarked", "cut"],
+    ids=["long", "open", "long-open", "cut"],
 )
 def test_what_cannot_be_split_is_explained(data, message):
     with pytest.raises(UserError, match=message):

@@ -35,6 +35,11 @@ def test_a_late_init_falls_back_on_mpi_and_says_so_once(host):
     assert host.log().count("ran an operation before init(), so gradients travel over MPI") == 1
 
 
+def test_scripts_can_ask_what_horovod_was_built_with(ranks):
+    built = {"cross_rank": 0, "cross_size": 1, "nccl_built": False, "mpi_threads_supported": True}
+    assert [rank["built"] for rank in ranks] == [built] * 2
+
+
 def test_ranks_know_their_place(ranks):
     assert [rank["place"] for rank in ranks] == [[0, 2, 0, 2], [1, 2, 1, 2]]
 

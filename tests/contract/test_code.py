@@ -1,4 +1,6 @@
+import http.server
 import os
+import threading
 
 import pytest
 
@@ -53,6 +55,35 @@ def test_a_target_within_the_source(source, target):
     assert contents(source / target) == FILES
 
 
+def test_a_gzipped_tar_is_unpacked_whatever_its_name(source, tmp_path):
+    (tmp_path / "code.tar.gz").rename(tmp_path / "sourcedir")
+    fetch_code(str(tmp_path / "sourcedir"), tmp_path / "code")
+    assert contents(tmp_path / "code") == FILES
+
+
+def test_a_dropped_download_is_tried_again(source, tmp_path, monkeypatch):
+    archive, cuts = (tmp_path / "code.tar.gz").read_bytes(), [10, 20]
+
+    class Flaky(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", len(archive))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(archive[: cuts.pop() if cuts else None])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("S3_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        try:
+            fetch_code("s3://bucket/code.tar.gz", tmp_path / "code")
+        finally:
+            server.shutdown()
+    assert (contents(tmp_path / "code"), cuts) == (FILES, [])
+
+
 def test_an_archive_or_a_script_on_s3(source, tmp_path, bucket):
     bucket.upload_file(str(tmp_path / "code.tar.gz"), "a #1?/code.tar.gz")
     bucket.upload_file(str(source / "train.py"), "train.py")
@@ -67,8 +98,9 @@ def test_an_archive_or_a_script_on_s3(source, tmp_path, bucket):
     [
         ("{folder}/absent", "There is no code at"),
         ("ftp://127.0.0.1/code.tar.gz", "Give an s3:// or file://"),
-        ("s3://{bucket}/absent.tar.gz", "Cannot download the code from .*NoSuchKey"),
-        ("s3://{bucket}/prefix/", "names no file"),
+        ("s3://{bucket}/absent.tar.gz", "Cannot download the code from .*Not Found"),
+        ("s3://{bucket}/prefix/", "There is no code at"),
+        ("s3://{bucket}", "names no file"),
     ],
 )
 def test_a_bad_location_is_explained(tmp_path, bucket, location, message):

@@ -45,7 +45,11 @@ def test_a_file_that_includes_itself_is_refused(tmp_path):
         read(tmp_path, {"requirements.txt": "-r b.txt", "b.txt": "-r requirements.txt"})
 
 
-@given(st.text(alphabet="abc-re =<>[];@,\0é", min_size=1).filter(str.strip))
+@given(
+    st.text(alphabet="abc-re =<>[];@,\0é", min_size=1).filter(
+        lambda t: t.strip() and "\0" not in t[:2]
+    )
+)
 def test_a_line_that_names_nothing_local_reaches_pip_unchanged(tmp_path_factory, line):
     folder = tmp_path_factory.mktemp("code")
     staged = read(folder, {"requirements.txt": line.encode()}).stage(folder / "staged")

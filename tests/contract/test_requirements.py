@@ -4,6 +4,7 @@ import functools
 import http.server
 import json
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -23,9 +24,10 @@ from support.packages import wheel
 INSTALL = """
 import dataclasses, json, pathlib, sys
 from sagedock_contract import requirements
+from sagedock_contract.errors import UserError
 try:
     overlay = requirements.install(pathlib.Path(sys.argv[1]), package=sys.argv[2] == "True")
-except requirements.RequirementsError as error:
+except UserError as error:
     print(json.dumps({"error": str(error)}))
 else:
     plain = lambda value: sorted(value) if isinstance(value, frozenset) else str(value)
@@ -172,3 +174,20 @@ def test_a_codeartifact_repository_becomes_an_index(monkeypatch):
         assert aws.codeartifact_index(arn) == "https://aws:a%2Fb@index.invalid/pypi/main/simple/"
     with pytest.raises(UserError, match="must look like"):
         aws.codeartifact_index("main")
+
+
+def test_the_overlays_own_interpreter_finds_the_same_overlay(install, output_of, tmp_path):
+    first = install({"requirements.txt": "tqdm==99.0", **wheel(".", "tqdm", "99.0")})
+    again = output_of(first["python"], "-c", INSTALL, tmp_path / "my code", "False")
+    assert json.loads(again) == first
+
+
+def test_a_warm_pools_cache_is_used(tmp_path, runtime):
+    cache = tmp_path / "pool"
+    source = write_tree(tmp_path / "lib-1", {"setup.py": SETUP, "lib.py": ""})
+    shutil.make_archive(tmp_path / "code/lib-1", "gztar", tmp_path, source.name)
+    write_tree(tmp_path / "code", {"requirements.txt": "--find-links .\nlib==1"})
+    variables = {"PIP_CACHE_DIR": str(cache), "TMPDIR": str(tmp_path), "PIP_NO_INDEX": "1"}
+    command = [runtime.bin / "python", "-c", INSTALL, tmp_path / "code", "False"]
+    subprocess.run(command, env=runtime.environment | variables, check=True)
+    assert [path.name for path in cache.rglob("*.whl")] == ["lib-1-py3-none-any.whl"]

@@ -76,6 +76,12 @@ def copy_steps(source, target, steps):
         ("healthy", ["--rule=DeadRelu"], 0),
         ("healthy", ["--rule=dead_relu:threshold_layer=0,threshold_inactivity=90"], 3),
         ("losses_only", ["--rule=dead_relu", "--rule=exploding_tensor"], 4),
+        (
+            "huge_rate",
+            ["--rule=loss_not_decreasing:num_steps=1,diff_percent=0,increase_threshold_percent=5"],
+            3,
+        ),
+        ("healthy", ["--rule=loss_not_decreasing:increase_threshold_percent=500"], 0),
         ("losses_only", [], 0),
         ("healthy", ["--rule=dead_rule"], 1),
         ("no_such_run", [], 1),

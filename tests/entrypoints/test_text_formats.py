@@ -12,10 +12,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 ROWS = [[9, 8.5, 7], [0, 255, 3]]
 CSV_FORMS = {
     "plain": b"9,8.5,7\n0,255,3",
-    "excel": b"\xef\xbb\xbf9,8.5,7\r\n0,255,3\r\n,,\r\n",
+    "excel": b"\xef\xbb\xbf9,8.5,7\r\n0,255,3\r\n\r\n",
     "utf-16 with tabs": "9\t8.5\t7\r\n0\t255\t3\r\n".encode("utf-16"),
     "decimal comma": b"sep=;\n9;8,5;7\n0;255;3\n",
     "title and header": b"Shirts\n\npixel1,pixel2,pixel3\n9,8.5,7\n\n0,255,3\n",
+    "names by row and column": b"1x1,1x2,1x3\n9,8.5,7\n0,255,3",
     "quoted and padded": b'"9", "8.5", "7",\n 0 , 255 , 3 ,\n',
     "numpy.savetxt": b"9.0e+00 8.5e+00 7.0e+00\n0.0e+00 2.55e+02 3.0e+00\n",
 }
@@ -30,12 +31,15 @@ def test_csv_as_people_save_it(content):
     ("text", "message"),
     [
         ("", "no rows of numbers"),
-        ("9,8,7\n9,8", "line 2: 2 values follow rows of 3"),
+        ("9,8,7\n9,8", "line 2 has 2 values, but line 1 has 3"),
         ("9,,7\n9,8,7", "line 1: '' is not a number"),
         ("9,8,7\ncat,8,7", "line 2: 'cat' is not a number"),
         ("NA,NA,NA\n9,8,7", "line 1: 'NA' is not a number"),
-        ("p1,p10,p2\n9,8,7", "line 1: .*out of order"),
-        ("0,1,2\n9,8,7", "line 1: .*column numbers"),
+        ("p1,p10,p2\n9,8,7", "line 1 .*out of order"),
+        ("0,1,2\n9,8,7", "line 1 .*column numbers"),
+        ("9,8,7\n,,\n9,8,7", "line 2 has no values"),
+        ("#DIV/0!,#VALUE!,#REF!\n9,8,7", "line 1: '#DIV/0!' is not a number"),
+        ("ERROR\n9,8,7", "line 1: 'ERROR' is not a number"),
     ],
 )
 def test_bad_csv_names_the_line(text, message):

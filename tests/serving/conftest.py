@@ -50,6 +50,7 @@ def endpoint(runtime, tmp_path_factory):
     env = {
         "SAGEMAKER_MULTI_MODEL": "true",
         "SAGEMAKER_MAX_PAYLOAD_IN_MB": 1,
+        "TS_MAX_RESPONSE_SIZE": 2**20,
         "SAGEDOCK_MAX_QUEUED_REQUESTS": 4,
         "PIP_NO_INDEX": 1,
     }

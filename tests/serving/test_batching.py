@@ -121,10 +121,30 @@ def test_a_model_whose_rows_are_not_apart_is_found_out(deploy, endpoint, express
     assert endpoint.log().count("are run one by one") == warnings + 1
 
 
-def test_identical_requests_prove_nothing_about_joining(deploy):
-    model = deploy(network("x / x.max()"))
-    for other in ([[1, 2]], [[50, 100]]):
-        assert answers(model.together([[1]], [[[1, 2]], other])) == [[[0.5, 1]]] * 2
+@pytest.mark.parametrize("same", [[[1, 2]], [[0, 0]]])
+def test_identical_requests_make_a_trial(deploy, same):
+    model = deploy(network("2 * x + 1"))
+    for _ in ("on trial", "trusted"):
+        expected = [(2 * np.array(same) + 1).tolist()] * 2
+        assert answers(model.together([[1]], [same, same])) == expected
+    assert model.notes() == [[2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("expression", "same", "other", "expected"),
+    [
+        ("x / x.max()", [[1, 2]], [[50, 100]], [[[0.5, 1]], [[0.5, 1]]]),
+        ("x - x.mean(0)", [[0, 0]], [[4, 4]], [[[0, 0]], [[0, 0]]]),
+        ("x.flip(0)", [[1, 1]], [[2, 3]], [[[1, 1]], [[2, 3]]]),
+        ("(x.flip(0) > 9).float()", [[1, 1]], [[10, 10]], [[[0, 0]], [[1, 1]]]),
+    ],
+)
+def test_identical_requests_never_vouch_for_a_model_that_mixes_rows(
+    deploy, expression, same, other, expected
+):
+    model = deploy(network(expression))
+    assert answers(model.together([[1]], [same, same])) == [expected[0]] * 2
+    assert answers(model.together([[1]], [same, other])) == expected
 
 
 def test_a_hook_may_return_the_same_object_each_time(deploy):

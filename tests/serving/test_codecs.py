@@ -1,9 +1,14 @@
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from sagedock_serving import codecs
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import CSV, JSON, NPY
+from sagedock_serving.media_types import CSV, EVENTS, JSON, JSON_LINES, NPY, TEXT
+
+NAN = float("nan")
 
 
 def refusal(body, content_type):
@@ -24,7 +29,7 @@ def npy_with_header(header, data=b""):
         b"1,2.5\n-3,40",
         b"\xef\xbb\xbf1,2.5\r\n-3,40\r\n",
         b"1,2.5\r-3,4E+01\r",
-        b"\n1, 2.5\n \n,\n-3 ,40\n\n",
+        b"\n1, 2.5\n \n\t\n-3 ,40\n\n",
         b"1;2.5\n-3;40",
         b"1\t2.5\n-3\t40",
         b"sep=;\r\n1;2.5\r\n-3;40",
@@ -45,6 +50,72 @@ def test_csv_is_always_rows_by_columns():
     assert shapes == [(1, 1), (1, 2), (2, 1)]
 
 
+@pytest.mark.parametrize(
+    ("body", "rows"),
+    [
+        ("70,10,\n20,90,1", [[70, 10, NAN], [20, 90, 1]]),
+        ("70,10,0\n20,,", [[70, 10, 0], [20, NAN, NAN]]),
+        (",1\n2,3", [[NAN, 1], [2, 3]]),
+        ("a,b,c\n1,2,", [[1, 2, NAN]]),
+        ("1\t\t\n2\t3\t4", [[1, NAN, NAN], [2, 3, 4]]),
+        ("0,1\n1,0", [[0, 1], [1, 0]]),
+        ("0,1,2", [[0, 1, 2]]),
+    ],
+)
+def test_an_empty_cell_is_a_missing_value_and_every_row_is_kept(body, rows):
+    np.testing.assert_array_equal(codecs.decode(body, CSV), np.float32(rows), strict=True)
+
+
+def test_nothing_is_guessed_from_a_slice_of_a_file():
+    assert codecs.decode("1,2,", CSV, "").shape == codecs.decode("1,2,", f"{CSV};columns=3").shape
+    assert codecs.decode("1,2,", CSV, "").shape == (1, 3)
+    assert codecs.decode("0,1,2\n3,4,5", CSV, "").shape == (2, 3)
+    with pytest.raises(HttpError, match="line 1, column 1"):
+        codecs.decode("bad,row\n1,2", CSV, "")
+    assert codecs.decode("a,b,\n1,2,", CSV, "header=present; columns=2").tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("content_type", [*JSON_LINES, JSON])
+def test_each_line_of_json_is_a_row(content_type):
+    assert codecs.decode(b"[1, 2]\r\n\r\n[3, 4]\n", content_type).tolist() == [[1, 2], [3, 4]]
+    assert "JSON line 3 has the shape [1]" in refusal("[1, 2]\n\n[3]", content_type)
+    assert "JSON line 2: " in refusal("[1]\n[x]", content_type)
+
+
+FRAME = pd.DataFrame({"label": ["a,b", None], "count": [1, 2], "score": [0.5, 0.25]})
+
+
+@pytest.mark.parametrize(
+    ("prediction", "media_type", "body"),
+    [
+        (np.array(["cat", "a,b", ""], object), CSV, 'cat\n"a,b"\n""\n'),
+        (pd.Series(["cat", "dog"]), CSV, "cat\ndog\n"),
+        (np.array([b"cat"]), CSV, "cat\n"),
+        (FRAME[["count", "score"]], CSV, "1,0.5\n2,0.25\n"),
+        (FRAME.astype({"label": "string"}), CSV, '"a,b",1,0.5\n,2,0.25\n'),
+        (FRAME[:1], JSON, '[{"label":"a,b","count":1,"score":0.5}]'),
+        (pd.DataFrame([[1, 2]]), JSON, "[[1,2]]"),
+        ({"on": pd.DataFrame({"day": [pd.NaT]})}, JSON, '{"on":[{"day":null}]}'),
+        (pd.Series([pd.Timestamp("2026-01-02")]), JSON, '["2026-01-02T00:00:00"]'),
+        (np.eye(2), JSON_LINES[0], "[1.0,0.0]\n[0.0,1.0]\n"),
+        (FRAME[["count"]], JSON_LINES[0], '{"count":1}\n{"count":2}\n'),
+        ({"a": np.arange(2), "b": ["x", "y"]}, JSON_LINES[0], '{"a":0,"b":"x"}\n{"a":1,"b":"y"}\n'),
+        ({"label": "cat"}, JSON_LINES[0], '{"label":"cat"}\n'),
+        (["cat", "dog"], TEXT, "cat\ndog\n"),
+        (["two\nlines", "one"], TEXT, '"two\\nlines"\n"one"\n'),
+        ("two\nlines", EVENTS, "data: two\ndata: lines\n\n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_labels_and_tables_are_written_row_by_row(prediction, media_type, body):
+    assert codecs.encode(prediction, media_type).decode() == body
+
+
+def test_labels_are_written_as_npy_without_a_pickle():
+    body = codecs.encode(np.array(["cat", "dog"], object), NPY)
+    assert np.load(io.BytesIO(body)).tolist() == ["cat", "dog"]
+
+
 def test_the_header_parameter_settles_a_doubt():
     assert codecs.decode("0,1\n5,6", f"{CSV}; header=present").tolist() == [[5, 6]]
     assert "line 1" in refusal("a,b\n5,6", f"{CSV}; header=absent")
@@ -55,7 +126,18 @@ def test_the_header_parameter_settles_a_doubt():
     [
         ("1,2\n\n3", "line 3 has 1 values, but line 1 has 2"),
         ("1,5;2,5", "decimals with a point"),
-        ("1,,2", "missing value as nan"),
+        ("70,10,0\n,,\n20,90,1", "line 2 has no values"),
+        ("1;2\n3;4\n;\n", "line 3 has no values"),
+        ("1\t2\n\t\n3\t4", "line 2 has no values"),
+        ('1\n""\n2', "line 2 has no values"),
+        (",\n1,2", "line 1 has no values"),
+        ("#DIV/0!,#VALUE!\n1,2", "line 1, column 1"),
+        ("#REF!,Err:502\n1,2", "line 1, column 1"),
+        ("ERR,ERR\n1,2", "line 1, column 1"),
+        ("True,False\n1,0", "line 1, column 1"),
+        ("0,1,2\n70,10,0", "line 1 may be the column numbers"),
+        ("0,1\r\n0.5,1.0", "line 1 may be the column numbers"),
+        ('1,2\n3,"4', "line 2 cannot be read: a quote opens"),
         ("NA,NA\n1,2", "missing value as nan"),
         ("x\n1", "header=present"),
         ("cat,1\n2,3", "column 1: 'cat'"),
@@ -63,7 +145,8 @@ def test_the_header_parameter_settles_a_doubt():
         ("1,1e999", "'1e999' is too large"),
         ("1,2024_01", "column 2: '2024_01' is no number"),
         ("1,2\n3\n4,5,6", "line 2 has 1 values"),
-        ("a,b", "no numbers"),
+        ("a,b", "column 1: 'a'"),
+        ("\n \n", "no numbers"),
         ("1" * 200_000, "cannot be read"),
         (b"\xff1", "not valid utf-8 at byte 0"),
     ],

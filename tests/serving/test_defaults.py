@@ -73,7 +73,7 @@ def test_the_only_model_file_is_found_whatever_its_name(deploy, saved):
     ("files", "message"),
     [
         ({"a.pt": "script", "b.pth": "script"}, "it holds a.pt, b.pth"),
-        ({"export/model.pt": "script"}, "it holds export"),
+        ({"export/model.pt": "script", "logs/x": "script"}, "it holds export, logs"),
         ({"model.pt": "weights"}, "holds weights but no network"),
         ({"model.pt": "whole"}, "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1"),
     ],
@@ -104,7 +104,7 @@ def test_prediction_is_in_eval_mode_without_gradients_and_keeps_its_structure(de
     assert "Set Accept to application/json" in model.invoke([1], accept="text/csv").error(406)
 
 
-def test_the_payload_limit_holds_both_ways(deploy, endpoint):
+def test_requests_and_answers_each_have_a_limit(deploy, endpoint):
     model = deploy("""
         def model_fn(model_dir): return None
         def transform_fn(model, body, content_type, accept): return body + b"!" * body.count(b"+")
@@ -116,7 +116,7 @@ def test_the_payload_limit_holds_both_ways(deploy, endpoint):
     assert setting in model.invoke(full * 20, "a/b", headers={"Connection": "close"}).error(413)
     chunks = iter([full, b"x"])
     assert setting in endpoint.request("POST", f"/models/{model.name}/invoke", chunks).error(413)
-    assert setting in model.invoke(full[1:] + b"+", "a/b").error(500)
+    assert "TS_MAX_RESPONSE_SIZE" in model.invoke(full[1:] + b"+", "a/b").error(500)
 
 
 def test_an_oversized_body_is_refused_before_it_is_sent(endpoint):

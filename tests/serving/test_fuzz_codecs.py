@@ -90,7 +90,9 @@ def test_json_agrees_with_the_standard_library(text):
 def test_csv_gives_each_number_in_its_place(rows, separator, line_end):
     numbers = [[float32_of(cell) for cell in row] for row in rows]
     expected = None if any(None in row for row in numbers) else np.float32(numbers)
-    assert_same(outcome(line_end.join(map(separator.join, rows)), CSV), expected)
+    assert_same(
+        outcome(line_end.join(map(separator.join, rows)), f"{CSV}; header=absent"), expected
+    )
 
 
 @given(
@@ -99,7 +101,7 @@ def test_csv_gives_each_number_in_its_place(rows, separator, line_end):
 )
 def test_csv_is_read_alike_whether_or_not_it_is_plain(text):
     # A blank first line changes nothing, except that the general reader must do the work.
-    assert_same(outcome(text, CSV), outcome(f",\n{text}", CSV))
+    assert_same(outcome(text, CSV), outcome(f"\t\n{text}", CSV))
 
 
 @given(
@@ -110,9 +112,9 @@ def test_any_text_gives_a_table_or_a_client_error(text, header):
     table = outcome(text, f"{CSV}; header={header}")
     assert table is None or (table.ndim, table.dtype) == (2, "f4")
     with contextlib.suppress(HttpError):
-        assert len({len(row) for row in csv_codec.number_rows(text, header)}) <= 1
+        assert len({len(row) for row in csv_codec.number_rows(text, csv_codec.Layout(header))}) <= 1
     with contextlib.suppress(HttpError):
-        assert all(csv_codec.text_rows(text, header))
+        assert all(csv_codec.text_rows(text, csv_codec.Layout(header)))
 
 
 @given(NUMBER_ARRAYS, st.sampled_from("CF"))

@@ -33,11 +33,12 @@ def test_a_type_parses_to_itself_or_is_refused(header):
 
 
 @given(HEADERS)
-def test_whatever_is_ranked_parses_to_itself(header):
+def test_whatever_is_ranked_is_ranked_first_when_asked_for_alone(header):
     ranked = ()
     with contextlib.suppress(HttpError):
         ranked = acceptable(header, JSON)
-    assert tuple(str(parse(candidate)) for candidate in ranked) == ranked
+    for candidate in ranked:
+        assert "*" in candidate or acceptable(candidate, JSON)[0] == candidate
 
 
 @given(

@@ -80,11 +80,43 @@ def test_one_response_leaves_nothing_for_the_next(deploy):
         ("text/csv", b"\xef\xbb\xbf1", ["'1'", "text/csv"]),
         ("multipart/form-data; boundary=Ab", b"1", ["b'1'", "multipart/form-data; boundary=Ab"]),
         (None, b"\xff", ["b'\\xff'", None]),
+        ("csv", b"1", ["b'1'", "csv"]),
+        ("application/vnd.Own;v=1", b"1", ["b'1'", "application/vnd.Own;v=1"]),
+        ("text/csv; charset=klingon", b"1", ["b'1'", "text/csv; charset=klingon"]),
     ],
 )
 def test_json_and_csv_arrive_as_text_and_the_rest_as_bytes(deploy, sent, body, seen):
     model = deploy(transform("return [repr(body), content_type]"))
     assert model.invoke(body, sent).json() == seen
+
+
+def test_a_hook_that_fails_on_a_spelling_is_offered_the_plain_one(deploy):
+    model = deploy("""
+        def model_fn(model_dir): return lambda data: data
+        def input_fn(body, content_type): return {"image/png": "read"}[content_type]
+        def output_fn(prediction, accept): return {"text/plain": prediction}[accept]
+    """)
+    reply = model.invoke(b"1", "Image/PNG", "Text/Plain; charset=utf-8")
+    assert (reply.body, reply.headers["Content-Type"]) == (b"read", "text/plain")
+    assert "KeyError: 'a/b'" in model.invoke(b"1", "a/b", "text/plain").error(500)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "body.decode() if isinstance(body, bytearray) else None",
+        "body.decode() if type(body) == bytearray else None",
+        "body.decode() if type(body) is bytes else None",
+        "{b'[1]': '[1]'}[body]",
+        "str(orjson.loads(body)) if isinstance(body, (bytes, bytearray)) else None",
+        "isinstance(body, bytes) and isinstance(body, bytearray) and copy.copy(body).decode()",
+    ],
+)
+def test_a_body_is_of_the_class_that_the_handlers_code_looks_for(deploy, expression):
+    script = transform("import helper", "return helper.read(body)")
+    helper = f"import copy, orjson\ndef read(body): return {expression}"
+    model = deploy({"code/inference.py": f"import helper\n{script}", "code/helper.py": helper})
+    assert model.invoke(b"[1]", "application/octet-stream").body == b"[1]"
 
 
 def test_forms_of_result(deploy):
@@ -94,6 +126,10 @@ def test_forms_of_result(deploy):
         ("b'\\xff'", "image/*", b"\xff", "application/octet-stream"),
         ("'é', 'text/x-own'", None, "é".encode(), "text/x-own"),
         ("b'1', None", "a/b", b"1", "a/b"),
+        ("'1', 'text/x-own', 200", None, b"1", "text/x-own"),
+        ("accept", "json", b"json", "json"),
+        ("accept", "a/b;verbose", b"a/b;verbose", "a/b;verbose"),
+        ("accept", "a/b; charset=latin-1", b"a/b; charset=latin-1", "a/b"),
         ("{'a': numpy.arange(2)}", "*/*", b'{"a":[0,1]}', "application/json"),
     ]:
         reply = model.invoke(result.encode(), accept=accept)

@@ -240,6 +240,24 @@ def test_only_an_idle_connection_is_closed_for_silence(running):
     assert (replies(idle), replies(patient)) == ([], [b"at last"])
 
 
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_a_caller_who_has_closed_its_sending_side_gets_its_reply(running, version):
+    caller = running.send(post(b"late", "/hold", version=version))
+    caller.shutdown(socket.SHUT_WR)
+    wait_until(lambda: running.app.held, "the request")
+    assert caller.recv(1, socket.MSG_PEEK)
+    running.pass_seconds(20)
+    running.do(lambda: running.app.held.pop().reply(Response(200, [], b"late")))
+    assert replies(caller) == [b"late"]
+
+
+def test_http_1_0_is_sent_no_invitation(running):
+    with running.send(post(b"", "/", "Expect: 100-continue", version="1.0", length=2)) as caller:
+        wait_until(lambda: any(c._reader.within_request for c in running.server.connections), "it")
+        caller.sendall(b"hi")
+        assert caller.makefile("rb").read().startswith(b"HTTP/1.1 200 ")
+
+
 def test_older_and_rarer_forms(running):
     assert replies(running.send(post(b"old", "/stream", version="1.0"))) == [b"oldold"]
     assert replies(running.send(post(b"a", "http://host/stream?q") + LAST)) == [b"aa", b"last"]

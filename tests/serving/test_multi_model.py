@@ -13,6 +13,15 @@ def requiring(name, version):
     return files | wheel("code", name, version)
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "allowed"),
+    [("PUT", "/ping", "GET, POST, HEAD"), ("DELETE", "/models", "GET, POST")],
+)
+def test_a_wrong_method_is_told_the_right_ones(endpoint, method, path, allowed):
+    reply = endpoint.request(method, path)
+    assert (reply.status, reply.headers["Allow"]) == (405, allowed)
+
+
 def test_a_models_life(stage, endpoint):
     model = stage(PUPPET)
     route = f"/models/{model.name}"
@@ -85,13 +94,15 @@ def test_each_model_has_its_own_requirements(deploy):
 
 
 @pytest.mark.slow
-def test_a_requirement_replaces_even_what_the_zygote_has_imported(deploy):
+def test_a_requirement_replaces_even_what_the_zygote_has_imported(deploy, endpoint):
     version = "getattr(__import__('tqdm'), 'VERSION', None)"
     plain = deploy(PUPPET)
     assert plain.evaluate("'tqdm' in sys.modules").json(), "torch no longer imports tqdm"
     replaced = deploy(requiring("tqdm", "99.0"))
     assert replaced.evaluate(version).json() == "99.0"
     assert plain.evaluate(version).json() is None
+    installed = endpoint.temp.glob("sagedock-requirements-*/*/env/lib/*/site-packages/tqdm-99*")
+    assert len(list(installed)) == 1
     score = "open('/proc/self/oom_score_adj').read()"
     assert replaced.evaluate(score).json() == plain.evaluate(score).json()
 

@@ -1,12 +1,14 @@
 """An endpoint with one model, from its start to its end."""
 
 import socket
+import sys
 import tarfile
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from support.endpoints import PUPPET
+from support.endpoints import PUPPET, LocalEndpoint
 from support.files import write_tree
 from support.waiting import wait_until
 
@@ -165,3 +167,49 @@ def test_a_taken_port_is_one_line(single):
             assert endpoint.wait() == 1
         (line,) = endpoint.log().splitlines()
         assert "Change SAGEMAKER_BIND_TO_PORT" in line
+
+
+def test_the_log_and_the_metrics_count_the_workers_that_loaded(single, tmp_path):
+    only_two = """
+try:
+    open("first", "x")
+except FileExistsError:
+    open("second", "x")
+"""
+    files = {"code/inference.py": PUPPET, "on_load.py": only_two}
+    env = {"SAGEMAKER_MODEL_SERVER_WORKERS": 3, "TS_JOB_QUEUE_SIZE": 5}
+    with single(files, **env) as endpoint:
+        endpoint.ready()
+        wait_until(lambda: "gave up on one of its 3 workers (workers: 2)" in endpoint.log(), "it")
+        states = ("ready", "loading", "failed")
+        counts = [endpoint.metric("sagedock_workers", model="model", state=s) for s in states]
+        assert counts == [2, 0, 1]
+        assert "is ready (workers: 1, " in endpoint.log()
+        assert "workers: 3" not in endpoint.log()
+        assert endpoint.log().count("TS_JOB_QUEUE_SIZE has no effect") == 1
+
+
+# Runs a command under a seccomp filter that answers prctl with EPERM, as Lambda does.
+WITHOUT_PRCTL = """#!{python}
+import ctypes, os, struct, sys
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 157), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl = ctypes.CDLL(None).prctl
+assert not prctl(38, 1, 0, 0, 0)
+assert not prctl(22, 2, struct.pack("HP", len(rules), ctypes.addressof(code)), 0, 0)
+assert prctl(36, 1, 0, 0, 0)
+os.execv("{serve}", ["serve"])
+"""
+
+
+def test_a_sandbox_that_refuses_prctl_is_served_in(runtime, tmp_path):
+    launcher = WITHOUT_PRCTL.format(python=sys.executable, serve=runtime.bin / "serve")
+    write_tree(tmp_path, {"bin/serve": launcher, "model/code/inference.py": PUPPET})
+    (tmp_path / "bin/serve").chmod(0o755)
+    sandbox = SimpleNamespace(bin=tmp_path / "bin", environment=runtime.environment)
+    with LocalEndpoint(sandbox, tmp_path, {"SAGEMAKER_MODEL_SERVER_WORKERS": 1}) as endpoint:
+        assert endpoint.ready().evaluate("subprocess.call('exit 3', shell=True)").json() == 3
+        assert "worker ended" in endpoint.evaluate("os._exit(1)").error(500)
+        worker = endpoint.evaluate("os.getpid()").json()
+        assert endpoint.stop() == 0
+    assert not psutil.pid_exists(worker)

@@ -120,3 +120,17 @@ def test_the_timeout_is_for_each_chunk(single):
             endpoint.ready().invoke([*steady, "time.sleep(999)"])
         assert cut.value.partial == b"." * 10
         wait_until(lambda: "POST /invocations 504" in endpoint.log(), "the line in the log")
+
+
+def test_the_default_encoder_streams_text_and_events(deploy):
+    model = deploy("""
+        def model_fn(model_dir): pass
+        def predict_fn(data, model): yield from ("Hel", "lo\\nyou", {"done": True})
+    """)
+    for accept, body in {
+        "text/plain": b'Hello\nyou{"done":true}\n',
+        "text/event-stream": b'data: Hel\n\ndata: lo\ndata: you\n\ndata: {"done":true}\n\n',
+        "application/jsonlines": b'"Hel"\n"lo\\nyou"\n{"done":true}\n',
+    }.items():
+        reply = model.invoke([1], accept=accept)
+        assert (reply.body, reply.headers["Content-Type"]) == (body, accept)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from sagedock.building.prefix import ensure_prefix
 from support.endpoints import GATED, PUPPET, LocalEndpoint
+from support.files import write_tree
 from support.packages import wheel
 
 pytestmark = pytest.mark.slow
@@ -53,6 +55,7 @@ def runtime():
 def endpoint(runtime, tmp_path_factory):
     # Two threads, because a zygote that has run an operation hangs only workers with a pool.
     env = {"SAGEMAKER_MULTI_MODEL": "true", "OMP_NUM_THREADS": 2, "PIP_NO_INDEX": 1}
+    env["SAGEMAKER_SAFE_PORT_RANGE"] = "21000-21999"
     with LocalEndpoint(runtime, tmp_path_factory.mktemp("tensorflow"), env) as shared:
         yield shared.ready()
 
@@ -313,3 +316,37 @@ def input_handler(data, context):
             first, bad, last = endpoint.together(bodies[0], bodies, tmp_path / "model")
             assert (first.body, bad.status, last.body) == (alone[0].body, 400, alone[2].body)
         assert (tmp_path / "model/notes").read_text().splitlines() == ["[2, 3]"]
+
+
+def test_the_graph_decides_an_inputs_type_where_the_signature_is_wrong(deploy, files):
+    request = {"signature_name": "misdeclared", "examples": [{"x": 4.0, "shift": 1.0}]}
+    model = deploy(files("tensorflow-1"))
+    assert model.invoke(request, headers=attributes("tfs-method=regress")).json() == {
+        "results": [3]
+    }
+
+
+def test_warm_up_requests_run_before_the_first_caller(deploy, files, endpoint):
+    assert deploy(files("counter")).invoke({"instances": [1]}).json() == {"predictions": [8]}
+    damaged = files("counter") | {"./assets.extra/tf_serving_warmup_requests": b"x" * 99}
+    assert deploy(damaged).invoke({"instances": [1]}).json() == {"predictions": [1]}
+    assert "stopped after 0 requests" in endpoint.log()
+
+
+def test_a_script_sees_types_as_written_and_a_port_from_the_safe_range(deploy, files):
+    fields = "[context.request_content_type, context.accept_header, context.rest_uri]"
+    *types, address = (
+        deploy(files("keras", ".", PROBE)).invoke(json.dumps(fields), "csv", "a/b;verbose").json()
+    )
+    assert types == ["csv", "a/b;verbose"]
+    assert address.startswith("http://127.0.0.1:21")
+
+
+def test_models_without_a_script_share_the_endpoints(deploy, files, endpoint):
+    shared = write_tree(endpoint.base / "model", {"code/inference.py": PAIR})
+    try:
+        plain, own = deploy(files("keras")), deploy(files("keras", ".", FORWARDER))
+    finally:
+        shutil.rmtree(shared)
+    assert plain.invoke("3 1", "text/plain").body == b"4.0 2.0"
+    assert own.invoke(ROW).json() == {"predictions": [[4, 2]]}

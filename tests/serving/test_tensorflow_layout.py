@@ -4,6 +4,8 @@ import pytest
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters.tensorflow.layout import DEFAULT_SETTING, default_model, find_models
+from sagedock_serving.settings import Settings
+from sagedock_serving.worker.artifact import open_artifact
 from support.files import write_tree
 
 
@@ -61,3 +63,20 @@ def test_the_default_among_several_is_never_guessed(monkeypatch):
     assert default_model(["a"]) == "a"
     with pytest.raises(UserError, match="one of: a, c"):
         default_model(["a", "c"])
+
+
+def test_an_endpoints_shared_script_may_be_in_s3(tmp_path, bucket, monkeypatch):
+    for name in ("shared/inference.py", "shared/lib/helper.py", "shared-not/x.py"):
+        bucket.put_object(Key=name, Body=b"")
+    monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
+    monkeypatch.setenv("SAGEDOCK_FRAMEWORK", "tensorflow")
+    monkeypatch.setenv("SAGEMAKER_MULTI_MODEL", "true")
+    monkeypatch.setenv("SAGEMAKER_MULTI_MODEL_UNIVERSAL_BUCKET", bucket.name)
+    monkeypatch.setenv("SAGEMAKER_MULTI_MODEL_UNIVERSAL_PREFIX", "shared")
+    (tmp_path / "one").mkdir()
+    artifact = open_artifact(tmp_path / "one", tmp_path / "scratch", Settings.from_environment())
+    assert (artifact.program.name, artifact.library.name) == ("inference.py", "lib")
+    assert sorted(path.name for path in artifact.code.rglob("*.py")) == [
+        "helper.py",
+        "inference.py",
+    ]

@@ -57,7 +57,7 @@ def test_bodies_become_instances(body, content_type, wanted, instances):
     ("body", "content_type", "status", "words"),
     [
         ("", JSON, 400, "not valid JSON"),
-        ("[1]\n\n[2", LINES, 400, "Line 3"),
+        ("[1]\n\n[2", LINES, 400, "JSON line 3"),
         ("[" * 100_000, JSON, 400, "nested too deeply"),
         ("1,2\n3", CSV, 400, "line 2 has 1 values"),
         ("1,x", CSV, 400, "column 2"),

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from support.files import write_tree
+from support.waiting import wait_until
 
 HANDLE = """
     def handle(batch, context):
@@ -132,3 +133,22 @@ def test_a_default_handler_with_decoded_bodies(single):
     with single(files, SAGEMAKER_HANDLER="h:handle", TS_DECODE_INPUT_REQUEST="true") as endpoint:
         assert endpoint.ready().invoke({"a": 1}).json() == ["{'a': 1}"]
         assert endpoint.invoke("a", "text/plain").json() == ["'a'"]
+
+
+@pytest.mark.parametrize("top", ["", "archived/"])
+def test_a_models_own_config_is_honoured_even_inside_a_top_folder(deploy, endpoint, top):
+    manifest = {"model": {"handler": "handler.py", "configFile": "config.yaml"}}
+    handler = """
+        import time
+        def handle(batch, context):
+            time.sleep(float(batch[0]["body"]) if batch else 0)
+            return [[context.system_properties["batch_size"], context.model_yaml_config["own"]]]
+    """
+    config = "batchSize: 4\nminWorkers: 2\nresponseTimeout: 3\nmaxBatchDelay: 9\nown: kept"
+    files = {"MAR-INF/MANIFEST.json": json.dumps(manifest), "handler.py": handler}
+    model = deploy({top + name: text for name, text in (files | {"config.yaml": config}).items()})
+    wait_until(lambda: model.metric("sagedock_workers", state="ready") == 2, "the second worker")
+    assert model.invoke("0").json() == [4, "kept"]
+    assert endpoint.log().count(f"{model.name!r}: maxBatchDelay in its config file has no") == 1
+    if not top:
+        assert "more than 3 s" in model.invoke("999").error(504)

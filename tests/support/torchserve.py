@@ -34,14 +34,18 @@ def free_ports(count):
 
 
 class TorchServe(Client):
-    """Serves one unpacked artifact, at /invocations."""
+    """Serves one unpacked artifact at /invocations, or with `as_on_aws` a folder of them.
 
-    def __init__(self, runtime, artifact):
+    Each is then at /models/NAME/invoke, behind the toolkit and with the toolkit's own settings.
+    """
+
+    def __init__(self, runtime, artifact, as_on_aws=False):
         need(shutil.which("java"), "needs Java 17 (Debian's openjdk-17-jre-headless)")
         package = install(runtime)
         # Not pytest's tmp_path, which can be too long for the workers' Unix sockets.
         self.folder = Path(tempfile.mkdtemp(prefix="torchserve-"))
-        shutil.copytree(artifact, self.folder / "store/model")
+        shutil.copytree(artifact, self.folder / ("store" if as_on_aws else "store/model"))
+        models = [f"{name}={name}" for name in os.listdir(self.folder / "store")]
         self.http_port, management, metrics, grpc, grpc_management = free_ports(5)
         settings = {
             "inference_address": f"http://127.0.0.1:{self.http_port}",
@@ -56,18 +60,25 @@ class TorchServe(Client):
             "disable_system_metrics": "true",
         }
         config = self.folder / "config.properties"
-        config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        variables, stock = {}, ""
+        if as_on_aws:
+            toolkit = "sagemaker_pytorch_serving_container"
+            [path] = runtime.bin.parent.glob(f"lib/python3.??/site-packages/{toolkit}")
+            stock = (path / "etc/default-ts.properties").read_text() + "\n"
+            settings["default_service_handler"] = f"{toolkit}.handler_service:handle"
+            variables["SAGEMAKER_MULTI_MODEL"] = "true"
+        config.write_text(stock + "".join(f"{name}={value}\n" for name, value in settings.items()))
         command = [
             *(runtime.bin / "python", package / "bin/torchserve", "--start", "--foreground"),
             *("--ts-config", config, "--disable-token-auth", "--no-config-snapshots"),
-            *("--model-store", "store", "--models", "model=model"),
+            *("--model-store", "store", "--models", *models),
         ]
         paths = {"PYTHONPATH": str(package), "TMPDIR": str(self.folder), "TEMP": str(self.folder)}
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
                 command,
                 cwd=self.folder,
-                env=runtime.environment | paths,
+                env=runtime.environment | paths | variables,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -136,3 +136,26 @@ def test_the_last_exception_is_found_after_any_output(noise, prefixed):
     uncaught_exception(readable_lines("\n".join(noise)))
     ending = [f"[rank3]: {line}" if prefixed else line for line in [*TRACEBACK, "Last: one"]]
     assert uncaught_exception(readable_lines("\n".join(noise + ending))) == "Last: one"
+
+
+def test_a_column_name_stays_readable_and_a_key_does_not(run):
+    plain = {"label_key": "target", "sort-key": "created_at", "pad_token": "<|endoftext|>"}
+    secret = {"api_key": "swordfish", "wandb_key": "3f9a0c17be", "hub_token": "letmein"}
+    script = "import sys; raise KeyError(' '.join(sys.argv[2::2]))"
+    cause = run(script, plain | secret, expect=1).failure().splitlines()[0]
+    assert cause == (
+        "KeyError: '****(api_key) ****(hub_token) target <|endoftext|> created_at ****(wandb_key)'"
+    )
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import os; os.environ['SM_CHANNEL_TRAIN']",
+        "import os; os.listdir(os.environ['SM_INPUT_DIR'] + '/data/train')",
+    ],
+)
+def test_a_mistyped_channel_is_told_the_real_ones(run, tmp_path, script):
+    (tmp_path / "data").mkdir()
+    reason = run(script, {}, {"training": tmp_path / "data"}, expect=1).failure()
+    assert "The job's channels are: training (SM_CHANNEL_TRAINING)" in reason

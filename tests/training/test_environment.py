@@ -207,3 +207,10 @@ def test_train_imports_no_framework(run):
     imported = {line.rpartition("|")[2].strip() for line in host.stderr().splitlines()}
     assert "sagemaker_training.params" in imported
     assert not imported & {"torch", "smdebug", "numpy", "paramiko", "pip", "venv"}
+
+
+def test_the_older_toolkits_shell_can_be_restored_but_runs_nothing(run):
+    hyperparameters = {"flag": "", "layers": "64 32", "text": "'$(id) b'"}
+    env = {"SAGEDOCK_ARGUMENT_STYLE": "shell"}
+    host = run("import json, sys; print(json.dumps(sys.argv[1:]))", hyperparameters, env=env)
+    assert json.loads(host.stdout()) == ["--flag", "--layers", "64", "32", "--text", "$(id) b"]

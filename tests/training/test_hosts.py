@@ -189,6 +189,13 @@ def test_the_leader_admits_only_the_jobs_own_hosts(make_job):
         assert job.start(job.hosts[1]).wait() == [0, 0]
 
 
+def test_the_check_of_addresses_can_be_turned_off(make_job):
+    job = make_job("", hosts=2, env={"SAGEDOCK_RENDEZVOUS_CHECK_ADDRESS": "false"})
+    job.start(job.leader)
+    with connect(job, "127.0.0.9") as connection:
+        assert introduce(job, connection) is None
+
+
 def test_a_host_joins_once_and_workers_open_no_port(make_job):
     job = make_job(OBEDIENT, hosts=2)
     _, worker = start_obedient(job)

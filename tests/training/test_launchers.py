@@ -49,6 +49,24 @@ def test_only_the_chosen_instance_groups_take_part(make_job):
         }
 
 
+def test_with_no_groups_chosen_a_hosts_own_group_is_its_world(make_job):
+    groups = [
+        {"instance_group_name": "data", "hosts": ["127.0.0.1"]},
+        {"instance_group_name": "workers", "hosts": ["127.0.0.3", "127.0.0.2"]},
+    ]
+    job = make_job(SHOW, MIRRORED, hosts=3, resources={"instance_groups": groups})
+    for host, group in zip(job.hosts, ("data", "workers", "workers"), strict=True):
+        path = host.tree / "input/config/resourceconfig.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"current_group_name": group}))
+    seen = environments(job)
+    assert [json.loads(each["TF_CONFIG"])["cluster"]["worker"] for each in seen] == [
+        ["127.0.0.1:8890"],
+        *[["127.0.0.3:8890", "127.0.0.2:8890"]] * 2,
+    ]
+    masters = [json.loads(each["SM_TRAINING_ENV"])["master_hostname"] for each in seen]
+    assert masters == [each["MASTER_ADDR"] for each in seen]
+
+
 def test_one_host_needs_no_parameter_server(make_job):
     (seen,) = environments(make_job(SHOW, {"sagemaker_parameter_server_enabled": True}))
     assert "TF_CONFIG" not in seen

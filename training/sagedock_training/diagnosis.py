@@ -1,5 +1,6 @@
 """Turns the way a process ended into a reason that leads with the cause."""
 
+import json
 import re
 import shutil
 import signal
@@ -29,6 +30,7 @@ _LOST_PEER = re.compile(
     r"|(Unavailable|Aborted|Cancelled)Error|MPI_ERR_(PROC_FAILED|INTERN|OTHER)"
 )
 _COMPLAINT = re.compile(r"error|exception|fail|fatal|not found|no such|cannot|denied", re.I)
+_CHANNEL = re.compile(r"KeyError: '(SM_CHANNEL_[\w.-]+)'|No such file.*/input/data/([\w.-]+)")
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,26 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
     is_echo = ended.command.role == Role.ENGINE or bool(
         _LOST_PEER.search(recent if signal_name == "SIGABRT" else cause)
     )
+    advice = cure_for(cause) or _channel_advice(cause, ended.command.environment)
     return Failure(
         code=128 - ended.code if ended.code < 0 else ended.code or 1,
-        summary="\n".join(part for part in (cause, ending, cure_for(cause)) if part),
+        summary="\n".join(part for part in (cause, ending, advice) if part),
         details="\n".join(lines[-_DETAIL_LINES:]),
         details_were_shown=True,
         is_echo=is_echo,
     )
+
+
+def _channel_advice(cause: str, environment: dict[str, str]) -> str | None:
+    if not (wanted := _CHANNEL.search(cause)):
+        return None
+    channels = json.loads(environment.get("SM_CHANNELS", "[]"))
+    if wanted[2] in channels:
+        return None
+    if not channels:
+        return "The job has no channels. Give it the one that the script reads."
+    listed = ", ".join(f"{name} (SM_CHANNEL_{name.upper()})" for name in channels)
+    return f"The job's channels are: {listed}. Use one of those names, or rename the channel."
 
 
 def _stop_cause(signal_name: str | None, circumstances: Circumstances) -> str | None:

@@ -1,6 +1,5 @@
 """Decides which program a job runs, and with which interpreter."""
 
-import codecs
 import os
 import re
 import shutil
@@ -118,9 +117,9 @@ def _command(path: Path, spelled: str) -> list[str]:
         if not os.access(path, os.X_OK):
             path.chmod(0o755)
         return [spelled]
-    shebang = os.fsdecode(first_line.removeprefix(codecs.BOM_UTF8))
+    shebang = first_line.decode("utf-8-sig", "surrogateescape")
     interpreter = (shebang[2:].split() if shebang.startswith("#!") else []) or ["/bin/sh"]
-    saved_on_windows = first_line.endswith(b"\r\n") or first_line.startswith(codecs.BOM_UTF8)
+    saved_on_windows = shebang.endswith("\r\n") or os.fsencode(shebang) != first_line
     if saved_on_windows and any(word.endswith("sh") for word in interpreter):
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
         return [*interpreter, "-c", text, spelled]

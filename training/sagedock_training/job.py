@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,14 +87,30 @@ def _with_own_model_dir(config: JobConfig, framework: str) -> JobConfig:
 
 def _arguments_and_variables(config: JobConfig, toolkit: Any) -> tuple[list[str], dict[str, str]]:
     variables: dict[str, str] = toolkit.to_env_vars()
-    if read_choice("SAGEDOCK_ARGUMENT_STYLE", "exact", ("exact", "toolkit")) == "toolkit":
+    style = read_choice("SAGEDOCK_ARGUMENT_STYLE", "exact", ("exact", "toolkit", "shell"))
+    if style == "toolkit":
         return toolkit.to_cmd_args(), variables
+    if style == "shell":
+        return _split_as_by_a_shell(toolkit.to_cmd_args()), variables
     arguments = to_arguments(config.hyperparameters)
     variables["SM_USER_ARGS"] = json.dumps(arguments, separators=(",", ":"))
     for name, given in config.hyperparameters.items():
         if isinstance(given.value, float) and not is_reserved(name):
             variables[f"SM_HP_{name.upper()}"] = given.text
     return arguments, variables
+
+
+def _split_as_by_a_shell(arguments: list[str]) -> list[str]:
+    """As the toolkit's shell did up to version 5.1.1, though nothing is expanded or run."""
+    words = []
+    for name, value in zip(arguments[::2], arguments[1::2], strict=True):
+        try:
+            words += [name, *shlex.split(value)]
+        except ValueError as error:
+            raise UserError(
+                f"Cannot split the value of {name}: {error}. Balance its quotes."
+            ) from None
+    return words
 
 
 def _install_requirements(entry_point: EntryPoint) -> "Overlay | None":

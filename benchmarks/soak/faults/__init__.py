@@ -54,6 +54,7 @@ FAULTS = (
     Fault(processes.handler_leaks, 80_000, "mistreated"),
     Fault(processes.zygote_killed, 100_000, "mistreated"),
     Fault(loads.load_races_unload, 3_000, "new"),
+    Fault(loads.handler_litters, 10_000, "new"),
     Fault(loads.load_exhausts_memory, 80_000, "new", needs_limit=True),
 )
 

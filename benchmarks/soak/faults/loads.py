@@ -1,4 +1,4 @@
-"""Loads and unloads that race each other, and a load that never has enough memory."""
+"""Loads and unloads that race each other, leave things behind or never have enough memory."""
 
 import asyncio
 import dataclasses
@@ -39,6 +39,14 @@ async def load_races_unload(caller: Caller) -> None:
         surplus = f"{caller.model.name} had {loaded} more loads than unloads succeed"
         caller.session.ledger.breach(Promise.RIGHT, surplus)
     await caller.manage("GET", 404)
+
+
+async def handler_litters(caller: Caller) -> None:
+    """The reading at rest shows whether the unload cleared up."""
+    caller = _for_a_new_model(caller, "messy")
+    if (await caller.load(200)).status == 200:
+        await caller.ask(caller.good_invocation())
+        await caller.manage("DELETE", 200)
 
 
 async def load_exhausts_memory(caller: Caller) -> None:

@@ -1,10 +1,10 @@
 """Requests that must be refused, and must leave their connection and their batch unharmed."""
 
-from benchmarks.soak.inside.terms import Action
+from benchmarks.soak.inside.terms import PAYLOAD_LIMIT, Action
 from benchmarks.soak.questions import CSV, JSON, NPY, Question, encode, http
 from benchmarks.soak.session import Caller
 
-_OVER_THE_LIMIT = 6 * 2**20 + 1
+_OVER_THE_LIMIT = PAYLOAD_LIMIT + 1
 _MALFORMED = [
     (400, JSON, b""),
     (400, JSON, b"[[1, 2], [3"),

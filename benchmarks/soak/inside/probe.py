@@ -47,7 +47,16 @@ def _describe(pid: int, stat: list[str], front: int) -> dict[str, int | str]:
         # Files' pages come and go with the kernel's cache.
         "memory": sum(int(line.split()[1]) << 10 for line in status if line.startswith("RssAnon")),
         "descriptors": 0 if stat[0] == "Z" else len(os.listdir(f"/proc/{pid}/fd")),
+        "files": _files(pid) if role == "front" else 0,
     }
+
+
+def _files(front: int) -> int:
+    variables = Path(f"/proc/{front}/environ").read_text().split("\0")
+    folders = [each.removeprefix("TMPDIR=") for each in variables if each.startswith("TMPDIR=")]
+    # Only a container has these two to itself.
+    folders += ["/tmp", "/dev/shm"] if front == 1 else []
+    return sum(len(inner + files) for top in folders for _, inner, files in os.walk(top))
 
 
 def main() -> None:

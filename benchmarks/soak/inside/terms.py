@@ -10,6 +10,7 @@ WIDTH = 5
 WORKER_HEADER = "x-worker"
 TAG_HEADER = "x-tag"
 PIECE_BYTES = 1 << 16
+PAYLOAD_LIMIT = 6 << 20
 
 
 class Action(IntEnum):

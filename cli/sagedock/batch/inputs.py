@@ -14,9 +14,9 @@ from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 
 SUFFIX = ".out"
-_JSON_LINES = (media.JSON_LINES, "application/jsonl", "application/x-ndjson")
 # Told that each request has a header, a container would silently drop the first row of each.
 _ABOUT_THE_WHOLE_FILE = re.compile(r'header\s*=\s*"?present|charset\s*=\s*"?utf-?(16|32)', re.I)
+_DECLARED_HEADER = re.compile(r';\s*header\s*=\s*"?(present|absent)', re.I)
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,19 @@ class Input:
     """Its path below the input, which its output keeps."""
     content_type: str
     split: bool
+    may_be_gzipped: bool
+    """False where compressed bytes may be what the handler wants."""
     fetch: Callable[[Path], Path]
     """Gives the file on disk, downloading to the path that it is passed if it must."""
 
     @property
     def is_csv(self) -> bool:
-        return _essence(self.content_type) == media.CSV
+        return media.essence(self.content_type) == media.CSV
+
+    @property
+    def declared_header(self) -> str | None:
+        found = _DECLARED_HEADER.search(self.content_type)
+        return found[1].lower() if found else None
 
     @property
     def is_text(self) -> bool:
@@ -46,7 +53,7 @@ def find_inputs(job: TransformJob) -> list[Input]:
 
 
 def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> Input:
-    content_type = job.content_type or media.by_name(name)
+    content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name))
     if content_type is None:
         raise UserError(
             f"The media type of {name} is not evident. Name it with --content-type, "
@@ -58,9 +65,24 @@ def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> In
     if split and (found := _ABOUT_THE_WHOLE_FILE.search(content_type)):
         raise UserError(
             f"{found[0]!r} would not be true of each request once {name} is split. Leave it out: "
-            "--skip-lines 1 drops a header, and a byte order mark shows the encoding."
+            "--header present marks a header, --skip-lines 1 drops it, and a byte order mark shows "
+            "the encoding."
         )
-    return Input(name, content_type, split, fetch)
+    essence = media.essence(content_type)
+    if job.processes_data:
+        _require_processable(name, essence, split, job)
+    is_textual = split or essence.startswith(("text/", media.JSON)) or _is_text(essence)
+    return Input(name, content_type, split, is_textual or not job.content_type, fetch)
+
+
+def _require_processable(name: str, essence: str, split: bool, job: TransformJob) -> None:
+    formats = [media.CSV] if essence == media.CSV else [media.JSON, *media.JSON_LINES_TYPES]
+    if essence not in formats:
+        raise UserError(f"{name} is {essence}, but filters and joins need CSV, JSON or JSON Lines.")
+    if not split and essence != media.JSON:
+        raise UserError(f"Filters and joins work on each line of {name}. Use --split line.")
+    if job.rewrites_answers and media.essence(job.accept or essence) not in formats:
+        raise UserError(f"The answers must be in the format of {name}. Use --accept {essence}.")
 
 
 def _on_disk(source: Path, output: str) -> dict[str, Callable[[Path], Path]]:
@@ -109,13 +131,9 @@ def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
 
     with aws.explained(f"list {address}"):
         client = aws.s3_client()
-        listed = s3.list_objects(client, address)
+        listed = aws.list_objects(client, address)
         return {str(name): partial(download, key) for key, name in listed if wanted(key, name)}
 
 
 def _is_text(content_type: str) -> bool:
-    return _essence(content_type) in (media.CSV, *_JSON_LINES)
-
-
-def _essence(content_type: str) -> str:
-    return content_type.partition(";")[0].strip().lower()
+    return media.essence(content_type) in (media.CSV, *media.JSON_LINES_TYPES)

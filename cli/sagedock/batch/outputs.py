@@ -56,11 +56,11 @@ class _Folder:
 
 class _Prefix:
     def __init__(self, address: str, scratch: Path) -> None:
-        self._bucket, self._prefix = s3.split_folder(address)
+        self._bucket, self._prefix = aws.split_s3_folder(address)
         self._scratch = scratch
         with aws.explained(f"list {address}"):
             self._client = aws.s3_client()
-            self._earlier = {key for key, _ in s3.list_objects(self._client, address)}
+            self._earlier = {key for key, _ in aws.list_objects(self._client, address)}
 
     def draft(self) -> Path:
         return self._scratch / uuid.uuid4().hex

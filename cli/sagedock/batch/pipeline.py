@@ -1,23 +1,26 @@
 """Sends requests ahead, within and across files, and writes their answers in order."""
 
 import asyncio
-import io
+import os
+import re
 import shutil
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
-from sagedock.batch import records
+from sagedock.batch import answers
 from sagedock.batch.inputs import SUFFIX, Input
 from sagedock.batch.outputs import Destination
 from sagedock.batch.progress import Progress
-from sagedock.batch.sender import Sender
-from sagedock.batch.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
+from sagedock.batch.requests import HEADER_ADVICE, Request, Requests
+from sagedock.batch.sender import Answer, Sender
+from sagedock.batch.settings import TransformJob, Tuning
 from sagedock.console import say
 from sagedock_contract.errors import UserError
+
+# How our images name a line of the request.
+_LINE_OF_REQUEST = re.compile(r"(\bCSV line|\bJSON line|, but line) ([0-9]{1,9})")
 
 
 @dataclass(eq=False)
@@ -25,20 +28,20 @@ class _File:
     source: Input
     download: Path
     draft: Path
+    requests: Requests
+    changes: dict[str, None]
+    """What was done to it that SageMaker would not do."""
     reading: bool = True
     unanswered: int = 0
     failure: str | None = None
-    changes: dict[str, None] = field(default_factory=dict)
+    warned: bool = False
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Sent:
     file: _File
-    lines: str
-    records: int
-    size: int
-    share: float
-    answer: asyncio.Task[IO[bytes]]
+    request: Request
+    answer: asyncio.Task[Answer]
 
 
 class Pipeline:
@@ -53,7 +56,7 @@ class Pipeline:
     ) -> None:
         self._job, self._tuning, self._sender = job, tuning, sender
         self._destination, self._scratch, self._progress = destination, scratch, progress
-        self._requests: deque[_Request] = deque()
+        self._requests: deque[_Sent] = deque()
         self._unfinished: set[_File] = set()
         self._mentioned: set[str] = set()
 
@@ -72,19 +75,23 @@ class Pipeline:
             await asyncio.gather(*(r.answer for r in self._requests), return_exceptions=True)
 
     async def _transform(self, source: Input) -> None:
-        file = _File(source, self._scratch / uuid.uuid4().hex, self._destination.draft())
+        changes: dict[str, None] = {}
+        requests = Requests(source, self._job, self._tuning, changes.setdefault)
+        download = self._scratch / uuid.uuid4().hex
+        file = _File(source, download, self._destination.draft(), requests, changes)
         self._unfinished.add(file)
+        headers = {"Content-Type": source.content_type}
+        if accept := self._job.accept or (self._job.rewrites_answers and source.content_type):
+            headers["Accept"] = accept
         try:
             file.draft.touch()
-            path = await asyncio.to_thread(source.fetch, file.download)
-            bodies = self._bodies(file, path)
+            path = await asyncio.to_thread(source.fetch, download)
+            unsent = requests.read(path, download.with_suffix(".unpacked"))
             # On a thread, so that requests travel while the next is gathered.
-            while gathered := await asyncio.to_thread(next, bodies, None):
-                body, lines, count, share = gathered
-                label = f"{source.name}, {lines}" if lines else source.name
-                answer = asyncio.create_task(self._sender.send(body, source.content_type, label))
-                size = len(body) if isinstance(body, bytes) else body.stat().st_size
-                self._requests.append(_Request(file, lines, count, size, share, answer))
+            while request := await asyncio.to_thread(next, unsent, None):
+                label = f"{source.name}, {request.batch}" if request.batch else source.name
+                sending = self._sender.send(request.body, headers | request.headers, label)
+                self._requests.append(_Sent(file, request, asyncio.create_task(sending)))
                 file.unanswered += 1
                 await self._collect(leaving=self._tuning.concurrency)
                 if file.failure:
@@ -93,33 +100,6 @@ class Pipeline:
             file.failure = file.failure or str(error)
         file.reading = False
         await self._finish_if_done(file)
-
-    def _bodies(self, file: _File, path: Path) -> Iterator[tuple[bytes | Path, str, int, float]]:
-        """Each request's body, its lines, their number, and the share of the file read by then."""
-        size, limit = path.stat().st_size, self._tuning.payload_mb * MIB
-        if file.source.split:
-            payload = limit or MAX_MB_IN_FLIGHT * MIB
-            with path.open("rb") as stream:
-                lines = self._records(file, stream, payload)
-                for batch in records.batches(lines, payload, self._tuning.single_record):
-                    yield batch.body, str(batch), batch.records, stream.tell() / max(size, 1)
-        elif limit and size > limit:
-            raise UserError(
-                f"It is larger than the payload limit of {self._tuning.payload_mb} MB. "
-                "Raise --max-payload, or use --split line."
-            )
-        elif size:
-            yield path, "", 1, 1.0
-
-    def _records(
-        self, file: _File, stream: io.BufferedReader, longest: int
-    ) -> Iterator[records.Record]:
-        if not file.source.is_text:
-            return records.raw_lines(stream, longest, self._job.skip_lines)
-        note: Callable[[str], None] = file.changes.setdefault
-        lines = records.text_lines(stream, longest, self._job.skip_lines, note)
-        rows = records.whole_rows(lines, longest, note) if file.source.is_csv else lines
-        return records.without_blanks(rows, note)
 
     async def _collect(self, leaving: int) -> None:
         while len(self._requests) > leaving:
@@ -134,23 +114,38 @@ class Pipeline:
             file.unanswered -= 1
             await self._finish_if_done(file)
 
-    async def _write(self, request: _Request) -> None:
-        file = request.file
-        ends_lines = self._job.assemble == "line" if self._job.assemble else file.source.split
+    async def _write(self, sent: _Sent) -> None:
+        file, request = sent.file, sent.request
         try:
-            with await request.answer as answer, file.draft.open("ab") as draft:
-                size = answer.tell()
-                answer.seek(0)
-                shutil.copyfileobj(answer, draft)
-                answer.seek(max(size - 1, 0))
-                if ends_lines and answer.read(1) != b"\n":
-                    draft.write(b"\n")
+            answer = await sent.answer
+            await asyncio.to_thread(self._append, file, request, answer)
         except (UserError, OSError) as error:
-            file.failure = f"{request.lines}: {error}" if request.lines else str(error)
-            if request.lines == "line 1" and self._tuning.single_record and file.source.is_csv:
-                file.failure += " If that line is a header, pass --skip-lines 1."
+            file.failure = _explain(error, request)
         else:
-            self._progress.advance(request.records, request.size, file.source.name, request.share)
+            body = request.body
+            size = len(body) if isinstance(body, bytes) else body.stat().st_size
+            self._progress.advance(request.records, size, file.source.name, request.share)
+
+    def _append(self, file: _File, request: Request, answer: Answer) -> None:
+        processing, batch = file.requests.processing, request.batch
+        # Not "ab", which would make a draft again that an interruption has just removed.
+        with answer.body as body, file.draft.open("r+b") as draft:
+            draft.seek(0, os.SEEK_END)
+            size = body.tell()
+            body.seek(0)
+            if batch and processing and processing.rewrites_answers:
+                processing.finish(batch, body, draft)
+                return
+            if batch and file.source.split and not self._tuning.single_record:
+                if (warning := answers.compare(request, answer)) and not file.warned:
+                    file.warned = True
+                    say(f"{file.source.name}, {batch}: {warning}")
+                body.seek(0)
+            shutil.copyfileobj(body, draft)
+            body.seek(max(size - 1, 0))
+            ends_lines = self._job.assemble == "line" if self._job.assemble else file.source.split
+            if ends_lines and body.read(1) != b"\n":
+                draft.write(b"\n")
 
     async def _finish_if_done(self, file: _File) -> None:
         if file.reading or file.unanswered:
@@ -163,7 +158,8 @@ class Pipeline:
         except (UserError, OSError) as error:
             file.failure = str(error)
         file.draft.unlink(missing_ok=True)
-        file.download.unlink(missing_ok=True)
+        for copy in (file.download, file.download.with_suffix(".unpacked")):
+            copy.unlink(missing_ok=True)
         self._unfinished.remove(file)
         if changes := [change for change in file.changes if change not in self._mentioned]:
             self._mentioned.update(changes)
@@ -173,3 +169,18 @@ class Pipeline:
             say(f"{name} failed: {file.failure}")
             if self._destination.holds(name):
                 say(f"{name}{SUFFIX} is from an earlier run")
+
+
+def _explain(error: Exception, request: Request) -> str:
+    """The failure, with each line of the request named by its place in the file."""
+    if not (batch := request.batch):
+        return str(error)
+
+    def renumber(match: re.Match[str]) -> str:
+        index = int(match[2]) - 1
+        return f"{match[1]} {batch.lines[index]}" if 0 <= index < len(batch.lines) else match[0]
+
+    text = _LINE_OF_REQUEST.sub(renumber, str(error))
+    is_first = batch.records == 1 or re.search(rf"CSV line {batch.lines[0]}\b", text)
+    advice = f" {HEADER_ADVICE}" if request.opens_with_words and is_first else ""
+    return f"{batch}: {text}{advice}"

@@ -1,66 +1,77 @@
-"""Splits a file into lines, and gathers them into requests, holding one request at a time."""
+"""Splits a file into records, and gathers them into requests, holding one request at a time."""
 
-import codecs
+import gzip
 import io
-import re
+import zlib
+from array import array
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
 
+from sagedock_contract import tables
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import detect_encoding
 
-# A record is a tuple, since there may be hundreds of millions: first line, last line, bytes.
-Record = tuple[int, int, bytes]
+# A record is a tuple, since there may be hundreds of millions: its first line, the bytes to send,
+# and the bytes to join its answer to, if any.
+Record = tuple[int, bytes, bytes]
 Note = Callable[[str], None]
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_GZIP = b"\x1f\x8b"
-# A quote opens a field only at its start, so that of 5" nails does not.
-_QUOTED = rb' *+"(?:[^"]++|"")*+'
-_ENDS_INSIDE_QUOTES = re.compile(rb'(?:(?:%s"|(?! *"))[^,;\t]*+[,;\t])*+%s' % (_QUOTED, _QUOTED))
+# With this, bytes that are not UTF-8 reach the container as they are.
+UNDECODABLE = "surrogateescape"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
-    body: bytes
-    first_line: int
-    last_line: int
-    records: int
+    body: bytearray = field(default_factory=bytearray)
+    source: bytearray = field(default_factory=bytearray)
+    """The records as they were before any filter, if their answers are to be joined to them."""
+    records: int = 0
+    lines: "array[int]" = field(default_factory=lambda: array("Q"))
+    """For each line of the body, its number in the file."""
 
     def __str__(self) -> str:
-        if self.first_line == self.last_line:
-            return f"line {self.first_line}"
-        return f"lines {self.first_line}-{self.last_line}"
+        first, last = self.lines[0], self.lines[-1]
+        return f"line {first}" if first == last else f"lines {first}-{last}"
 
 
-def raw_lines(file: BinaryIO, longest: int, skip: int) -> Iterator[Record]:
+@contextmanager
+def opened(path: Path, gzipped: bool) -> Iterator[tuple[io.BufferedReader, Callable[[], float]]]:
+    """The file's contents, and a function for the share of them that has been read."""
+    with path.open("rb") as file, gzip.open(file) as unpacked:
+        size = max(path.stat().st_size, 1)
+        contents: Any = io.BufferedReader(unpacked) if gzipped else file
+        try:
+            yield contents, lambda: file.tell() / size
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UserError(f"It is not a whole gzip file ({error}). Copy it again.") from None
+
+
+def raw_lines(file: IO[bytes], longest: int, skip: int) -> Iterator[Record]:
     """Exactly as SageMaker splits: after each line feed."""
     for number, line in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
         if len(line) > longest:
             raise _too_long(number, longest)
         if number > skip:
-            yield number, number, line
+            yield number, line, b""
 
 
-def text_lines(file: io.BufferedReader, longest: int, skip: int, note: Note) -> Iterator[Record]:
+def text_lines(file: io.BufferedReader, longest: int, skip: int, note: Note) -> Iterator[str]:
     """Lines ended by line feeds, whatever an editor or a spreadsheet saved."""
-    encoding = _encoding(file, note)
-    # Latin-1 maps each byte to itself, so other encodings pass through untouched.
-    sent_as = encoding if encoding == "latin-1" else "utf-8"
-    text = io.TextIOWrapper(file, encoding)
+    encoding = detect_encoding(file.peek(4)[:4])
+    if encoding == "utf-8-sig":
+        note("dropped a byte order mark")
+    elif encoding != "utf-8":
+        note(f"converted {encoding.upper()} to UTF-8")
+    text = io.TextIOWrapper(file, encoding, UNDECODABLE)
     number = 0
     try:
-        while line := text.readline(longest + 1).encode(sent_as):
-            number += 1
+        for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
             if len(line) > longest:
                 raise _too_long(number, longest)
             if number > skip:
-                yield number, number, line
+                yield line
     except UnicodeError:
         raise UserError(
             f"It stops being {encoding.upper()} somewhere after line {number}. Save it as UTF-8."
@@ -70,62 +81,58 @@ def text_lines(file: io.BufferedReader, longest: int, skip: int, note: Note) -> 
     text.detach()
 
 
-def whole_rows(lines: Iterable[Record], longest: int, note: Note) -> Iterator[Record]:
-    """Rejoin the CSV rows that have a line break inside quotes."""
-    row, first = bytearray(), 0
-    for number, _, line in lines:
-        if not row and (b'"' not in line or not _ENDS_INSIDE_QUOTES.fullmatch(line)):
-            yield number, number, line
-            continue
-        is_first = not row
-        first = number if is_first else first
-        row += line
-        if len(row) > longest:
-            break
-        if not is_first and not _ENDS_INSIDE_QUOTES.fullmatch(b'"' + line):
-            note("kept rows whole that have a line break inside quotes")
-            yield first, number, bytes(row)
-            row.clear()
-    if row:
-        raise UserError(
-            f"A quote opens on line {first} and does not close. Close it, or remove it."
-        )
-
-
-def without_blanks(records: Iterable[Record], note: Note) -> Iterator[Record]:
-    for record in records:
-        if record[2].isspace():
-            note("left out blank lines")
+def json_rows(lines: Iterable[str], start: int, note: Note) -> Iterator[tables.Row]:
+    for number, line in enumerate(lines, start):
+        if line.strip(" \t\n\x1a"):
+            yield tables.Row(number, line, [])
         else:
-            yield record
+            note("left out blank lines")
+
+
+def csv_rows(
+    lines: Iterable[str], separator: str, start: int, longest: int, note: Note
+) -> Iterator[tables.Row]:
+    held = 0
+    expected = start
+
+    def bounded() -> Iterator[str]:
+        nonlocal held
+        for line in lines:
+            if (held := held + len(line) * bool(held or line.strip())) > longest:
+                raise UserError(
+                    f"A quote opens on or after line {expected} and does not close within the "
+                    "payload limit. Close it, or remove it."
+                )
+            yield line
+
+    try:
+        for row in tables.rows(bounded(), separator, start):
+            if row.line != expected:
+                note("left out lines that hold no record")
+            held, count = 0, row.text.count("\n", 0, -1) + 1
+            expected = row.line + count
+            if count > 1:
+                note("kept rows whole that have a line break inside quotes")
+            yield row
+    except tables.TableError as error:
+        raise UserError(str(error)) from None
 
 
 def batches(records: Iterable[Record], payload: int, single_record: bool) -> Iterator[Batch]:
-    body, first, last, count = bytearray(), 0, 0, 0
-    for start, end, record in records:
-        if count and (single_record or len(body) + len(record) > payload):
-            yield Batch(bytes(body), first, last, count)
-            body, count = bytearray(), 0
-        first = first if count else start
-        body += record
-        last, count = end, count + 1
-    if count:
-        yield Batch(bytes(body), first, last, count)
-
-
-def _encoding(file: io.BufferedReader, note: Note) -> str:
-    start = file.peek(4)[:4]
-    if start.startswith(_GZIP):
-        raise UserError("It is compressed. Unpack it first, with gunzip.")
-    if start.startswith(codecs.BOM_UTF8):
-        note("dropped a byte order mark")
-        file.read(len(codecs.BOM_UTF8))
-    elif wide := next((name for mark, name in _MARKS if start.startswith(mark)), None):
-        note(f"converted {wide.upper()} to UTF-8")
-        return wide
-    if b"\0" in start:
-        raise UserError("It is not text, or is UTF-16 with no byte order mark. Save it as UTF-8.")
-    return "latin-1"
+    batch = Batch()
+    for line, sent, source in records:
+        if len(sent) > payload:
+            raise _too_long(line, payload)
+        is_full = len(batch.body) + len(sent) > payload or len(batch.source) > payload
+        if batch.records and (single_record or is_full):
+            yield batch
+            batch = Batch()
+        batch.body += sent
+        batch.source += source
+        batch.records += 1
+        batch.lines.extend(range(line, line + sent.count(b"\n", 0, -1) + 1))
+    if batch.records:
+        yield batch
 
 
 def _too_long(number: int, longest: int) -> UserError:

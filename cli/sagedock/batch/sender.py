@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from sagedock.batch.settings import MIB, TransformJob, Tuning
 from sagedock.console import say
@@ -20,6 +20,12 @@ _LONGEST_PAUSE_SECONDS = 30
 _PASSING_CLIENT_ERRORS = (408, 429)
 
 
+class Answer(NamedTuple):
+    body: IO[bytes]
+    """A temporary file, which the receiver closes."""
+    content_type: str
+
+
 class Sender:
     def __init__(self, container: ServingContainer, job: TransformJob, tuning: Tuning) -> None:
         self._container, self._job, self._tuning = container, job, tuning
@@ -30,10 +36,8 @@ class Sender:
     def container_ended(self) -> bool:
         return self._container.instance.wait(0) is not None
 
-    async def send(self, body: bytes | Path, content_type: str, label: str) -> IO[bytes]:
-        """The answer, in a temporary file. A UserError says why there is none."""
-        headers = {"Content-Type": content_type}
-        headers |= {"Accept": self._job.accept} if self._job.accept else {}
+    async def send(self, body: bytes | Path, headers: dict[str, str], label: str) -> Answer:
+        """A UserError says why there is no answer."""
         async with self._turns:
             attempt = 0
             while True:
@@ -52,7 +56,7 @@ class Sender:
     async def aclose(self) -> None:
         await self._link.close()
 
-    async def _try(self, body: bytes | Path, headers: dict[str, str]) -> IO[bytes]:
+    async def _try(self, body: bytes | Path, headers: dict[str, str]) -> Answer:
         # With no length, the body is sent in chunks, as SageMaker does when there is no limit.
         if self._tuning.payload_mb:
             size = body.stat().st_size if isinstance(body, Path) else len(body)
@@ -65,7 +69,7 @@ class Sender:
                 async for chunk in response.content.iter_any():
                     answer.write(chunk)
             unless_answered.pop_all()
-        return answer
+        return Answer(answer, response.headers.get("Content-Type", ""))
 
 
 async def _pieces(body: bytes | Path) -> AsyncIterator[bytes]:

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Literal
 
+from sagedock.batch.jsonpath import compile_path
 from sagedock.hosting import client
 from sagedock.runners import ContainerOptions
 from sagedock_contract.errors import UserError
@@ -15,6 +16,9 @@ MAX_MB_IN_FLIGHT = 100
 MAX_TIMEOUT_SECONDS = 3600
 STRATEGIES = ("multi-record", "single-record")
 LINE_OR_NONE = ("line", "none")
+COMPRESSIONS = ("gzip", "none")
+HEADERS = ("present", "absent")
+JOIN_SOURCES = ("input", "none")
 _DEFAULT_PAYLOAD_MB = 6
 _PARAMETERS_SECONDS = 60
 
@@ -38,10 +42,22 @@ class TransformJob(ContainerOptions):
     timeout: float = 600
     _: KW_ONLY
     quiet: bool = False
+    compression: Literal["gzip", "none"] | None = None
+    header: Literal["present", "absent"] | None = None
+    input_filter: str | None = None
+    join_source: Literal["input", "none"] | None = None
+    output_filter: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        choices = {"split": LINE_OR_NONE, "assemble": LINE_OR_NONE, "strategy": STRATEGIES}
+        choices = {
+            "split": LINE_OR_NONE,
+            "assemble": LINE_OR_NONE,
+            "strategy": STRATEGIES,
+            "compression": COMPRESSIONS,
+            "header": HEADERS,
+            "join_source": JOIN_SOURCES,
+        }
         for name, allowed in choices.items():
             if (value := getattr(self, name)) not in (None, *allowed):
                 raise UserError(f"{name} is {value!r}. Choose {' or '.join(allowed)}.")
@@ -55,6 +71,16 @@ class TransformJob(ContainerOptions):
             if not (text.isascii() and text.isprintable()):
                 raise UserError(f"{text!r} is not a media type. Give one such as text/csv.")
         _require_room(self.concurrency or 1, self.max_payload_mb or 0)
+        for path in filter(None, (self.input_filter, self.output_filter)):
+            compile_path(path)
+
+    @property
+    def rewrites_answers(self) -> bool:
+        return self.join_source == "input" or (self.output_filter or "$") != "$"
+
+    @property
+    def processes_data(self) -> bool:
+        return self.rewrites_answers or (self.input_filter or "$") != "$"
 
     def container_environment(self) -> dict[str, str]:
         """SageMaker tells the container only what the caller chose."""

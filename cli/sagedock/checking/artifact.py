@@ -1,6 +1,7 @@
 """Has one of our images install, import and load an artifact, then answer a sample."""
 
 import json
+import re
 from pathlib import Path
 
 from sagedock.checking.contents import Contents
@@ -10,13 +11,15 @@ from sagedock.checking.trial import Bench, Trial
 
 _FINDINGS = "findings.jsonl"
 _INSPECT = 'python -P -m sagedock_serving.inspection "$0" "$1"'
+_WORKERS = re.compile(rb'^sagedock_workers\{model="model",state="(\w+)"\} (\d+)', re.MULTILINE)
 
 
 def check_in_image(bench: Bench, contents: Contents, sample: Sample | None) -> list[Finding]:
     base = bench.new_folder()
     seen = bench.runner.base_as_seen(base)
     # One container does both, so that the requirements are installed once.
-    script = f"{_INSPECT} && exec serve" if sample else _INSPECT
+    serves = bool(sample) or not contents.is_code
+    script = f"{_INSPECT} && exec serve" if serves else _INSPECT
     command = [
         "sh",
         "-c",
@@ -26,13 +29,17 @@ def check_in_image(bench: Bench, contents: Contents, sample: Sample | None) -> l
     ]
     code = {"SAGEMAKER_SUBMIT_DIRECTORY": str(seen / "code")} if contents.separate_code else {}
     with bench.start(
-        command, base=base, mounts=contents.mounts(), environment=code, listens=bool(sample)
+        command, base=base, mounts=contents.mounts(), environment=code, listens=serves
     ) as trial:
         healthy = trial.await_health()
         findings = _read(base / _FINDINGS)
         statuses = {finding.check: finding.status for finding in findings}
         if "load" not in statuses and "fail" not in statuses.values():
             findings.append(_unfinished(trial, "load" if findings else "requirements"))
+        if healthy:
+            findings += _workers(trial)
+        elif serves and not sample and statuses.get("load") == "pass":
+            findings.append(Finding("workers", "fail", trial.why_unhealthy()))
         if sample and healthy:
             findings.append(judge(sample.send(trial, "/invocations"), trial))
         elif sample and statuses.get("load") == "pass":
@@ -47,6 +54,31 @@ def check_in_image(bench: Bench, contents: Contents, sample: Sample | None) -> l
 def _read(path: Path) -> list[Finding]:
     lines = path.read_text().splitlines() if path.exists() else []
     return [Finding(**json.loads(line)) for line in lines]
+
+
+def _workers(trial: Trial) -> list[Finding]:
+    """An endpoint is healthy with its first worker, so wait to see what becomes of the others."""
+    counts: dict[bytes, int] = {}
+
+    def settled() -> bool:
+        page = trial.ask("GET", "/metrics").body
+        counts.update((state, int(count)) for state, count in _WORKERS.findall(page))
+        return not counts.get(b"loading")
+
+    trial.await_condition(settled, trial.startup_seconds)
+    if not counts:  # an image from before these metrics, or one with many models
+        return []
+    ready, planned = counts[b"ready"], sum(counts.values())
+    if ready == planned and trial.exit_code is None:
+        return [Finding("workers", "pass", f"{ready} of {planned} loaded.")]
+    return [
+        Finding(
+            "workers",
+            "warn",
+            f"Only {ready} of {planned} loaded. Add memory, or lower "
+            f"SAGEMAKER_MODEL_SERVER_WORKERS. {trial.last_words()}",
+        )
+    ]
 
 
 def _unfinished(trial: Trial, step: str) -> Finding:

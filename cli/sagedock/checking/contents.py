@@ -11,9 +11,9 @@ from sagedock.checking.report import Finding
 from sagedock.console import progress
 from sagedock.hosting import sources
 from sagedock.runners import Mount
+from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 
-_GZIP = b"\x1f\x8b"
 _SAVED_MODEL = "saved_model.pb"
 _TOP_FOLDERS = ("code", "MAR-INF")
 _MODEL_FILES = (
@@ -22,6 +22,10 @@ _MODEL_FILES = (
 )
 _IMPORTS_FRAMEWORK = re.compile(rb"^\s*(?:import|from) (torch|tensorflow|chainer)\b", re.MULTILINE)
 _READ_BYTES = 1 << 16
+_NO_LINKS = (
+    "SageMaker is reported to refuse an archive with one. "
+    "Pack the files themselves: tar --dereference -czf model.tar.gz -C FOLDER ."
+)
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,16 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
     if source.packed:
         try:
             with progress(f"Unpacking {source.location}"):
-                sources.unpack(local, scratch / "model", shown_as=source.location)
+                oddities = sources.unpack(local, scratch / "model", shown_as=source.location)
         except UserError as error:
             return None, [Finding("archive", "fail", str(error))]
-        findings.append(_format(local))
+        findings.append(_format(local, oddities))
         local = scratch / "model"
     elif not code and _is_code_folder(local):
         return Contents(local, is_code=True), []
+    elif link := next((path for path in local.rglob("*") if path.is_symlink()), None):
+        detail = f"{link.relative_to(local)} is a symbolic link. {_NO_LINKS}"
+        findings.append(Finding("archive", "warn", detail))
 
     names = _names(local)
     if not names:
@@ -75,7 +82,9 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
         detail = f"It holds only {names[0]}, which SageMaker will not unpack. Deploy that instead."
         return None, [*findings, Finding("layout", "fail", detail)]
     extra = _extra_folders(names)
-    if code and extra.parts:
+    if len(extra.parts) == 1 and (local / extra / "MAR-INF/MANIFEST.json").is_file():
+        findings.append(Finding("layout", "pass", f"TorchServe's, inside {extra}/."))
+    elif code and extra.parts:
         detail = f"Everything is inside {extra}/. Unless model_fn looks there, pack it from within."
         findings.append(Finding("layout", "warn", detail))
         extra = PurePosixPath()
@@ -109,16 +118,18 @@ def _is_code_folder(folder: Path) -> bool:
     )
 
 
-def _format(archive: Path) -> Finding:
-    with archive.open("rb") as file:
-        if file.read(len(_GZIP)) == _GZIP:
-            return Finding("archive", "pass", "It is a whole gzipped tar.")
-    return Finding(
-        "archive",
-        "fail",
-        "SageMaker unpacks only a gzipped tar, and this is another format. "
-        "Unpack it, then: tar -czf model.tar.gz -C FOLDER .",
-    )
+def _format(archive: Path, oddities: archives.Oddities) -> Finding:
+    """By SageMaker's rules, which are stricter than our unpacker's."""
+    repack = "Unpack it, then: tar -czf model.tar.gz -C FOLDER ."
+    if not archives.is_gzipped(archive):
+        detail = f"SageMaker unpacks only a gzipped tar, and this is another format. {repack}"
+        return Finding("archive", "fail", detail)
+    if oddities.symlinks:
+        return Finding("archive", "fail", f"{oddities.symlinks[0]} is a symbolic link. {_NO_LINKS}")
+    if name := oddities.absolute_name:
+        detail = f"It holds the absolute name {name}, which SageMaker may not unpack. {repack}"
+        return Finding("archive", "warn", detail)
+    return Finding("archive", "pass", "It is a whole gzipped tar.")
 
 
 def _extra_folders(names: list[str]) -> PurePosixPath:
@@ -142,8 +153,9 @@ def _layout(extra: PurePosixPath, names: list[str]) -> Finding:
         return Finding(
             "layout",
             "fail",
-            f"Everything is inside an extra top folder, {extra}/, where no server looks. "
-            f"Pack it from within: tar -czf model.tar.gz -C {shlex.quote(str(extra))} .",
+            f"Everything is inside an extra top folder, {extra}/, where AWS's images do not "
+            f"find a script. Pack it from within: "
+            f"tar -czf model.tar.gz -C {shlex.quote(str(extra))} .",
         )
     tops = sorted({"".join(name.partition("/")[:2]) for name in names})
     return Finding("layout", "pass", ", ".join(tops[:8]) + (", ..." if tops[8:] else ""))

@@ -3,7 +3,15 @@ from typing import Any
 import click
 
 from sagedock.batch import run
-from sagedock.batch.settings import LINE_OR_NONE, MAX_TIMEOUT_SECONDS, STRATEGIES, TransformJob
+from sagedock.batch.settings import (
+    COMPRESSIONS,
+    HEADERS,
+    JOIN_SOURCES,
+    LINE_OR_NONE,
+    MAX_TIMEOUT_SECONDS,
+    STRATEGIES,
+    TransformJob,
+)
 from sagedock.commands import options
 from sagedock_contract.errors import UserError
 
@@ -31,8 +39,27 @@ from sagedock_contract.errors import UserError
     type=click.IntRange(min=0),
     metavar="N",
     default=0,
-    help="Leave out the first N lines of each file, such as a header.",
+    help="Leave out the first N lines of each file, such as a title.",
 )
+@click.option(
+    "--header",
+    type=click.Choice(HEADERS, case_sensitive=False),
+    help="Whether each CSV file begins with a header. By default, names above numbers are one.",
+)
+@click.option(
+    "--compression",
+    type=click.Choice(COMPRESSIONS, case_sensitive=False),
+    help="By default gzipped text is unpacked.",
+)
+@click.option(
+    "--input-filter", metavar="PATH", help="What to send of each record, such as '$[1:]'."
+)
+@click.option(
+    "--join-source",
+    type=click.Choice(JOIN_SOURCES, case_sensitive=False),
+    help="`input` writes each record before its answer.",
+)
+@click.option("--output-filter", metavar="PATH", help="What to keep of that, such as '$[0,-1]'.")
 @click.option(
     "--strategy",
     type=click.Choice(STRATEGIES, case_sensitive=False),
@@ -73,6 +100,7 @@ def transform(**settings: Any) -> None:
     \b
     Examples:
       sagedock transform model.tar.gz rows/ results/ --accept text/csv
+      sagedock transform model.tar.gz rows/ results/ --input-filter '$[1:]' --join-source input
       sagedock transform model.tar.gz s3://bucket/photos/ s3://bucket/labels/
     """
     result = run.transform(TransformJob(**settings))

@@ -132,6 +132,11 @@ class Endpoint:
         else:
             mount = Mount(scratch / "models", "models")
             mount.source.mkdir()
+            if Path(source.location, "code").is_dir():
+                say(
+                    "The store's code/ is not used, since SageMaker fetches only the archives. "
+                    "Name shared code with SAGEMAKER_SUBMIT_DIRECTORY"
+                )
             environment = self._environment | {"SAGEMAKER_MULTI_MODEL": "true"}
         return ServingContainer(runner, [mount], environment, self._allowance, quiet=self._quiet)
 

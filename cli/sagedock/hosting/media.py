@@ -2,7 +2,10 @@
 
 from pathlib import PurePath
 
+from sagedock_contract.text import decode
+
 CSV, JSON, JSON_LINES = "text/csv", "application/json", "application/jsonlines"
+JSON_LINES_TYPES = (JSON_LINES, "application/jsonl", "application/jsons", "application/x-ndjson")
 _NPY, _PNG, _JPEG = "application/x-npy", "image/png", "image/jpeg"
 
 _BY_SUFFIX = {
@@ -15,7 +18,12 @@ _BY_SUFFIX = {
     ".jpg": _JPEG,
     ".jpeg": _JPEG,
 }
-_BY_START = {b"\x93NUMPY": _NPY, b"\x89PNG": _PNG, b"\xff\xd8\xff": _JPEG, b"[": JSON, b"{": JSON}
+_BY_MAGIC = {b"\x93NUMPY": _NPY, b"\x89PNG": _PNG, b"\xff\xd8\xff": _JPEG}
+_BY_FIRST_CHARACTER = dict.fromkeys("[{", JSON) | dict.fromkeys("0123456789+-.", CSV)
+
+
+def essence(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
 
 
 def by_name(name: str) -> str | None:
@@ -23,6 +31,5 @@ def by_name(name: str) -> str | None:
 
 
 def by_content(body: bytes) -> str | None:
-    start = body[:1024].removeprefix(b"\xef\xbb\xbf").lstrip()
-    known = next((kind for mark, kind in _BY_START.items() if start.startswith(mark)), None)
-    return known or (CSV if start and start[:1] in b"0123456789+-." else None)
+    known = next((kind for mark, kind in _BY_MAGIC.items() if body.startswith(mark)), None)
+    return known or _BY_FIRST_CHARACTER.get(decode(body[:1024], errors="replace").lstrip()[:1])

@@ -87,9 +87,9 @@ def job_record_beside(name: str) -> str | None:
     return str(path.with_name(JOB_RECORD)) if path.name == JOB_OUTPUT else None
 
 
-def unpack(archive: Path, folder: Path, shown_as: str) -> None:
+def unpack(archive: Path, folder: Path, shown_as: str) -> archives.Oddities:
     try:
-        archives.unpack(archive, folder)
+        return archives.unpack(archive, folder)
     except UserError as error:
         raise UserError(str(error).replace(str(archive), shown_as, 1)) from None
 
@@ -121,5 +121,5 @@ def _names_on_disk(path: Path) -> set[str] | None:
 
 def _names_in_s3(address: str) -> set[str] | None:
     with aws.explained(f"list {address}"):
-        objects = dict(s3.list_objects(aws.s3_client(), address))
+        objects = dict(aws.list_objects(aws.s3_client(), address))
     return None if aws.split_s3_address(address)[1] in objects else set(map(str, objects.values()))

@@ -58,7 +58,7 @@ class FolderStore:
 
 class S3Store:
     def __init__(self, address: str) -> None:
-        self._bucket, self._prefix = s3.split_folder(address)
+        self._bucket, self._prefix = aws.split_s3_folder(address)
         self._client = aws.s3_client()
 
     def fetch(self, name: str, folder: Path) -> None:

@@ -10,6 +10,9 @@ from sagedock_collectives.gradients import DistributedGradientTape, DistributedO
 from sagedock_collectives.operations import allgather_object, broadcast_object, broadcast_variables
 from sagedock_collectives.reduction import Compression, ReduceOp
 from sagedock_collectives.session import (
+    cross_rank,
+    cross_size,
+    current,
     init,
     is_initialized,
     local_rank,
@@ -33,12 +36,22 @@ __all__ = [
     "broadcast",
     "broadcast_object",
     "broadcast_variables",
+    "cross_rank",
+    "cross_size",
+    "cuda_built",
+    "gloo_built",
+    "gloo_enabled",
     "grouped_allreduce",
     "init",
     "is_initialized",
     "local_rank",
     "local_size",
+    "mpi_built",
+    "mpi_enabled",
+    "mpi_threads_supported",
+    "nccl_built",
     "rank",
+    "rocm_built",
     "shutdown",
     "size",
 ]
@@ -72,6 +85,31 @@ def allgather(tensor: Any, name: str | None = None) -> tf.Tensor:
 
 def broadcast(tensor: Any, root_rank: int, name: str | None = None) -> tf.Tensor:
     return operations.broadcast(tensor, root_rank)
+
+
+def cuda_built() -> bool:
+    return bool(tf.test.is_built_with_cuda())
+
+
+def nccl_built() -> bool:
+    """TensorFlow's collectives use it on GPUs."""
+    return cuda_built()
+
+
+def mpi_built() -> bool:
+    return True
+
+
+def mpi_threads_supported() -> bool:
+    """Whether a script may use mpi4py beside these calls."""
+    return current().world.has_threads
+
+
+def gloo_built() -> bool:
+    return False
+
+
+mpi_enabled, gloo_enabled, rocm_built = mpi_built, gloo_built, gloo_built
 
 
 def _scaled(tensor: Any, factor: float) -> Any:

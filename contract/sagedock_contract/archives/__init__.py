@@ -53,7 +53,7 @@ def pack(folder: Path, archive: Path) -> None:
         # Weights barely compress, so a higher level would only cost time.
         with (
             partial_archive.open("wb") as file,
-            igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file) as compressed,
+            igzip.IGzipFile("", "wb", 1, file) as compressed,  # type: ignore[no-untyped-call]
             tarfile.TarFile(fileobj=compressed, mode="w", copybufsize=_BUFFER_BYTES) as packed,
         ):
             for entry in sorted(folder.iterdir()):
@@ -89,7 +89,9 @@ def _members(file: io.BufferedReader, budget: Budget, stack: ExitStack) -> Itera
         return _zip_members(stack.enter_context(zipfile.ZipFile(file)))
     for marks, decompressor in _DECOMPRESSORS.items():
         if start.startswith(marks):
-            file = stack.enter_context(closing(io.BufferedReader(decompressor(file), _BUFFER_BYTES)))
+            file = stack.enter_context(
+                closing(io.BufferedReader(decompressor(file), _BUFFER_BYTES))
+            )
     if not file.peek(1):
         raise EOFError("it is empty")
     return tar.read_members(file, budget)

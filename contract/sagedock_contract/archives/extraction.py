@@ -75,7 +75,9 @@ class _Tree:
     def finish(self) -> Oddities:
         for name in self._links:
             if self._destination(name, 1) is None:
-                raise Refused(f"holds the link {name[1:]!r}, which leads outside it. {_DEREFERENCE}")
+                raise Refused(
+                    f"holds the link {name[1:]!r}, which leads outside it. {_DEREFERENCE}"
+                )
         for name, text in self._links.items():
             os.symlink(text, self._root + name)
             self._oddities.symlinks.append(name[1:])

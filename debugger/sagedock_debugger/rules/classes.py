@@ -59,7 +59,10 @@ class ClassImbalance(Rule):
     def _guesses(self, predictions: Array | None, labels: Array) -> Array | None:
         if predictions is None:
             return None
-        if self.parameters["argmax"]:
+        argmax = self.parameters["argmax"]
+        if argmax is None:
+            argmax = predictions.size != labels.size or np.any(predictions != predictions.round())
+        if argmax:
             if predictions.ndim < 2 or predictions.size == labels.size:
                 return None
             classes_last = predictions.shape[:-1] in (labels.shape, labels.shape[:-1])

@@ -66,6 +66,14 @@ class LossNotDecreasing(Rule):
         mean, record = self._windows.pop(tensor.name).value, self._records[tensor.name]
         started = math.isfinite(record.lowest)
         margin = abs(record.lowest) * self.parameters["diff_percent"] / 100 if started else 0
+        rise = self.parameters["increase_threshold_percent"]
+        if started and rise is not None:
+            ceiling = record.lowest + abs(record.lowest) * rise / 100
+            if mean > ceiling:
+                self.fire(
+                    tensor, "has risen to an average of {value}, above {threshold}", mean, ceiling
+                )
+                return
         record.add(mean, margin)
         if started and not record.stale:
             self.judged.add(tensor.name)

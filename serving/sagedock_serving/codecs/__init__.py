@@ -1,21 +1,37 @@
-"""The default formats: JSON, CSV and NPY, to and from NumPy arrays. Nothing is unpickled."""
+"""The default formats, to and from NumPy arrays. Nothing is unpickled."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
 
 from sagedock_serving import media_types
-from sagedock_serving.codecs import csv_codec, json_codec, npy_codec
+from sagedock_serving.codecs import csv_codec, json_codec, npy_codec, text_codec
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.media_types import CSV, JSON, NPY
+from sagedock_serving.media_types import CSV, EVENTS, JSON, JSON_LINES, NPY, TEXT
 
-_ENCODERS = {JSON: json_codec.encode, CSV: csv_codec.encode, NPY: npy_codec.encode}
-_CHOICES = f"{JSON}, {CSV} or {NPY}"
+_AWS_TYPES = (JSON, CSV, NPY)
+_ENCODERS: dict[str, Callable[[Any], bytes]] = {
+    JSON: json_codec.encode,
+    CSV: csv_codec.encode,
+    NPY: npy_codec.encode,
+    **dict.fromkeys(JSON_LINES, json_codec.encode_lines),
+    TEXT: text_codec.encode,
+    EVENTS: text_codec.encode_event,
+}
+_PIECE_ENCODERS = _ENCODERS | {
+    **dict.fromkeys((JSON, *JSON_LINES), json_codec.encode_line),
+    TEXT: text_codec.encode_piece,
+}
+_CHOICES = f"{JSON}, {JSON_LINES[0]}, {CSV} or {NPY}"
 
 
-def decode(body: str | bytes, content_type: str | None) -> NDArray[Any]:
+def decode(
+    body: str | bytes, content_type: str | None, csv_layout: str | None = None
+) -> NDArray[Any]:
+    """`csv_layout` is as for `csv_codec.Layout.of`."""
     media = media_types.parse(content_type or JSON)
-    if media.essence not in _ENCODERS:
+    if media.essence not in (*_AWS_TYPES, *JSON_LINES):
         raise HttpError(
             415, f"Cannot read {excerpt(media.essence)}. Set Content-Type to {_CHOICES}."
         )
@@ -24,7 +40,9 @@ def decode(body: str | bytes, content_type: str | None) -> NDArray[Any]:
     else:
         text = body if isinstance(body, str) else media_types.decode_text(body, media)
         if media.essence == CSV:
-            array = csv_codec.decode(text, header=media.parameter("header").lower())
+            array = csv_codec.decode(text, csv_codec.Layout.of(media, csv_layout))
+        elif media.essence in JSON_LINES:
+            array = json_codec.decode_lines(text)
         else:
             array = json_codec.decode(text)
     if array.size == 0:
@@ -33,11 +51,18 @@ def decode(body: str | bytes, content_type: str | None) -> NDArray[Any]:
 
 
 def choose(accepted: tuple[str, ...]) -> str:
-    for candidate in accepted:
-        if (essence := media_types.parse(candidate).essence) in _ENCODERS:
-            return essence
+    """A caller that takes any of AWS's types gets what it got there, whatever else it prefers."""
+    for known in (_AWS_TYPES, _ENCODERS):
+        for candidate in accepted:
+            if (essence := media_types.essence(candidate)) in known:
+                return essence
     raise HttpError(406, f"Cannot write {excerpt(', '.join(accepted))}. Set Accept to {_CHOICES}.")
 
 
 def encode(prediction: Any, media_type: str) -> bytes:
     return _ENCODERS[media_type](prediction)
+
+
+def encode_piece(piece: Any, media_type: str) -> bytes:
+    """One piece of a stream."""
+    return _PIECE_ENCODERS[media_type](piece)

@@ -1,6 +1,7 @@
 """What the formats share."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,22 @@ def as_float32(numbers: Any) -> NDArray[np.float32]:
         raise HttpError(400, "A number is too large for float32. Keep within 3.4e38.") from None
 
 
+def is_data_frame(value: Any) -> bool:
+    """A handler that has not imported pandas cannot return one, so we need not import it."""
+    return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def is_pandas_missing(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (value is pandas.NA or value is pandas.NaT)
+
+
 def as_one_array(prediction: Any, format_name: str) -> NDArray[Any]:
+    """It holds objects only where each is a single value, such as a label."""
     try:
-        array = np.asarray(prediction)
-        if not array.dtype.hasobject:
+        # Without `object`, a frame's whole numbers would become floats beside its scores.
+        array = np.asarray(prediction.astype(object) if is_data_frame(prediction) else prediction)
+        if not array.dtype.hasobject or all(map(_is_single_value, array.flat)):
             return array
     except ValueError:
         pass
@@ -39,3 +52,8 @@ def as_one_array(prediction: Any, format_name: str) -> NDArray[Any]:
         f"The prediction is not one array, so it has no {format_name} form. "
         "Set Accept to application/json.",
     )
+
+
+def _is_single_value(value: Any) -> bool:
+    is_time = hasattr(value, "isoformat")
+    return value is None or np.isscalar(value) or is_time or is_pandas_missing(value)

@@ -2,63 +2,95 @@
 
 import array
 import csv
+import functools
 import io
-import itertools
+import math
 import re
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from sagedock_serving.codecs.arrays import as_float32, as_one_array, read_float
+from sagedock_contract import tables
+from sagedock_serving import media_types
+from sagedock_serving.codecs.arrays import as_float32, as_one_array, is_pandas_missing, read_float
 from sagedock_serving.errors import HttpError, excerpt
+from sagedock_serving.logs import log
+from sagedock_serving.media_types import MediaType
 
-_EXCEL_HINT = re.compile(r"\Asep=[,;|\t](?=[\r\n])")
-# White space, and the end-of-file mark that DOS tools still write.
-_TRAILERS = " \t\r\n\x1a"
 _WHOLE = re.compile(r"[-+]?\d{1,20} *")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,[\d,.]+")
-# A row of these is a row of missing values, which must not be mistaken for a header and dropped.
-_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
+_COLUMN_NUMBERS = re.compile(r" *0 *, *1 *(, *2\b|[\r\n])")
+_COUNT = re.compile(r"[0-9]{1,9}")
 
 
-def decode(text: str, header: str = "") -> NDArray[np.float32]:
-    """`header` is the media type's parameter: present, absent, or empty to judge by the text."""
-    if header != "present" and (plain := _plain_table(text)) is not None:
+class Layout(NamedTuple):
+    """What is known of a body beyond its text. The fields are as for `tables.read`."""
+
+    header: str = ""
+    columns: int = 0
+
+    @classmethod
+    def of(cls, media: MediaType, of_file: str | None = None) -> "Layout":
+        """A transform's request is a slice of a file, so nothing may be guessed from it alone.
+
+        `of_file` is then what the sender says of the file, as a media type's parameters.
+        """
+        if of_file is None and not media.parameters:
+            return cls()
+        sent = media_types.parse(f"{media.essence};{of_file or ''}")
+        header = (media.parameter("header") or sent.parameter("header")).lower()
+        count = media.parameter("columns") or sent.parameter("columns")
+        if count and not _COUNT.fullmatch(count):
+            raise HttpError(400, f"columns is {excerpt(count)}. Set it to a whole number.")
+        unsaid = cls() if of_file is None else cls("absent", sys.maxsize)
+        is_known = header in ("present", "absent", "doubtful")
+        return cls(header if is_known else unsaid.header, int(count or unsaid.columns))
+
+
+def decode(text: str, layout: Layout) -> NDArray[np.float32]:
+    may_be_plain = layout.header == "absent" or not (layout.header or _COLUMN_NUMBERS.match(text))
+    if may_be_plain and (plain := _plain_table(text)) is not None:
         return plain
     table, width = array.array("d"), 0
-    for line, cells in _records(text, header):
+    for line, cells in _records(text, layout):
         width = len(cells)
         try:
-            table.extend(map(read_float, cells))
+            table.extend(map(_number, cells))
         except ValueError:
             raise _bad_cell(cells, line) from None
     return as_float32(table).reshape(-1, width or 1)
 
 
-def number_rows(text: str, header: str) -> list[list[float]]:
+def number_rows(text: str, layout: Layout) -> list[list[float]]:
     """For a caller that chooses the dtype, so whole numbers stay exact."""
     rows = []
-    for line, cells in _records(text, header):
+    for line, cells in _records(text, layout):
         try:
-            rows.append([int(c) if _WHOLE.fullmatch(c) else read_float(c) for c in cells])
+            rows.append([int(c) if _WHOLE.fullmatch(c) else _number(c) for c in cells])
         except ValueError:
             raise _bad_cell(cells, line) from None
     return rows
 
 
-def text_rows(text: str, header: str) -> list[list[str]]:
+def text_rows(text: str, layout: Layout) -> list[list[str]]:
     """Nothing in free text can mark a header or another separator, so neither is guessed."""
-    rows = [cells for _, cells in _rows(text.removesuffix("\x1a"), ",")]
-    return rows[1:] if header == "present" else rows
+    try:
+        rows = list(tables.rows(io.StringIO(text.removesuffix("\x1a"), newline=""), ","))
+    except tables.TableError as error:
+        raise HttpError(400, str(error)) from None
+    return [row.cells for row in rows[layout.header == "present" :]]
 
 
 def encode(prediction: Any) -> bytes:
     table = np.atleast_1d(as_one_array(prediction, "CSV"))
+    rows = table.reshape(len(table), table.size // len(table)).tolist() if len(table) else []
+    if table.dtype.kind in "OS":
+        rows = [list(map(_cell, row)) for row in rows]
     text = io.StringIO()
-    rows = table.reshape(len(table), table[0].size).tolist() if len(table) else []
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
 
@@ -79,75 +111,49 @@ def _plain_table(text: str) -> NDArray[np.float32] | None:
     return as_float32(numbers).reshape(-1, width)
 
 
-def _records(text: str, header: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row of data, with its line number."""
-    text = _EXCEL_HINT.sub("", text).rstrip(_TRAILERS)
-    # The last line shows the separator best: a header's names may hold any of them.
-    last_line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :].strip()
-    rows = _rows(text, next((mark for mark in ";\t|" if mark in last_line), ","))
-    first = next(rows, None)
-    if first is None:
-        return
-    first_line, first_cells = first
-    width = _filled_width(first_cells)
-    if not (header == "present" or (header != "absent" and _is_header(first_cells[:width]))):
-        rows = itertools.chain([first], rows)
-    for line, cells in rows:
-        if len(cells) != width and (found := _filled_width(cells)) != width:
-            raise HttpError(
-                400,
-                f"CSV line {line} has {found} values, but line {first_line} has {width}. "
-                "Give every row the same number.",
-            )
-        yield line, cells[:width]
-
-
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line number."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _records(text: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    separator = tables.find_separator(io.StringIO(text, newline=""))
     try:
-        for cells in reader:
-            if _filled_width(cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise HttpError(
-            400, f"CSV line {reader.line_num} cannot be read: {error}. Check its quotes and commas."
-        ) from None
+        table = tables.read(text, separator, *layout)
+        if table.header and not layout.header:
+            _announce_header()
+        yield from table.records
+    except tables.TableError as error:
+        raise HttpError(400, str(error)) from None
 
 
-def _filled_width(cells: list[str]) -> int:
-    """Spreadsheets pad rows with empty cells."""
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
-    return width
-
-
-def _is_header(cells: list[str]) -> bool:
-    """One word alone might be a name or a bad value, so a header needs two columns."""
-    return len(cells) > 1 and all(
-        cell.strip().lower() not in _MISSING
-        and any(character.isalpha() for character in cell)
-        and not cell.strip()[0].isdigit()
-        and not _is_number(cell)
-        for cell in cells
+@functools.cache
+def _announce_header() -> None:
+    log.warning(
+        "A CSV request began with a row of names, which got no answer. This is said only once. "
+        "Send text/csv; header=absent to have such a row refused."
     )
+
+
+def _number(cell: str) -> float:
+    return read_float(cell) if cell.strip() else math.nan
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return None if is_pandas_missing(value) else value
 
 
 def _bad_cell(cells: list[str], line: int) -> HttpError:
     column, cell = next((n, cell) for n, cell in enumerate(cells, 1) if not _is_number(cell))
     if _DECIMAL_COMMA.fullmatch(cell.strip()):
-        cure = "Write decimals with a point, and no thousands separator."
-    elif cell.strip().lower() in _MISSING:
-        cure = "Write a missing value as nan."
+        fix = "Write decimals with a point, and no thousands separator."
+    elif cell.strip().lower() in tables.MISSING:
+        fix = "Write a missing value as nan."
     else:
-        cure = "Send numbers between commas, or mark a header with: text/csv; header=present"
-    return HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {cure}")
+        fix = "Send numbers between commas, or mark a header with: text/csv; header=present"
+    return HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {fix}")
 
 
 def _is_number(cell: str) -> bool:
     try:
-        read_float(cell)
+        _number(cell)
     except ValueError:
         return False
     return True

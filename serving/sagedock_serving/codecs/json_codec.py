@@ -1,7 +1,10 @@
-"""JSON. orjson does the work, and the standard library takes over for NaN and Infinity."""
+"""JSON and JSON Lines. orjson does the work, and the standard library takes over for NaN."""
 
 import json
+import re
 import struct
+from collections.abc import Iterator
+from decimal import Decimal
 from itertools import chain, starmap
 from typing import Any
 
@@ -9,11 +12,13 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from sagedock_serving.codecs.arrays import as_float32, read_float
+from sagedock_serving.codecs.arrays import as_float32, is_data_frame, is_pandas_missing, read_float
 from sagedock_serving.errors import HttpError
 
 MAX_DIMENSIONS = 32
 _EXAMPLE = "Send an array of numbers, such as [[1, 2], [3, 4]]."
+_TWO_ARRAYS = re.compile(r"\s*\[[^\r\n]*\] *[\r\n]+ *\[")
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 def parse(text: str) -> Any:
@@ -29,7 +34,13 @@ def parse(text: str) -> Any:
 
 
 def decode(text: str) -> NDArray[np.float32]:
-    numbers = parse(text)
+    try:
+        numbers = parse(text)
+    except HttpError:
+        # A transform that splits a file by line sends several values under the file's own type.
+        if _TWO_ARRAYS.match(text):
+            return decode_lines(text)
+        raise
     shape, first = [], numbers
     while isinstance(first, list) and first:
         shape.append(len(first))
@@ -46,6 +57,50 @@ def decode(text: str) -> NDArray[np.float32]:
         return as_float32(numbers)
     except ValueError:
         raise HttpError(400, "The JSON's rows differ in length. Make them all alike.") from None
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank."""
+    lines = enumerate(_LINE_END.split(text), 1)
+    return ((number, line) for number, line in lines if line.strip(" \t\x1a"))
+
+
+def decode_lines(text: str) -> NDArray[np.float32]:
+    """Each line is a row. As in CSV, a lone number is a row of one."""
+    rows: list[NDArray[np.float32]] = []
+    for number, line in numbered_lines(text):
+        try:
+            rows.append(np.atleast_1d(decode(line)))
+        except HttpError as error:
+            raise HttpError(400, f"JSON line {number}: {error.message}") from None
+        if rows[-1].shape != rows[0].shape:
+            raise HttpError(
+                400,
+                f"JSON line {number} has the shape {list(rows[-1].shape)}, but the lines above it "
+                f"have {list(rows[0].shape)}. Make them all alike.",
+            )
+    return np.stack(rows) if rows else as_float32([])
+
+
+def rows_of(value: Any) -> list[Any]:
+    """A prediction's part for each row that went in, or else the prediction as one row."""
+    if is_data_frame(value) or getattr(value, "shape", None):
+        return list(_plain(value))
+    if isinstance(value, dict):
+        columns = list(value.values())
+        are_columns = all(isinstance(c, list) or getattr(c, "shape", None) for c in columns)
+        if are_columns and len(set(map(len, columns))) == 1:
+            rows = zip(*map(rows_of, columns), strict=True)
+            return [dict(zip(value, row, strict=True)) for row in rows]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def encode_lines(value: Any) -> bytes:
+    return b"".join(map(encode_line, rows_of(value)))
+
+
+def encode_line(value: Any) -> bytes:
+    return encode(value) + b"\n"
 
 
 def encode(value: Any) -> bytes:
@@ -81,8 +136,18 @@ def _pack(numbers: Any, shape: list[int]) -> NDArray[np.float32] | None:
 
 
 def _plain(value: Any) -> Any:
+    if is_data_frame(value):
+        names, rows = list(value.columns), value.itertuples(index=False, name=None)
+        named = len(set(names)) == len(names) and any(isinstance(name, str) for name in names)
+        return [dict(zip(names, row, strict=True)) if named else list(row) for row in rows]
     if hasattr(value, "tolist"):
         return value.tolist()
+    if is_pandas_missing(value):
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return float(value)
     if isinstance(value, tuple):
         return list(value)
     raise TypeError(

@@ -47,6 +47,8 @@ def decode(body: bytes) -> NDArray[Any]:
 
 def encode(prediction: Any) -> bytes:
     array = as_one_array(prediction, "NPY")
+    if array.dtype.hasobject and (array := np.array(array.tolist())).dtype.hasobject:
+        raise HttpError(406, "The prediction has no NPY form. Set Accept to application/json.")
     if array.dtype.kind in _NUMBER_KINDS:
         return _write_header(array.dtype.str, array.shape) + array.tobytes()
     body = io.BytesIO()

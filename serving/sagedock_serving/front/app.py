@@ -29,7 +29,7 @@ class App:
 
     def handle(self, call: Call) -> None:
         if call.refusal:
-            call.fail(call.refusal.status, call.refusal.message)
+            call.fail(call.refusal.status, call.refusal.message, call.refusal.allow)
         elif (name := self._model_invoked(call)) is not None:
             try:
                 self._registry.get(name).dispatcher.submit(call)
@@ -61,7 +61,7 @@ class App:
         try:
             call.reply(await self._route(call))
         except HttpError as error:
-            call.fail(error.status, error.message)
+            call.fail(error.status, error.message, error.allow)
         except Exception:
             log.exception("Request %s failed", call.id)
             call.fail(500, "The server failed. See its log.")
@@ -73,7 +73,7 @@ class App:
             _allow(method, "POST")
         if path.startswith("/models/") and multi_model:
             name = path.removeprefix("/models/")
-            _allow(method, "GET", "DELETE")
+            _allow(method, "GET", "DELETE", *(["POST"] if name.endswith("/invoke") else []))
             if method == "GET":
                 return management.describe(registry, name)
             return await management.unload(registry, name)
@@ -101,7 +101,7 @@ class App:
         raise HttpError(404, f"There is no route {excerpt(path)}. {cure}")
 
     def _execution_parameters(self) -> Response:
-        payload_mb = max(1, min(self._settings.max_payload // MIB, _MAX_BATCH_MB))
+        payload_mb = max(1, min(self._settings.transform_payload // MIB, _MAX_BATCH_MB))
         model = self._registry.get(SINGLE_MODEL)
         at_once = model.worker_count * model.dispatcher.batch_size
         parameters = {
@@ -114,4 +114,5 @@ class App:
 
 def _allow(method: str, *allowed: str) -> None:
     if method not in allowed:
-        raise HttpError(405, f"This route does not take {method}. Use {' or '.join(allowed)}.")
+        message = f"This route does not take {method}. Use {' or '.join(allowed)}."
+        raise HttpError(405, message, allowed)

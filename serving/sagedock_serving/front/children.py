@@ -4,10 +4,16 @@ import asyncio
 import contextlib
 import os
 import signal
+import time
+from collections.abc import Callable
 
 from sagedock_serving import linux
 
-_GROUP_EXIT_SECONDS = 5
+_CLEAN_UP_SECONDS = 1
+_KILL_SECONDS = 5
+_WATCH_SECONDS = 0.05
+
+Exit = asyncio.Future[int | None]
 
 
 class Children:
@@ -15,16 +21,17 @@ class Children:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._exits: dict[int, asyncio.Future[int]] = {}
-        linux.adopt_orphans()
+        self._exits: dict[int, Exit] = {}
         # uvloop refuses a SIGCHLD handler of its own kind.
         signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._reap))
         # The first zygote is older than that handler.
         self._loop.call_soon(self._reap)
 
-    def watch(self, pid: int) -> asyncio.Future[int]:
-        """The process's exit code, or minus its signal."""
-        ending: asyncio.Future[int] = self._loop.create_future()
+    def watch(self, pid: int) -> Exit:
+        """The process's exit code, or minus its signal, or None if it was not our child."""
+        ending: Exit = self._loop.create_future()
+        if not linux.adopt_orphans():
+            self._loop.call_later(_WATCH_SECONDS, self._poll, pid, ending)
         try:
             os.kill(pid, 0)
             self._exits[pid] = ending
@@ -35,6 +42,15 @@ class Children:
     def close(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
+    def _poll(self, pid: int, ending: Exit) -> None:
+        if ending.done():
+            return
+        if _signal(pid, 0):
+            self._loop.call_later(_WATCH_SECONDS, self._poll, pid, ending)
+        else:
+            self._exits.pop(pid, None)
+            ending.set_result(None)
+
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -43,17 +59,40 @@ class Children:
                     ending.set_result(os.waitstatus_to_exitcode(child[1]))
 
 
-async def kill_group(leader: int) -> None:
-    """Kill a process with what it started, and wait until their memory is free."""
-    with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
-        os.killpg(leader, signal.SIGKILL)
-        async with asyncio.timeout(_GROUP_EXIT_SECONDS):
-            while True:
-                await asyncio.sleep(0.002)
-                os.killpg(leader, 0)
+async def end_processes(find: Callable[[], list[int]]) -> None:
+    """End the processes, or with negative numbers the groups, and wait until their memory is free.
+
+    SIGTERM comes first, since Python's resource tracker needs a moment to free shared memory.
+    """
+    for number, seconds in ((signal.SIGTERM, _CLEAN_UP_SECONDS), (signal.SIGKILL, _KILL_SECONDS)):
+        deadline, pause = time.monotonic() + seconds, 0.002
+        if not (targets := [target for target in find() if _signal(target, number)]):
+            return
+        while targets and time.monotonic() < deadline:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, _WATCH_SECONDS)
+            targets = [target for target in targets if _signal(target, 0)]
 
 
-def describe_exit(code: int) -> str:
+async def kill_group(leader: int, *, alive: bool = True) -> None:
+    """Kill a process, and end what it started."""
+    if alive:
+        _signal(leader, signal.SIGKILL)
+    await end_processes(lambda: [-leader])
+
+
+def _signal(target: int, number: int) -> bool:
+    """Whether there is such a process or group."""
+    try:
+        os.kill(target, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "ended, by SIGKILL or otherwise"
     if code >= 0:
         return f"exited with code {code}"
     names = {member.value: member.name for member in signal.Signals}

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from sagedock_contract.text import decode
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.front.registry import Registry
 from sagedock_serving.protocol import Response, json_response
@@ -25,7 +26,7 @@ async def load(registry: Registry, body: bytes) -> Response:
     if len(body) > _MAX_ORDER_BYTES:
         raise HttpError(413, f"The body is larger than {_MAX_ORDER_BYTES} bytes. {example}")
     try:
-        order = msgspec.json.decode(body.decode("utf-8-sig"), type=_LoadOrder)
+        order = msgspec.json.decode(decode(body), type=_LoadOrder)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise HttpError(400, f"The body names no model ({error}). {example}") from None
     if not os.path.isabs(order.url):

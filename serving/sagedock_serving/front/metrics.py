@@ -42,6 +42,7 @@ class ModelMetrics:
         self.queue: Sized = ()
         self.loads = {"loaded": 0, "failed": 0}
         self.restarts = 0
+        self.workers: dict[str, int] = {}
 
 
 class Metrics:
@@ -84,7 +85,10 @@ class Metrics:
         batches = HistogramMetricFamily("sagedock_batch_size", "Requests run at once", labels=by)
         loads = CounterMetricFamily("sagedock_model_loads", "Loads", labels=[*by, "outcome"])
         restarts = CounterMetricFamily("sagedock_worker_restarts", "Workers lost", labels=by)
+        workers = GaugeMetricFamily("sagedock_workers", "Workers", labels=[*by, "state"])
         for name, model in dict(self._models).items():
+            for state, count in model.workers.items():
+                workers.add_metric([name, state], count)
             for status, count in dict(model.statuses).items():
                 requests.add_metric([name, str(status)], count)
             for outcome, count in model.loads.items():
@@ -93,4 +97,4 @@ class Metrics:
             batches.add_metric([name], *model.batch_sizes.read())
             queued.add_metric([name], len(model.queue))
             restarts.add_metric([name], model.restarts)
-        yield from (requests, seconds, queued, batches, loads, restarts)
+        yield from (requests, seconds, queued, batches, loads, restarts, workers)

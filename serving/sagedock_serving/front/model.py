@@ -2,14 +2,15 @@
 
 import asyncio
 import itertools
-import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front import loading, sizing
 from sagedock_serving.front.dispatch import Dispatcher
 from sagedock_serving.front.forks import Forks
+from sagedock_serving.front.leftovers import Leftovers
 from sagedock_serving.front.metrics import ModelMetrics
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.logs import log
@@ -42,6 +43,8 @@ class Model:
         self._on_lost = on_lost
         self._number = next(_numbers)
         self._scratch = scratch_root / f"model-{self._number}"
+        self._leftovers = Leftovers(self._scratch)
+        self._planned_workers = 0
         self._threads = sizing.threads_per_worker(settings, sizing.wanted_workers(settings))
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -65,16 +68,23 @@ class Model:
     async def close(self, reason: str) -> None:
         """Fail what is unanswered, and return when the model's memory and files are free."""
         self.dispatcher.fail_all(503, reason)
+        await self._leftovers.survey()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*map(self._retire, list(self.dispatcher.workers)))
         self.dispatcher.fail_all(503, reason)
-        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+        self.worker_count = self._planned_workers = 0
+        self._count_workers()
+        await self._leftovers.remove()
 
     async def _load(self) -> None:
         first, loaded = await self._start_worker(0)
+        self._settings = replace(
+            self._settings, workers=loaded.workers, request_timeout=loaded.request_timeout
+        )
         self.worker_count = sizing.affordable_workers(self._settings, loaded)
+        self._planned_workers = self.worker_count
         threads = sizing.threads_per_worker(self._settings, self.worker_count)
         if threads != self._threads:
             self._threads = threads
@@ -85,15 +95,30 @@ class Model:
             asyncio.create_task(self._keep(slot, None if slot else first))
             for slot in range(self.worker_count)
         ]
-        log.info(
-            "Model %r is ready (workers: %d, threads each: %d)",
-            self.name,
-            self.worker_count,
-            threads,
-        )
+        self._count_workers()
+        more = f", and is loading {self.worker_count - 1} more" if self.worker_count > 1 else ""
+        log.info("Model %r is ready (workers: 1, threads each: %d)%s", self.name, threads, more)
+
+    def _count_workers(self) -> int:
+        """Bring the metrics up to date, and return how many can answer."""
+        ready = sum(worker.usable for worker in self.dispatcher.workers)
+        self._metrics.workers = {
+            "ready": ready,
+            "loading": self.worker_count - ready,
+            "failed": self._planned_workers - self.worker_count,
+        }
+        return ready
 
     async def _start_worker(self, slot: int) -> tuple[Worker, Loaded]:
-        order = Load(self.name, self.url, str(self._scratch), self._number + slot, self._threads)
+        order = Load(
+            self.name,
+            self.url,
+            str(self._scratch),
+            serial=self._number + slot,
+            threads=self._threads,
+            first=not self._planned_workers,
+            tag=self._leftovers.tag,
+        )
         return await loading.start_worker(self._forks, order, self._settings)
 
     async def _keep(self, slot: int, worker: Worker | None) -> None:
@@ -102,13 +127,22 @@ class Model:
             while True:
                 worker = worker or await self._fill(slot)
                 await worker.ended.wait()
+                self._count_workers()
                 await self._retire(worker)
                 self._settle(worker)
                 worker = None
         except HttpError as error:
             self.worker_count -= 1
+            ready = self._count_workers()
             if self.worker_count == 0:
                 self._on_lost(self, error.message)
+            else:
+                log.warning(
+                    "Model %r gave up on one of its %d workers (workers: %d)",
+                    self.name,
+                    self._planned_workers,
+                    ready,
+                )
 
     async def _fill(self, slot: int) -> Worker:
         for pause in _PAUSES_BEFORE_ATTEMPTS:
@@ -120,11 +154,12 @@ class Model:
                 failure = error
             else:
                 self.dispatcher.add(worker)
+                log.info("Model %r gained a worker (workers: %d)", self.name, self._count_workers())
                 return worker
         raise failure
 
     async def _retire(self, worker: Worker) -> None:
-        await worker.stop()
+        await worker.dismiss()
         self.dispatcher.remove(worker)
 
     def _settle(self, worker: Worker) -> None:

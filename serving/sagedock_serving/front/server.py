@@ -20,12 +20,14 @@ from sagedock_serving.front.registry import Registry
 from sagedock_serving.front.spawn import Spawned
 from sagedock_serving.front.zygote import Zygote
 from sagedock_serving.logs import log
-from sagedock_serving.settings import Settings
+from sagedock_serving.settings import Settings, ignored_variables
 
 
 def run(settings: Settings, listener: socket.socket, scratch: Path, zygote: Spawned) -> None:
     if notice := gpus.notice():
         log.warning("%s", notice)
+    for name in ignored_variables(settings):
+        log.warning("%s has no effect, since this image runs none of AWS's servers.", name)
     # Each full collection would otherwise stop every request to walk the imported modules.
     gc.freeze()
     uvloop.run(_serve(settings, listener, scratch, zygote))

@@ -5,7 +5,9 @@ import socket
 import sys
 from typing import NamedTuple
 
-from sagedock_serving import threadpool
+from sagedock_serving import linux, threadpool
+
+_ZYGOTE = (sys.executable, "-P", "-m", "sagedock_serving.worker.zygote")
 
 
 class Spawned(NamedTuple):
@@ -21,7 +23,7 @@ def spawn_zygote() -> Spawned:
         # A group of its own keeps a terminal's Ctrl-C away until the front has drained.
         pid = os.posix_spawn(
             sys.executable,
-            [sys.executable, "-P", "-m", "sagedock_serving.worker.zygote", str(theirs.fileno())],
+            [*_ZYGOTE, str(theirs.fileno()), str(int(linux.adopt_orphans()))],
             os.environ | threadpool.variables(1),
             file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
             setpgroup=0,

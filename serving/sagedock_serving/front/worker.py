@@ -10,15 +10,18 @@ import msgspec
 
 from sagedock_serving import protocol
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.children import Children, describe_exit, kill_group
+from sagedock_serving.front.children import Children, Exit, describe_exit, kill_group
 from sagedock_serving.front.workload import Workload
 from sagedock_serving.protocol import Load, Loaded, LoadFailed, Message, Order, Progress, Started
+
+# For the handler's own clean-up, such as atexit functions.
+_EXIT_SECONDS = 2
 
 
 class Worker(asyncio.Protocol):
     pid: int
     _transport: asyncio.Transport
-    _exit: asyncio.Future[int]
+    _exit: Exit
 
     def __init__(self, connection: socket.socket, request_timeout: float) -> None:
         self.workload = Workload(self, request_timeout)
@@ -52,6 +55,7 @@ class Worker(asyncio.Protocol):
         if not isinstance(loaded, Loaded):
             await self.stop()
             raise HttpError(500, f"Its worker {self.cause_of_death}.")
+        self.workload.timeout = loaded.request_timeout
         return loaded
 
     def send(self, order: Order) -> None:
@@ -83,9 +87,19 @@ class Worker(asyncio.Protocol):
         code = self._exit.result()
         return "met a lasting CUDA error" if code == protocol.GPU_SPOILED else describe_exit(code)
 
+    async def dismiss(self) -> None:
+        """Let an idle worker end by itself, if it is quick about it."""
+        if self.usable and not self.workload.jobs:
+            self._end()
+            self._transport.write_eof()
+            await asyncio.wait([self._exit], timeout=_EXIT_SECONDS)
+        await self.stop()
+
     async def stop(self) -> None:
         self._end()
-        await kill_group(self.pid)
+        await kill_group(self.pid, alive=not self._exit.done())
+        # Where the front is not its parent, its end is noticed a little later.
+        await asyncio.wait([self._exit], timeout=1)
         self.set_reading(True)
         try:
             # How the socket closes tells whether the last order was read.

@@ -57,7 +57,7 @@ class Workload:
         self.seconds_each = math.inf
         """What a request took last time."""
         self._channel = channel
-        self._timeout = timeout
+        self.timeout = timeout
         self._loop = asyncio.get_running_loop()
         self._started = self._last_progress = 0.0
         self._count = 0
@@ -106,7 +106,7 @@ class Workload:
         self.jobs, self._count = {job.call.id: job for job in jobs}, len(jobs)
         self._started = self._last_progress = time.monotonic()
         # One timer that looks back is much cheaper than one for each request.
-        self._watchdog = self._watchdog or self._loop.call_later(self._timeout, self._check_time)
+        self._watchdog = self._watchdog or self._loop.call_later(self.timeout, self._check_time)
         return [Request(job.call.id, job.call.headers, job.call.body) for job in jobs]
 
     def _finish(self, job: Job) -> None:
@@ -165,7 +165,7 @@ class Workload:
         if not self.jobs:
             return
         spent = 0 if self._held_back else time.monotonic() - self._last_progress
-        if spent < self._timeout:
-            self._watchdog = self._loop.call_later(self._timeout - spent, self._check_time)
+        if spent < self.timeout:
+            self._watchdog = self._loop.call_later(self.timeout - spent, self._check_time)
         else:
             self._channel.overrun()

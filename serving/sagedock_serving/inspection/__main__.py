@@ -13,7 +13,7 @@ from sagedock_contract import requirements
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 from sagedock_serving.inspection.findings import Findings
-from sagedock_serving.settings import Settings
+from sagedock_serving.settings import Settings, ignored_variables
 from sagedock_serving.worker.artifact import Artifact, open_artifact
 
 
@@ -23,6 +23,8 @@ def main(findings: Findings, kind: str, scratch: Path) -> int:
     except UserError as error:
         findings.add("settings", "fail", str(error))
         return 1
+    if ignored := ignored_variables(settings):
+        findings.add("settings", "warn", f"These have no effect here: {', '.join(ignored)}.")
     try:
         artifact = open_artifact(Layout.from_environment().model, scratch, settings)
     except UserError as error:

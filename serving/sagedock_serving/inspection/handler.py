@@ -13,7 +13,7 @@ from sagedock_serving.adapters import Adapter
 from sagedock_serving.inspection import imports, scripts
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import environment, failures, process, resolution
+from sagedock_serving.worker import environment, failures, model_config, process, resolution
 from sagedock_serving.worker.artifact import Artifact, open_artifact
 from sagedock_serving.worker.context import Context
 
@@ -64,7 +64,8 @@ def _load(artifact: Artifact, adapter: Adapter, settings: Settings) -> BaseExcep
         gpu = 0 if adapter.gpu_count() else None
         adapter.start_worker(gpu)
         environment.enter(artifact)
-        resolution.load_handler(artifact, Context("model", artifact, gpu), adapter, settings)
+        context = Context("model", artifact, gpu, 1, model_config.read(artifact))
+        resolution.load_handler(artifact, context, adapter, settings)
     except (Exception, SystemExit) as error:
         return error
     return None

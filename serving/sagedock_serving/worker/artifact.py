@@ -12,6 +12,7 @@ from typing import Any
 from sagedock_contract import archives
 from sagedock_contract.code import fetch_code
 from sagedock_contract.errors import UserError
+from sagedock_contract.paths import Layout
 from sagedock_serving.logs import log
 from sagedock_serving.settings import DEFAULT_PROGRAM, Settings
 
@@ -52,6 +53,7 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
     folder = path
     if archive := _archive_in(path, settings):
         folder = _once(scratch / "model", lambda target: archives.unpack(archive, target))
+    folder = _lone_top_folder(folder, settings) or folder
     manifest = _read_manifest(folder / MANIFEST)
     code, program = _find_program(folder, scratch, settings)
     if settings.framework == "tensorflow" and (library := code / "lib").is_dir():
@@ -77,19 +79,47 @@ def _archive_in(path: Path, settings: Settings) -> Path | None:
     return found[0] if found else None
 
 
+def _lone_top_folder(folder: Path, settings: Settings) -> Path | None:
+    """TorchServe looks inside one, which its archiver's tgz format makes."""
+    entries = [entry for entry in folder.glob("[!.]*") if entry.name != "__MACOSX"]
+    if len(entries) != 1 or not entries[0].is_dir() or entries[0].name in ("code", "MAR-INF"):
+        return None
+    if settings.framework != "pytorch" or _script(settings.program, [folder]):
+        return None
+    # A model_fn that is deployed apart may well look into that folder itself.
+    return entries[0] if (entries[0] / MANIFEST).exists() or not _is_submitted(settings) else None
+
+
+def _is_submitted(settings: Settings) -> bool:
+    """The SDK names /opt/ml/model/code even on a multi-model endpoint, which has no such folder."""
+    return "://" in settings.submit_directory or os.path.exists(settings.submit_directory)
+
+
+def _shared_code(scratch: Path, settings: Settings) -> list[Path]:
+    """Where AWS's TensorFlow image finds one script for all the models of an endpoint."""
+    if settings.framework != "tensorflow" or not settings.multi_model:
+        return []
+    layout = Layout.from_environment()
+    places = [place for place in (layout.model / "code", layout.models / "code") if place.is_dir()]
+    if places or not settings.shared_code:
+        return places
+    fetched = _once(scratch / "shared", lambda target: fetch_code(settings.shared_code, target))
+    return [fetched, fetched / "code"]
+
+
 def _find_program(folder: Path, scratch: Path, settings: Settings) -> tuple[Path, Path | None]:
     # torch-model-archiver puts a single extra file in the root.
     places = [folder / "code", folder]
     found = _script(settings.program, places)
     submitted = settings.submit_directory
     searched, where = places[0], str(places[0])
-    # The SDK names /opt/ml/model/code even on a multi-model endpoint, which has no such folder.
-    if not found and ("://" in submitted or os.path.exists(submitted)):
+    if not found and _is_submitted(settings):
         searched = _once(scratch / "code", lambda target: fetch_code(submitted, target))
         found = _script(settings.program, [searched, searched / "code"])
         where += f" or {submitted}"
     elif submitted and Path(submitted) != searched:
         where += f", and SAGEMAKER_SUBMIT_DIRECTORY ({submitted}) does not exist"
+    found = found or _script(settings.program, _shared_code(scratch, settings))
     if not found and settings.program != DEFAULT_PROGRAM:
         missing = f"SAGEMAKER_PROGRAM is {settings.program!r}, which is not in {where}."
         if not settings.multi_model:
@@ -157,7 +187,7 @@ def _as_requirements_txt(folder: Path, named: str, scratch: Path) -> Path:
     return _once(scratch / "requirements", link_all)
 
 
-def _once(target: Path, fill: Callable[[Path], None]) -> Path:
+def _once(target: Path, fill: Callable[[Path], object]) -> Path:
     """A model's first worker loads alone, so no lock is needed."""
     if not target.exists():
         partial = target.with_suffix(".partial")

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import yaml
-
 from sagedock_serving import logs
 from sagedock_serving.protocol import Request
 from sagedock_serving.worker.artifact import Artifact
@@ -66,7 +64,9 @@ class _DiscardedMetrics:
 
 
 class Context:
-    def __init__(self, name: str, artifact: Artifact, gpu: int | None, batch_size: int = 1) -> None:
+    def __init__(
+        self, name: str, artifact: Artifact, gpu: int | None, batch_size: int, config: Any
+    ) -> None:
         self.model_name = name
         self.manifest = artifact.manifest
         self.system_properties = {
@@ -76,9 +76,7 @@ class Context:
             "server_name": "sagedock",
             "limit_max_image_pixels": True,
         }
-        self.model_yaml_config: dict[str, Any] = {}
-        if config := artifact.manifest_entry("configFile"):
-            self.model_yaml_config = yaml.safe_load((artifact.folder / config).read_bytes()) or {}
+        self.model_yaml_config = config
         self.metrics = _DiscardedMetrics()
         self.request_ids: dict[int, str] = {}
         self.request_processor: list[Exchange] = []

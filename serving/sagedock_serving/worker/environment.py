@@ -3,6 +3,7 @@
 import os
 import site
 import sys
+import tempfile
 from pathlib import Path
 
 from sagedock_contract.requirements import Overlay
@@ -15,6 +16,13 @@ def ensure_home(scratch: Path) -> None:
         home = scratch / "home"
         home.mkdir(parents=True, exist_ok=True)
         os.environ["HOME"] = str(home)
+
+
+def use_own_temporary_folder(scratch: Path) -> None:
+    """The front removes it with the model, so nothing that a handler leaves there outlasts it."""
+    folder = scratch / "tmp"
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
 
 
 def activate(overlay: Overlay) -> None:

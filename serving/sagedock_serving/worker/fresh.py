@@ -3,7 +3,6 @@
 A model needs one when its code or requirements replace a module that the zygote has imported.
 """
 
-import contextlib
 import os
 import socket
 import sys
@@ -20,8 +19,7 @@ def main() -> None:
     descriptor, oom_score, order = sys.argv[1:]
     link = Link(socket.socket(fileno=int(descriptor)))
     worker = process.prepare(Settings.from_environment())
-    with contextlib.suppress(ConnectionError):
-        worker.run(link, msgspec.json.decode(order, type=Load), int(oom_score), fresh=True)
+    worker.run(link, msgspec.json.decode(order, type=Load), int(oom_score), fresh=True)
     # The handler's threads must not keep the process alive.
     os._exit(0)
 

@@ -4,12 +4,16 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from numpy.typing import NDArray
+
+from sagedock_contract.tables import LAYOUT_HEADER
 from sagedock_serving import codecs, media_types
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import failures, streams
+from sagedock_serving.worker import bodies, failures, streams
 from sagedock_serving.worker.artifact import Artifact
+from sagedock_serving.worker.bodies import Body
 from sagedock_serving.worker.context import Context, Exchange
 from sagedock_serving.worker.handler import ListPredictor, ModelCall, Steps
 from sagedock_serving.worker.hooks import STEPS, Hooks, bind_all
@@ -27,11 +31,12 @@ class FunctionHandler:
     ) -> None:
         self._hooks = bind_all(hooks, context)
         self._adapter = adapter
-        self._default_accept = settings.default_accept
+        self._settings = settings
         self._model = self._load(artifact)
         if not hooks.keys() & {"predict_fn", "transform_fn"}:
             self._model = adapter.prepare_model(self._model)
         self._own_steps = hooks.keys() & {*STEPS, "transform_fn"}
+        self._as_body = bodies.body_type(hooks, artifact, settings)
         self._rows = RowPredictor(self._predict_rows)
         self._marked: ListPredictor | None = None
         if getattr(hooks.get("predict_fn"), "batched", False):
@@ -41,19 +46,17 @@ class FunctionHandler:
 
     def __call__(self, exchange: Exchange) -> Steps[object]:
         accept = exchange.headers.get("accept", "")
-        accepted = media_types.acceptable(accept, self._default_accept)
-        body, content_type = _body_for_hooks(exchange)
+        accepted = media_types.acceptable(accept, self._settings.default_accept)
         if not self._own_steps:
             label = codecs.choose(accepted)
-            prediction = yield ModelCall(self._rows, codecs.decode(body, content_type))
-            result = self._encode(prediction, label)
+            result = self._encode((yield ModelCall(self._rows, self._decode(exchange))), label)
         elif "transform_fn" in self._hooks:
-            result, label = self._transform(body, content_type, accepted[0]), accepted[0]
+            result, label = self._transform(exchange, accepted[0])
         elif "output_fn" in self._hooks:
-            result, label = self._output((yield from self._predict(body, content_type)), accepted)
+            result, label = self._output((yield from self._predict(exchange)), accepted)
         else:
             label = codecs.choose(accepted)
-            result = self._encode((yield from self._predict(body, content_type)), label)
+            result = self._encode((yield from self._predict(exchange)), label)
         return labelled(result, label, exchange)
 
     def _load(self, artifact: Artifact) -> Any:
@@ -69,11 +72,15 @@ class FunctionHandler:
             self._hooks["model_warmup_fn"](folder, model)
         return model
 
-    def _predict(self, body: str | bytes, content_type: str | None) -> Steps[Any]:
+    def _decode(self, exchange: Exchange) -> NDArray[Any]:
+        layout = csv_layout(exchange, self._settings)
+        return codecs.decode(exchange.body, exchange.headers.get("content-type"), layout)
+
+    def _predict(self, exchange: Exchange) -> Steps[Any]:
         if "input_fn" in self._hooks:
-            data = self._input(body, content_type)
+            data = self._input(exchange)
         else:
-            data = self._adapter.from_numpy(codecs.decode(body, content_type))
+            data = self._adapter.from_numpy(self._decode(exchange))
         if self._marked:
             return (yield ModelCall(self._marked, data))
         if "predict_fn" in self._hooks:
@@ -101,28 +108,36 @@ class FunctionHandler:
                 f"({failures.describe(error)}). Send the shape and type that it was trained on.",
             ) from None
 
-    def _input(self, body: str | bytes, content_type: str | None) -> Any:
+    def _input(self, exchange: Exchange) -> Any:
+        body, content_types = bodies.read(exchange, self._as_body)
         try:
-            return self._hooks["input_fn"](body, content_type)
+            return _offer(self._hooks["input_fn"], [(body, each) for each in content_types])[0]
         except Exception as error:
-            blame_caller(error, body, content_type)
+            blame_caller(error, body, content_types[0])
             raise
 
-    def _transform(self, body: str | bytes, content_type: str | None, accept: str) -> Any:
+    def _transform(self, exchange: Exchange, accept: str) -> tuple[Any, str]:
+        body, content_types = bodies.read(exchange, self._as_body)
+        accepts = media_types.spellings(accept)
+        pairs = ((content_types[0], accepts[0]), (content_types[-1], accepts[-1]))
+        calls = [(self._model, body, *pair) for pair in dict.fromkeys(pairs)]
         try:
-            return _started(self._hooks["transform_fn"](self._model, body, content_type, accept))
+            result, arguments = _offer(self._hooks["transform_fn"], calls, _started)
         except Exception as error:
-            if failures.is_unsupported_format(error) and f"{content_type} " not in str(error):
+            if failures.is_unsupported_format(error) and f"{content_types[-1]} " not in str(error):
                 raise _unacceptable((accept,)) from None
-            blame_caller(error, body, content_type)
+            blame_caller(error, body, content_types[0])
             raise
+        return result, arguments[-1]
 
     def _output(self, prediction: Any, accepted: tuple[str, ...]) -> tuple[Any, str]:
         """Offer each type that the caller takes until output_fn stops refusing."""
         refusal = None
         for accept in accepted:
+            calls = [(prediction, each) for each in media_types.spellings(accept)]
             try:
-                return _started(self._hooks["output_fn"](prediction, accept)), accept
+                result, arguments = _offer(self._hooks["output_fn"], calls, _started)
+                return result, arguments[-1]
             except Exception as error:
                 deliberate = failures.as_http_error(error)
                 if deliberate and deliberate.status == 406:
@@ -139,41 +154,55 @@ class FunctionHandler:
     def _encode_each(self, predictions: Iterator[Any], media_type: str) -> Iterator[bytes]:
         try:
             for prediction in predictions:
-                piece = codecs.encode(self._adapter.to_numpy(prediction), media_type)
-                yield piece + b"\n" if media_type == media_types.JSON else piece
+                yield codecs.encode_piece(self._adapter.to_numpy(prediction), media_type)
         finally:
             streams.close(predictions)
 
 
-def labelled(result: Any, label: str, exchange: Exchange) -> object:
-    """The body of a hook's result, which may come with a content type to replace `label`."""
-    if _is_pair(result):
-        result, label = result[0], result[1] or label
+def csv_layout(exchange: Exchange, settings: Settings) -> str | None:
+    """What is known of the file that a request was cut from. None if the request stands alone."""
+    layout: str | None = exchange.headers.get(LAYOUT_HEADER, "" if settings.in_transform else None)
+    return layout
+
+
+def labelled(result: Any, accept: str, exchange: Exchange) -> object:
+    """The body of a hook's result, which may come with a content type to replace `accept`."""
+    label = None
+    if _has_type(result):
+        result, label = result[:2]
+    # Text is sent as UTF-8, whatever the caller asked for.
+    label = label or (media_types.drop_parameter(accept, "charset") if ";" in accept else accept)
     if "*" not in label:
         exchange.response_headers.setdefault("content-type", label)
     return result
 
 
-def _is_pair(result: object) -> bool:
-    return isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str | None)
+def _has_type(result: object) -> bool:
+    return isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], str | None)
 
 
 def _started(result: Any) -> Any:
-    return (streams.started(result[0]), result[1]) if _is_pair(result) else streams.started(result)
+    return (streams.started(result[0]), result[1]) if _has_type(result) else streams.started(result)
 
 
-def _body_for_hooks(exchange: Exchange) -> tuple[str | bytes, str | None]:
-    """Handlers expect text for JSON and CSV, and compare the type with `==`."""
-    header = exchange.headers.get("content-type")
-    if not header:
-        return exchange.body, None
-    media = media_types.parse(header)
-    if media.essence in (media_types.JSON, media_types.CSV):
-        return media_types.decode_text(exchange.body, media), str(media.without("charset"))
-    return exchange.body, str(media)
+def _offer(
+    hook: Callable[..., Any],
+    calls: list[tuple[Any, ...]],
+    finish: Callable[[Any], Any] = lambda result: result,
+) -> tuple[Any, tuple[Any, ...]]:
+    """The result and the arguments of the first call that succeeds, or else the last one's error.
+
+    The calls differ only in how a media type is spelled, since hooks compare types with `==`.
+    """
+    for arguments in calls[:-1]:
+        try:
+            return finish(hook(*arguments)), arguments
+        except Exception as error:
+            failures.release_frames(error)
+    return finish(hook(*calls[-1])), calls[-1]
 
 
-def blame_caller(error: Exception, body: str | bytes, content_type: str | None) -> None:
+def blame_caller(error: Exception, body: Body, content_type: str | None) -> None:
     """Raise a client error, if the exception can only mean a bad request."""
     if failures.is_unsupported_format(error):
         shown = excerpt(content_type or "")

@@ -1,6 +1,9 @@
 """A worker's life: load one model, then answer what the front sends."""
 
+import atexit
+import contextlib
 import faulthandler
+import gc
 import io
 import os
 import resource
@@ -16,7 +19,7 @@ from sagedock_serving import adapters, linux, logs, threadpool
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.protocol import Batch, Load, Loaded, Series, SetThreads
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import environment, failures, preload, resolution
+from sagedock_serving.worker import environment, failures, model_config, preload, resolution
 from sagedock_serving.worker.artifact import Artifact, open_artifact
 from sagedock_serving.worker.context import Context
 from sagedock_serving.worker.link import Link
@@ -44,8 +47,19 @@ class Process:
     preloaded: frozenset[str] = frozenset()
 
     def run(self, link: Link, order: Load, oom_score: int, *, fresh: bool) -> None:
-        """Return if the model cannot load, and raise ConnectionError when the front goes."""
+        """Return when the model cannot load, or when the front has closed the link."""
+        try:
+            with contextlib.suppress(ConnectionError):
+                self._serve(link, order, oom_score, fresh)
+        finally:
+            # As much of an interpreter's exit as handlers rely on. The rest takes torch a second.
+            atexit._run_exitfuncs()
+            gc.collect()
+            sys.stdout.flush()
+
+    def _serve(self, link: Link, order: Load, oom_score: int, fresh: bool) -> None:
         link.connection.set_inheritable(False)
+        linux.tag_self(order.tag)
         logs.subject["model"] = order.name
         memory_before = _peak_memory()
         try:
@@ -66,7 +80,10 @@ class Process:
         # OpenMP may have started only now.
         threadpool.drop_registration()
         memory = _peak_memory() - (0 if fresh else memory_before)
-        link.send(Loaded(memory, gpus, service.batch_size))
+        settings = self.settings
+        link.send(
+            Loaded(memory, gpus, service.batch_size, settings.workers, settings.request_timeout)
+        )
         while True:
             message = link.receive()
             if isinstance(message, Batch):
@@ -82,9 +99,15 @@ class Process:
         # Forked workers would otherwise all draw the same numbers.
         numpy.random.seed()
         environment.enter(artifact)
-        context = Context(order.name, artifact, gpu, self.settings.batch_size)
+        if self.settings.multi_model:
+            environment.use_own_temporary_folder(Path(order.scratch))
+        config = model_config.read(artifact)
+        self.settings = model_config.apply(config, self.settings)
+        if order.first:
+            model_config.warn_of_ignored(config, order.name)
+        context = Context(order.name, artifact, gpu, self.settings.batch_size, config)
         handler = resolution.load_handler(artifact, context, self.adapter, self.settings)
-        if self.settings.batch_size > 1 and not handler.batches:
+        if order.first and self.settings.batch_size > 1 and not handler.batches:
             logs.log.warning(
                 "Model %r is not batched: its own hooks take one request at a time. "
                 "To change that, see predict_fn.batched in the documentation.",

@@ -11,7 +11,7 @@ from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import functions, torchserve
+from sagedock_serving.worker import bodies, functions, torchserve
 from sagedock_serving.worker.artifact import Artifact
 from sagedock_serving.worker.context import Context
 from sagedock_serving.worker.handler import Handler
@@ -27,6 +27,7 @@ _TOOLKIT_CALLS = {
 def load_handler(
     artifact: Artifact, context: Context, adapter: Adapter, settings: Settings
 ) -> Handler:
+    bodies.mark_start_of_handler()
     script = _import_file(artifact.program, artifact.code) if artifact.program else None
     if native := adapter.native_handler(script, artifact, context, settings):
         return native

@@ -8,7 +8,7 @@ from sagedock_serving.adapters import Adapter
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.protocol import Response
-from sagedock_serving.settings import MIB, PAYLOAD_SETTING
+from sagedock_serving.settings import MIB, RESPONSE_SETTING
 from sagedock_serving.worker.context import Exchange
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -17,9 +17,9 @@ _OWN_HEADERS = ("connection", "content-length", "date", "transfer-encoding", "x-
 
 
 class Responses:
-    def __init__(self, adapter: Adapter, max_payload: int) -> None:
+    def __init__(self, adapter: Adapter, limit: int) -> None:
         self._adapter = adapter
-        self._max_payload = max_payload
+        self._limit = limit
 
     def build(self, exchange: Exchange, result: object, *, streamed: bool = False) -> Response:
         status = int(exchange.status)
@@ -48,11 +48,11 @@ class Responses:
         return json_codec.encode(result) + (b"\n" if streamed else b""), media_types.JSON
 
     def _limited(self, body: bytes) -> bytes:
-        if len(body) > self._max_payload:
+        if len(body) > self._limit:
             raise HttpError(
                 500,
-                f"The response is larger than {self._max_payload / MIB:g} MB. "
-                f"Ask for less at a time, or raise {PAYLOAD_SETTING}.",
+                f"The response is larger than {self._limit / MIB:g} MB. "
+                f"Ask for less at a time, or raise {RESPONSE_SETTING}, which is in bytes.",
             )
         return body
 

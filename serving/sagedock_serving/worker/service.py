@@ -36,7 +36,7 @@ class Service:
         self._handler = handler
         self._context = context
         self._adapter = adapter
-        self._responses = Responses(adapter, settings.max_payload)
+        self._responses = Responses(adapter, settings.max_response)
         self._streams: dict[str, tuple[Exchange, Iterator[object]]] = {}
 
     def answer_series(self, series: Series, link: Link) -> None:

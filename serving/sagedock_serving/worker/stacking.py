@@ -2,10 +2,12 @@
 
 That is right only if each row's result depends on that row alone. So the first batch of each form
 is also run request by request, and a form whose results differ is never joined again.
+Identical requests agree even when each depends on the others, so made-up ones join their trial.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from sagedock_serving.logs import log
 
 Rows = NDArray[Any] | dict[str, NDArray[Any]]
 _MAX_FORMS = 1024
+_MAX_VARIANTS = 8
 # Another batch size may mean another kernel, and so other rounding, most of all in half precision.
 _TOLERANCE = 0.01
 
@@ -25,6 +28,7 @@ class RowPredictor:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
         self._trusted: dict[Hashable, bool] = {}
+        self._unvaried: set[Hashable] = set()
 
     def group(self, data: Rows) -> Hashable | None:
         named = _named(data)
@@ -48,22 +52,58 @@ class RowPredictor:
         return [_cut(result, *span, edges[-1]) for span in itertools.pairwise(edges)]
 
     def _try_out(self, form: Hashable, inputs: list[Rows]) -> list[Any]:
-        # Copies, as a model may change its input or reuse its output.
-        alone = [_copy(self._function(_copy(data))) for data in inputs]
-        # Identical requests agree even when each depends on the others.
+        alone = list(map(self._alone, inputs))
+        trial, expected, telling = inputs, alone, True
         if all(_agree(inputs[0], data, tolerance=0) for data in inputs[1:]):
-            return alone
+            if form in self._unvaried:
+                return alone
+            variants = list(self._variants(inputs[0]))
+            trial = [*inputs, *(data for data, _ in variants)]
+            expected = [*alone, *(result for _, result in variants)]
+            # A model that answers all of them alike would hide a mix-up of their rows.
+            telling = any(not _agree(alone[0], result) for _, result in variants)
         try:
-            doubt = "" if _agree(alone, self._together(inputs)) else "their results then differ"
+            doubt = "" if _agree(expected, self._together(trial)) else "their results then differ"
         except Exception as error:
             doubt = f"{type(error).__name__}: {str(error)[:200]}"
-        if len(self._trusted) >= _MAX_FORMS:
+        if len(self._trusted) + len(self._unvaried) >= _MAX_FORMS:
             self._trusted.clear()
-        self._trusted[form] = not doubt
+            self._unvaried.clear()
+        if doubt or telling:
+            self._trusted[form] = not doubt
+        else:
+            self._unvaried.add(form)
         if doubt:
             shapes = [list(array.shape) for array in _named(inputs[0]).values()]
             log.warning("Inputs such as %s are run one by one, not joined: %r", shapes, doubt)
         return alone
+
+    def _alone(self, data: Rows) -> Any:
+        # Copies, as a model may change its input or reuse its output.
+        return _copy(self._function(_copy(data)))
+
+    def _variants(self, data: Rows) -> Iterator[tuple[Rows, Any]]:
+        """Other inputs of this form that the model takes, each with its result."""
+        random = np.random.default_rng(0)
+        for number in range(_MAX_VARIANTS):
+            variant = _map(functools.partial(_vary, random, number), data)
+            try:
+                result = self._alone(variant)
+            except Exception:
+                continue
+            yield variant, result
+
+
+def _vary(random: np.random.Generator, number: int, array: NDArray[Any]) -> NDArray[Any]:
+    """Values move and shrink but never grow, so that an index stays within its table."""
+    values = array.ravel()
+    if array.dtype.kind in "OSU":
+        cut = [text[: random.integers(len(text) + 1)] for text in values.tolist()]
+        return np.array(cut, array.dtype).reshape(array.shape)
+    values = values if values.any() else np.ones_like(values)
+    values = (random.permutation(values) if number % 2 else values) * random.random(values.size)
+    values = values if array.dtype.kind in "fc" else values.round()
+    return np.asarray(values, array.dtype).reshape(array.shape)
 
 
 def _named(data: Rows) -> dict[str, NDArray[Any]]:

@@ -66,9 +66,9 @@ def _initialize(module: ModuleType, function: str, context: Context) -> Callable
 
 
 def _decoded(exchange: Exchange) -> object:
-    media = media_types.parse(exchange.headers.get("content-type") or "application/octet-stream")
-    if media.essence == media_types.JSON:
-        return json_codec.parse(media_types.decode_text(exchange.body, media))
-    if media.essence.startswith("text/"):
-        return media_types.decode_text(exchange.body, media)
-    return bytearray(exchange.body)
+    content_type = exchange.headers.get("content-type", "")
+    essence = media_types.essence(content_type)
+    if essence != media_types.JSON and not essence.startswith("text/"):
+        return bytearray(exchange.body)
+    text = media_types.decode_text(exchange.body, media_types.parse(content_type))
+    return json_codec.parse(text) if essence == media_types.JSON else text

@@ -25,7 +25,8 @@ from sagedock_serving.worker.process import Process
 
 
 def main() -> None:
-    front = os.getppid()
+    # Where the front cannot adopt them, workers stay our children, and the kernel reaps them.
+    adopter = os.getppid() if int(sys.argv[2]) else None
     linux.die_with_parent()
     control = socket.socket(fileno=int(sys.argv[1]))
     settings = Settings.from_environment()
@@ -43,23 +44,26 @@ def main() -> None:
     # A worker's collector would otherwise write to, and so copy, every page that holds an object.
     gc.freeze()
     gc.enable()
+    if not adopter:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):
         control.sendall(protocol.ZYGOTE_READY)
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as connection:
-                if _fork_orphan(connection):
+                if _fork(connection, twice=bool(adopter)):
                     control.close()
-                    _become_worker(worker, connection, front)
+                    _become_worker(worker, connection, adopter)
 
 
-def _fork_orphan(connection: socket.socket) -> bool:
-    """Fork twice, so that the front adopts the worker, which then outlives any zygote."""
+def _fork(connection: socket.socket, twice: bool) -> bool:
+    """True in the worker. After two forks the front adopts it, and so learns how it ends."""
     zygote = os.getpid()
     try:
-        if middle := os.fork():
-            os.waitpid(middle, 0)
+        if child := os.fork():
+            if twice:
+                os.waitpid(child, 0)
             return False
-        if os.fork() == 0:
+        if not twice or os.fork() == 0:
             return True
     except OSError as error:
         with contextlib.suppress(OSError):
@@ -69,15 +73,17 @@ def _fork_orphan(connection: socket.socket) -> bool:
     os._exit(0)
 
 
-def _become_worker(worker: Process, connection: socket.socket, front: int) -> NoReturn:
+def _become_worker(worker: Process, connection: socket.socket, adopter: int | None) -> NoReturn:
     code = 0
     try:
         os.setsid()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        while os.getppid() != front:
-            os.kill(front, 0)
-            time.sleep(0.0002)
-        linux.die_with_parent()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if adopter:
+            while os.getppid() != adopter:
+                os.kill(adopter, 0)
+                time.sleep(0.0002)
+            linux.die_with_parent()
         link = Link(connection)
         link.send(Started(os.getpid()))
         if isinstance(order := link.receive(), Load):

@@ -13,6 +13,8 @@ import horovod.tensorflow as hvd
 import horovod.tensorflow.keras as hvd_keras
 import smdistributed.dataparallel.tensorflow.keras as sdp
 
+QUESTIONS = ("cross_rank", "cross_size", "nccl_built", "mpi_threads_supported")
+
 
 def error_of(call):
     try:
@@ -128,6 +130,7 @@ hvd.init()
 rank = hvd.rank()
 own = tf.constant([1.0, 10.0]) * (rank + 1)
 results |= {
+    "built": {name: getattr(hvd_keras, name)() for name in QUESTIONS},
     "place": [rank, hvd.size(), hvd.local_rank(), hvd.local_size()],
     "eager": collectives(own),
     "traced": tf.function(collectives, input_signature=[tf.TensorSpec([None])])(own),

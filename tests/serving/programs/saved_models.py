@@ -46,6 +46,9 @@ def save_tensorflow_1():
             "regress": saved.regression_signature_def(examples, y),
             "classify": saved.classification_signature_def(examples, classes, tf.stack([y, -y], 1)),
         }
+        # As TensorFlow Serving's own half_plus_two does.
+        signatures["misdeclared"] = saved.regression_signature_def(examples, y)
+        signatures["misdeclared"].inputs["inputs"].dtype = tf.float32.as_datatype_enum
         session.run(v1.global_variables_initializer())
         builder = saved.Builder("tensorflow-1")
         builder.add_meta_graph_and_variables(
@@ -59,8 +62,29 @@ def save_tensorflow_1():
     Path("words.txt").unlink()
 
 
+def save_counter():
+    """It answers with the sum of all that it has been sent, and is warmed up with 3 and 4."""
+    module = tf.Module()
+    module.total = tf.Variable(0.0)
+    add = tf.function(
+        lambda x: module.total.assign_add(tf.reduce_sum(x))[None],
+        input_signature=[tf.TensorSpec([None], name="x")],
+    )
+    tf.saved_model.save(module, "counter", signatures=add)
+
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    Path("counter/assets.extra").mkdir()
+    with tf.io.TFRecordWriter("counter/assets.extra/tf_serving_warmup_requests") as writer:
+        for value in (3.0, 4.0):
+            tensor = tf.make_tensor_proto([value]).SerializeToString()
+            writer.write(field(6, field(1, field(2, field(1, b"x") + field(2, tensor)))))
+
+
 save_keras()
 save_tensorflow_1()
+save_counter()
 save_function("double", lambda x: 2 * x, tf.TensorSpec([None, 2], name="x"))
 save_function("noise", lambda x: tf.random.uniform([1, 4]) + x, tf.TensorSpec([None], name="x"))
 save_function(

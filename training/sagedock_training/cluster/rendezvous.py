@@ -8,7 +8,7 @@ from typing import Any
 
 from sagedock_contract.config import Resources
 from sagedock_contract.errors import UserError
-from sagedock_contract.settings import read_int
+from sagedock_contract.settings import read_bool, read_int
 from sagedock_training import network
 from sagedock_training.cluster.link import PROTOCOL, Link, LinkError
 from sagedock_training.cluster.timeouts import Timeouts
@@ -18,6 +18,7 @@ _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5
 _PARTING_SECONDS = 60
 _PORT_SETTING = "SAGEDOCK_RENDEZVOUS_PORT"
+_ADDRESS_SETTING = "SAGEDOCK_RENDEZVOUS_CHECK_ADDRESS"
 
 
 class _Member:
@@ -40,6 +41,7 @@ class Leader(_Member):
         super().__init__(resources, timeouts, inbox)
         self.refusals: dict[str, str] = {}
         self._links: dict[str, Link] = {}
+        self._checks_addresses = read_bool(_ADDRESS_SETTING, True)
         self._admitting = threading.Lock()
         if len(self.hosts) > 1:
             threading.Thread(target=self._accept, args=(self._listen(),), daemon=True).start()
@@ -106,8 +108,11 @@ class Leader(_Member):
         for name, value in self._identity.items():
             if hello.get(name) != value:
                 return f"its {name} differs from the leader's"
-        if address not in network.addresses_of(host):
-            return f"it connected from {address}, which is not what its name resolves to"
+        if self._checks_addresses and address not in network.addresses_of(host):
+            return (
+                f"it connected from {address}, which is not what its name resolves to "
+                f"(to allow that, set {_ADDRESS_SETTING}=false)"
+            )
         return None
 
     def _admit(self, host: str, link: Link) -> str | None:

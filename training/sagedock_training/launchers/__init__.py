@@ -25,7 +25,8 @@ _LAUNCHERS: dict[str, Launcher] = {
 
 def plan_launch(job: Job, local_address: str) -> Plan:
     resources = job.config.resources
-    launcher, hosts = _choose(job), _distribution_hosts(job)
+    hosts = _distribution_hosts(job)
+    launcher = _choose(job, hosts)
     if launcher is _once_per_host or resources.current_host not in hosts:
         launcher, hosts = _once_per_host, list(resources.hosts)
     interface = network.choose_interface(resources.interface, local_address)
@@ -41,11 +42,11 @@ def plan_launch(job: Job, local_address: str) -> Plan:
     return launcher(Group(job, hosts, interface, defaults | job.environment | port))
 
 
-def _choose(job: Job) -> Launcher:
+def _choose(job: Job, hosts: list[str]) -> Launcher:
     switches = dict(job.toolkit.additional_framework_parameters)
-    if len(job.config.resources.hosts) == 1:
+    if len(hosts) == 1:
         switches["sagemaker_parameter_server_enabled"] = False
-    elif job.framework == "chainer":
+    if job.framework == "chainer" and len(job.config.resources.hosts) > 1:
         switches.setdefault("sagemaker_use_mpi", True)
     return next((_LAUNCHERS[name] for name in _LAUNCHERS if switches.get(name)), _once_per_host)
 
@@ -55,11 +56,10 @@ def _distribution_hosts(job: Job) -> list[str]:
     groups = job.toolkit.instance_groups_dict
     setting = "sagemaker_distribution_instance_groups"
     chosen = job.toolkit.additional_framework_parameters.get(setting)
-    if not chosen or not groups:
-        return list(resources.hosts)
-    if any(str(name) not in groups for name in chosen):
+    if chosen and groups and any(str(name) not in groups for name in chosen):
         raise UserError(f"{setting} is {chosen}. Choose among the groups {', '.join(groups)}.")
-    return [host for name, group in groups.items() if name in chosen for host in group["hosts"]]
+    # The toolkit's list begins with `master_hostname`, which scripts expect to hold rank 0.
+    return list(job.toolkit.distribution_hosts or resources.hosts)
 
 
 def _once_per_host(group: Group) -> Plan:

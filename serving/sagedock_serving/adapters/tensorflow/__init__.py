@@ -1,6 +1,6 @@
 """TensorFlow: TensorFlow Serving's REST API, AWS's scripts for it, and the model_fn family.
 
-Only `adapter` and `sessions` import TensorFlow, so the rest can be used and tested without it.
+Only `adapter`, `sessions` and `warmup` import TensorFlow, so the rest can be tested without it.
 """
 
 from typing import Any

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import re
 from http import HTTPStatus
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -15,10 +16,10 @@ from sagedock_serving.adapters.tensorflow.api import Api, Target
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import JSON
+from sagedock_serving.media_types import JSON, JSON_LINES
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker.context import Exchange
-from sagedock_serving.worker.functions import blame_caller, labelled
+from sagedock_serving.worker.functions import blame_caller, csv_layout, labelled
 from sagedock_serving.worker.handler import Handler, Steps
 from sagedock_serving.worker.hooks import Hooks
 
@@ -51,18 +52,19 @@ def hooks_of(script: ModuleType | None) -> Hooks:
 
 
 def build(hooks: Hooks, api: Api, settings: Settings) -> Handler:
-    return _ScriptHandler(hooks, api, settings) if hooks else _DefaultHandler(api)
+    return _ScriptHandler(hooks, api, settings) if hooks else _DefaultHandler(api, settings)
 
 
 class _DefaultHandler:
     batches = True
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, settings: Settings) -> None:
         self._api = api
+        self._settings = settings
 
     def __call__(self, exchange: Exchange) -> Steps[object]:
         target = _target(exchange)
-        request = _default_input(exchange, self._api, target)
+        request = _default_input(exchange, self._api, target, self._settings)
         return _default_output(exchange, (yield from self._api.call(target, request)))
 
 
@@ -72,7 +74,7 @@ class _ScriptHandler:
         self._hooks = hooks
         self._api = api
         self._settings = settings
-        self._address = rest.serve(api)
+        self._address = rest.serve(api, settings.spare_ports)
 
     def __call__(self, exchange: Exchange) -> Steps[object]:
         target = _target(exchange)
@@ -83,7 +85,7 @@ class _ScriptHandler:
         if "input_handler" in self._hooks:
             request = _parsed(self._read("input_handler", exchange, context))
         else:
-            request = _default_input(exchange, self._api, target)
+            request = _default_input(exchange, self._api, target, self._settings)
         if "output_handler" not in self._hooks:
             return _default_output(exchange, (yield from self._api.call(target, request)))
         result = yield from self._output(exchange, target, request, context)
@@ -119,9 +121,6 @@ class _ScriptHandler:
         api, headers = self._api, exchange.headers
         # A handler may choose among the models itself, by rewriting the address.
         name = target.name or api.default or min(api.models)
-        media = media_types.parse(headers.get("content-type") or JSON)
-        if media.parameter("charset").lower() == "utf-8":
-            media = media.without("charset")
         accepted = media_types.acceptable(headers.get("accept", ""), self._settings.default_accept)
         return ScriptContext(
             model_name=name,
@@ -131,8 +130,8 @@ class _ScriptHandler:
             grpc_port=None,
             channel=None,
             custom_attributes=headers.get(_ATTRIBUTES),
-            request_content_type=str(media),
-            accept_header=accepted[0],
+            request_content_type=_plainly(headers.get("content-type") or JSON),
+            accept_header=_plainly(accepted[0]),
             content_length=len(exchange.body),
             timeout=self._settings.request_timeout,
         )
@@ -147,21 +146,30 @@ def _check_parameters(name: str, hook: Any) -> None:
         ) from None
 
 
+def _plainly(media_type: str) -> str:
+    """As written, but for what would defeat a script's `==` and tell it nothing."""
+    if re.search(r'(?i);\s*charset\s*=\s*"?utf-8', media_type):
+        media_type = media_types.drop_parameter(media_type, "charset")
+    name, semicolon, parameters = media_type.partition(";")
+    return (name.lower() if "/" in name else name) + semicolon + parameters
+
+
 def _target(exchange: Exchange) -> Target:
     return Target.from_attributes(exchange.headers.get(_ATTRIBUTES, ""))
 
 
-def _default_input(exchange: Exchange, api: Api, target: Target) -> Any:
+def _default_input(exchange: Exchange, api: Api, target: Target, settings: Settings) -> Any:
     signature = api.model(target).signatures.get(DEFAULT_SIGNATURE)
     wanted = signature.only_input if signature else None
-    return shaping.to_request(exchange.body, exchange.headers.get("content-type"), wanted)
+    content_type = exchange.headers.get("content-type")
+    return shaping.to_request(exchange.body, content_type, wanted, csv_layout(exchange, settings))
 
 
 def _default_output(exchange: Exchange, reply: Any) -> bytes:
     """One line of JSON, whatever the caller accepts: batch jobs often ask for CSV and expect it."""
     accept = exchange.headers.get("accept", "").lower()
     first = accept.partition(",")[0].partition(";")[0].strip()
-    exchange.response_headers["content-type"] = first if first in shaping.JSON_LINES else JSON
+    exchange.response_headers["content-type"] = first if first in JSON_LINES else JSON
     return json_codec.encode(reply)
 
 

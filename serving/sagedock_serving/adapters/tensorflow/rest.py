@@ -1,5 +1,6 @@
 """The server behind `rest_uri`: a thread in the worker, so it answers while a handler waits."""
 
+import contextlib
 import logging
 import os
 import re
@@ -12,6 +13,7 @@ from urllib.parse import unquote
 import uvicorn
 import uvloop
 
+from sagedock_contract.errors import UserError
 from sagedock_serving import media_types
 from sagedock_serving.adapters.tensorflow.api import Api, Target
 from sagedock_serving.adapters.tensorflow.methods import METHODS, Document
@@ -31,7 +33,7 @@ _KEEP_ALIVE_SECONDS = 10**8
 Event = dict[str, Any]
 
 
-def serve(api: Api) -> str:
+def serve(api: Api, ports: range | None) -> str:
     """Start answering, for as long as the process lives, and return the address."""
 
     async def app(
@@ -59,12 +61,25 @@ def serve(api: Api) -> str:
         access_log=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
-    listener = socket.create_server((_LOOPBACK, 0))
+    listener = _listen(ports)
     address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
     serving = uvicorn.Server(config).serve([listener])
     threading.Thread(target=uvloop.run, args=[serving], name="rest_uri", daemon=True).start()
     _bypass_proxies()
     return address
+
+
+def _listen(ports: range | None) -> socket.socket:
+    """The containers of a pipeline share their ports, so SageMaker gives each a range."""
+    if ports is None:
+        return socket.create_server((_LOOPBACK, 0))
+    for port in ports:
+        with contextlib.suppress(OSError):
+            return socket.create_server((_LOOPBACK, port))
+    raise UserError(
+        f"No port from {ports[0]} to {ports[-1]} is free for rest_uri. "
+        "Use fewer workers, or widen SAGEMAKER_SAFE_PORT_RANGE."
+    )
 
 
 def _answer(api: Api, verb: str, path: str, body: bytes) -> tuple[int, bytes]:

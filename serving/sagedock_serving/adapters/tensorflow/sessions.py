@@ -14,7 +14,7 @@ from google.protobuf import json_format  # type: ignore[import-untyped]
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from sagedock_contract.errors import UserError
-from sagedock_serving.adapters.tensorflow import layout
+from sagedock_serving.adapters.tensorflow import layout, warmup
 from sagedock_serving.adapters.tensorflow.api import Api
 from sagedock_serving.adapters.tensorflow.signatures import (
     DEFAULT_SIGNATURE,
@@ -56,6 +56,7 @@ def _load_version(path: Path) -> SavedModel:
         )
     for name, signature in signatures.items():
         log.info("Loaded %s: %s takes %s", path, name, signature)
+    warmup.replay(path, signatures)
     metadata = {
         name: json_format.MessageToDict(definitions[name], preserving_proto_field_name=True)
         for name in signatures
@@ -100,13 +101,17 @@ def _signature(session: Any, definition: Any, eagerly: bool) -> Signature:
 
     if eagerly:
         optimized()
-    return Signature({key: _input(key, definition.inputs[key]) for key in feeds}, run)
+    return Signature({key: _input(key, definition.inputs[key], session) for key in feeds}, run)
 
 
-def _input(name: str, info: Any) -> Input:
+def _input(name: str, info: Any, session: Any) -> Input:
+    """The graph gives the dtype, since signatures declare a wrong one and nothing checks it."""
+    dtype = session.graph.get_tensor_by_name(
+        info.name if ":" in info.name else f"{info.name}:0"
+    ).dtype
     shape = info.tensor_shape
     sizes = None if shape.unknown_rank else tuple(dimension.size for dimension in shape.dim)
-    return Input(name, np.dtype(tf.as_dtype(info.dtype).as_numpy_dtype), sizes)
+    return Input(name, np.dtype(dtype.as_numpy_dtype), sizes)
 
 
 def _serialize_example(features: Features) -> bytes:

@@ -1,22 +1,22 @@
 """Makes a TensorFlow Serving request of a JSON, JSON Lines or CSV body."""
 
-import re
 from typing import Any
 
 from sagedock_serving import media_types
 from sagedock_serving.adapters.tensorflow.methods import Document
 from sagedock_serving.adapters.tensorflow.signatures import Input
 from sagedock_serving.codecs import csv_codec, json_codec
+from sagedock_serving.codecs.csv_codec import Layout
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.media_types import CSV, JSON
+from sagedock_serving.media_types import CSV, JSON, JSON_LINES
 
-JSON_LINES = ("application/jsonlines", "application/jsons")
 _TYPES = (JSON, *JSON_LINES, CSV)
 _REQUEST_KEYS = {"instances", "inputs", "examples"}
-_LINE_END = re.compile(r"\r\n?|\n")
 
 
-def to_request(body: bytes, content_type: str | None, wanted: Input | None) -> Document:
+def to_request(
+    body: bytes, content_type: str | None, wanted: Input | None, csv_layout: str | None = None
+) -> Document:
     """`wanted` is the default signature's input, if it has just one."""
     media = media_types.parse(content_type or JSON)
     if media.essence not in _TYPES:
@@ -27,7 +27,7 @@ def to_request(body: bytes, content_type: str | None, wanted: Input | None) -> D
         )
     text = media_types.decode_text(body, media)
     if media.essence == CSV:
-        return {"instances": _csv_instances(text, media.parameter("header").lower(), wanted)}
+        return {"instances": _csv_instances(text, Layout.of(media, csv_layout), wanted)}
     value, *more = _json_values(text)
     if more:
         return {"instances": [value, *more]}
@@ -42,14 +42,13 @@ def _json_values(text: str) -> list[Any]:
     except HttpError as error:
         whole = error
     values = []
-    for number, line in enumerate(_LINE_END.split(text), 1):
+    for number, line in json_codec.numbered_lines(text):
         try:
-            if line.strip(" \t\x1a"):
-                values.append(json_codec.parse(line))
+            values.append(json_codec.parse(line))
         except HttpError as error:
             if not values:
                 break
-            raise HttpError(400, f"Line {number}: {error.message}") from None
+            raise HttpError(400, f"JSON line {number}: {error.message}") from None
     if not values:
         raise whole
     return values
@@ -65,11 +64,11 @@ def _is_batch(value: Any, wanted: Input | None) -> bool:
     return depth > 1 and not (wanted and wanted.shape and len(wanted.shape) == depth + 1)
 
 
-def _csv_instances(text: str, header: str, wanted: Input | None) -> list[Any]:
+def _csv_instances(text: str, layout: Layout, wanted: Input | None) -> list[Any]:
     rows: list[list[Any]]
     if wanted and wanted.dtype.hasobject:
-        rows = csv_codec.text_rows(text, header)
+        rows = csv_codec.text_rows(text, layout)
     else:
-        rows = csv_codec.number_rows(text, header)
+        rows = csv_codec.number_rows(text, layout)
     takes_rows = wanted and wanted.shape and len(wanted.shape) > 1
     return [row if takes_rows or len(row) > 1 else row[0] for row in rows]

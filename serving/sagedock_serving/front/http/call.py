@@ -47,7 +47,7 @@ class Call:
         self.raw_path, self.path, self.query = _parse_target(target)
         self.headers = headers
         self.keep_alive = keep_alive
-        self._modern = modern
+        self.modern = modern
         self._connection = connection
 
     @property
@@ -65,23 +65,25 @@ class Call:
             self._connection.write(head if self.method == "HEAD" else head + response.body)
         self._end(response.status)
 
-    def fail(self, status: int, message: str) -> None:
+    def fail(self, status: int, message: str, allow: tuple[str, ...] = ()) -> None:
         if self.streaming:
             self.end_stream(status)
         else:
-            self.reply(error_response(status, message, self.id))
+            response = error_response(status, message, self.id)
+            response.headers += [(b"allow", ", ".join(allow).encode())] if allow else []
+            self.reply(response)
 
     def begin_stream(self, first: Response) -> None:
         self.streaming, self._status = True, first.status
         # HTTP/1.0 has no chunks: there, closing the connection ends the body.
-        self.keep_alive &= self._modern
-        framing = b"transfer-encoding: chunked\r\n" if self._modern else b""
+        self.keep_alive &= self.modern
+        framing = b"transfer-encoding: chunked\r\n" if self.modern else b""
         self._connection.write(self._head(first, framing))
         self.send_chunk(first.body)
 
     def send_chunk(self, chunk: bytes) -> None:
         if chunk and not self.done:
-            self._connection.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self._modern else chunk)
+            self._connection.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self.modern else chunk)
 
     def end_stream(self, failure: int | None) -> None:
         """The status has gone out, so only the lack of a last chunk can tell of a failure."""
@@ -89,9 +91,9 @@ class Call:
             return
         if failure:
             self.keep_alive = False
-            if not self._modern:
+            if not self.modern:
                 self._connection.reset()
-        elif self._modern:
+        elif self.modern:
             self._connection.write(b"0\r\n\r\n")
         self._end(failure or self._status)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Longer than callers keep an idle connection, so that we never close one as they reuse it.
 IDLE_SECONDS = 620
+_START_OF_EVERY_REPLY = b"HTTP/1.1 "
 
 
 class Connection(asyncio.Protocol):
@@ -31,6 +32,8 @@ class Connection(asyncio.Protocol):
         self._paused = False
         self._lingering = False
         self._silent_seconds = 0
+        self._half_closed = False
+        self._probes = self._sent_ahead = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -42,6 +45,14 @@ class Connection(asyncio.Protocol):
             self._silent_seconds = 0
             self._reader.feed(data)
             self._advance()
+
+    def eof_received(self) -> bool:
+        """Returns whether to stay open, for a caller who has sent all and awaits the reply."""
+        if self._lingering or not (self._current or self._waiting):
+            return False
+        self._half_closed = True
+        self._drop_if_gone()
+        return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(self)
@@ -62,6 +73,8 @@ class Connection(asyncio.Protocol):
         self._waiting.append(call)
 
     def write(self, data: bytes) -> None:
+        if self._sent_ahead:
+            data, self._sent_ahead = data[self._sent_ahead :], 0
         if not self._transport.is_closing():
             self._transport.write(data)
 
@@ -78,13 +91,15 @@ class Connection(asyncio.Protocol):
         if call is not self._current:
             return
         self._current, self._silent_seconds = None, 0
-        if not call.keep_alive:
+        if not call.keep_alive or (self._half_closed and not self._waiting):
             self._close()
         elif self._waiting or self._reader.awaits_invitation:
             asyncio.get_running_loop().call_soon(self._advance)
 
     def count_second(self) -> None:
         """The server calls this once a second, which spares each request a timer."""
+        if self._half_closed:
+            self._drop_if_gone()
         if self._current or self._waiting:
             return
         self._silent_seconds += 1
@@ -116,8 +131,27 @@ class Connection(asyncio.Protocol):
         if self._reader.stopped and not (self._current or self._waiting or self._lingering):
             self._close()
 
+    def _drop_if_gone(self) -> None:
+        """A caller who has left looks half-closed too, until a byte from us draws a reset."""
+        if self._transport.is_closing():
+            return
+        connection = self._transport.get_extra_info("socket")
+        call = self._current
+        if call and self._probes < len(_START_OF_EVERY_REPLY):
+            self._probes += 1
+            if not call.streaming:
+                self._transport.write(_START_OF_EVERY_REPLY[self._sent_ahead :][:1])
+                self._sent_ahead += 1
+            elif call.modern:
+                # The next chunk's size may have leading zeros.
+                self._transport.write(b"0")
+        if not self._transport.is_closing() and connection.getsockopt(
+            socket.SOL_SOCKET, socket.SO_ERROR
+        ):
+            self._transport.abort()
+
     def _pause(self, paused: bool) -> None:
-        if paused != self._paused and not self._transport.is_closing():
+        if paused != self._paused and not (self._half_closed or self._transport.is_closing()):
             self._paused = paused
             (self._transport.pause_reading if paused else self._transport.resume_reading)()
 
@@ -129,7 +163,7 @@ class Connection(asyncio.Protocol):
     def _close(self) -> None:
         """Closing on a caller who is still sending would reset the connection, reply and all."""
         sending = self._reader.within_request or self._reader.stopped or self._waiting
-        if not sending or self._transport.is_closing():
+        if not sending or self._half_closed or self._transport.is_closing():
             self._transport.close()
             return
         self._lingering = self._reader.stopped = True

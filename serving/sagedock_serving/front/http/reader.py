@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 MAX_HEAD_BYTES = 1 << 16
 _NOT_HTTP = "The request is not valid HTTP. Send HTTP/1.1."
+_NO_PROXY = "This server is no proxy. Use GET, POST or DELETE."
 _LONG_HEAD = f"The request's headers pass {MAX_HEAD_BYTES} bytes. Send fewer or shorter ones."
 
 
@@ -83,7 +84,7 @@ class Reader:
         method, keep_alive = parser.get_method().decode(), parser.should_keep_alive()
         self._call = call = self._new_call(method, self._target, keep_alive)
         named = dict(self._headers)
-        awaits_leave = named.get(b"expect", b"").lower() == b"100-continue"
+        awaits_leave = call.modern and named.get(b"expect", b"").lower() == b"100-continue"
         if refusal := self._bodies.refusal(int(named.get(b"content-length", 0))):
             # Whether its body will still come is then anyone's guess.
             call.keep_alive &= not awaits_leave
@@ -143,6 +144,6 @@ class Reader:
         method = self._parser.get_method()
         kept = [b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade"]
         if len(kept) == len(self._headers):
-            self.give_up(HttpError(405, "This server is no proxy. Use GET, POST or DELETE."))
+            self.give_up(HttpError(405, _NO_PROXY, allow=("GET", "POST", "DELETE")))
         self._parser = self._new_parser()
         return b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._target, b"".join(kept))

@@ -1,0 +1,1 @@
+../../contract/sagedock_contract/tables.py
