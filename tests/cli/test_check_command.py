@@ -14,7 +14,7 @@ from support.files import write_tree
         ([], "Give an artifact"),
         (["absent.tar.gz"], "There is nothing at absent.tar.gz"),
         (["store"], "sagedock check store/a.tar.gz"),
-        (["store/a.tar.gz", "--sample=large.csv"], "at most 6,291,456 bytes"),
+        (["store/a.tar.gz", "--sample=large.csv"], "at most 26,214,400 bytes"),
         (["store/a.tar.gz", "--data=hello"], "--content-type"),
         (["store/a.tar.gz", "--data=1", "--accept=a\nb"], "not a media type"),
         (["store/a.tar.gz", "--data=1", "--sample=large.csv"], "not both"),
@@ -23,7 +23,7 @@ from support.files import write_tree
     ],
 )
 def test_a_mistaken_command_gets_one_line(tmp_path, arguments, phrase):
-    write_tree(tmp_path, {"store/a.tar.gz": "x", "large.csv": b"1" * (6 * 2**20 + 1)})
+    write_tree(tmp_path, {"store/a.tar.gz": "x", "large.csv": b"1" * (25 * 2**20 + 1)})
     assert phrase in one_line_error(sagedock("check", *arguments, cwd=tmp_path))
 
 

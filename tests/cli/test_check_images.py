@@ -221,7 +221,7 @@ def test_what_may_go_unnoticed_only_warns(foreign, fault, phrase):
 
 
 @pytest.mark.parametrize(
-    ("body", "phrase"), [(b"bad", "answered 400 (unreadable)"), (b"much", "over the 6,291,456")]
+    ("body", "phrase"), [(b"bad", "answered 400 (unreadable)"), (b"much", "over the 26,214,400")]
 )
 def test_a_foreign_image_takes_the_users_model_and_sample(foreign, tmp_path, body, phrase):
     model = str(write_tree(tmp_path, {"weights.bin": "x"}))

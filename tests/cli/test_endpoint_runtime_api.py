@@ -141,11 +141,11 @@ def test_a_bad_request_is_a_validation_error(aws, arguments, message):
 
 
 def test_payloads_are_limited_both_ways(aws):
-    largest = b"request.reply(body) #".ljust(6_291_456)
+    largest = b"request.reply(body) #".ljust(25 * 2**20)
     assert aws.invoke_endpoint(EndpointName="shop", Body=largest)["Body"].read() == largest
     too_much = refusal(aws.invoke_endpoint, Body=largest + b" ")
     assert isinstance(too_much, aws.exceptions.ValidationError)
-    too_long = refusal(aws.invoke_endpoint, Body="request.reply(bytes(6_291_457))")
+    too_long = refusal(aws.invoke_endpoint, Body="request.reply(bytes(25 * 2**20 + 1))")
     assert isinstance(too_long, aws.exceptions.ModelError)
 
 

@@ -3,7 +3,6 @@
 import http.client
 import json
 import signal
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from urllib.parse import quote
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.containers import Container, environment_options
+from support.ports import free_port
 from support.waiting import wait_until
 
 JSON = "application/json"
@@ -186,12 +186,6 @@ class ContainerEndpoint(Client, Container):
             *options,
         ]
         super().__init__(image, "serve", options)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 # A handler that does as each request says. Files stand in for clocks: `wait` makes

@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import uuid
@@ -17,13 +16,8 @@ from pathlib import Path
 
 from support.containers import Container, docker, environment_options
 from support.files import write_tree
+from support.ports import free_port
 from support.waiting import wait_until
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Host:

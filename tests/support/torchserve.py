@@ -3,15 +3,15 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from sagedock.cache import cached
 from support.endpoints import Client
 from support.needs import need
+from support.ports import free_port
 
 LOCK = Path(__file__).parents[1] / "locks/torchserve.txt"
 
@@ -27,12 +27,6 @@ def install(runtime):
     return cached("torchserve", [LOCK], fill)
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
-
-
 class TorchServe(Client):
     """Serves one unpacked artifact at /invocations, or with `as_on_aws` a folder of them.
 
@@ -46,7 +40,7 @@ class TorchServe(Client):
         self.folder = Path(tempfile.mkdtemp(prefix="torchserve-"))
         shutil.copytree(artifact, self.folder / ("store" if as_on_aws else "store/model"))
         models = [f"{name}={name}" for name in os.listdir(self.folder / "store")]
-        self.http_port, management, metrics, grpc, grpc_management = free_ports(5)
+        self.http_port, management, metrics, grpc, grpc_management = (free_port() for _ in range(5))
         settings = {
             "inference_address": f"http://127.0.0.1:{self.http_port}",
             "management_address": f"http://127.0.0.1:{management}",
