@@ -2,38 +2,44 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests spend much of their time waiting for other processes, so three suit two cores.
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
-PACKAGES := cli compat contract debugger serving training
+PACKAGES := cli $(shell cat docker/sources.txt)
 SCRIPTS := .ci/run benchmarks/serving/install-peers compat/mpirun docker/stages/* tools/install-system-packages
 COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \
 	--generate-hashes --no-header --no-annotate $(LOCK_OPTIONS)
 HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
 
 .DEFAULT_GOAL := help
-.PHONY: help setup images push demo test test-fast test-gpu-images test-gpu bench soak audit \
-	lint format lock
+.PHONY: help install setup images push demo test test-fast test-gpu-images test-gpu bench soak audit \
+	lint format generate lock
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
 
-setup: .venv/.installed ## Install the sagedock command and the development tools in .venv
+install: .venv/.command ## Install the sagedock command in .venv
 
-.venv/.installed: pyproject.toml tests/locks/dev.txt
+setup: .venv/.installed ## Install the development tools there too
+
+.venv/.command: pyproject.toml tests/locks/command.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
 		sys.exit("sagedock needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/install-system-packages python3-venv
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --require-hashes -r tests/locks/dev.txt
+	$(BIN)/pip install --quiet --no-compile --require-hashes -r tests/locks/command.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
-images: setup ## Build the CPU images
+.venv/.installed: .venv/.command tests/locks/dev.txt
+	$(BIN)/pip install --quiet --no-compile --require-hashes -r tests/locks/dev.txt
+	@touch $@
+
+images: install ## Build the CPU images
 	@tools/install-system-packages mmdebstrap
 	$(BIN)/sagedock build
 
-push: setup ## Push the built images to ECR
+push: install ## Push the built images to ECR
 	$(BIN)/sagedock push $(PUSH_OPTIONS)
 
-demo: setup ## Train two models on real data, and serve both from one endpoint
+demo: install ## Train two models on real data, and serve both from one endpoint
 	@tools/install-system-packages dataset-fashion-mnist $(if $(HAS_DOCKER),mmdebstrap)
 	$(BIN)/python examples/demo.py
 
@@ -81,13 +87,17 @@ lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/hadolint docker/*/Dockerfile
 	$(BIN)/shellcheck $(SCRIPTS)
 
-format: setup ## Format the code, and mend what ruff can
+format: setup ## Format the code, and fix what ruff can
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+generate: install ## Rewrite the Dockerfiles and the docs' tables after a change to the matrix
+	$(BIN)/python tools/generate.py
 
 lock: setup ## Rewrite the locks after a change to a list of packages
 	cd docker && ../$(BIN)/python -m recipe.lock $(LOCK_OPTIONS)
 	$(COMPILE) pyproject.toml --group dev --universal -o tests/locks/dev.txt
+	$(COMPILE) pyproject.toml --group demo --universal -c tests/locks/dev.txt -o tests/locks/command.txt
 	$(COMPILE) docker/recipe/tools.in --universal -o docker/recipe/tools.txt
 	$(COMPILE) benchmarks/serving/peers.in --no-deps -o benchmarks/serving/peers.txt
 	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \

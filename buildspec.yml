@@ -27,7 +27,7 @@ phases:
       - |
         test -n "$FRAMEWORK" && test -n "$DEVICE" ||
           { echo "Start a batch build, or set FRAMEWORK and DEVICE." >&2; false; }
-      - make setup
+      - make install
       - . .venv/bin/activate
   build:
     commands:

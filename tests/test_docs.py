@@ -2,10 +2,11 @@ import re
 
 import pytest
 
+from sagedock.building.context import package_folders
 from support.containers import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-SOURCE_FOLDERS = ("cli", "compat", "contract", "debugger", "docker/recipe", "serving", "training")
+SOURCE_FOLDERS = ("cli", "docker/recipe", *package_folders())
 # Passed between our own processes.
 INTERNAL = {"SAGEDOCK_STAND_IN_SOCKET"}
 

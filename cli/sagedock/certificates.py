@@ -4,6 +4,11 @@ import os
 import ssl
 from pathlib import Path
 
+CERTIFICATE_SETTINGS = (
+    *("AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"),
+)
+
 
 def host_certificates() -> Path | None:
     candidates = [

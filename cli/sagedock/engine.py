@@ -1,7 +1,9 @@
 """The `docker` program, which already knows the user's contexts, sockets and plug-ins."""
 
+import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from sagedock_contract.errors import UserError
 
@@ -39,6 +41,19 @@ def engine_problem() -> str | None:
 def require_engine() -> None:
     if problem := engine_problem():
         raise UserError(f"{problem}. Set Docker up, or work without it: --runner process")
+
+
+def inspect_image(name: str) -> dict[str, Any] | None:
+    """None if there is no such image, or no engine."""
+    try:
+        done = run_docker("image", "inspect", "--", name)
+    except FileNotFoundError:
+        return None
+    return None if done.returncode else dict(json.loads(done.stdout)[0])
+
+
+def platform_of(image: dict[str, Any]) -> str:
+    return f"{image.get('Os')}/{image.get('Architecture')}"
 
 
 def has_image(name: str) -> bool:

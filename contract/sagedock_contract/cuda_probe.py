@@ -1,10 +1,12 @@
 """Prints what NVIDIA's driver says of itself, as JSON. It starts CUDA, so run it as a program."""
 
+import contextlib
 import ctypes
 import json
 import re
 
 _NO_DEVICE = 100
+_MAJOR, _MINOR = 75, 76
 
 
 def _ask() -> dict[str, object]:
@@ -19,8 +21,18 @@ def _ask() -> dict[str, object]:
         "version": _version(),
         "cuda": (cuda.value // 1000, cuda.value % 1000 // 10) if cuda.value else None,
         "gpus": gpus.value,
+        "capabilities": list(filter(None, (_capability(driver, n) for n in range(gpus.value)))),
         "error": "" if status in (0, _NO_DEVICE) else _error_name(driver, status),
     }
+
+
+def _capability(driver: ctypes.CDLL, index: int) -> float:
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    with contextlib.suppress(AttributeError):
+        driver.cuDeviceGet(ctypes.byref(device), index)
+        driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
+    return float(f"{major.value}.{minor.value}")
 
 
 def _version() -> str:

@@ -9,18 +9,19 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+
+from sagedock_contract import matrix
+from sagedock_contract.errors import UserError
+from sagedock_contract.settings import read_bool
 
 _PROBE = os.path.join(os.path.dirname(__file__), "cuda_probe.py")
 _PROBE_SECONDS = 60
 _RUNTIME = re.compile(r"nvidia_cuda_runtime(?:_cu\d+)?-(\d+)\..*\.dist-info")
-# For each major version of CUDA: the oldest driver that runs it, and an AMI with a newer one.
-_NEEDS = {
-    12: (525, "al2-ami-sagemaker-inference-gpu-3-1"),
-    13: (580, "al2023-ami-sagemaker-inference-gpu-4-1"),
-}
-_FALLBACK = "so this GPU image runs on the CPU."
+_REQUIRE_SETTING = "SAGEDOCK_REQUIRE_GPU"
+_VISIBLE, _LIBRARY_PATH = "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class _Driver:
     cuda: tuple[int, int] | None = None
     """The newest CUDA that it supports, or None where no driver loads."""
     gpus: int = 0
+    capabilities: Sequence[float] = ()
+    """Each GPU's compute capability."""
     error: str = ""
 
 
@@ -51,22 +54,105 @@ def present() -> int:
 
 def count() -> int:
     """How many of those this image's CUDA can start."""
+    # A driver that has just been silent for a minute must not be asked again.
+    if os.environ.get(_VISIBLE) == "-1":
+        return 0
     return 0 if _is_too_old(_driver()) else present()
 
 
-def notice() -> str | None:
-    """Why a GPU image will run on the CPU. None in a CPU image, and when all is well."""
-    needed = cuda_version()
-    if needed is None or count():
-        return None
-    driver = _driver()
-    if _is_too_old(driver):
-        return _too_old(driver, needed)
+def prepare() -> list[str]:
+    """Set the variables with which every child sees the usable GPUs and no others.
+
+    Returns what the user should be told. Raises UserError if a GPU is required and none is usable.
+    """
+    required = read_bool(_REQUIRE_SETTING, False)
+    if cuda_version() is None:
+        if required:
+            raise UserError(f"{_REQUIRE_SETTING} is set, but this image has no CUDA. Use :gpu.")
+        return []
+    notices = _try_forward_compatibility()
+    driver, (oldest, newest) = _driver(), _capabilities()
+    too_old = [each for each in driver.capabilities if each < oldest]
+    if not count() or len(too_old) == driver.gpus:
+        cause, fix = _why_none(driver, oldest)
+        if required:
+            raise UserError(f"{cause}, and {_REQUIRE_SETTING} is set. {fix}".strip())
+        # TensorFlow would otherwise list a GPU that it cannot start, and fail on it.
+        os.environ[_VISIBLE] = "-1"
+        return [f"{cause}, so this GPU image runs on the CPU. {fix}".strip()]
+    if too_old:
+        given = os.environ.get(_VISIBLE)
+        names = given.split(",") if given else map(str, range(driver.gpus))
+        kept = (
+            name for name, each in zip(names, driver.capabilities, strict=False) if each >= oldest
+        )
+        os.environ[_VISIBLE] = ",".join(kept)
+        notices.append(f"{_no_kernels(too_old[0], oldest)}, so that GPU is hidden.")
+    if (highest := max(driver.capabilities, default=0)) >= int(newest) + 1:
+        notices.append(
+            f"This image has no kernels for compute capability {highest}: its newest are for "
+            f"{newest}. The GPU may start slowly or fail. Choose an older instance type."
+        )
+    return notices
+
+
+def _try_forward_compatibility() -> list[str]:
+    """NVIDIA's newer user-mode driver works on some older kernel drivers, so only a trial tells."""
+    host, folder = _driver(), os.path.join(sys.base_prefix, "cuda-compat")
+    if not _is_too_old(host) or not os.path.isdir(folder):
+        return []
+    path = os.pathsep.join(filter(None, [folder, os.environ.get(_LIBRARY_PATH)]))
+    newer = _ask(os.environ.get(_VISIBLE), path)
+    if newer.error or not newer.gpus or _is_too_old(newer):
+        return []
+    os.environ[_LIBRARY_PATH] = path
+    return [
+        f"The {_name(host)} is older than this image's CUDA, so NVIDIA's forward-compatibility "
+        f"libraries are in use. {_newer_driver()}"
+    ]
+
+
+def _why_none(driver: _Driver, oldest: float) -> tuple[str, str]:
+    """The cause, and the fix."""
+    if driver.capabilities and max(driver.capabilities) < oldest:
+        return _no_kernels(max(driver.capabilities), oldest), "Choose a newer instance type."
+    if driver.cuda and _is_too_old(driver):
+        supported = "{}.{}".format(*driver.cuda)
+        return f"The {_name(driver)} is too old (it supports CUDA {supported})", _newer_driver()
     if driver.error:
-        return f"CUDA cannot start ({driver.error}), {_FALLBACK} Check the host's NVIDIA driver."
-    if driver.cuda and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return f"No GPU was found with CUDA_VISIBLE_DEVICES={visible!r}, {_FALLBACK}"
-    return f"No GPU was found, {_FALLBACK} To use one, choose a GPU instance type, or pass --gpus."
+        return f"CUDA cannot start ({driver.error})", "Check the host's NVIDIA driver."
+    if driver.cuda and (visible := os.environ.get(_VISIBLE)) is not None:
+        return f"No GPU was found with {_VISIBLE}={visible!r}", ""
+    return "No GPU was found", "To use one, choose a GPU instance type, or pass --gpus."
+
+
+def _no_kernels(capability: float, oldest: float) -> str:
+    return f"This image has no kernels for compute capability {capability} (it needs {oldest})"
+
+
+def _newer_driver() -> str:
+    needed = cuda_version()
+    if not (facts := matrix.read()["cuda"].get(str(needed))):
+        return f"CUDA {needed} needs a newer driver: upgrade the host's."
+    transform = facts.get("transform-ami")
+    return (
+        f"CUDA {needed} needs driver {facts['min-driver']} or later: upgrade the host's, or on an "
+        f"endpoint set InferenceAmiVersion to {facts['inference-ami']}"
+        + (f", or in a transform job TransformAmiVersion to {transform}." if transform else ".")
+    )
+
+
+def _capabilities() -> tuple[float, float]:
+    """The oldest and newest for which the image has kernels. An extended image's are unknown."""
+    for row in matrix.own_framework().get("devices", {}).values():
+        if row.get("cuda", "").partition(".")[0] == str(cuda_version()):
+            oldest, newest = row["capabilities"]
+            return oldest, newest
+    return 0, 99
+
+
+def _name(driver: _Driver) -> str:
+    return f"NVIDIA driver {driver.version}".strip()
 
 
 def _is_too_old(driver: _Driver) -> bool:
@@ -74,25 +160,17 @@ def _is_too_old(driver: _Driver) -> bool:
     return driver.cuda is not None and driver.cuda[0] < (cuda_version() or 0)
 
 
-def _too_old(driver: _Driver, needed: int) -> str:
-    assert driver.cuda
-    found = " ".join(filter(None, ("NVIDIA driver", driver.version)))
-    cure = f"CUDA {needed} needs a newer driver: upgrade the host's."
-    if needed in _NEEDS:
-        oldest, ami = _NEEDS[needed]
-        cure = (
-            f"CUDA {needed} needs driver {oldest} or later: upgrade the host's, or on an endpoint "
-            f"set InferenceAmiVersion to {ami}."
-        )
-    supported = "{}.{}".format(*driver.cuda)
-    return f"The {found} is too old (it supports CUDA {supported}), {_FALLBACK} {cure}"
+def _driver() -> _Driver:
+    return _ask(os.environ.get(_VISIBLE), os.environ.get(_LIBRARY_PATH))
 
 
 @functools.cache
-def _driver() -> _Driver:
+def _ask(visible: str | None, library_path: str | None) -> _Driver:
+    """`visible` is here for the cache's sake, since the probe inherits it."""
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-S", _PROBE],
+            env=os.environ | ({_LIBRARY_PATH: library_path} if library_path else {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_PROBE_SECONDS,

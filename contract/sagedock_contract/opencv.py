@@ -17,7 +17,7 @@ def declare_headless_as_desktop(site_packages: Path) -> None:
     with suppress(metadata.PackageNotFoundError):
         version = metadata.version("opencv-python-headless")
         record = site_packages / f"opencv_python-{version}.dist-info"
-        record.mkdir()
+        record.mkdir(exist_ok=True)
         (record / "METADATA").write_text(
             f"Metadata-Version: 2.1\nName: opencv-python\nVersion: {version}\n"
         )

@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
@@ -26,6 +27,8 @@ _PROJECT = re.compile(
     r"((?:-e\s*|--editable[=\s]\s*)?(?:[\w.\[\],-]+\s*@\s*)?)"
     r"([^\s\[;#]+(?: [^\s\[;#-][^\s\[;#]*)*)(.*)"
 )
+_EDITABLE = re.compile(r"^(-e\s*|--editable[=\s]\s*)")
+_PACKAGES = (".whl", ".zip", ".tar.gz")
 _UNHASHED_FOLDERS = {"__pycache__", ".git"}
 
 
@@ -63,14 +66,39 @@ class RequirementsFile:
             digest.update(os.fsencode(line) + b"\n")
         return digest.hexdigest()
 
-    def stage(self, folder: Path) -> Path:
+    def local_paths(self) -> Iterator[Path]:
+        """This file, and all that it refers to on this machine."""
+        yield self._path
+        for line in self._lines:
+            if isinstance(line, str):
+                continue
+            if line.included is not None:
+                yield from line.included.local_paths()
+            elif line.kind == "links" and line.path.is_dir():
+                yield from (path for path in line.path.iterdir() if path.name.endswith(_PACKAGES))
+            else:
+                yield line.path
+
+    def variables(self) -> set[str]:
+        """The names of those that pip will expand."""
+        names = set()
+        for line in self._lines:
+            if isinstance(line, str):
+                names.update(_VARIABLE.findall(line))
+            elif line.included is not None:
+                names |= line.included.variables()
+        return names
+
+    def stage(self, folder: Path, editable: bool = True) -> Path:
         """Write an equivalent file in `folder`, with copies of the projects that pip must build.
 
         pip builds a project inside its own folder, which may be read-only or in use by others.
         """
         folder.mkdir(parents=True)
         lines = [
-            line if isinstance(line, str) else _staged_line(line, folder / str(number))
+            (line if editable else _EDITABLE.sub("", line))
+            if isinstance(line, str)
+            else _staged_line(line, folder / str(number), editable)
             for number, line in enumerate(self._lines)
         ]
         staged = folder / self._path.name
@@ -100,6 +128,11 @@ class RequirementsFile:
         return _Reference(kind, before, path.absolute(), after, included)
 
 
+def wheels_in(code_dir: Path) -> list[Path]:
+    """Those that pip is offered before any index."""
+    return sorted([*code_dir.glob("*.whl"), *code_dir.glob("*/*.whl")])
+
+
 def fingerprint(path: Path) -> str:
     """A digest of a file's name and bytes, or of those of every file in a folder."""
     files = {path.name: path} if path.is_file() else {}
@@ -115,13 +148,14 @@ def fingerprint(path: Path) -> str:
 
 
 def _looks_like_path(text: str) -> bool:
-    return "/" in text or text.startswith(".") or text.endswith((".whl", ".zip", ".tar.gz"))
+    return "/" in text or text.startswith(".") or text.endswith(_PACKAGES)
 
 
-def _staged_line(line: _Reference, folder: Path) -> str:
+def _staged_line(line: _Reference, folder: Path, editable: bool) -> str:
+    line = line if editable else replace(line, before=_EDITABLE.sub("", line.before))
     path = line.path
     if line.included is not None:
-        path = line.included.stage(folder)
+        path = line.included.stage(folder, editable)
     elif line.kind == "project" and path.is_dir():
         path = folder / path.resolve().name
         copy_folder(line.path, path)

@@ -20,12 +20,13 @@ from pathlib import Path
 from sagedock_contract import environments, opencv
 from sagedock_contract.code import copy_folder
 from sagedock_contract.installer import Installer, RequirementsError
-from sagedock_contract.requirement_files import RequirementsFile, fingerprint
+from sagedock_contract.requirement_files import RequirementsFile, fingerprint, wheels_in
 
-__all__ = ["Overlay", "RequirementsError", "install"]
+__all__ = ["BAKED", "Overlay", "RequirementsError", "baked_record", "install"]
 
 # Not sys.prefix, which is the overlay itself once a worker has started over in it.
 _IMAGE = Path(sys.base_prefix)
+BAKED = _IMAGE / "baked-requirements.txt"
 _INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "CA_REPOSITORY_ARN")
 
 
@@ -55,9 +56,12 @@ def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
     listing = code_dir / "requirements.txt"
     try:
         requirements = RequirementsFile(listing, code_dir) if listing.is_file() else None
+        # pip would fetch a git+ or other direct address again, even with the package in place.
+        if requirements and BAKED.is_file() and BAKED.read_text() == baked_record(requirements):
+            requirements = None
         if not requirements and not package:
             return None
-        wheels = sorted([*code_dir.glob("*.whl"), *code_dir.glob("*/*.whl")])
+        wheels = wheels_in(code_dir)
         root = environments.provide(
             _cache_key(requirements, [code_dir] if package else wheels),
             lambda root: _build(root, code_dir, requirements, wheels, package),
@@ -69,6 +73,11 @@ def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
         ) from error
     overlay = _describe(root)
     return overlay if overlay.installed else None
+
+
+def baked_record(requirements: RequirementsFile) -> str:
+    """What BAKED holds in an image that has these requirements installed."""
+    return f"format 1\n{requirements.fingerprint()}\n"
 
 
 def _cache_key(requirements: RequirementsFile | None, sources: list[Path]) -> str:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from sagedock_contract import gpus, toolkit_import
+from sagedock_contract import gpus
 from sagedock_contract.config import JobConfig
 from sagedock_contract.errors import UserError
 from sagedock_contract.hyperparameters import Hyperparameter
@@ -26,12 +26,10 @@ class _Given(dict[str, Any]):
         return True
 
 
-def toolkit_environment(layout: Layout, config: JobConfig, *, spare_boto3: bool = False) -> Any:
+def toolkit_environment(layout: Layout, config: JobConfig) -> Any:
     # The toolkit fixes its paths on import, and invents a tree under HOME if it finds none.
     if not layout.base.exists() or "SAGEMAKER_BASE_DIR" in os.environ:
         os.environ["SAGEMAKER_BASE_DIR"] = str(layout.base)
-    if spare_boto3:
-        toolkit_import.import_environment()
     from sagemaker_training.environment import Environment
 
     values = {name: _value(name, given) for name, given in config.hyperparameters.items()}

@@ -1,5 +1,6 @@
 """python -m recipe.install FRAMEWORK DEVICE PREFIX"""
 
+import gzip
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ UNUSED = ["share/doc", "share/info", "share/man", "lib/*.a", "bin/torchserve"]
 UNUSED_IN_SITE_PACKAGES = [
     *(f"{package}/**/tests" for package in ("matplotlib", "pandas", "scipy", "sklearn", "sympy")),
     "ts/frontend",
+    "awscli/examples",
     # conda's name the machine that built them, which makes `pip freeze` useless.
     "*.dist-info/direct_url.json",
 ]
@@ -23,7 +25,7 @@ UNUSED_IN_SITE_PACKAGES = [
 PATH_FILE = (
     "import os, sys; sys.path += ["
     "os.path.join(os.environ.get('SAGEDOCK_HOME') or '/opt/sagedock', folder) "
-    "for folder in ('contract', 'training', 'serving', 'debugger', 'compat')]\n"
+    f"for folder in {(DOCKER / 'sources.txt').read_text().split()}]\n"
 )
 PROGRAM = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -c "{}" "$@"\n'
 PROGRAMS = {"train": "sagedock_training.main", "serve": "sagedock_serving.main"}
@@ -40,6 +42,7 @@ def install(framework: str, device: str, prefix: Path) -> None:
     site_packages = next(prefix.glob("lib/python3.??/site-packages"))
     _remove(prefix, UNUSED)
     _remove(site_packages, UNUSED_IN_SITE_PACKAGES)
+    _compress_service_models(site_packages)
     (site_packages / "sagedock.pth").write_text(PATH_FILE)
     _write_programs(prefix / "bin")
 
@@ -47,6 +50,14 @@ def install(framework: str, device: str, prefix: Path) -> None:
     # Not checked: some packages ship templates and samples that are not valid Python.
     subprocess.run([python, "-Wignore", "-m", "compileall", "-qq", "-j0", site_packages.parent])
     subprocess.run([python, "-m", "pip", "check", "--no-cache-dir"], check=True)
+
+
+def _compress_service_models(site_packages: Path) -> None:
+    """awscli has its own botocore, which reads these gzipped but ships 100 MB of them plain."""
+    for name in ("service-2.json", "endpoint-rule-set-1.json"):
+        for path in site_packages.glob(f"awscli/botocore/data/*/*/{name}"):
+            path.with_suffix(".json.gz").write_bytes(gzip.compress(path.read_bytes(), 4, mtime=0))
+            path.unlink()
 
 
 def _write_programs(folder: Path) -> None:
@@ -67,7 +78,7 @@ def _remove(folder: Path, patterns: list[str]) -> None:
 
 
 def _announce(step: str) -> None:
-    print(step, flush=True)
+    print(f"==> {step}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # NVIDIA and Intel allow their libraries to be passed on only unchanged.
-_PROPRIETARY = re.compile(r"/nvidia/|/cuda/bindings/|/libmkl_")
+_PROPRIETARY = re.compile(r"/nvidia/|/cuda-compat/|/cuda/bindings/|/libmkl_")
 _WORTH_TRYING_BYTES = 256 * 1024
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
@@ -68,4 +68,5 @@ def _as_loaded(path: Path) -> list[tuple[object, ...]]:
 
 
 if __name__ == "__main__":
-    print(f"Stripping symbols saved {strip_folder(Path(sys.argv[1])) // 2**20} MiB")
+    print("==> Stripping symbols", flush=True)
+    print(f"That saved {strip_folder(Path(sys.argv[1])) // 2**20} MiB")

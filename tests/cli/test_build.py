@@ -5,38 +5,78 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sagedock.building.images import stage_context
+import sagedock as api
+from sagedock.building.context import builder_files, code_files, stage
 from sagedock.building.labels import last_change
+from sagedock.building.log import BuildLog
 from sagedock.building.matrix import Image
 from sagedock.cache import cached
 from sagedock.commands.main import SUMMARIES
 from support.command import one_line_error, sagedock
 
 
-def test_a_context_holds_only_its_own_framework_and_the_hosts_certificates(tmp_path, monkeypatch):
+def test_a_context_holds_only_its_own_row_and_the_hosts_certificates(tmp_path, monkeypatch):
     (tmp_path / "bundle.pem").write_text("our proxy's authority")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "bundle.pem"))
-    context = tmp_path / "context"
-    stage_context(Image("pytorch", "training"), context)
+    files = [*code_files("pytorch"), *builder_files("pytorch", "gpu")]
+    context = stage(files, tmp_path / "context", with_certificates=True)
     assert (context / "docker/host-certificates.pem").read_text() == "our proxy's authority"
     assert os.listdir(context / "entrypoints") == ["pytorch"]
+    assert sorted(os.listdir(context / "docker/pytorch")) == ["gpu.conda.txt", "gpu.pypi.txt"]
     assert "sagemaker-training" in os.listdir(context / "docker/patches")
     assert "chainer" not in os.listdir(context / "docker/patches")
 
 
-def test_an_unknown_framework_is_refused():
-    assert "pytorch" in one_line_error(sagedock("build", "caffe"))
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["caffe"], "pytorch"),
+        (["--device=tpu"], "'gpu'"),
+        (["--runner=process", "--sbom=bills"], "--sbom"),
+        (["--sbom", __file__], "is a file"),
+        (["chainer", "--apt=jq"], "takes --tag"),
+        (["chainer", "--tag=mine"], "--requirements, --apt or both"),
+        (["--apt=jq", "--tag=mine"], "Name one framework"),
+        (["chainer", "--apt=jq; true", "--tag=mine"], "cannot name a Debian package"),
+        (["chainer", "--requirements=absent.txt", "--tag=mine"], "no file absent.txt"),
+        (["chainer", "--apt=jq", "--tag=cpu"], "without your packages"),
+        (["chainer", "--apt=jq", "--tag=team/image:1"], "only one image"),
+    ],
+)
+def test_bad_options_are_refused_before_any_build(arguments, words):
+    assert words in one_line_error(sagedock("build", *arguments))
 
 
-def test_a_gpu_context_holds_only_the_gpu_locks(tmp_path):
-    stage_context(Image("chainer", "inference", "gpu"), tmp_path)
-    assert sorted(os.listdir(tmp_path / "docker/chainer")) == ["gpu.conda.txt", "gpu.pypi.txt"]
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("sagedock/pytorch-training:cpu", Image("pytorch", "training")),
+        ("sagedock/chainer-inference:7.8.1-py312-gpu", Image("chainer", "inference", "gpu")),
+        ("sagedock/pytorch-training:mine", None),
+        ("sagedock/caffe-training:cpu", None),
+    ],
+)
+def test_our_own_names_and_version_tags_are_known(name, image):
+    assert Image.named(name) == image
 
 
-def test_bad_options_are_refused_before_any_build(tmp_path):
-    assert "'gpu'" in one_line_error(sagedock("build", "--device=tpu"))
-    assert "--sbom" in one_line_error(sagedock("build", "--runner=process", "--sbom", tmp_path))
-    assert "is a file" in one_line_error(sagedock("build", "--sbom", __file__))
+def test_a_row_is_chosen_by_name():
+    assert api.TrainingJob(device="gpu").image_name == "sagedock/pytorch-training:gpu"
+    assert api.TrainingJob(device="cpu", gpus=1).image_name == "sagedock/pytorch-training:cpu"
+    with pytest.raises(api.UserError, match="that or --image"):
+        api.TrainingJob(device="gpu", image="mine")
+    for command in ("train", "serve", "transform", "check", "build", "push"):
+        assert "--device" in sagedock(command, "--help").stdout
+
+
+def test_a_failed_step_shows_its_last_lines_and_logs_them_all(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SAGEDOCK_CACHE_DIR", str(tmp_path))
+    log = BuildLog("test")
+    with pytest.raises(api.UserError, match=str(log.path)):
+        log.run(["sh", "-c", "echo '==> Counting'; seq 100; false"])
+    shown = [line.split()[-1] for line in capsys.readouterr().err.splitlines()]
+    assert shown == ["Counting", *map(str, range(86, 101))]
+    assert len(log.path.read_text().splitlines()) == 101
 
 
 def test_the_revision_is_the_last_commit_that_touched_the_images_sources(tmp_path):

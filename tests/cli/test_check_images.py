@@ -41,7 +41,7 @@ SERVE = r"""
         if ($route eq "POST /invocations") {
             sleep 4 if fault("blocks-ping");
             return 404 if fault("no-invocations");
-            return (200, "x" x 7_000_000) if $body eq "much";
+            return (200, "x" x 27_000_000) if $body eq "much";
             return $body eq "bad" ? (400, "unreadable") : (200, "echo $body");
         }
         return 404 if fault("no-models");

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sagedock as api
-from sagedock.runners import Allowance, docker
+from sagedock.runners import Allowance, Launch, docker
 from sagedock.runners.allowance import parse_gpus
 from support import containers, nvidia
 from support.command import files_in, one_line_error, sagedock
@@ -113,6 +113,12 @@ def test_missing_gpus_are_reported_before_any_installation(tmp_path, command, fo
     done = sagedock(*command, "--runner=process", "--gpus=3", cwd=tmp_path, environment=host)
     assert message in one_line_error(done)
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("gpus", [(), ("all",)])
+def test_a_default_nvidia_runtime_is_told_to_show_no_gpu_unless_asked(tmp_path, gpus):
+    options = docker._options(Launch(["train"], tmp_path, allowance=Allowance(gpus=gpus)))
+    assert ("--env=NVIDIA_VISIBLE_DEVICES=void" in options) == (not gpus)
 
 
 def test_an_engine_without_that_gpu_is_explained(tmp_path, pytorch_training_image):

@@ -7,8 +7,6 @@ import sys
 
 import pytest
 
-from sagedock.building.images import stage_context
-from sagedock.building.matrix import Image
 from support.containers import CHECKOUT
 from support.files import write_tree
 
@@ -63,11 +61,13 @@ def contents(folder):
 def test_it_brings_the_whole_build_context(installed, tmp_path):
     script = """
 import pathlib, sys
-from sagedock.building import images, matrix
-images.stage_context(matrix.Image("pytorch", "training"), pathlib.Path(sys.argv[1]))
+from sagedock.building import context, dockerfile
+files = [*context.code_files("pytorch"), *context.builder_files("pytorch", "cpu")]
+folder = context.stage(files, pathlib.Path(sys.argv[1]))
+(folder / "Dockerfile").write_text(dockerfile.render("pytorch"))
 """
     run(installed / "python", "-c", script, tmp_path / "installed")
-    stage_context(Image("pytorch", "training"), tmp_path / "checkout")
+    run(sys.executable, "-c", script, tmp_path / "checkout")
     assert contents(tmp_path / "installed") == contents(tmp_path / "checkout")
 
 

@@ -1,10 +1,12 @@
 """sagedock train --rule, and sagedock debug."""
 
 import json
+import uuid
 
 import pytest
 
 from support.command import files_in, one_line_error, sagedock
+from support.containers import docker
 from support.files import write_tree
 
 # It learns nothing, and goes on for minutes unless it is stopped.
@@ -40,10 +42,23 @@ def train(folder, *options):
     return sagedock("train", "train.py", "--name=job", "--jobs-folder=.", *options, cwd=folder)
 
 
+@pytest.fixture
+def image(runner):
+    """Not the default name: a version tag, or in Docker a tag of the user's own."""
+    if runner == "process":
+        yield "sagedock/pytorch-training:2.13.0-py312-cpu"
+        return
+    name = f"sagedock/pytorch-training:test-{uuid.uuid4().hex[:12]}"
+    docker("tag", "sagedock/pytorch-training:cpu", name)
+    yield name
+    docker("image", "rm", name)
+
+
 @pytest.mark.slow
-def test_a_rule_stops_the_job_and_debug_finds_the_same_afterwards(runner, tmp_path):
+def test_a_rule_stops_the_job_and_debug_finds_the_same_afterwards(runner, image, tmp_path):
     write_tree(tmp_path, {"train.py": STUCK, "rules/own.py": OWN_RULE})
-    done = train(tmp_path, f"--runner={runner}", "--rule=UnchangedTensor", "--stop-on-rule")
+    options = [f"--runner={runner}", f"--image={image}"]
+    done = train(tmp_path, *options, "--rule=UnchangedTensor", "--stop-on-rule")
     job = tmp_path / "job"
     record = json.loads((job / "job.json").read_text())
     assert record["status"] == "Stopped", done.stderr

@@ -4,8 +4,7 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from sagedock.building.matrix import JOBS, Image, frameworks, read_matrix
-from sagedock_contract import gpus
+from sagedock.building.matrix import Image, frameworks, read_matrix
 from support.containers import CHECKOUT
 
 HASHED_LOCKS = [
@@ -81,24 +80,11 @@ def test_a_gpu_lock_has_one_cuda_with_cudnn_and_nccl(row):
     assert [pins[name] for name in PICKLERS] == [on_cpu[name] for name in PICKLERS]
 
 
-@pytest.mark.parametrize("row", GPU_ROWS, ids=lambda row: row.name)
-def test_the_matrix_and_the_notice_name_the_same_driver(row):
-    driver, ami = gpus._NEEDS[int(row.row["cuda"].partition(".")[0])]
-    assert row.row["min-driver"].startswith(f"{driver}.")
-    assert row.row["inference-ami"] == ami
-
-
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_the_docs_give_the_sizes_and_versions_of_the_matrix(row):
-    page = (CHECKOUT / "docs/images.md").read_text()
-    start = rf"(?mi)^\| {row.framework} \| `([\d.]+)-py\d+-{row.device}` \|"
-    [(version, *sizes)] = re.findall(rf"{start} ([\d,]+) \| ([\d,]+) \|", page)
-    limits = [round(int(size.replace(",", "")) * 1.05) for size in sizes]
-    assert row.row["max-mebibytes"] == dict(zip(JOBS, limits, strict=True))
-    assert pins_of(row.framework, row.device).get(row.distribution, version) == version
-    if row.hardware == "gpu":
-        [line] = re.findall(rf"(?mi)^\| {row.framework} `{row.device}` \|.*", page)
-        assert all(row.row[key] in line for key in ("cuda", "min-driver", "inference-ami"))
+def test_the_measured_sizes_are_within_their_budgets(row):
+    assert "inference" in row.row["budget"]
+    for job, budget in row.row["budget"].items():
+        assert row.row["mebibytes"][job] <= budget
 
 
 def test_the_development_lock_holds_what_the_project_lists():

@@ -9,14 +9,8 @@ import pytest
 from sagedock.engine import engine_problem, has_image
 from sagedock.runners import ContainerOptions
 from sagedock_contract import gpus
+from support.frameworks import FRAMEWORKS, having
 
-# How each framework names a process's first GPU, and the CPU.
-DEVICE_NAMES = {
-    "pytorch": ("cuda:0", "cpu"),
-    "tensorflow": ("GPU:0", "CPU:0"),
-    "chainer": ("@cupy:0", "@numpy"),
-}
-MODULES = {"pytorch": "torch", "tensorflow": "tensorflow", "chainer": "chainer"}
 LACKING = """
 import importlib.util, sys
 print(*(module for module in sys.argv[1:] if not importlib.util.find_spec(module)))
@@ -35,7 +29,12 @@ class Machine:
     gpu_count: int
 
     def device_name(self, framework):
-        return DEVICE_NAMES[framework][self.is_rehearsal]
+        return FRAMEWORKS[framework]["gpu"]["device-names"][self.is_rehearsal]
+
+
+@pytest.fixture(scope="session", params=having("gpu"))
+def framework(request):
+    return request.param
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,7 +68,7 @@ def python_with(pytestconfig):
     python = pytestconfig.getoption("gpu_python")
 
     def find(framework, *modules):
-        command = [python, "-c", LACKING, MODULES[framework], *modules]
+        command = [python, "-c", LACKING, FRAMEWORKS[framework]["gpu"]["modules"][0], *modules]
         if missing := subprocess.check_output(command, text=True).strip():
             pytest.skip(f"{python} lacks {missing}. Name another with --gpu-python")
         return python

@@ -9,43 +9,13 @@ from sagedock.hosting.container import ServingContainer
 from sagedock.runners import ContainerOptions, Mount, make_runner
 from support.endpoints import Client
 from support.files import write_tree
+from support.frameworks import FRAMEWORKS
 from support.waiting import wait_until
 
-# `ones` makes that many on the worker's device, and `total` adds up those at some indexes.
-ARITHMETIC = {
-    "pytorch": """
-import torch
-def ones(count, gpu):
-    return torch.ones(count, device="cpu" if gpu is None else "cuda")
-def total(values, indexes):
-    return values[torch.tensor(indexes, device=values.device)].sum().item()
-def place(values):
-    return str(values.device)
-""",
-    "tensorflow": """
-import tensorflow as tf
-def ones(count, gpu):
-    return tf.ones(count)
-def total(values, indexes):
-    return float(tf.reduce_sum(tf.gather(values, indexes)))
-def place(values):
-    # A worker sees one GPU, and calls it GPU:0 whichever it is.
-    kind = tf.DeviceSpec.from_string(values.device).device_type
-    return tf.config.get_visible_devices(kind)[0].name.partition(":")[2]
-""",
-    "chainer": """
-import chainer, numpy
-def ones(count, gpu):
-    return (numpy if gpu is None else chainer.backends.cuda.cupy).ones(count)
-def total(values, indexes):
-    return float(values[indexes].sum())
-def place(values):
-    return chainer.backend.get_device_from_array(values).name
-""",
-}
 HANDLER = """
 import json, pathlib, tempfile
-PLACES = pathlib.Path(tempfile.gettempdir(), "places")
+# Above the model's own temporary folder, so that every model finds it.
+PLACES = pathlib.Path(tempfile.gettempdir()).parents[1] / "places"
 
 def model_fn(model_dir, context):
     count = int(pathlib.Path(model_dir, "count").read_text())
@@ -73,7 +43,8 @@ def serve(options_for, tmp_path):
         def start(framework, models, **variables):
             is_store = isinstance(models, dict)
             for name, count in models.items() if is_store else [("", models)]:
-                files = {"code/inference.py": ARITHMETIC[framework] + HANDLER, "count": str(count)}
+                handler = FRAMEWORKS[framework]["gpu"]["arithmetic"] + HANDLER
+                files = {"code/inference.py": handler, "count": str(count)}
                 write_tree(tmp_path / name / "model", files)
             options = ContainerOptions(**options_for(framework, "inference"))
             container = ServingContainer(

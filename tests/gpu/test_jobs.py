@@ -9,8 +9,8 @@ import pytest
 
 import sagedock
 from support.averaging import PROGRAMS, assert_alike
+from support.frameworks import FRAMEWORKS
 
-DISTRIBUTIONS = {"pytorch": "torch_distributed", "tensorflow": "smdistributed", "chainer": "mpi"}
 # TF32 would round too coarsely for weights to be compared.
 VARIABLES = {"NCCL_DEBUG": "INFO", "NVIDIA_TF32_OVERRIDE": "0"}
 QUICK = {"epochs": 2, "batch_size": 32}
@@ -23,7 +23,7 @@ def train(machine, options_for, tmp_path):
     def run(framework, distribution=None, **fields):
         job = sagedock.TrainingJob(
             jobs_folder=tmp_path,
-            distribution=distribution or DISTRIBUTIONS[framework],
+            distribution=distribution or FRAMEWORKS[framework]["gpu"]["distribution"],
             processes_per_host=machine.gpu_count if machine.is_rehearsal else None,
             environment=VARIABLES,
             **options_for(framework, "training"),

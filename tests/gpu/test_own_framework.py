@@ -9,7 +9,8 @@ import pytest
 
 from support.averaging import PROGRAMS, assert_alike
 from support.containers import CHECKOUT
-from support.jobs import free_port
+from support.frameworks import FRAMEWORKS
+from support.ports import free_port
 
 OURS = {
     "PYTHONPATH": os.pathsep.join(str(CHECKOUT / folder) for folder in ("compat", "contract")),
@@ -17,15 +18,6 @@ OURS = {
     # TF32 would round too coarsely for weights to be compared.
     "NVIDIA_TF32_OVERRIDE": "0",
 }
-COUNTS = {
-    "pytorch": "import torch; print(torch.cuda.device_count())",
-    "tensorflow": "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))",
-    "chainer": (
-        "from chainer.backends import cuda; "
-        "print(cuda.cupy.cuda.runtime.getDeviceCount() if cuda.available else 0)"
-    ),
-}
-NEEDS = {"pytorch": [], "tensorflow": ["tf_keras"], "chainer": ["matplotlib", "mpi4py"]}
 # Few machines have TorchServe's archiver, and the weights are all that a GPU could spoil.
 WITHOUT_THE_ARCHIVER = (
     "import artifact, model, runpy; artifact.write_artifact = model.save; "
@@ -52,14 +44,14 @@ def output_of(command, variables=(), folder=None):
 
 
 def test_we_count_the_gpus_that_the_framework_does(python_with, machine, framework):
-    found = int(output_of([python_with(framework), "-c", COUNTS[framework]]))
+    found = int(output_of([python_with(framework), "-c", FRAMEWORKS[framework]["gpu"]["count"]]))
     assert found == (0 if machine.is_rehearsal else machine.gpu_count)
 
 
 def test_the_classifier_trains_on_a_gpu_and_loads_without_one(
     python_with, machine, quadrants, tmp_path, framework
 ):
-    python = python_with(framework, "PIL", *NEEDS[framework])
+    python = python_with(framework, "PIL", *FRAMEWORKS[framework]["gpu"]["modules"])
     program = CHECKOUT / "entrypoints" / framework / "classifier"
     job = {
         "SM_CHANNELS": json.dumps(["train"]),

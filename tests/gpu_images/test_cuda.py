@@ -45,10 +45,11 @@ def test_the_framework_is_a_cuda_build_whose_compiler_works(gpu_pair):
     assert reported.items() <= as_numbers(image).items()
 
 
-def test_every_library_resolves_except_the_drivers_which_is_absent(image):
+def test_every_library_resolves_except_the_drivers(image):
     found = run(image, "unresolved")
     assert found["checked"] > 300
-    assert found["drivers"] == []
+    # Only the forward-compatible one, in a folder where no program looks until it is told to.
+    assert {str(Path(path).parent) for path in found["drivers"]} == {"/opt/python/cuda-compat"}
     missing = {name for names in found["unresolved"].values() for name in names} - DRIVER
     spare = {MPICH, CUTENSOR} if image.framework == "chainer" else {MPICH}
     assert missing >= spare

@@ -6,14 +6,10 @@ import pytest
 from support.containers import output_of
 from support.datasets import read_fashion_mnist, write_fashion_subset
 from support.endpoints import ContainerEndpoint
+from support.frameworks import FRAMEWORKS
 from support.jobs import ContainerJob
 
 NOTICE = "this GPU image runs on the CPU"
-SWITCHES = {
-    "pytorch": {"sagemaker_torch_distributed_enabled": True},
-    "tensorflow": {"sagemaker_distributed_dataparallel_enabled": True},
-    "chainer": {"units": 100},  # MPI is its default
-}
 TWO_WORKERS = {"SAGEMAKER_MODEL_SERVER_WORKERS": 2}
 
 
@@ -36,7 +32,8 @@ def test_a_model_from_either_image_answers_alike_in_both(
 ):
     trainer = {"gpu": gpu_pair, "cpu": cpu_pair}[trained_on]["training"]
     channels = {"train": write_fashion_subset(fashion_mnist, tmp_path / "data", train=6000)}
-    settings = {"epochs": 2, "batch_size": 32, **SWITCHES[framework]}
+    program = FRAMEWORKS[framework]["classifier"]
+    settings = program["settings"] | program["across-hosts"] | {"epochs": 2, "batch_size": 32}
     with ContainerJob(
         trainer.name, tmp_path, None, settings, channels, hosts=2, env={"OMP_NUM_THREADS": 1}
     ) as job:

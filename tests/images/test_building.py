@@ -1,4 +1,4 @@
-"""Rebuilding, describing and extending an image. Chainer's are the smallest, so the quickest."""
+"""Rebuilding, describing and baking an image. Chainer's are the smallest, so the quickest."""
 
 import json
 import re
@@ -9,19 +9,28 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
-from sagedock.building.images import build_context, stage_context
-from sagedock.building.labels import PREFIX, oci_labels
-from sagedock.building.matrix import Image
+from sagedock.building import context
+from sagedock.building.assembly import Assembly
+from sagedock.building.log import BuildLog
+from sagedock.building.matrix import JOBS, Image
 from sagedock.building.sbom import write_sbom
-from support.containers import CHECKOUT, docker, output_of
-from support.endpoints import PUPPET, ContainerEndpoint
+from sagedock.engine import has_image
+from support.command import sagedock
+from support.containers import CHECKOUT, Container, docker, output_of
+from support.endpoints import PUPPET
 from support.files import write_tree
-from support.image_checks import MIB, inspect, layer_sizes
+from support.image_checks import MIB, base_of, check_files, inspect, layer_sizes
+from support.jobs import ContainerJob
 from support.packages import wheel
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
 IMAGE = Image("chainer", "inference")
+MIRROR = "mirror.invalid"
+FACTS = """[
+    __import__("cowsay").__version__, __import__("greeting").VERSION, subprocess.getoutput("hello")
+]"""
 
 
 @pytest.fixture
@@ -36,22 +45,29 @@ def new_name():
     docker("image", "rm", name, check=False)
 
 
-def test_new_code_and_labels_change_only_a_small_last_layer(original, new_name, tmp_path):
-    base = inspect(original)["Config"]["Labels"][f"{PREFIX}base.name"]
-    stage_context(IMAGE, tmp_path / "before", oci_labels(IMAGE, base))
-    # All from the cache, unless another builder made the original.
-    build_context(IMAGE, tmp_path / "before", new_name, base)
-    before = inspect(new_name)
+def test_new_code_and_labels_change_only_a_small_last_layer(
+    original, new_name, tmp_path, monkeypatch
+):
+    def stage_with_a_new_module(*arguments, stage=context.stage):
+        folder = stage(*arguments)
+        (folder / "serving/sagedock_serving/added.py").write_text(f"print({new_name!r})")
+        return folder
 
-    labels = {"awkward": 'a "$PATH" \\ b'}
-    stage_context(IMAGE, tmp_path / "after", labels)
-    (tmp_path / "after/serving/sagedock_serving/added.py").write_text(f"print({new_name!r})")
-    build_context(IMAGE, tmp_path / "after", new_name, base)
+    before, labels = inspect(original), {"awkward": 'a "$PATH" \\ b'}
+    monkeypatch.setattr(context, "stage", stage_with_a_new_module)
+    renamed = type("Renamed", (Image,), {"name": new_name})(IMAGE.framework, IMAGE.job)
+    Assembly(renamed, {"BASE_IMAGE": base_of(original)}, labels, tmp_path, BuildLog("test")).run()
     after = inspect(new_name)
     assert after["RootFS"]["Layers"][:-1] == before["RootFS"]["Layers"][:-1]
     assert layer_sizes(new_name)[-1] < 3 * MIB
     assert after["Config"]["Labels"].items() > labels.items()
     assert output_of(new_name, ["python", "-m", "sagedock_serving.added"]) == f"{new_name}\n"
+
+
+def test_an_image_is_known_by_its_labels_whatever_its_name(original, new_name):
+    docker("tag", original, new_name)
+    assert Image.identify(new_name) == IMAGE
+    assert Image.identify(base_of(original)) is None
 
 
 def test_the_bill_of_materials_is_valid_and_complete(original, tmp_path):
@@ -80,18 +96,59 @@ def test_the_bill_of_materials_is_valid_and_complete(original, tmp_path):
     assert "pedigree" not in listed["pypi"]["numpy"]
 
 
-def test_the_documented_recipe_extends_an_image(original, new_name, tmp_path):
-    page = (CHECKOUT / "docs/images.md").read_text()
-    [recipe] = re.findall(r"(?s)```dockerfile\n(.*?)```", page)
+@pytest.fixture
+def baked(tmp_path, image_of):
+    """A pair with a package from the index, one from a file and one of Debian's, and its code."""
     files = {
-        "Dockerfile": recipe,
-        "extra/requirements.txt": "--no-index\n--find-links .\ngreeting\n",
-        **wheel("extra", "greeting", "1.0"),
+        "requirements.txt": "cowsay==6.1\n-r more/local.txt\n",
+        "more/local.txt": "greeting\n",
+        "inference.py": PUPPET,
+        "train.py": f"import subprocess; print({FACTS})",
+        **wheel("wheels", "greeting", "1.0"),
     }
-    context = write_tree(tmp_path / "context", files)
-    docker("build", "--force-rm", f"--build-arg=IMAGE={original}", f"--tag={new_name}", context)
+    code, tag = write_tree(tmp_path / "model/code", files), f"test-{uuid.uuid4().hex[:12]}"
+    names = [image_of("chainer", job).replace(":cpu", f":{tag}") for job in JOBS]
+    try:
+        done = sagedock(
+            *("build", "chainer", f"--requirements={code}/requirements.txt", "--apt=hello"),
+            *(f"--tag={tag}", f"--base-image={base_of(IMAGE.name)}"),
+            environment={"PIP_TRUSTED_HOST": MIRROR},
+        )
+        assert [line.split()[0] for line in done.stdout.splitlines()] == names, done.stderr
+        assert len(done.stderr.splitlines()) < 20, "the tools' output belongs in the log"
+        yield *names, code
+    finally:
+        docker("image", "rm", *names, check=False)
 
-    model = write_tree(tmp_path / "model", {"code/inference.py": PUPPET})
-    with ContainerEndpoint(new_name, model, {"SAGEMAKER_MODEL_SERVER_WORKERS": 1}) as endpoint:
-        assert endpoint.ready().evaluate("__import__('greeting').VERSION").json() == "1.0"
-        assert endpoint.evaluate("subprocess.getoutput('jq -n 2+3')").json() == "5"
+
+def test_a_baked_pair_trains_and_serves_with_no_network(baked, tmp_path):
+    training, inference, code = baked
+    expected = ["6.1", "1.0", "Hello, world!"]
+    with ContainerJob(training, tmp_path, code, {"sagemaker_program": "train.py"}) as job:
+        assert job.network == "none"
+        assert job.run() == [0]
+        assert job.leader.stdout() == f"{expected}\n"
+
+    options = ["--network=none", f"--volume={code.parent}:/opt/ml/model:ro"]
+    with Container(inference, [], options) as endpoint:
+        wait_until(lambda: "ready" in endpoint.log() or not endpoint.running(), "the endpoint")
+        answer = endpoint.exec(
+            "curl", "-s", "--json", json.dumps(FACTS), "localhost:8080/invocations"
+        )
+        assert json.loads(answer) == expected
+
+    assert Image.identify(inference) == IMAGE
+    check_files(inference)
+    assert MIRROR not in json.dumps(inspect(inference)) + docker("history", "--no-trunc", inference)
+
+
+def test_a_package_that_cannot_be_baked_is_named_and_leaves_no_image(original, new_name, tmp_path):
+    write_tree(tmp_path, {"requirements.txt": "--no-index\nno-such-package\n"})
+    done = sagedock(
+        *("build", "chainer", "--job=inference", "--requirements=requirements.txt"),
+        *(f"--tag={new_name}", f"--base-image={base_of(original)}"),
+        cwd=tmp_path,
+    )
+    assert done.returncode == 1
+    assert "no-such-package" in "".join(done.stderr.splitlines()[-2:])
+    assert not has_image(new_name)

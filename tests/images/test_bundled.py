@@ -10,24 +10,11 @@ from PIL import Image
 
 from support.datasets import csv, read_fashion_mnist, write_fashion_subset
 from support.endpoints import ContainerEndpoint
+from support.frameworks import FRAMEWORKS, only_with
 from support.jobs import ContainerJob
 
 pytestmark = pytest.mark.slow
 
-SWITCHES = {
-    "pytorch": {"sagemaker_torch_distributed_enabled": True},
-    "tensorflow": {
-        "sagemaker_distributed_dataparallel_enabled": True,
-        "model_dir": "s3://bucket/job/model",  # as the SDK sends it
-    },
-    "chainer": {},  # MPI is its default
-}
-# Training images and settings that clear 85% by two points or so, and no more work than that.
-JUST_ENOUGH = {
-    "pytorch": (20_000, {"epochs": 1}),
-    "tensorflow": (20_000, {"epochs": 1}),
-    "chainer": (60_000, {"epochs": 2, "units": 100, "batch_size": 256, "learning_rate": 0.005}),
-}
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 
@@ -38,12 +25,13 @@ def classify(framework, endpoint, images):
     return endpoint.invoke(images.tolist()).json()["labels"]
 
 
+@only_with("classifier")
 def test_two_hosts_train_a_model_that_serves_at_85_percent(
     framework, training_image, inference_image, fashion_mnist, tmp_path
 ):
-    count, settings = JUST_ENOUGH[framework]
+    program = FRAMEWORKS[framework]["classifier"]
+    count, settings = program["images"], program["settings"] | program["across-hosts"]
     channels = {"train": write_fashion_subset(fashion_mnist, tmp_path / "data", train=count)}
-    settings = settings | SWITCHES[framework]
     with ContainerJob(
         training_image, tmp_path, None, settings, channels, hosts=2, env=ONE_THREAD
     ) as job:
@@ -115,7 +103,7 @@ def runs(request, image_of, fashion_mnist, tmp_path_factory):
             image_of(framework, "training"),
             root / name,
             {"observer.py": OBSERVER},
-            settings | SWITCHES[framework],
+            settings | FRAMEWORKS[framework]["classifier"]["across-hosts"],
             channels,
             hosts=2,
             env=ONE_THREAD | {"STOP_AT": stop_at},

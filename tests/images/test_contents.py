@@ -5,7 +5,7 @@ import pytest
 from sagedock.building.matrix import JOBS, Image
 from sagedock.certificates import host_certificates
 from support import image_checks
-from support.containers import output_of
+from support.containers import Container, output_of
 
 
 @pytest.fixture(params=JOBS)
@@ -16,6 +16,42 @@ def image(request, framework, image_of):
 
 def test_every_listed_package_imports_for_any_user(framework, inference_image):
     image_checks.check_imports(Image.named(inference_image))
+
+
+def test_every_module_of_the_training_toolkit_imports(image_of):
+    script = """
+import importlib, pkgutil, sys, sagemaker_training.environment
+assert "boto3" not in sys.modules, "it would delay every job"
+for module in pkgutil.walk_packages(sagemaker_training.__path__, "sagemaker_training."):
+    print(importlib.import_module(module.name).__name__.partition(".")[2])
+"""
+    imported = output_of(image_of("chainer", "training"), ["python", "-c", script]).split()
+    assert {"entry_point", "files", "mpi", "smdataparallel", "torch_distributed"} < set(imported)
+
+
+def test_the_aws_command_copies_a_file(image_of, bucket, s3_server):
+    bucket.put_object(Key="rows.csv", Body=b"1,2\n")
+    command = [
+        "aws",
+        f"--endpoint-url={s3_server}",
+        "s3",
+        "cp",
+        f"s3://{bucket.name}/rows.csv",
+        "-",
+    ]
+    with Container(image_of("chainer", "inference"), command, ["--network=host"]) as container:
+        assert (container.wait(), container.streams()[0]) == (0, b"1,2\n")
+
+
+def test_torchaudio_works_with_our_torch(pytorch_inference_image):
+    script = """
+import torch, torchaudio
+tone = torch.sin(2 * torch.pi * 1000 * torch.arange(8000) / 8000)
+# lfilter is one of its compiled operators.
+kept = torchaudio.functional.lowpass_biquad(tone, 8000, 2000)
+print(torchaudio.transforms.Spectrogram(400)(kept).mean(1).argmax().item() * 8000 / 400)
+"""
+    assert output_of(pytorch_inference_image, ["python", "-c", script]) == "1000.0\n"
 
 
 def test_pip_check_passes(inference_image):
@@ -62,7 +98,9 @@ def test_the_survey_finds_what_is_planted(image_of):
 
 def test_programs_and_leftovers(image):
     survey = """
-        for program in g++ git java mpirun sshd; do command -v $program; done
+        for program in aws curl git jq unzip wget g++ java mpirun sshd; do
+            command -v $program
+        done
         find /root /tmp /var/cache/apt /var/lib/apt/lists /usr/local/share/ca-certificates \
             -type f ! -name .bashrc ! -name .profile ! -name lock
         find /etc /opt/sagedock /opt/python/lib/python3.??/site-packages/ts \
@@ -70,5 +108,6 @@ def test_programs_and_leftovers(image):
         test -f /opt/sagedock/serving/sagedock_serving/__pycache__/main.*.pyc
     """
     found = output_of(image.name, ["sh", "-c", survey]).split()
-    programs = ["g++", "git", "mpirun", "sshd"] if image.job == "training" else []
+    programs = ["aws", "curl", "git", "jq", "unzip", "wget"]
+    programs += ["g++", "mpirun", "sshd"] if image.job == "training" else []
     assert [path.rpartition("/")[2] for path in found] == programs

@@ -1,21 +1,28 @@
 """What `serve` does as a container's PID 1, and under its limits."""
 
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.endpoints import PUPPET, ContainerEndpoint
 from support.files import write_tree
+from support.frameworks import FRAMEWORKS
 from support.packages import wheel
 from support.waiting import wait_until
 
 LOCKED_DOWN = ["--user=54321:54321", "--read-only", "--tmpfs=/tmp:exec", "--cap-drop=ALL"]
 THREADS = "__import__('torch').get_num_threads()"
-TWO_PLUS_THREE = {
-    "pytorch": "__import__('torch').tensor([2.0, 3.0]).sum().item()",
-    "tensorflow": "float(__import__('tensorflow').reduce_sum([2.0, 3.0]))",
-    "chainer": "__import__('chainer').functions.sum(__import__('numpy').r_[2.0, 3.0]).item()",
+# A project that pip builds with no index, since it already holds its wheel.
+PROJECT = {
+    "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "made"\nbackend-path = ["."]',
+    "made.py": """
+        import glob, os, shutil
+        def build_wheel(folder, *_, **__):
+            return os.path.basename(shutil.copy(*glob.glob("*.whl"), folder))
+    """,
+    **wheel(".", "farewell", "2.0"),
 }
 FILL = """
     from sagedock_contract.limits import memory_available
@@ -64,17 +71,21 @@ def test_a_model_that_cannot_load_ends_the_container(inference_image, tmp_path):
 def test_any_uid_with_a_read_only_root_installs_requirements(framework, inference_image, tmp_path):
     files = {
         "inference.py": PUPPET,
-        "requirements.txt": "greeting",
+        "requirements.txt": "greeting\nfarewell @ git+file:///opt/ml/model/project",
+        "gitconfig": "[safe]\ndirectory = *",
         **wheel(".", "greeting", "1.0"),
     }
     write_tree(tmp_path / "model/code", files)
+    commit = "git init && git add . && git -c user.name=test -c user.email= commit -m Test"
+    subprocess.check_output(commit, shell=True, cwd=write_tree(tmp_path / "model/project", PROJECT))
+    variables = {"PIP_NO_INDEX": 1, "GIT_CONFIG_GLOBAL": "/opt/ml/model/code/gitconfig"}
     with ContainerEndpoint(
-        inference_image, tmp_path / "model", {"PIP_NO_INDEX": 1}, options=LOCKED_DOWN
+        inference_image, tmp_path / "model", variables, options=LOCKED_DOWN
     ) as endpoint:
-        facts = "[os.getuid(), __import__('greeting').VERSION]"
-        assert endpoint.ready().evaluate(facts).json() == [54321, "1.0"]
+        facts = "[os.getuid(), __import__('greeting').VERSION, __import__('farewell').VERSION]"
+        assert endpoint.ready().evaluate(facts).json() == [54321, "1.0", "2.0"]
         assert endpoint.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
-        assert endpoint.evaluate(TWO_PLUS_THREE[framework]).json() == 5
+        assert endpoint.evaluate(FRAMEWORKS[framework]["two-plus-three"]).json() == 5
         assert endpoint.stop() == 0
 
 

@@ -22,6 +22,7 @@ from support.ecr import PASSWORD, USER
 from support.files import write_tree
 
 SPEC = yaml.safe_load((CHECKOUT / "buildspec.yml").read_text())
+BREAKS = 'set -- create --entrypoint=false "$@"'
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_the_stand_in_runs_post_build_after_a_failed_build(tmp_path):
 
 
 def test_each_device_pushes_its_own_images_under_a_tag_of_its_own(tmp_path):
-    only_echoes = {"Makefile": "setup:", ".venv/bin/activate": 'sagedock() { echo "$@"; }'}
+    only_echoes = {"Makefile": "install:", ".venv/bin/activate": 'sagedock() { echo "$@"; }'}
     variables = {"FRAMEWORK": "pytorch", "DEVICE": "gpu", "BASE_IMAGE": "base", "TAG": "v2"}
     done = run_build(SPEC, write_tree(tmp_path, only_echoes), variables)
     assert done.stdout.splitlines()[-4:] == [
@@ -76,8 +77,11 @@ def test_a_build_outside_a_batch_must_be_told_what_to_build(build, ecr):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("build) exit 1", "Building sagedock/chainer-training:cpu failed"),
-        ('build) exit 0;; create) shift; set -- create --entrypoint=false "$@"', "FAIL"),
+        ("load) exit 1", "docker load failed"),
+        (
+            'create) case "$2" in --name=sagedock-build-*) ;; *) shift; ' + BREAKS + ";; esac",
+            "FAIL",
+        ),
     ],
     ids=["the build fails", "the image does not work"],
 )

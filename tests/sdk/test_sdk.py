@@ -1,14 +1,18 @@
 """The SageMaker Python SDK as a client. One file, because local mode shares one Docker network."""
 
 import json
+import re
 import tarfile
 
 import numpy as np
 import pytest
 
+from sagedock.building.matrix import read_matrix
 from sagedock.hosting.endpoint import Endpoint
 from sagedock_contract import archives
+from support.containers import CHECKOUT
 from support.files import write_tree
+from support.frameworks import FRAMEWORKS, only_with
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +34,7 @@ def numbers_in(answer):
     return np.ravel(answer["predictions"] if isinstance(answer, dict) else answer).tolist()
 
 
+@only_with("sdk")
 def test_v2_fits_on_one_host_and_two_then_deploys_and_transforms(
     local_mode, framework, training_image, inference_image, free_port, tmp_path
 ):
@@ -40,6 +45,7 @@ def test_v2_fits_on_one_host_and_two_then_deploys_and_transforms(
         training_image=training_image,
         inference_image=inference_image,
         port=free_port,
+        **FRAMEWORKS[framework]["sdk"],
     )
     assert [summary_in(artifact) for artifact in result["artifacts"]] == [
         {"ranks": 1, "weight": WEIGHT},
@@ -68,6 +74,16 @@ def test_v3_runs_mpi_on_one_host(local_mode, training_image):
         "v3", "model_trainer.py", training_image=training_image, driver="mpi", script="mpi", hosts=1
     )
     assert summary_in(artifact) == {"ranks": 2, "weight": WEIGHT}
+
+
+def test_the_documented_ways_to_choose_a_driver_send_it(run_client):
+    page = (CHECKOUT / "docs/gpu.md").read_text()
+    facts, sent = read_matrix()["cuda"]["12"], {}
+    for version, clients in (("v2", ["boto3", "SDK v2"]), ("v3", ["SDK v3"])):
+        snippets = {name: re.search(rf"(?s)# {name}\n(.*?)```", page)[1] for name in clients}
+        sent |= run_client(version, "driver_choice.py", **snippets)
+    both = {"endpoint": facts["inference-ami"], "transform": facts["transform-ami"]}
+    assert sent == {"boto3": both, "SDK v2": {"endpoint": both["endpoint"]}, "SDK v3": both}
 
 
 def test_a_predictor_works_through_sagedock_serve(run_client, runtime, tmp_path):

@@ -5,20 +5,25 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from sagedock.building.labels import PREFIX
-from sagedock.building.matrix import read_matrix
+from sagedock.building.matrix import Image, read_matrix
 from sagedock.certificates import host_certificates
 from support.containers import docker, output_of
 
 MIB = 2**20
 SURVEY = Path(__file__).with_name("image_survey.py")
-FOR_GPUS = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
 # Debian's own records, and its security updates to a base that is some weeks old.
 REPLACED_AT_MOST = 24 * MIB
 
 
 def inspect(name):
     return json.loads(docker("image", "inspect", name))[0]
+
+
+def base_of(name):
+    return inspect(name)["Config"]["Labels"][f"{PREFIX}base.name"]
 
 
 def layer_sizes(name):
@@ -29,9 +34,10 @@ def layer_sizes(name):
 
 def check_size(image):
     sizes = layer_sizes(image.name)
-    limit = image.row["max-mebibytes"][image.job]
-    # The lower bound keeps the limit, and the table in the docs, true after a saving.
-    assert 0.85 * limit < sum(sizes) / MIB <= limit, f"{sum(sizes) / MIB:.0f} MiB against {limit}"
+    size = sum(sizes) / MIB
+    # The docs' table is made from the matrix, so a saving must be recorded too.
+    assert size == pytest.approx(image.row["mebibytes"][image.job], rel=0.05), f"{size:.0f} MiB"
+    assert size <= image.row["budget"].get(image.job, size), f"{size:.0f} MiB"
     assert sizes[-1] < 3 * MIB, "the last layer should hold only our own code"
 
 
@@ -63,13 +69,14 @@ def check_imports(image):
     matrix = read_matrix()
     sections = [matrix["common"], matrix["frameworks"][image.framework], image.row]
     modules = [module for section in sections for module in section.get("pypi", {}).values()]
-    modules += {"pytorch": ["torch", "torchvision"]}.get(image.framework, [image.framework])
+    modules += image.section["modules"]
     script = f"import sagemaker_containers, {', '.join(modules)}; print('imported')"
     options = ["--user=4242", "--read-only", "--tmpfs=/tmp"]
     assert output_of(image.name, ["python", "-c", script], options).endswith("imported\n")
 
 
 def check_configuration(image):
+    assert Image.identify(image.name) == image
     config = inspect(image.name)["Config"]
     labels = config["Labels"]
     for capability in ("accept-bind-to-port", "multi-models"):
@@ -79,14 +86,10 @@ def check_configuration(image):
     assert config["Cmd"] == [{"training": "train", "inference": "serve"}[image.job]]
 
     # The process runner takes these from the matrix, so the two must agree.
-    settings = read_matrix()["frameworks"][image.framework]
-    expected = settings.get("environment", {}) | settings.get(f"{image.job}-environment", {})
-    if image.hardware == "gpu":
-        expected |= FOR_GPUS | ({"USERNAME": "sagedock"} if image.framework == "pytorch" else {})
     actual = dict(setting.split("=", 1) for setting in config["Env"])
-    for name in ("LANG", "PATH", "PIP_ROOT_USER_ACTION", "PYTHONUNBUFFERED"):
-        del actual[name]
-    assert actual == expected | {"SAGEDOCK_FRAMEWORK": image.framework}, actual
+    assert actual.pop("PATH").startswith("/opt/python/bin:")
+    assert actual == image.environment, actual
+    assert ("NVIDIA_VISIBLE_DEVICES" in actual) == (image.hardware == "gpu")
 
 
 def check_version_tag(image):

@@ -22,6 +22,12 @@ static int visible(void) {
 int cuDriverGetVersion(int *version) { *version = CUDA; return 0; }
 int cuInit(unsigned flags) { printf("chatter"); return INIT; }
 int cuDeviceGetCount(int *count) { *count = visible(); return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    int tenths[] = {CAPABILITIES}, own = tenths[device % (sizeof tenths / sizeof *tenths)];
+    *value = attribute == 75 ? own / 10 : attribute == 76 ? own % 10 : 1;
+    return 0;
+}
 int cuGetErrorName(int status, const char **name) {
     *name = status == 803 ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" : NULL;
     return !*name;
@@ -29,13 +35,22 @@ int cuGetErrorName(int status, const char **name) {
 """
 
 
-def driver(folder, version="550.163.01", cuda=12040, gpus=2, init="visible() ? 0 : 100"):
+def driver(
+    folder,
+    version="550.163.01",
+    cuda=12040,
+    gpus=2,
+    init="visible() ? 0 : 100",
+    capabilities=(7.5,),
+    name="driver",
+):
     """Builds the library, and returns the variables with which a process finds it."""
     need(shutil.which("cc"), "needs a C compiler")
-    folder = folder / "driver"
+    folder = folder / name
     folder.mkdir()
     library = folder / f"libcuda.so.{version}"
     macros = [f"-DCUDA={cuda}", f"-DGPUS={gpus}", f"-DINIT=({init})"]
+    macros.append(f"-DCAPABILITIES={','.join(str(round(10 * each)) for each in capabilities)}")
     command = ["cc", "-shared", "-fPIC", *macros, "-o", library, "-x", "c", "-"]
     subprocess.run(command, input=DRIVER, text=True, check=True)
     (folder / "libcuda.so.1").symlink_to(library.name)

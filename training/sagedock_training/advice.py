@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sagedock_contract import gpus
+from sagedock_contract import matrix
 from sagedock_contract.config import JobConfig
 from sagedock_contract.paths import Layout
 from sagedock_training import log
@@ -10,13 +10,8 @@ from sagedock_training import log
 if TYPE_CHECKING:
     from sagedock_contract.requirements import Overlay
 
-_FRAMEWORK_DISTRIBUTIONS = {"torch", "torchvision", "tensorflow", "keras", "tf-keras", "chainer"}
-_FRAMEWORK_MODULES = {"torch", "tensorflow", "chainer"}
-
 
 def about_the_job(layout: Layout, config: JobConfig, framework: str) -> None:
-    if notice := gpus.notice():
-        log.warn(notice)
     missing = [
         name
         for name, channel in config.channels.items()
@@ -39,12 +34,17 @@ def about_the_job(layout: Layout, config: JobConfig, framework: str) -> None:
 
 def about_the_overlay(overlay: "Overlay") -> None:
     replaced = overlay.replaced_distributions
+    modules = set(matrix.own_framework().get("modules", ()))
+    distributions = {name for name in replaced if name.replace("-", "_") in modules}
     changes = [
-        f"{name} {replaced[name]} with {overlay.installed[name]}"
-        for name in sorted(_FRAMEWORK_DISTRIBUTIONS & set(replaced))
+        f"{name} {replaced[name]} with {overlay.installed[name]}" for name in sorted(distributions)
     ]
     # One distribution can bring the module of another, as tensorflow does for tensorflow-cpu.
-    changes += sorted(_FRAMEWORK_MODULES & overlay.replaced_modules - set(replaced))
+    changes += sorted(
+        name
+        for name in modules & overlay.replaced_modules
+        if name.replace("_", "-") not in replaced
+    )
     if changes:
         log.warn(
             f"the requirements replace the image's {', '.join(changes)}. The image's other "

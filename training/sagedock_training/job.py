@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sagedock_contract import gpus
 from sagedock_contract.config import JobConfig, read_config
 from sagedock_contract.errors import UserError
 from sagedock_contract.hyperparameters import Hyperparameter, is_reserved, to_arguments
@@ -46,7 +47,9 @@ def prepare_job(layout: Layout, scratch: Path) -> Job:
     framework = os.environ.get("SAGEDOCK_FRAMEWORK", "")
     config = _with_own_model_dir(read_config(layout), framework)
     log.hide_secrets_among({name: given.text for name, given in config.hyperparameters.items()})
-    toolkit = toolkit_environment(layout, config, spare_boto3=True)
+    for notice in gpus.prepare():
+        log.warn(notice)
+    toolkit = toolkit_environment(layout, config)
     arguments, variables = _arguments_and_variables(config, toolkit)
 
     location = _text(config, "sagemaker_submit_directory")

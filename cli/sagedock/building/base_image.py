@@ -5,8 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from sagedock.building.matrix import PLATFORM
 from sagedock.console import progress
-from sagedock.engine import docker, has_image, run_docker
+from sagedock.engine import docker, inspect_image, platform_of, run_docker
 from sagedock_contract.errors import UserError
 
 OFFICIAL = "debian:12-slim"
@@ -26,10 +27,10 @@ _MMDEBSTRAP = [
 
 def ensure_base_image() -> str:
     for name in (OFFICIAL, BOOTSTRAPPED):
-        if has_image(name):
+        if (found := inspect_image(name)) and platform_of(found) == PLATFORM:
             return name
     with progress(f"Pulling {OFFICIAL}"):
-        if run_docker("pull", "--platform=linux/amd64", OFFICIAL).returncode == 0:
+        if run_docker("pull", f"--platform={PLATFORM}", OFFICIAL).returncode == 0:
             return OFFICIAL
     _bootstrap()
     return BOOTSTRAPPED
@@ -49,7 +50,9 @@ def _bootstrap() -> None:
             errors = [line for line in done.stderr.splitlines() if line.startswith("E:")]
             raise UserError(
                 f"mmdebstrap failed: {' '.join(errors[:3])} "
-                "Mend that, or name a Debian 12 image with --base-image."
+                "Fix that, or name a Debian 12 image with --base-image."
             )
         path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-        docker("import", f"--change=ENV PATH={path}", archive, BOOTSTRAPPED)
+        docker(
+            "import", f"--platform={PLATFORM}", f"--change=ENV PATH={path}", archive, BOOTSTRAPPED
+        )

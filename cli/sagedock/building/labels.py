@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from sagedock.building.context import context_root, source_folders
+from sagedock.building.context import code_files, context_root
 from sagedock.building.matrix import Image
 
 PREFIX = "org.opencontainers.image."
@@ -18,7 +18,7 @@ def oci_labels(image: Image, base_image: str) -> dict[str, str]:
         "description": f"Amazon SageMaker {image.job} image for {image.framework} on {hardware}",
         "version": importlib.metadata.version("sagedock"),
         "base.name": base_image,
-        **last_change(context_root(), [*source_folders(image.framework), Path("docker")]),
+        **last_change(context_root(), [*code_files(image.framework), Path("docker")]),
     }
     return {PREFIX + name: value for name, value in labels.items()}
 

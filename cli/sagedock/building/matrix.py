@@ -3,13 +3,20 @@
 import functools
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sagedock.building.context import context_root
+from sagedock.engine import inspect_image
 from sagedock_contract.errors import UserError
 
 JOBS = ("training", "inference")
+PLATFORM = "linux/amd64"
+COMMANDS = {"training": "train", "inference": "serve"}
+PORT = 8080
+_CAPABILITY = "com.amazonaws.sagemaker.capabilities."
+_IDENTITY = {"framework": "sagedock.framework", "job": "sagedock.role", "device": "sagedock.row"}
 
 
 @functools.cache
@@ -25,6 +32,14 @@ def devices() -> list[str]:
     """The rows that any framework has: cpu, gpu, and any further CUDA variant."""
     sections = read_matrix()["frameworks"].values()
     return list(dict.fromkeys(device for section in sections for device in section["devices"]))
+
+
+@functools.cache
+def model_suffixes() -> tuple[str, ...]:
+    """How the names of files that hold a model end."""
+    sections = [read_matrix()["common"], *read_matrix()["frameworks"].values()]
+    keys = ("model-files", "marker-files")
+    return tuple(name for section in sections for key in keys for name in section.get(key, ()))
 
 
 @dataclass(frozen=True)
@@ -48,9 +63,31 @@ class Image:
 
     @classmethod
     def named(cls, name: str) -> "Image | None":
-        """The image with this name, if the name is one of ours."""
-        match = re.fullmatch(rf"sagedock/(\w+)-({'|'.join(JOBS)}):(\w+)", name)
-        return cls(*match.groups()) if match else None
+        """The image that `sagedock build` gives this name or version tag to."""
+        pattern = rf"sagedock/([\w-]+)-({'|'.join(JOBS)}):(?:\d[\w.]*-py\d+-)?([\w.-]+)"
+        if match := re.fullmatch(pattern, name):
+            with suppress(UserError):
+                return cls(*match.groups())
+        return None
+
+    @classmethod
+    def identify(cls, name: str) -> "Image | None":
+        """Which of ours the engine's image is, or is built on. Its name counts if it is absent."""
+        if not (found := inspect_image(name)):
+            return cls.named(name)
+        config = found.get("Config") or {}
+        labels = config.get("Labels") or {}
+        # Images of the first release have no such labels.
+        variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+        older = {
+            "framework": variables.get("SAGEDOCK_FRAMEWORK", ""),
+            "job": "training" if config.get("Cmd") == ["train"] else "inference",
+            "device": "gpu" if "NVIDIA_VISIBLE_DEVICES" in variables else "cpu",
+        }
+        try:
+            return cls(**{field: labels.get(key, older[field]) for field, key in _IDENTITY.items()})
+        except UserError:
+            return None
 
     @property
     def repository(self) -> str:
@@ -70,6 +107,29 @@ class Image:
         return "gpu" if "cuda" in self.row else "cpu"
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Those that say what it is, however it is built."""
+        return {
+            **{_CAPABILITY + name: "true" for name in ("accept-bind-to-port", "multi-models")},
+            **{label: getattr(self, field) for field, label in _IDENTITY.items()},
+        }
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """All that it sets but PATH."""
+        sections = [read_matrix()["common"], self.section, self.row]
+        sections += [read_matrix()["gpu"]] if self.hardware == "gpu" else []
+        keys = ("environment", f"{self.job}-environment")
+        tables = (section.get(key, {}) for key in keys for section in sections)
+        found = {name: value for table in tables for name, value in table.items()}
+        return found | {"SAGEDOCK_FRAMEWORK": self.framework}
+
+    @property
+    def section(self) -> dict[str, Any]:
+        """What the matrix says of this framework."""
+        return dict(read_matrix()["frameworks"][self.framework])
+
+    @property
     def row(self) -> dict[str, Any]:
         """What the matrix says of this framework on this device."""
-        return dict(read_matrix()["frameworks"][self.framework]["devices"][self.device])
+        return dict(self.section["devices"][self.device])

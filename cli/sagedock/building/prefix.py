@@ -2,13 +2,13 @@
 
 import os
 import platform
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock.building.context import context_root, recipe_files
-from sagedock.building.matrix import read_matrix
+from sagedock.building.log import BuildLog
+from sagedock.building.matrix import Image
 from sagedock.cache import cached
 from sagedock.console import progress
 from sagedock_contract.errors import UserError
@@ -18,6 +18,7 @@ from sagedock_contract.errors import UserError
 class Prefix:
     framework: str
     bin: Path
+    device: str = "cpu"
 
     @property
     def environment(self) -> dict[str, str]:
@@ -30,16 +31,14 @@ class Prefix:
         return inherited | {
             "PATH": f"{self.bin}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "PYTHONNOUSERSITE": "1",
-            "PYTHONUNBUFFERED": "1",
-            "SAGEDOCK_FRAMEWORK": self.framework,
             "SAGEDOCK_HOME": str(context_root()),
             **self._cuda_libraries,
-            **self._settings.get("environment", {}),
+            **self._variables("inference"),
         }
 
     def environment_for(self, job: str) -> dict[str, str]:
         """The same, with what only the training or the inference image sets."""
-        return {**self.environment, **self._settings.get(f"{job}-environment", {})}
+        return {**self.environment, **self._variables(job)}
 
     @property
     def _cuda_libraries(self) -> dict[str, str]:
@@ -50,9 +49,8 @@ class Prefix:
         path = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
         return {"LD_LIBRARY_PATH": os.pathsep.join(path)}
 
-    @property
-    def _settings(self) -> dict[str, dict[str, str]]:
-        return dict(read_matrix()["frameworks"][self.framework])
+    def _variables(self, job: str) -> dict[str, str]:
+        return Image(self.framework, job, self.device).environment
 
 
 def ensure_prefix(framework: str, device: str = "cpu") -> Prefix:
@@ -62,26 +60,27 @@ def ensure_prefix(framework: str, device: str = "cpu") -> Prefix:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise UserError("The process runner needs Linux on x86-64. Use Docker instead.")
         with progress(f"Installing {framework} into {folder}, once"):
-            _run(_tools() / "bin/python", "-m", "recipe.install", framework, device, folder)
+            log = BuildLog(f"{framework}-{device}")
+            command: list[str | Path] = [
+                _tools(log) / "bin/python",
+                "-m",
+                "recipe.install",
+                framework,
+                device,
+                folder,
+            ]
+            log.run(command, folder=context_root() / "docker")
 
+    Image(framework, "inference", device)  # refuses a row that does not exist
     folder = cached(f"{framework}-{device}", recipe_files(framework, device), fill)
-    return Prefix(framework, folder / "bin")
+    return Prefix(framework, folder / "bin", device)
 
 
-def _tools() -> Path:
+def _tools(log: BuildLog) -> Path:
     lock = context_root() / "docker/recipe/tools.txt"
 
     def fill(folder: Path) -> None:
-        _run(sys.executable, "-m", "venv", folder)
-        _run(folder / "bin/python", "-m", "pip", "install", "-q", "--require-hashes", "-r", lock)
+        log.run([sys.executable, "-m", "venv", folder])
+        log.run([folder / "bin/python", "-m", "pip", "install", "--require-hashes", "-r", lock])
 
     return cached(f"tools-py{platform.python_version()}", [lock], fill)
-
-
-def _run(*command: str | Path) -> None:
-    # The descriptor, not sys.stderr, which a test runner or notebook may have replaced.
-    if subprocess.run(command, cwd=context_root() / "docker", stdout=2).returncode:
-        raise UserError(
-            "The installation failed for the reason above. Behind a proxy or mirror, "
-            "set SSL_CERT_FILE, PIP_INDEX_URL and SAGEDOCK_CONDA_CHANNEL."
-        )

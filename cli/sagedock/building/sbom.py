@@ -10,7 +10,7 @@ from urllib.parse import quote
 from sagedock.building.context import context_root
 from sagedock.building.inventory import Package
 from sagedock.building.labels import PREFIX
-from sagedock.engine import docker
+from sagedock.engine import docker, platform_of
 from sagedock_contract.errors import UserError
 
 Component = dict[str, Any]
@@ -40,8 +40,8 @@ def write_sbom(name: str, folder: Path) -> Path:
 def _describe(name: str) -> dict[str, Any]:
     [image] = json.loads(docker("image", "inspect", name))
     program = Path(__file__).with_name("inventory.py").read_text()
-    command = ("run", "--rm", "--network=none", image["Id"], "python", "-I", "-c", program)
-    found = json.loads(docker(*command))
+    options = ("--rm", "--network=none", f"--platform={platform_of(image)}")
+    found = json.loads(docker("run", *options, image["Id"], "python", "-I", "-c", program))
     system = found["system"]
     packages = [
         *map(_conda, found["conda"]),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from sagedock import s3
+from sagedock.building.matrix import model_suffixes, read_matrix
 from sagedock.checking.report import Finding
 from sagedock.console import progress
 from sagedock.hosting import sources
@@ -16,11 +17,7 @@ from sagedock_contract.errors import UserError
 
 _SAVED_MODEL = "saved_model.pb"
 _TOP_FOLDERS = ("code", "MAR-INF")
-_MODEL_FILES = (
-    *(".pt", ".pth", ".pth.tar", ".ckpt", ".bin", ".safetensors", ".onnx", ".mar"),
-    *(".pb", ".h5", ".keras", ".npz", ".pkl", ".joblib"),
-)
-_IMPORTS_FRAMEWORK = re.compile(rb"^\s*(?:import|from) (torch|tensorflow|chainer)\b", re.MULTILINE)
+_IMPORT = re.compile(rb"^\s*(?:import|from) (\w+)", re.MULTILINE)
 _READ_BYTES = 1 << 16
 _NO_LINKS = (
     "SageMaker is reported to refuse an archive with one. "
@@ -41,15 +38,18 @@ class Contents:
         return [own, *([Mount(self.separate_code, "code")] if self.separate_code else [])]
 
     def guess_framework(self) -> str:
-        if any(name.endswith((_SAVED_MODEL, ".keras")) for name in _names(self.folder)):
-            return "tensorflow"
+        """By a file that only one framework writes, or else by the scripts' imports."""
+        sections, names = read_matrix()["frameworks"], _names(self.folder)
+        for framework, section in sections.items():
+            if any(name.endswith(tuple(section.get("marker-files", ()))) for name in names):
+                return str(framework)
         imported = set()
         for folder in filter(None, (self.separate_code, self.folder / "code", self.folder)):
             for script in filter(Path.is_file, folder.glob("*.py")):
                 with script.open("rb") as file:
-                    imported |= set(_IMPORTS_FRAMEWORK.findall(file.read(_READ_BYTES)))
-        others = [name.decode() for name in sorted(imported)]
-        return others[0] if others and "torch" not in others else "pytorch"
+                    imported |= {name.decode() for name in _IMPORT.findall(file.read(_READ_BYTES))}
+        found = (name for name, section in sections.items() if imported & set(section["modules"]))
+        return str(next(found, next(iter(sections))))
 
 
 def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | None, list[Finding]]:
@@ -114,7 +114,7 @@ def _is_code_folder(folder: Path) -> bool:
     return (
         any(folder.glob("*.py"))
         and not any((folder / name).is_dir() for name in _TOP_FOLDERS)
-        and not any(name.lower().endswith(_MODEL_FILES) for name in _names(folder))
+        and not any(name.lower().endswith((*model_suffixes(), ".mar")) for name in _names(folder))
     )
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from sagedock.building.matrix import Image
 from sagedock.checking.report import Finding
-from sagedock.engine import docker
+from sagedock.engine import docker, platform_of
 
 _CAPABILITY = "com.amazonaws.sagemaker.capabilities."
 BIND_TO_PORT, MULTI_MODELS = "accept-bind-to-port", "multi-models"
@@ -23,8 +24,8 @@ class Declared:
     user: str
     command: list[str]
     labels: Mapping[str, str]
-    is_ours: bool
-    """Whether it is one of sagedock's, or built on one."""
+    ours: Image | None
+    """Which of sagedock's it is, or is built on."""
 
     @classmethod
     def by(cls, image: str) -> Self:
@@ -32,11 +33,11 @@ class Declared:
         config = found.get("Config") or {}
         return cls(
             image,
-            f"{found.get('Os')}/{found.get('Architecture')}",
+            platform_of(found),
             config.get("User") or "root",
             config.get("Cmd") or [],
             config.get("Labels") or {},
-            any(entry.startswith("SAGEDOCK_FRAMEWORK=") for entry in config.get("Env") or []),
+            Image.identify(image),
         )
 
     @property
@@ -44,6 +45,8 @@ class Declared:
         """Nothing in an image has to say what it is for, so this is a guess."""
         if self.command in (["train"], ["serve"]):
             return "training" if self.command == ["train"] else "inference"
+        if self.ours:
+            return self.ours.job
         return "training" if "train" in self.name.rpartition("/")[2] else "inference"
 
     def claims(self, capability: str) -> bool:

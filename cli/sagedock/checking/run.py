@@ -53,7 +53,7 @@ def run_checks(request: Request) -> Report:
             request.startup_timeout,
         )
         declared = Declared.by(image) if request.image else None
-        if request.path and contents and (not declared or declared.is_ours):
+        if request.path and contents and (not declared or declared.ours):
             with progress(f"Loading {request.path} in {image}"):
                 report.add(request.path, check_in_image(bench, contents, sample))
             # Its faults are known now, and must not be laid at the image's door.

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,34 +30,39 @@ from sagedock_contract.errors import UserError
     metavar="DIR",
     help="Write each image's CycloneDX bill of materials into this folder.",
 )
+@click.option(
+    "--requirements",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Bake these Python packages into images named by --tag.",
+)
+@click.option("--apt", metavar="PACKAGE", multiple=True, help="Bake in this Debian package too.")
+@click.option("--tag", metavar="NAME", help="The baked images' tag or, with --job, a whole name.")
+@click.option(
+    "--dockerfile", is_flag=True, help="Leave every step to `docker build`. It is slower."
+)
 @options.runner
-def build(
-    frameworks: tuple[str, ...],
-    job: str | None,
-    device: str,
-    base_image: str | None,
-    with_compiler: bool,
-    sbom: Path | None,
-    runner: str,
-) -> None:
+def build(frameworks: tuple[str, ...], runner: str, **settings: Any) -> None:
     """Build the training and inference images of each FRAMEWORK, or of all.
 
     With `--runner process`, install the same packages into a local prefix instead.
+
+    \b
+    Examples:
+      sagedock build pytorch --device gpu
+      sagedock build pytorch --requirements src/requirements.txt --apt ffmpeg --tag mine
     """
-    if sbom and runner == "process":
-        raise UserError("--sbom describes an image, and --runner process builds none. Drop one.")
+    for name in ("sbom", "requirements", "apt", "tag") if runner == "process" else ():
+        if settings[name]:
+            raise UserError(f"--{name} needs an image, and --runner process builds none. Drop one.")
+    if settings["tag"] and len(frameworks) != 1:
+        raise UserError("Name one framework to bake into, as in: sagedock build pytorch --tag mine")
     for framework in frameworks or matrix.frameworks():
         if runner == "process":
-            click.echo(ensure_prefix(framework, device).bin.parent)
+            click.echo(ensure_prefix(framework, settings["device"]).bin.parent)
             continue
-        for built in build_images(
-            framework,
-            job=job,
-            device=device,
-            base_image=base_image,
-            with_compiler=with_compiler,
-            sbom=sbom,
-        ):
-            click.echo(f"{built.name}  {built.version_name}  {built.mebibytes:,} MiB")
+        for built in build_images(framework, **settings):
+            version = f"on {built.version_name}" if settings["tag"] else built.version_name
+            click.echo(f"{built.name}  {version}  {built.mebibytes:,} MiB")
             if built.sbom:
                 click.echo(built.sbom)

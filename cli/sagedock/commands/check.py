@@ -63,6 +63,7 @@ def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     help="How long each start may take.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@options.device
 @options.runner
 @options.environment
 @options.memory

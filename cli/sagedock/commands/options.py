@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from sagedock.building.matrix import frameworks
+from sagedock.building.matrix import devices, frameworks
 from sagedock.runners.allowance import parse_gpus
 from sagedock_contract.errors import UserError
 
@@ -61,6 +61,11 @@ framework = click.option(
     show_default=True,
     help="Whose sagedock image to run.",
 )
+device = click.option(
+    "--device",
+    type=click.Choice(devices()),
+    help="Which of the framework's images.  [default: gpu with --gpus, otherwise cpu]",
+)
 image = click.option("--image", metavar="NAME", help="Run this SageMaker-style image instead.")
 runner = click.option(
     "--runner",
@@ -91,8 +96,8 @@ gpus = click.option(
 
 
 def container(command: Command) -> Command:
-    """Add --framework, --image, --runner, --env, --memory, --cpus and --gpus."""
-    for option in (gpus, cpus, memory, environment, runner, image, framework):
+    """Add --framework, --device, --image, --runner, --env, --memory, --cpus and --gpus."""
+    for option in (gpus, cpus, memory, environment, runner, image, device, framework):
         command = option(command)
     return command
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from sagedock.building.matrix import Image, read_matrix
+from sagedock.building.matrix import Image
 from sagedock.console import say
 from sagedock.runners import Instance, Launch, Mount, Runner
 from sagedock_contract.errors import UserError
@@ -30,9 +30,9 @@ class Judging:
 
 def debugger_image(job_image: str | None) -> str:
     """The job's own if it is known to hold smdebug. Any such image can read any trial."""
-    ours = Image.named(job_image or "")
-    if ours and "smdebug" in read_matrix()["frameworks"][ours.framework]["pypi"]:
-        return ours.name
+    ours = (Image.named(job_image) or Image.identify(job_image)) if job_image else None
+    if job_image and ours and "smdebug" in ours.section["pypi"]:
+        return job_image
     return Image("pytorch", "training").name
 
 

@@ -52,6 +52,7 @@ class Endpoint:
         memory: int | None = None,
         cpus: float | None = None,
         gpus: str | int | None = None,
+        device: str | None = None,
         name: str | None = None,
         host: str = "127.0.0.1",
         port: int = 0,
@@ -69,7 +70,7 @@ class Endpoint:
         if reload and s3.is_address(self._path):
             raise UserError("Only local files can be watched. Download them, or do not reload.")
         options = ContainerOptions(
-            framework=framework, image=image, memory=memory, cpus=cpus, gpus=gpus
+            framework=framework, image=image, memory=memory, cpus=cpus, gpus=gpus, device=device
         )
         self._image, self._allowance = options.image_for("inference"), options.allowance
         self._runner, self._environment, self._quiet = runner, dict(environment or {}), quiet

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from sagedock import s3
+from sagedock.building.matrix import model_suffixes
 from sagedock.console import progress
 from sagedock.jobs.folder import JOB_LOG, JOB_MODEL, JOB_OUTPUT, JOB_RECORD
 from sagedock_contract import archives, aws
 from sagedock_contract.errors import UserError
 
 # At the top of a folder, these mark an unpacked model even if it also holds archives.
-_MODEL_PARTS = ("code", "MAR-INF", "inference.py", "saved_model.pb")
-_WEIGHTS = (".pt", ".pth", ".pth.tar", ".safetensors", ".h5", ".keras", ".npz", ".onnx")
+_MODEL_PARTS = ("code", "MAR-INF", "inference.py")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _is_model(name: str, names: set[str]) -> bool:
 
 def _marks_a_model(name: str) -> bool:
     top = name.partition("/")[0]
-    return top in _MODEL_PARTS or top.lower().endswith(_WEIGHTS)
+    return top in _MODEL_PARTS or top.lower().endswith(model_suffixes())
 
 
 def _names_on_disk(path: Path) -> set[str] | None:

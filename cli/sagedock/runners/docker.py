@@ -9,30 +9,30 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 from sagedock.building.matrix import Image
-from sagedock.certificates import host_certificates
+from sagedock.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock.console import say
-from sagedock.engine import docker, has_image, require_engine, run_docker
+from sagedock.engine import docker, inspect_image, platform_of, require_engine, run_docker
 from sagedock.runners.allowance import ALL_GPUS, Allowance
 from sagedock.runners.interface import Instance, Launch, Runner
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
 
 CERTIFICATES = "/etc/sagedock-host-certificates.pem"
-CERTIFICATE_SETTINGS = ("AWS_CA_BUNDLE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 # Only a ceiling. Docker's own 64 MB is too little for a DataLoader's workers.
 SHARED_MEMORY = "8g"
+_NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _ABOUT_GPUS = re.compile(r"gpu|nvidia|cdi", re.IGNORECASE)
 
 
 class DockerRunner(Runner):
     def __init__(self, image: str) -> None:
         require_engine()
-        if not has_image(image):
+        if not (found := inspect_image(image)):
             raise UserError(f"There is no image {image} here. Get it with: {_source_of(image)}")
-        self.image = image
+        self.image, self._platform = image, platform_of(found)
 
     def start(self, launch: Launch) -> Instance:
-        return _Container(self.image, launch)
+        return _Container(self.image, self._platform, launch)
 
     def base_as_seen(self, base: Path) -> PurePath:
         return DEFAULT_BASE
@@ -48,12 +48,14 @@ class DockerRunner(Runner):
 
 
 class _Container(Instance):
-    def __init__(self, image: str, launch: Launch) -> None:
+    def __init__(self, image: str, platform: str, launch: Launch) -> None:
+        # Named, so that an Arm host emulates it whatever DOCKER_DEFAULT_PLATFORM says.
+        self._platform = f"--platform={platform}"
         self._image, self._launch, self._name = image, launch, _unique_name()
         _make_mount_points(launch)
         try:
             with _environment_options(launch) as environment:
-                options = [f"--name={self._name}", *_options(launch), *environment]
+                options = [f"--name={self._name}", self._platform, *_options(launch), *environment]
                 docker("create", *options, "--", image, *launch.command)
             super().__init__(["docker", "start", "--attach", self._name], os.environ, launch.base)
             self._await_start()
@@ -103,7 +105,7 @@ class _Container(Instance):
         if not _holds_foreign_files(folder):
             return
         done = run_docker(
-            *("run", "--rm", "--network=none", "--user=0", "--entrypoint=chown"),
+            *("run", "--rm", "--network=none", "--user=0", "--entrypoint=chown", self._platform),
             *(_bind(folder, "/reclaimed", writable=True), "--", self._image),
             *("-hR", *options, f"{os.getuid()}:{os.getgid()}", "/reclaimed"),
         )
@@ -126,6 +128,9 @@ def _options(launch: Launch) -> list[str]:
             for name in CERTIFICATE_SETTINGS
             if name not in launch.environment
         ]
+    # Where nvidia is the default runtime, a GPU image's own setting would show every GPU.
+    if not launch.allowance.gpus and _NVIDIA_DEVICES not in launch.environment:
+        options.append(f"--env={_NVIDIA_DEVICES}=void")
     if launch.listens:
         options.append(f"--publish=127.0.0.1::{_serving_port(launch)}")
     options += _allowance_options(launch.allowance)
@@ -152,6 +157,8 @@ def _allowance_options(allowance: Allowance) -> list[str]:
 def _source_of(image: str) -> str:
     ours = Image.named(image)
     if ours is None:
+        if baked := re.fullmatch(r"sagedock/([\w-]+)-(?:training|inference):(.+)", image):
+            return f"sagedock build {baked[1]} --requirements FILE --tag {baked[2]}"
         return f"docker pull {image}"
     device = "" if ours.device == "cpu" else f" --device {ours.device}"
     return f"sagedock build {ours.framework}{device}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sagedock.building.matrix import Image
 from sagedock.runners.allowance import Allowance, parse_gpus
+from sagedock_contract.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,13 +18,18 @@ class ContainerOptions:
     """In bytes."""
     cpus: float | None = None
     gpus: str | int | None = None
+    device: str | None = None
+    """A row of the matrix. By default gpu with `gpus`, and otherwise cpu."""
 
     def __post_init__(self) -> None:
         parse_gpus(self.gpus)
+        if self.device and self.image:
+            raise UserError("--device chooses among our images. Give that or --image.")
 
     @property
     def allowance(self) -> Allowance:
         return Allowance(self.memory, self.cpus, parse_gpus(self.gpus))
 
     def image_for(self, job: str) -> str:
-        return self.image or Image(self.framework, job, "gpu" if self.gpus else "cpu").name
+        device = self.device or ("gpu" if self.gpus else "cpu")
+        return self.image or Image(self.framework, job, device).name

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import uvloop
 
-from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 from sagedock_serving.front.access_log import AccessLog
 from sagedock_serving.front.app import App
@@ -24,8 +23,6 @@ from sagedock_serving.settings import Settings, ignored_variables
 
 
 def run(settings: Settings, listener: socket.socket, scratch: Path, zygote: Spawned) -> None:
-    if notice := gpus.notice():
-        log.warning("%s", notice)
     for name in ignored_variables(settings):
         log.warning("%s has no effect, since this image runs none of AWS's servers.", name)
     # Each full collection would otherwise stop every request to walk the imported modules.

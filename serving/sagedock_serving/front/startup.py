@@ -5,8 +5,10 @@ import socket
 import tempfile
 from pathlib import Path
 
+from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 from sagedock_serving.front.spawn import spawn_zygote
+from sagedock_serving.logs import log
 from sagedock_serving.settings import SILENCE_SECONDS, Settings
 
 
@@ -16,6 +18,9 @@ def run(settings: Settings) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with _listen(settings) as listener, _scratch_folder() as scratch:
+        # First, since the zygote must inherit the outcome.
+        for notice in gpus.prepare():
+            log.warning("%s", notice)
         zygote = spawn_zygote()
         # These imports now run beside the zygote's import of the framework.
         from sagedock_serving.front import server

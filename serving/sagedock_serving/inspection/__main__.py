@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sagedock_contract import requirements
+from sagedock_contract import gpus, requirements
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 from sagedock_serving.inspection.findings import Findings
@@ -20,6 +20,7 @@ from sagedock_serving.worker.artifact import Artifact, open_artifact
 def main(findings: Findings, kind: str, scratch: Path) -> int:
     try:
         settings = Settings.from_environment()
+        gpus.prepare()
     except UserError as error:
         findings.add("settings", "fail", str(error))
         return 1

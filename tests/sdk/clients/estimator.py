@@ -1,13 +1,12 @@
 """SDK v2 in local mode: fit on one host and on two, then deploy, predict and transform."""
 
 import json
+import pkgutil
 import sys
 from pathlib import Path
 
 import numpy as np
-from sagemaker.chainer import Chainer
 from sagemaker.local import LocalSession, entities
-from sagemaker.pytorch import PyTorch
 from sagemaker.tensorflow import TensorFlow
 
 entities.HEALTH_CHECK_TIMEOUT_LIMIT = 600  # Its two minutes are too few on a busy machine.
@@ -17,16 +16,7 @@ here = Path.cwd()
 session = LocalSession()
 session.config = {"local": {"local_code": True, "serving_port": settings["port"]}}
 
-# The class, its arguments, and its arguments for two hosts.
-Estimator, own, across_hosts = {
-    "pytorch": (
-        PyTorch,
-        {"framework_version": "2.6"},
-        {"distribution": {"torch_distributed": {"enabled": True}}},
-    ),
-    "tensorflow": (TensorFlow, {"model_dir": False}, {"distribution": {"mpi": {"enabled": True}}}),
-    "chainer": (Chainer, {}, {"use_mpi": True}),
-}[settings["framework"]]
+Estimator = pkgutil.resolve_name(settings["estimator"])
 
 
 def fit(hosts, **more):
@@ -43,14 +33,14 @@ def fit(hosts, **more):
         code_location="s3://unused/code",
         disable_profiler=True,
         debugger_hook_config=False,
-        **own,
+        **settings["arguments"],
         **more,
     )
     estimator.fit({"train": f"file://{here}/train"})
     return estimator
 
 
-estimators = [fit(1), fit(2, **across_hosts)]
+estimators = [fit(1), fit(2, **settings["across-hosts"])]
 result = {"artifacts": [estimator.model_data.removeprefix("file://") for estimator in estimators]}
 
 # TensorFlow's estimator keeps this from its model, which would then ask AWS for a bucket.

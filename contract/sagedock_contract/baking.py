@@ -1,0 +1,36 @@
+"""python -m sagedock_contract.baking FILE: installs a requirements file into the image itself."""
+
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from sagedock_contract import opencv
+from sagedock_contract.errors import UserError
+from sagedock_contract.installer import Installer
+from sagedock_contract.requirement_files import RequirementsFile, wheels_in
+from sagedock_contract.requirements import BAKED, baked_record
+
+
+def bake(listing: Path, scratch: Path) -> None:
+    folder, site_packages = listing.parent, Path(sysconfig.get_path("purelib"))
+    requirements = RequirementsFile(listing, folder)
+    record = baked_record(requirements)
+    # An editable project would point at a folder that the image will not have.
+    staged = requirements.stage(scratch / "staged", editable=False)
+    wheel_folders = sorted({wheel.parent for wheel in wheels_in(folder)})
+    installer = Installer(Path(sys.executable), folder, wheel_folders, scratch)
+    opencv.declare_headless_as_desktop(site_packages)
+    installer.install("-r", str(staged), subject=listing.name)
+    opencv.swap_desktop_builds(site_packages, installer)
+    BAKED.write_text(record)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        try:
+            bake(Path(sys.argv[1]), Path(temporary))
+        except UserError as error:
+            # The cause comes last, where the command looks for it.
+            cause, _, details = str(error).partition("\n")
+            sys.exit(f"{details}\n{cause}")

@@ -1,0 +1,123 @@
+"""Writes the files, and the parts of files, that follow from docker/matrix.toml.
+
+With --check it writes nothing, names what is out of date, and exits 1 if anything is.
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from sagedock.building import dockerfile
+from sagedock.building.context import context_root, package_folders
+from sagedock.building.matrix import JOBS, Image, devices, frameworks, read_matrix
+
+ROOT = context_root()
+_MARK = "generated from docker/matrix.toml"
+
+
+def rows(hardware: str) -> list[Image]:
+    found = (
+        Image(framework, "inference", device)
+        for framework in frameworks()
+        for device in read_matrix()["frameworks"][framework]["devices"]
+    )
+    return [row for row in found if row.hardware == hardware]
+
+
+def locked(row: Image, package: str) -> str:
+    """The version in either of the row's locks."""
+    stem = ROOT / "docker" / row.framework / row.device
+    text = "".join(Path(f"{stem}.{kind}.txt").read_text() for kind in ("pypi", "conda"))
+    return str(re.findall(rf"(?m)^(?:{package}==|[\w-]+/(?:py)?{package}-)(\d[\d.]*)", text)[0])
+
+
+def table(headings: list[str], lines: Iterable[list[str]]) -> str:
+    written = [f"| {' | '.join(cells)} |" for cells in (headings, *lines)]
+    return "\n".join([written[0], "|---" * len(headings) + "|", *written[1:]])
+
+
+def sizes() -> str:
+    def line(row: Image) -> list[str]:
+        python = "".join(locked(row, "python").split(".")[:2])
+        tag = f"`{locked(row, row.distribution)}-py{python}-{row.device}`"
+        return [row.section["title"], tag, *(f"{row.row['mebibytes'][job]:,}" for job in JOBS)]
+
+    headings = ["Framework", "Second tag", "Training", "Inference"]
+    return table(headings, map(line, rows("cpu") + rows("gpu")))
+
+
+def contents() -> str:
+    def names(*sections: dict[str, dict[str, str]]) -> str:
+        listed = (name for s in sections for kind in ("conda", "pypi") for name in s.get(kind, ()))
+        return ", ".join(dict.fromkeys(re.split(r"[ \[]", name)[0] for name in listed))
+
+    debian = read_matrix()["debian"]
+    lines = [["All", names(read_matrix()["common"])]]
+    lines += [[row.section["title"], names(row.row, row.section)] for row in rows("cpu")]
+    lines.append(["All, from Debian", ", ".join(debian["inference"])])
+    lines.append(["Training images, from Debian", ", ".join(debian["training"])])
+    return table(["In", "Packages"], lines)
+
+
+def cuda() -> str:
+    def line(row: Image) -> list[str]:
+        versions = (locked(row, rf"nvidia-{name}-cu\d+") for name in ("cudnn", "nccl"))
+        short = [".".join(version.split(".")[:3]) for version in versions]
+        return [f"{row.section['title']} `{row.device}`", row.row["cuda"], *short]
+
+    return table(["Image", "CUDA", "cuDNN", "NCCL"], map(line, rows("gpu")))
+
+
+def drivers() -> str:
+    in_use = {row.row["cuda"].partition(".")[0] for row in rows("gpu")}
+    keys = ("min-driver", "inference-ami", "transform-ami")
+    lines = (
+        [major, *(f"`{facts[key]}`" if key in facts else "none" for key in keys)]
+        for major, facts in read_matrix()["cuda"].items()
+        if major in in_use
+    )
+    return table(["CUDA", "Oldest driver", "`InferenceAmiVersion`", "`TransformAmiVersion`"], lines)
+
+
+def instances() -> str:
+    def verdict(row: Image, capability: float) -> str:
+        oldest, newest = row.row["capabilities"]
+        return "no" if capability < oldest else "yes" if capability < int(newest) + 1 else "warns"
+
+    lines = (
+        [gpu["instances"], name, str(gpu["capability"])]
+        + [verdict(row, gpu["capability"]) for row in rows("gpu")]
+        for name, gpu in read_matrix()["gpus"].items()
+    )
+    titles = [f"{row.section['title']} `{row.device}`" for row in rows("gpu")]
+    return table(["Instance types", "GPU", "Compute capability", *titles], lines)
+
+
+def with_tables(path: Path) -> str:
+    """Each table stands between two comments, the first of which names its function here."""
+    tables = {each.__name__: each for each in (sizes, contents, cuda, drivers, instances)}
+    pattern = rf"(?s)(<!-- (\w+): {_MARK} -->\n).*?(<!-- end -->)"
+    return re.sub(pattern, lambda m: f"{m[1]}\n{tables[m[2]]()}\n\n{m[3]}", path.read_text())
+
+
+def generated() -> Iterator[tuple[Path, str]]:
+    for framework in frameworks():
+        yield ROOT / "docker" / framework / "Dockerfile", dockerfile.render(framework)
+    kept = sorted([*package_folders(), "docker", "entrypoints"])
+    lines = ["# Made by `make generate`.", "*", *(f"!{name}" for name in kept), "**/__pycache__"]
+    yield ROOT / ".dockerignore", "\n".join(lines) + "\n"
+    text = (ROOT / "buildspec.yml").read_text()
+    for name, values in (("FRAMEWORK", frameworks()), ("DEVICE", devices())):
+        text = re.sub(rf"(?m)^( +{name}: )\[.*\]$", rf"\1[{', '.join(values)}]", text)
+    yield ROOT / "buildspec.yml", text
+    for page in sorted(ROOT.glob("docs/*.md")):
+        yield page, with_tables(page)
+
+
+if __name__ == "__main__":
+    stale = [(p, text) for p, text in generated() if not p.exists() or p.read_text() != text]
+    if "--check" in sys.argv and stale:
+        sys.exit(f"Run `make generate` for: {', '.join(str(path) for path, _ in stale)}")
+    for path, text in stale:
+        path.write_text(text)
