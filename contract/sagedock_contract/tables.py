@@ -13,7 +13,9 @@ from typing import Literal, NamedTuple
 Header = Literal["present", "absent", "doubtful"]
 
 # By this HTTP header, `sagedock transform` tells `serve` what holds for the whole of a file.
-LAYOUT_HEADER = "X-Sagedock-CSV"
+LAYOUT_HEADER = "X-Sagedock-Layout"
+# Its value for JSON that has a record on each line.
+BY_LINE = "split=line"
 SAMPLE_LINES = 20
 # Before a comma, which may be a decimal one.
 SEPARATORS = ";\t|,"
@@ -73,13 +75,12 @@ def read(text: str, separator: str, header: str = "", columns: int = 0) -> Table
 def find_separator(lines: Iterable[str], candidates: str = SEPARATORS, default: str = ",") -> str:
     """The candidate that most of the first lines have, the last of them included."""
     sample = _QUOTED.sub("q", "".join(itertools.islice(lines, SAMPLE_LINES)))
-    filled = [line.rstrip(_BLANK) for line in re.split(r"[\r\n]", sample) if line.strip(_BLANK)]
-    counts = {
-        mark: sum(mark in line for line in filled)
-        for mark in candidates
-        if filled and mark in filled[-1]
-    }
-    return max(counts, key=counts.__getitem__, default=default)
+    filled = [line for line in re.split(r"[\r\n]", sample) if line.strip(_BLANK)]
+    # Tabs that end a line are mere space, unless nothing else separates its cells.
+    for texts in ([line.rstrip(_BLANK) for line in filled], filled):
+        if found := [mark for mark in candidates if texts and mark in texts[-1]]:
+            return max(found, key=lambda mark: sum(mark in text for text in texts))
+    return default
 
 
 def rows(lines: Iterable[str], separator: str, start: int = 1) -> Iterator[Row]:
@@ -120,7 +121,11 @@ def judge_header(top: list[Row]) -> Header:
     # One word alone might be a name or a bad value.
     if len(names) < 2:
         return "absent"
-    if names == list(map(str, range(len(names)))):
+    numbers = list(map(str, range(len(names))))
+    # With its index, pandas writes the index's name first, or nothing.
+    if names[1:] == numbers[:-1] and (not names[0] or (names[0].isalpha() and len(names) > 2)):
+        return "doubtful"
+    if names == numbers:
         # 0,1 is too likely a record, unless it is written unlike the numbers below it.
         return "doubtful" if len(names) > 2 or all("." in cell for cell in second) else "absent"
     words = {name.lower() for name in names}

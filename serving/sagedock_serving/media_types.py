@@ -72,6 +72,18 @@ def drop_parameter(text: str, name: str) -> str:
     return _ANY_PARAMETER.sub(lambda m: "" if (m[1] or "").lower() == name else m[0], text).strip()
 
 
+class _Spelling(str):
+    """Also equal to its plainer forms, since a hook's `==` may fall through without an error."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and str(other) in map(str, spellings(str(self)))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 @lru_cache(maxsize=256)
 def spellings(text: str) -> tuple[str, ...]:
     """A type as the caller wrote it, then in the plainer forms that a handler may expect."""
@@ -79,7 +91,8 @@ def spellings(text: str) -> tuple[str, ...]:
         media = parse(text)
     except HttpError:
         return (text,)
-    return tuple(dict.fromkeys([text, str(media), str(media.without("charset"))]))
+    written, *plainer = dict.fromkeys([text, str(media), str(media.without("charset"))])
+    return (_Spelling(written) if plainer else written, *plainer)
 
 
 @lru_cache(maxsize=256)

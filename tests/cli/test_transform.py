@@ -317,8 +317,8 @@ def test_a_container_that_loses_a_row_fails_the_file(run, out, capsys):
             request.reply(b"".join(rows), headers={"Content-Type": "text/csv"})
     """
     files = {"lost.csv": "1\n0\n2", "more.csv": "8\n9\n", "words.csv": "name,text\nal,hi\nbo,yo\n"}
-    result = run(code, files)
-    assert list(result.failures) == ["lost.csv"]
+    result = run(code, files | {"ids.csv": "a1,1\nname,2\na3,3"})
+    assert sorted(result.failures) == ["ids.csv", "lost.csv"]
     assert result.failures["lost.csv"].startswith("lines 1-3: The container gave 2 answers to 3")
     log = capsys.readouterr().err
     assert "more.csv, lines 1-2: The container gave 3 answers to 2 records" in log

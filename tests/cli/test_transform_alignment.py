@@ -66,7 +66,7 @@ ROWS = st.lists(st.tuples(st.integers(3, 99), VALUES, VALUES), min_size=1, max_s
 CUTS = {"payload": st.integers(20, 80), "single_record": st.booleans()}
 STYLE = {
     "header": st.booleans(),
-    "separator": st.sampled_from(",;"),
+    "separator": st.sampled_from(",;\t"),
     "ending": st.sampled_from(["\n", "\r\n", "\n\n"]),
 }
 
@@ -120,6 +120,32 @@ def test_an_id_passes_the_model_by_and_lands_beside_its_answer(
     output = run("a.csv", text.getvalue(), payload + 10, single_record, **options)
     expected = [[name, *doubled(row)[::2]] for name, row in zip(ids, rows, strict=False)]
     assert list(csv.reader(io.StringIO(output))) == expected
+
+
+@given(rows=st.lists(st.tuples(st.integers(3, 99), st.integers(3, 99)), min_size=2), **CUTS)
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_each_line_of_json_gets_its_own_answer(run, name, rows, payload, single_record):
+    text = "".join(f"{list(row)}\r\n" for row in rows) + "\n"
+    # One at a time, each line of a .json file is a whole request, as on SageMaker.
+    single_record &= name == "a.jsonl"
+    output = run(name, text, payload - 10, single_record, split="line", accept="text/csv")
+    assert list(csv.reader(output.splitlines())) == list(map(doubled, rows))
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("a,3,4,,\nb,5,6,,", "a,8.0\nb,12.0\n"),
+        ("id,x,y,\na,3,,\nb,5,6,", "a,nan\nb,12.0\n"),
+        ("a;1,5;2\nb;3,25;4", "both ',' and ';'"),
+        ('"a;",3\n"b;",4', "a;,6.0\nb;,8.0\n"),
+        (",0,1\n0,3,4", "--header present"),
+        ("id,0,1\na,3,4", "--header present"),
+    ],
+)
+def test_a_filter_shifts_no_row_or_column(run, text, outcome):
+    options = {"input_filter": "$[1:]", "join_source": "input", "output_filter": "$[0,-1]"}
+    assert outcome in run("a.csv", text, **options)
 
 
 def test_json_records_gain_their_answer_as_on_sagemaker(run):

@@ -131,6 +131,7 @@ def test_the_header_parameter_settles_a_doubt():
         ("1\t2\n\t\n3\t4", "line 2 has no values"),
         ('1\n""\n2', "line 2 has no values"),
         (",\n1,2", "line 1 has no values"),
+        (",0,1,2\n0,70,10,0", "column numbers that pandas writes"),
         ("#DIV/0!,#VALUE!\n1,2", "line 1, column 1"),
         ("#REF!,Err:502\n1,2", "line 1, column 1"),
         ("ERR,ERR\n1,2", "line 1, column 1"),

@@ -101,6 +101,14 @@ def test_a_hook_that_fails_on_a_spelling_is_offered_the_plain_one(deploy):
     assert "KeyError: 'a/b'" in model.invoke(b"1", "a/b", "text/plain").error(500)
 
 
+def test_a_hook_that_falls_through_on_a_spelling_takes_the_right_branch(deploy):
+    known = '[content_type == "image/png", accept != "application/json", accept in ("a/b", None)]'
+    model = deploy(transform(f"return [{known}, content_type, accept], accept"))
+    sent = ["Image/PNG", "application/json; charset=utf-8"]
+    assert model.invoke(b"1", *sent).json() == [[True, False, False], *sent]
+    assert model.invoke(b"1", "image/gif", "A/b").json()[0] == [False, True, True]
+
+
 @pytest.mark.parametrize(
     "expression",
     [

@@ -140,7 +140,7 @@ def test_the_last_exception_is_found_after_any_output(noise, prefixed):
 
 def test_a_column_name_stays_readable_and_a_key_does_not(run):
     plain = {"label_key": "target", "sort-key": "created_at", "pad_token": "<|endoftext|>"}
-    secret = {"api_key": "swordfish", "wandb_key": "3f9a0c17be", "hub_token": "letmein"}
+    secret = {"api_key": "swordfish", "wandb_key": "opensesame", "hub_token": "letmein"}
     script = "import sys; raise KeyError(' '.join(sys.argv[2::2]))"
     cause = run(script, plain | secret, expect=1).failure().splitlines()[0]
     assert cause == (

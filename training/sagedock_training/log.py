@@ -11,6 +11,10 @@ _SECRET_WORDS = re.compile(
 )
 # These also name what is no secret: a column, as in label_key=target, or a tokenizer's marker.
 _KEY = re.compile(r"key(?![a-z])")
+_COLUMN = re.compile(
+    r"(^|_)(label|target|sort|id|index|input|output|feature|text|image|column|field|group|join"
+    r"|partition|primary|metric|monitor|loss|split|prompt|caption|class|time|date)s?_key$"
+)
 _PLAIN_WORDS = re.compile(
     r"[A-Za-z][a-z]{0,14}([_./ ][a-z]{1,15}|[_ ]?[A-Z][a-z]{1,14}){0,5}(_\d{1,3})?"
 )
@@ -55,7 +59,7 @@ def quote(text: str) -> None:
 def _is_secret(name: str, value: str) -> bool:
     return bool(
         _SECRET_WORDS.search(name)
-        or (_KEY.search(name) and not _PLAIN_WORDS.fullmatch(value))
+        or (_KEY.search(name) and not (_COLUMN.search(name) and _PLAIN_WORDS.fullmatch(value)))
         or (_TOKEN.search(name) and not _MARKER.search(name))
     )
 

@@ -20,6 +20,8 @@ class Processing:
 
     def __init__(self, job: TransformJob, is_csv: bool) -> None:
         self.separator = ","
+        self.columns = 0
+        """Empty cells after this many are padding."""
         self.rewrites_answers = job.rewrites_answers
         self._is_csv = is_csv
         self._joins = job.join_source == "input"
@@ -35,7 +37,8 @@ class Processing:
     def prepare(self, row: tables.Row) -> tuple[str, str]:
         """What to send of a record, and what to keep for the join."""
         place = f"Line {row.line}"
-        record = row.cells if self._is_csv else _parse(row.text, place)
+        width = max(self.columns, tables.filled_width(row.cells), 1)
+        record = row.cells[:width] if self._is_csv else _parse(row.text, place)
         if self._joins and isinstance(record, dict) and _OUTPUT in record:
             raise UserError(f"{place} has {_OUTPUT}, where its answer would go. Rename it.")
         kept = json.dumps([row.line, record]) + "\n" if self._joins else ""

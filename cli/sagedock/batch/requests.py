@@ -14,6 +14,7 @@ from sagedock.batch.processing import Processing
 from sagedock.batch.records import UNDECODABLE, Batch, Note, Record
 from sagedock.batch.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
 from sagedock.console import say
+from sagedock.hosting import media
 from sagedock_contract import archives, tables, text
 from sagedock_contract.errors import UserError
 
@@ -103,7 +104,8 @@ class Requests:
         layout = self._survey(path, gzipped) if self._source.is_csv else _CsvLayout()
         header, job = layout.header, self._job
         with records.opened(path, gzipped) as (contents, share):
-            if self._source.is_text or self.processing:
+            is_json = media.essence(self._source.content_type) == media.JSON
+            if self._source.is_text or is_json or self.processing:
                 lines = records.text_lines(contents, self._payload, job.skip_lines, self._note)
                 rows = self._rows(lines, layout.separator, self._note)
                 if self.processing and header == "present":
@@ -112,9 +114,14 @@ class Requests:
             else:
                 found = records.raw_lines(contents, self._payload, job.skip_lines)
             columns = 0 if job.input_filter not in (None, "$") else layout.columns
-            words = bool(layout.first and any(map(_is_word, layout.first.cells)))
+            words = bool(layout.first and all(map(_is_word, filter(None, layout.first.cells))))
+            top = list(itertools.islice(found, 2))
+            # A request that happens to hold one line must be read as its neighbours are.
+            by_line = is_json and len(top) > 1 and not self._tuning.single_record
+            found = itertools.chain(top, found)
             for batch in records.batches(found, self._payload, self._tuning.single_record):
                 headers = _layout_headers(header, columns) if self._source.is_csv else {}
+                headers |= {tables.LAYOUT_HEADER: tables.BY_LINE} if by_line else {}
                 has_header = header == "present"
                 may_have_one = header == "doubtful" or (words and layout.header == "absent")
                 if batch.records > has_header:
@@ -133,6 +140,11 @@ class Requests:
             lines = records.text_lines(contents, self._payload, self._job.skip_lines, _unsaid)
             sample = list(itertools.islice(lines, tables.SAMPLE_LINES))
             separator = tables.find_separator(sample, _SEPARATORS)
+            if self.processing and (other := tables.find_separator(sample)) != separator:
+                raise UserError(
+                    f"Its rows hold both {separator!r} and {other!r}, so its columns are unclear. "
+                    "Write decimals with a point, and put quotes around text that holds either."
+                )
             rows = self._rows(itertools.chain(sample, lines), separator, _unsaid)
             top = list(itertools.islice(rows, 2))
             columns = tables.count_columns(itertools.chain(top, rows))
@@ -141,7 +153,7 @@ class Requests:
         header = self._job.header or self._source.declared_header or tables.judge_header(top)
         self._announce(top[0], header, columns)
         if self.processing:
-            self.processing.separator = separator
+            self.processing.separator, self.processing.columns = separator, columns
         return _CsvLayout(separator, header, columns, top[0])
 
     def _announce(self, first: tables.Row, header: str, columns: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from sagedock_contract.tables import BY_LINE
 from sagedock_serving import media_types
 from sagedock_serving.codecs import csv_codec, json_codec, npy_codec, text_codec
 from sagedock_serving.errors import HttpError, excerpt
@@ -27,9 +28,9 @@ _CHOICES = f"{JSON}, {JSON_LINES[0]}, {CSV} or {NPY}"
 
 
 def decode(
-    body: str | bytes, content_type: str | None, csv_layout: str | None = None
+    body: str | bytes, content_type: str | None, file_layout: str | None = None
 ) -> NDArray[Any]:
-    """`csv_layout` is as for `csv_codec.Layout.of`."""
+    """`file_layout` is what a transform says of the file that the body was cut from."""
     media = media_types.parse(content_type or JSON)
     if media.essence not in (*_AWS_TYPES, *JSON_LINES):
         raise HttpError(
@@ -40,8 +41,8 @@ def decode(
     else:
         text = body if isinstance(body, str) else media_types.decode_text(body, media)
         if media.essence == CSV:
-            array = csv_codec.decode(text, csv_codec.Layout.of(media, csv_layout))
-        elif media.essence in JSON_LINES:
+            array = csv_codec.decode(text, csv_codec.Layout.of(media, file_layout))
+        elif media.essence in JSON_LINES or file_layout == BY_LINE:
             array = json_codec.decode_lines(text)
         else:
             array = json_codec.decode(text)

@@ -61,7 +61,7 @@ def decode(text: str, layout: Layout) -> NDArray[np.float32]:
         try:
             table.extend(map(_number, cells))
         except ValueError:
-            raise _bad_cell(cells, line) from None
+            raise _bad_cell(cells, line, layout) from None
     return as_float32(table).reshape(-1, width or 1)
 
 
@@ -72,7 +72,7 @@ def number_rows(text: str, layout: Layout) -> list[list[float]]:
         try:
             rows.append([int(c) if _WHOLE.fullmatch(c) else _number(c) for c in cells])
         except ValueError:
-            raise _bad_cell(cells, line) from None
+            raise _bad_cell(cells, line, layout) from None
     return rows
 
 
@@ -140,12 +140,14 @@ def _cell(value: Any) -> Any:
     return None if is_pandas_missing(value) else value
 
 
-def _bad_cell(cells: list[str], line: int) -> HttpError:
+def _bad_cell(cells: list[str], line: int, layout: Layout) -> HttpError:
     column, cell = next((n, cell) for n, cell in enumerate(cells, 1) if not _is_number(cell))
     if _DECIMAL_COMMA.fullmatch(cell.strip()):
         fix = "Write decimals with a point, and no thousands separator."
     elif cell.strip().lower() in tables.MISSING:
         fix = "Write a missing value as nan."
+    elif layout.columns and layout.columns < sys.maxsize:
+        fix = "Send numbers between commas."  # The sender has already judged the file's header.
     else:
         fix = "Send numbers between commas, or mark a header with: text/csv; header=present"
     return HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {fix}")

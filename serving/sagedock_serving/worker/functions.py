@@ -73,7 +73,7 @@ class FunctionHandler:
         return model
 
     def _decode(self, exchange: Exchange) -> NDArray[Any]:
-        layout = csv_layout(exchange, self._settings)
+        layout = file_layout(exchange, self._settings)
         return codecs.decode(exchange.body, exchange.headers.get("content-type"), layout)
 
     def _predict(self, exchange: Exchange) -> Steps[Any]:
@@ -159,7 +159,7 @@ class FunctionHandler:
             streams.close(predictions)
 
 
-def csv_layout(exchange: Exchange, settings: Settings) -> str | None:
+def file_layout(exchange: Exchange, settings: Settings) -> str | None:
     """What is known of the file that a request was cut from. None if the request stands alone."""
     layout: str | None = exchange.headers.get(LAYOUT_HEADER, "" if settings.in_transform else None)
     return layout

@@ -19,7 +19,7 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.media_types import JSON, JSON_LINES
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker.context import Exchange
-from sagedock_serving.worker.functions import blame_caller, csv_layout, labelled
+from sagedock_serving.worker.functions import blame_caller, file_layout, labelled
 from sagedock_serving.worker.handler import Handler, Steps
 from sagedock_serving.worker.hooks import Hooks
 
@@ -162,7 +162,7 @@ def _default_input(exchange: Exchange, api: Api, target: Target, settings: Setti
     signature = api.model(target).signatures.get(DEFAULT_SIGNATURE)
     wanted = signature.only_input if signature else None
     content_type = exchange.headers.get("content-type")
-    return shaping.to_request(exchange.body, content_type, wanted, csv_layout(exchange, settings))
+    return shaping.to_request(exchange.body, content_type, wanted, file_layout(exchange, settings))
 
 
 def _default_output(exchange: Exchange, reply: Any) -> bytes:

@@ -15,7 +15,7 @@ _REQUEST_KEYS = {"instances", "inputs", "examples"}
 
 
 def to_request(
-    body: bytes, content_type: str | None, wanted: Input | None, csv_layout: str | None = None
+    body: bytes, content_type: str | None, wanted: Input | None, file_layout: str | None = None
 ) -> Document:
     """`wanted` is the default signature's input, if it has just one."""
     media = media_types.parse(content_type or JSON)
@@ -27,7 +27,7 @@ def to_request(
         )
     text = media_types.decode_text(body, media)
     if media.essence == CSV:
-        return {"instances": _csv_instances(text, Layout.of(media, csv_layout), wanted)}
+        return {"instances": _csv_instances(text, Layout.of(media, file_layout), wanted)}
     value, *more = _json_values(text)
     if more:
         return {"instances": [value, *more]}
