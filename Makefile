@@ -102,3 +102,4 @@ lock: setup ## Rewrite the locks after a change to a list of packages
 	$(COMPILE) benchmarks/serving/peers.in --no-deps -o benchmarks/serving/peers.txt
 	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \
 		$(COMPILE) $$sdk.in --excludes tests/locks/sdk-excludes.in -o $$sdk.txt || exit; done
+	$(MAKE) generate

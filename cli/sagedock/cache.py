@@ -4,7 +4,8 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sagedock.console import progress
@@ -14,6 +15,19 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("SAGEDOCK_CACHE_DIR"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sagedock"
+
+
+@contextmanager
+def locked(name: str, waiting: str) -> Iterator[None]:
+    """One process at a time. The others say `waiting`."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with (cache_folder() / f".{name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with progress(waiting):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def cached(name: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> Path:
@@ -28,13 +42,7 @@ def cached(name: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> P
     complete = folder / ".complete"
     if complete.exists():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / f".{folder.name}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            with progress(f"Waiting for another process to fill {folder}"):
-                fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder.name, f"Waiting for another process to fill {folder}"):
         if not complete.exists():
             shutil.rmtree(folder, ignore_errors=True)
             fill(folder)

@@ -7,6 +7,10 @@ from typing import Any
 
 from sagedock_contract.errors import UserError
 
+NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+# Where nvidia is the default runtime, a GPU image's own setting brings every GPU and the driver.
+WITHOUT_GPUS = f"--env={NVIDIA_DEVICES}=void"
+
 
 def run_docker(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
     # In a session of its own, so that Ctrl-C reaches us alone and we can still clean up.
@@ -50,6 +54,11 @@ def inspect_image(name: str) -> dict[str, Any] | None:
     except FileNotFoundError:
         return None
     return None if done.returncode else dict(json.loads(done.stdout)[0])
+
+
+def variables_of(inspected: dict[str, Any]) -> dict[str, str]:
+    entries = (inspected.get("Config") or {}).get("Env") or []
+    return dict(entry.partition("=")[::2] for entry in entries)
 
 
 def platform_of(image: dict[str, Any]) -> str:

@@ -1,4 +1,7 @@
-"""python -m sagedock_contract.baking FILE: installs a requirements file into the image itself."""
+"""python -m sagedock_contract.baking ROOT FILE: installs a requirements file into the image.
+
+ROOT holds copies of the host's files, each below its whole path. FILE is the host's path.
+"""
 
 import sys
 import sysconfig
@@ -12,9 +15,9 @@ from sagedock_contract.requirement_files import RequirementsFile, wheels_in
 from sagedock_contract.requirements import BAKED, baked_record
 
 
-def bake(listing: Path, scratch: Path) -> None:
+def bake(root: Path, listing: Path, scratch: Path) -> None:
     folder, site_packages = listing.parent, Path(sysconfig.get_path("purelib"))
-    requirements = RequirementsFile(listing, folder)
+    requirements = RequirementsFile(listing, folder, root)
     record = baked_record(requirements)
     # An editable project would point at a folder that the image will not have.
     staged = requirements.stage(scratch / "staged", editable=False)
@@ -23,13 +26,16 @@ def bake(listing: Path, scratch: Path) -> None:
     opencv.declare_headless_as_desktop(site_packages)
     installer.install("-r", str(staged), subject=listing.name)
     opencv.swap_desktop_builds(site_packages, installer)
+    # These hold the address of a direct requirement, with any token in it.
+    for origin in site_packages.glob("*.dist-info/direct_url.json"):
+        origin.unlink()
     BAKED.write_text(record)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         try:
-            bake(Path(sys.argv[1]), Path(temporary))
+            bake(Path(sys.argv[1]), Path(sys.argv[1] + sys.argv[2]), Path(temporary))
         except UserError as error:
             # The cause comes last, where the command looks for it.
             cause, _, details = str(error).partition("\n")

@@ -20,7 +20,7 @@ from sagedock_contract.settings import read_bool
 _PROBE = os.path.join(os.path.dirname(__file__), "cuda_probe.py")
 _PROBE_SECONDS = 60
 _RUNTIME = re.compile(r"nvidia_cuda_runtime(?:_cu\d+)?-(\d+)\..*\.dist-info")
-_REQUIRE_SETTING = "SAGEDOCK_REQUIRE_GPU"
+_REQUIRE_SETTING, _CHECK_SETTING = "SAGEDOCK_REQUIRE_GPU", "SAGEDOCK_CHECK_GPU"
 _VISIBLE, _LIBRARY_PATH = "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"
 
 
@@ -57,7 +57,7 @@ def count() -> int:
     # A driver that has just been silent for a minute must not be asked again.
     if os.environ.get(_VISIBLE) == "-1":
         return 0
-    return 0 if _is_too_old(_driver()) else present()
+    return 0 if _is_too_old(_driver()) and read_bool(_CHECK_SETTING, True) else present()
 
 
 def prepare() -> list[str]:
@@ -65,6 +65,8 @@ def prepare() -> list[str]:
 
     Returns what the user should be told. Raises UserError if a GPU is required and none is usable.
     """
+    if not read_bool(_CHECK_SETTING, True):
+        return []
     required = read_bool(_REQUIRE_SETTING, False)
     if cuda_version() is None:
         if required:
@@ -118,7 +120,8 @@ def _why_none(driver: _Driver, oldest: float) -> tuple[str, str]:
         return _no_kernels(max(driver.capabilities), oldest), "Choose a newer instance type."
     if driver.cuda and _is_too_old(driver):
         supported = "{}.{}".format(*driver.cuda)
-        return f"The {_name(driver)} is too old (it supports CUDA {supported})", _newer_driver()
+        fix = f"{_newer_driver()} If you bring an older CUDA, set {_CHECK_SETTING}=false."
+        return f"The {_name(driver)} is too old (it supports CUDA {supported})", fix
     if driver.error:
         return f"CUDA cannot start ({driver.error})", "Check the host's NVIDIA driver."
     if driver.cuda and (visible := os.environ.get(_VISIBLE)) is not None:
@@ -143,12 +146,11 @@ def _newer_driver() -> str:
 
 
 def _capabilities() -> tuple[float, float]:
-    """The oldest and newest for which the image has kernels. An extended image's are unknown."""
-    for row in matrix.own_framework().get("devices", {}).values():
-        if row.get("cuda", "").partition(".")[0] == str(cuda_version()):
-            oldest, newest = row["capabilities"]
-            return oldest, newest
-    return 0, 99
+    """The oldest and newest for which the image has kernels. Another CUDA's are unknown."""
+    row = matrix.own_framework().get("devices", {}).get(os.environ.get("SAGEDOCK_DEVICE"), {})
+    is_own = row.get("cuda", "").partition(".")[0] == str(cuda_version())
+    oldest, newest = row["capabilities"] if is_own else (0, 99)
+    return oldest, newest
 
 
 def _name(driver: _Driver) -> str:

@@ -29,6 +29,7 @@ _PROJECT = re.compile(
 )
 _EDITABLE = re.compile(r"^(-e\s*|--editable[=\s]\s*)")
 _PACKAGES = (".whl", ".zip", ".tar.gz")
+_LINKED = (*_PACKAGES, ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".html")
 _UNHASHED_FOLDERS = {"__pycache__", ".git"}
 
 
@@ -42,16 +43,28 @@ class _Reference:
     after: str
     included: "RequirementsFile | None"
 
+    def paths(self) -> list[Path]:
+        """Of a folder of links, only what pip would look at."""
+        if self.kind == "links" and self.path.is_dir():
+            return sorted(path for path in self.path.iterdir() if path.name.endswith(_LINKED))
+        return [self.path]
+
 
 class RequirementsFile:
-    """pip's format. Paths count from `code_dir`, or for options from the file that holds them."""
+    """pip's format. Paths count from `code_dir`, or for options from the file that holds them.
 
-    def __init__(self, path: Path, code_dir: Path, including: tuple[Path, ...] = ()) -> None:
-        self._path, self._code_dir = path, code_dir
+    Absolute paths count from `root`, which differs where the files are copies of another machine's.
+    """
+
+    def __init__(
+        self, path: Path, code_dir: Path, root: Path = Path("/"), including: tuple[Path, ...] = ()
+    ) -> None:
+        self._path, self._code_dir, self._root = path, code_dir, root
         if path.resolve() in including:
             raise UserError(f"{path} includes itself. Remove the -r or -c line that leads back.")
         self._including = (*including, path.resolve())
-        self._lines = [self._reference(line) or line for line in _logical_lines(path)]
+        self._written = list(_logical_lines(path))
+        self._lines = [self._reference(line) or line for line in self._written]
 
     def __bool__(self) -> bool:
         return bool(self._lines)
@@ -61,7 +74,8 @@ class RequirementsFile:
         digest = hashlib.sha256()
         for line in self._lines:
             if isinstance(line, _Reference):
-                content = line.included.fingerprint() if line.included else fingerprint(line.path)
+                inner = line.included
+                content = inner.fingerprint() if inner else " ".join(map(fingerprint, line.paths()))
                 line = f"{line.before} {content} {line.after}"
             digest.update(os.fsencode(line) + b"\n")
         return digest.hexdigest()
@@ -70,22 +84,14 @@ class RequirementsFile:
         """This file, and all that it refers to on this machine."""
         yield self._path
         for line in self._lines:
-            if isinstance(line, str):
-                continue
-            if line.included is not None:
-                yield from line.included.local_paths()
-            elif line.kind == "links" and line.path.is_dir():
-                yield from (path for path in line.path.iterdir() if path.name.endswith(_PACKAGES))
-            else:
-                yield line.path
+            if isinstance(line, _Reference):
+                yield from line.included.local_paths() if line.included else line.paths()
 
     def variables(self) -> set[str]:
         """The names of those that pip will expand."""
-        names = set()
+        names = set(_VARIABLE.findall("\n".join(self._written)))
         for line in self._lines:
-            if isinstance(line, str):
-                names.update(_VARIABLE.findall(line))
-            elif line.included is not None:
+            if isinstance(line, _Reference) and line.included:
                 names |= line.included.variables()
         return names
 
@@ -119,12 +125,14 @@ class RequirementsFile:
             text = unquote(text.removeprefix("file:").removeprefix("//"))
         elif kind == "project" and not before and not _looks_like_path(text):
             return None
+        if os.path.isabs(text):
+            bases, text = (self._root,), text.lstrip("/")
         path = next((base / text for base in bases if os.path.exists(base / text)), None)
         if path is None:
             return None
         included = None
         if kind == "include":
-            included = RequirementsFile(path, self._code_dir, self._including)
+            included = RequirementsFile(path, self._code_dir, self._root, self._including)
         return _Reference(kind, before, path.absolute(), after, included)
 
 

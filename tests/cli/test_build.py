@@ -41,6 +41,10 @@ def test_a_context_holds_only_its_own_row_and_the_hosts_certificates(tmp_path, m
         (["chainer", "--requirements=absent.txt", "--tag=mine"], "no file absent.txt"),
         (["chainer", "--apt=jq", "--tag=cpu"], "without your packages"),
         (["chainer", "--apt=jq", "--tag=team/image:1"], "only one image"),
+        (
+            ["chainer", "--apt=jq", "--tag=Team/My Image:1", "--job=training"],
+            "cannot name an image",
+        ),
     ],
 )
 def test_bad_options_are_refused_before_any_build(arguments, words):
@@ -73,10 +77,10 @@ def test_a_failed_step_shows_its_last_lines_and_logs_them_all(tmp_path, monkeypa
     monkeypatch.setenv("SAGEDOCK_CACHE_DIR", str(tmp_path))
     log = BuildLog("test")
     with pytest.raises(api.UserError, match=str(log.path)):
-        log.run(["sh", "-c", "echo '==> Counting'; seq 100; false"])
+        log.run(["sh", "-c", "echo '==> Counting'; echo '#7 1.5 ==> Again'; seq 100; false"])
     shown = [line.split()[-1] for line in capsys.readouterr().err.splitlines()]
-    assert shown == ["Counting", *map(str, range(86, 101))]
-    assert len(log.path.read_text().splitlines()) == 101
+    assert shown == ["Counting", "Again", *map(str, range(86, 101))]
+    assert len(log.path.read_text().splitlines()) == 102
 
 
 def test_the_revision_is_the_last_commit_that_touched_the_images_sources(tmp_path):

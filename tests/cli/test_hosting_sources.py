@@ -39,7 +39,7 @@ def test_a_folder_with_a_model_is_an_unpacked_artifact(tmp_path, names):
 
 
 def test_a_store_counts_archives_in_subfolders_but_no_job_output(tmp_path):
-    others = ["a.mar", "team/output.tar.gz", "README.md", ".trash/old.tar.gz", "._a.mar"]
+    others = ["a.mar", "team/output.tar.gz", "labels.pkl", ".trash/old.tar.gz", "._a.mar"]
     folder_of(tmp_path, [*others, *(f"jobs/1/{name}" for name in JOB)])
     assert identify(tmp_path).models == ["a.mar", "jobs/1/model.tar.gz", "team/output.tar.gz"]
 

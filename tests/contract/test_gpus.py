@@ -21,7 +21,8 @@ OLD = {"version": "470.82.01", "cuda": 11040}
 def prepared(variables):
     """The notices, the count and the children's variables. The asker must not load the driver."""
     inherited = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-    environment = inherited | {"PREFIX": os.devnull, "SAGEDOCK_FRAMEWORK": "tensorflow"} | variables
+    row = {"SAGEDOCK_FRAMEWORK": "tensorflow", "SAGEDOCK_DEVICE": "gpu"}
+    environment = inherited | row | {"PREFIX": os.devnull} | variables
     done = subprocess.run([sys.executable, "-c", ASK], env=environment, capture_output=True)
     if done.returncode:
         raise UserError(done.stderr.decode().splitlines()[-1])
@@ -141,3 +142,9 @@ def test_a_required_gpu_that_is_not_usable_is_an_error(tmp_path, gpu_image, host
     assert ask(gpu_image | nvidia.driver(tmp_path, name="good") | required) == (None, 2)
     with pytest.raises(UserError, match="this image has no CUDA"):
         ask(required)
+
+
+@pytest.mark.parametrize("host", [OLD, {"capabilities": [3.7]}])
+def test_code_that_brings_its_own_cuda_can_keep_the_gpus(tmp_path, gpu_image, host):
+    unchecked = {"SAGEDOCK_CHECK_GPU": "false"}
+    assert ask(gpu_image | nvidia.driver(tmp_path, **host) | unchecked) == (None, 2)

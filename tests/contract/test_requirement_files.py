@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sagedock.building.baking import _copy
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile
 from support.files import write_tree
@@ -54,3 +57,16 @@ def test_a_line_that_names_nothing_local_reaches_pip_unchanged(tmp_path_factory,
     folder = tmp_path_factory.mktemp("code")
     staged = read(folder, {"requirements.txt": line.encode()}).stage(folder / "staged")
     assert staged.read_text("utf-8-sig") == line.strip() + "\n"
+
+
+def test_a_copy_of_its_paths_below_another_root_is_the_same(tmp_path, monkeypatch):
+    monkeypatch.setenv("LINKS", f"{tmp_path}/host/links")
+    listing = f"-f ${{LINKS}}\n-r {tmp_path}/host/more/pins.txt\n{FILES['requirements.txt']}"
+    original = read(tmp_path / "host", FILES | {"requirements.txt": listing, "links/README": ""})
+    root = tmp_path / "root"
+    _copy(list(original.local_paths()), root)
+    shutil.rmtree(tmp_path / "host")
+    folder = root / tmp_path.relative_to("/") / "host"
+    copy = RequirementsFile(folder / "requirements.txt", folder, root)
+    write_tree(tmp_path / "host", FILES | {"links/README": ""})
+    assert (copy.fingerprint(), copy.variables()) == (original.fingerprint(), {"LINKS"})

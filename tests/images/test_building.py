@@ -1,7 +1,9 @@
 """Rebuilding, describing and baking an image. Chainer's are the smallest, so the quickest."""
 
 import json
+import os
 import re
+import shutil
 import uuid
 
 import pytest
@@ -11,6 +13,7 @@ from packageurl import PackageURL
 
 from sagedock.building import context
 from sagedock.building.assembly import Assembly
+from sagedock.building.images import build_images
 from sagedock.building.log import BuildLog
 from sagedock.building.matrix import JOBS, Image
 from sagedock.building.sbom import write_sbom
@@ -64,10 +67,33 @@ def test_new_code_and_labels_change_only_a_small_last_layer(
     assert output_of(new_name, ["python", "-m", "sagedock_serving.added"]) == f"{new_name}\n"
 
 
-def test_an_image_is_known_by_its_labels_whatever_its_name(original, new_name):
-    docker("tag", original, new_name)
+def test_an_image_that_is_built_on_ours_is_known_by_its_labels(original, new_name, tmp_path):
+    write_tree(tmp_path, {"Dockerfile": f'FROM {original}\nCMD ["python"]'})
+    docker("build", "--force-rm", f"--tag={new_name}", tmp_path)
     assert Image.identify(new_name) == IMAGE
     assert Image.identify(base_of(original)) is None
+
+
+def test_the_containerd_store_gets_the_whole_dockerfile(original, tmp_path, monkeypatch):
+    """Only the request is read here. test_a_plain_build.py builds the same text."""
+    stand_in = f"""#!/bin/sh
+        case $1 in
+        info) echo '[["driver-type","io.containerd.snapshotter.v1"]]';;
+        build) echo "$@ $COMPILER" >{tmp_path}/asked; for last; do :; done
+            cp -r "$last" {tmp_path}/context; touch "$last.id";;
+        *) exec {shutil.which("docker")} "$@";;
+        esac
+    """
+    (tmp_path / "docker").write_text(stand_in)
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    build_images("chainer", job="inference", base_image=base_of(original), with_compiler=True)
+    asked = set((tmp_path / "asked").read_text().split())
+    assert {"--platform=linux/amd64", "--target=inference", "--build-arg=COMPILER", "g++"} < asked
+    text = (tmp_path / "context/Dockerfile").read_text()
+    assert text.startswith((CHECKOUT / "docker/chainer/Dockerfile").read_text())
+    for source in re.findall(r"(?m)^COPY (\w\S*)", text):
+        assert (tmp_path / "context" / source).exists()
 
 
 def test_the_bill_of_materials_is_valid_and_complete(original, tmp_path):
@@ -100,19 +126,24 @@ def test_the_bill_of_materials_is_valid_and_complete(original, tmp_path):
 def baked(tmp_path, image_of):
     """A pair with a package from the index, one from a file and one of Debian's, and its code."""
     files = {
-        "requirements.txt": "cowsay==6.1\n-r more/local.txt\n",
-        "more/local.txt": "greeting\n",
+        "requirements.txt": "cowsay==6.1\n-r more/local.txt\n./project\n",
+        "more/local.txt": "-f ../wheels\ngreeting\n",
+        "wheels/README": "",
+        # pip needs the index to build it, so an image that installed it again would fail.
+        "project/pyproject.toml": '[project]\nname = "farewell"\nversion = "2.0"',
         "inference.py": PUPPET,
         "train.py": f"import subprocess; print({FACTS})",
         **wheel("wheels", "greeting", "1.0"),
     }
     code, tag = write_tree(tmp_path / "model/code", files), f"test-{uuid.uuid4().hex[:12]}"
+    settings = {"proxies": {"default": {"ftpProxy": f"http://user:password@{MIRROR}"}}}
+    write_tree(tmp_path, {"docker/config.json": json.dumps(settings)})
     names = [image_of("chainer", job).replace(":cpu", f":{tag}") for job in JOBS]
     try:
         done = sagedock(
             *("build", "chainer", f"--requirements={code}/requirements.txt", "--apt=hello"),
             *(f"--tag={tag}", f"--base-image={base_of(IMAGE.name)}"),
-            environment={"PIP_TRUSTED_HOST": MIRROR},
+            environment={"PIP_TRUSTED_HOST": MIRROR, "DOCKER_CONFIG": str(tmp_path / "docker")},
         )
         assert [line.split()[0] for line in done.stdout.splitlines()] == names, done.stderr
         assert len(done.stderr.splitlines()) < 20, "the tools' output belongs in the log"
@@ -139,6 +170,7 @@ def test_a_baked_pair_trains_and_serves_with_no_network(baked, tmp_path):
 
     assert Image.identify(inference) == IMAGE
     check_files(inference)
+    assert output_of(inference, ["find", "/opt/python", "-name", "direct_url.json"]) == ""
     assert MIRROR not in json.dumps(inspect(inference)) + docker("history", "--no-trunc", inference)
 
 

@@ -20,8 +20,9 @@ from sagedock.building.builder import docker_build
 from sagedock.building.layers import Layer
 from sagedock.building.log import MIRROR_SETTINGS, BuildLog, container
 from sagedock.building.matrix import COMMANDS, PORT, Image
+from sagedock.cache import locked
 from sagedock.console import say
-from sagedock.engine import docker, inspect_image, run_docker
+from sagedock.engine import WITHOUT_GPUS, docker, inspect_image, run_docker
 from sagedock_contract.requirement_files import fingerprint
 
 _PYTHON_KEY, _ROLE_KEY = "sagedock.layers.python", "sagedock.layers.role"
@@ -56,7 +57,8 @@ class Assembly:
         settings, created = self._settings(system["Config"], keys), system["Created"]
         if any(layer.tar for layer in lower):
             say("  Loading the layers")
-        without_code = layers.load(lower, settings, created)
+        # The folder makes its ID ours alone, so that no other build removes it.
+        without_code = layers.load(lower, settings | {"Cmd": [self.folder.name]}, created)
         say("  Adding sagedock's code")
         code = context.stage(context.code_files(self.image.framework), self.folder / "code")
         last = self._run_script(without_code, _FINISH_CODE, code, "/opt/sagedock")
@@ -74,16 +76,18 @@ class Assembly:
         earlier = _labelled(_PYTHON_KEY, python_key)
         # Debian's packages and Python's are installed side by side.
         filling = None if earlier else threads.submit(self._fill_prefix, files)
-        system = self._stage(base, "base", "system")
+        role = None
+        # Another build, on another base, could move the tag between these two.
+        with locked("stages", "Waiting for another build"):
+            system = self._stage(base, "base", "system")
+            if image.job == "training" or "COMPILER" in self.arguments:
+                role = self._stage(f"{_STAGES}:system", f"{image.job}-system")
         lower = layers.layers_of(system)
         # The engine has an earlier image's layer only above the very same layers.
         earlier = [each for each in earlier if layers.layers_of(each)[: len(lower)] == lower]
         if not (earlier or filling):
             filling = threads.submit(self._fill_prefix, files)
 
-        role = None
-        if image.job == "training" or "COMPILER" in self.arguments:
-            role = self._stage(f"{_STAGES}:system", f"{image.job}-system")
         keys = {
             _PYTHON_KEY: python_key,
             _ROLE_KEY: layers.layers_of(role)[-1].digest if role else "",
@@ -125,7 +129,8 @@ class Assembly:
         self, image: str, script: str, inputs: Path, place: str, *options: str
     ) -> Layer:
         tar = self.folder / f"{Path(place).name}.tar"
-        with container(image, script, options) as name, tar.open("wb") as output:
+        options += ("--entrypoint=sh", WITHOUT_GPUS)
+        with container(image, ["-ec", script], options) as name, tar.open("wb") as output:
             docker("cp", inputs, f"{name}:{place}")
             self.log.run(["docker", "start", "--attach", name], output=output)
         return Layer.of(tar)

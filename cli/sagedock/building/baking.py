@@ -12,8 +12,8 @@ from pathlib import Path
 from sagedock.building.log import BuildLog, container
 from sagedock.building.matrix import COMMANDS, Image
 from sagedock.certificates import CERTIFICATE_SETTINGS, host_certificates
-from sagedock.engine import docker
-from sagedock.pushing.names import check_tag
+from sagedock.engine import NVIDIA_DEVICES, WITHOUT_GPUS, docker, inspect_image, variables_of
+from sagedock.pushing.names import check_name, check_tag
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
@@ -42,6 +42,7 @@ class Extras:
             check_tag(self.tag)
             name = f"{image.repository}:{self.tag}"
         elif alone:
+            check_name(self.tag)
             name = self.tag
         else:
             raise UserError(
@@ -57,7 +58,8 @@ def bake(image: Image, extras: Extras, name: str, folder: Path, log: BuildLog) -
     inputs = folder / "inputs"
     inputs.mkdir()
     steps = [f". {_INPUTS}/variables"]
-    variables = {key: os.environ[key] for key in _PIP_SETTINGS if key in os.environ}
+    own, proxies = _own_and_added_variables(image.name)
+    variables = proxies | {key: os.environ[key] for key in _PIP_SETTINGS if key in os.environ}
     if extras.debian_packages:
         steps += [
             "echo '==> Installing Debian packages'",
@@ -68,7 +70,14 @@ def bake(image: Image, extras: Extras, name: str, folder: Path, log: BuildLog) -
         requirements = RequirementsFile(listing, listing.parent)
         _copy([*requirements.local_paths(), *wheels_in(listing.parent)], inputs / "files")
         variables |= {key: os.environ[key] for key in requirements.variables() if key in os.environ}
-        command = ["python", "-P", "-m", "sagedock_contract.baking", f"{_INPUTS}/files{listing}"]
+        command = [
+            "python",
+            "-P",
+            "-m",
+            "sagedock_contract.baking",
+            f"{_INPUTS}/files",
+            str(listing),
+        ]
         steps += [shlex.join(["echo", f"==> Installing {listing.name}"]), shlex.join(command)]
     if certificates := host_certificates():
         shutil.copyfile(certificates, inputs / "certificates.pem")
@@ -77,11 +86,24 @@ def bake(image: Image, extras: Extras, name: str, folder: Path, log: BuildLog) -
     exports = (f"export {key}={shlex.quote(value)}\n" for key, value in variables.items())
     (inputs / "variables").write_text("".join(exports))
     (inputs / "run").write_text("\n".join([*steps, "ldconfig", f"rm -r {_INPUTS}\n"]))
-    with container(image.name, f". {_INPUTS}/run") as running:
+    # A commit keeps the container's variables. The client adds no proxy that is already set.
+    blanked = [f"--env={key}=" for key in proxies]
+    changes = [f"--change=CMD {json.dumps([COMMANDS[image.job]])}"]
+    if NVIDIA_DEVICES in own:
+        blanked.append(WITHOUT_GPUS)
+        changes.append(f"--change=ENV {NVIDIA_DEVICES}={own[NVIDIA_DEVICES]}")
+    with container(image.name, ["sh", "-e", f"{_INPUTS}/run"], blanked) as running:
         docker("cp", inputs, f"{running}:{_INPUTS}")
         log.run(["docker", "start", "--attach", running])
-        command_change = f"--change=CMD {json.dumps([COMMANDS[image.job]])}"
-        docker("commit", command_change, "--", running, name)
+        docker("commit", *changes, "--", running, name)
+
+
+def _own_and_added_variables(image: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Docker's client gives every container the proxies of its settings, passwords included."""
+    own = variables_of(inspect_image(image) or {})
+    with container(image, ["true"]) as name:
+        given = variables_of(json.loads(docker("container", "inspect", name))[0])
+    return own, dict(given.items() - own.items())
 
 
 def _copy(paths: list[Path], root: Path) -> None:

@@ -1,6 +1,7 @@
 """A build's steps go to the terminal, and what its tools print to a file."""
 
 import os
+import re
 import subprocess
 import threading
 import uuid
@@ -17,8 +18,8 @@ from sagedock.engine import docker, run_docker
 from sagedock_contract.errors import UserError
 
 MIRROR_SETTINGS = ("PIP_INDEX_URL", "SAGEDOCK_CONDA_CHANNEL")
-# How the recipe's scripts announce a step of their own.
-_STEP = "==> "
+# How the recipe's scripts announce a step of their own. BuildKit puts a number and a time first.
+_STEP = re.compile(r"(?:#\d+ [\d.]+ )?==> (.*)")
 _SHOWN_LINES = 15
 
 
@@ -60,8 +61,8 @@ class BuildLog:
                 for data in process.stdout or process.stderr or ():
                     log.write(line := data.decode(errors="replace"))
                     tail.extend(filter(str.strip, [line]))
-                    if line.startswith(_STEP):
-                        say(f"  {line.removeprefix(_STEP).strip()}")
+                    if step := _STEP.match(line):
+                        say(f"  {step[1]}")
             except BaseException:
                 process.kill()
                 raise
@@ -82,13 +83,13 @@ class BuildLog:
 
 
 @contextmanager
-def container(image: str, script: str, options: Sequence[str] = ()) -> Iterator[str]:
-    """The name of one that will run a shell script. It is removed afterwards, with its volumes."""
+def container(image: str, command: Sequence[str], options: Sequence[str] = ()) -> Iterator[str]:
+    """The name of one that is not started yet. It is removed afterwards, with its volumes."""
     name = f"sagedock-build-{uuid.uuid4().hex[:12]}"
     try:
         docker(
             *("create", f"--name={name}", f"--platform={PLATFORM}", "--log-driver=none"),
-            *(*options, "--", image, "sh", "-ec", script),
+            *(*options, "--", image, *command),
         )
         yield name
     finally:

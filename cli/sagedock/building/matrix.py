@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sagedock.building.context import context_root
-from sagedock.engine import inspect_image
+from sagedock.engine import NVIDIA_DEVICES, inspect_image, variables_of
 from sagedock_contract.errors import UserError
 
 JOBS = ("training", "inference")
@@ -35,10 +35,10 @@ def devices() -> list[str]:
 
 
 @functools.cache
-def model_suffixes() -> tuple[str, ...]:
-    """How the names of files that hold a model end."""
+def model_suffixes(*, doubtful: bool = False) -> tuple[str, ...]:
+    """How the names of files that hold a model end. Doubtful ones often hold something else."""
     sections = [read_matrix()["common"], *read_matrix()["frameworks"].values()]
-    keys = ("model-files", "marker-files")
+    keys = ["model-files", "marker-files", *(["doubtful-model-files"] if doubtful else [])]
     return tuple(name for section in sections for key in keys for name in section.get(key, ()))
 
 
@@ -78,11 +78,11 @@ class Image:
         config = found.get("Config") or {}
         labels = config.get("Labels") or {}
         # Images of the first release have no such labels.
-        variables = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+        variables = variables_of(found)
         older = {
             "framework": variables.get("SAGEDOCK_FRAMEWORK", ""),
             "job": "training" if config.get("Cmd") == ["train"] else "inference",
-            "device": "gpu" if "NVIDIA_VISIBLE_DEVICES" in variables else "cpu",
+            "device": "gpu" if NVIDIA_DEVICES in variables else "cpu",
         }
         try:
             return cls(**{field: labels.get(key, older[field]) for field, key in _IDENTITY.items()})
@@ -122,7 +122,7 @@ class Image:
         keys = ("environment", f"{self.job}-environment")
         tables = (section.get(key, {}) for key in keys for section in sections)
         found = {name: value for table in tables for name, value in table.items()}
-        return found | {"SAGEDOCK_FRAMEWORK": self.framework}
+        return found | {"SAGEDOCK_FRAMEWORK": self.framework, "SAGEDOCK_DEVICE": self.device}
 
     @property
     def section(self) -> dict[str, Any]:

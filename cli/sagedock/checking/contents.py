@@ -111,10 +111,11 @@ def _names(folder: Path) -> list[str]:
 
 
 def _is_code_folder(folder: Path) -> bool:
+    suffixes = (*model_suffixes(doubtful=True), ".mar")
     return (
         any(folder.glob("*.py"))
         and not any((folder / name).is_dir() for name in _TOP_FOLDERS)
-        and not any(name.lower().endswith((*model_suffixes(), ".mar")) for name in _names(folder))
+        and not any(name.lower().endswith(suffixes) for name in _names(folder))
     )
 
 

@@ -34,6 +34,15 @@ def parse_registry(address: str) -> tuple[str, str]:
     return host, "/".join(components)
 
 
+def check_name(name: str) -> None:
+    """A whole name: [HOST/]REPOSITORY[:TAG]."""
+    repository, colon, tag = split_host(name)[1].partition(":")
+    if not all(map(_COMPONENT.fullmatch, repository.split("/"))):
+        raise UserError(f"{name!r} cannot name an image. Use a name such as team/trainer:3.")
+    if colon:
+        check_tag(tag)
+
+
 def check_tag(tag: str) -> None:
     if not _TAG.fullmatch(tag):
         raise UserError(

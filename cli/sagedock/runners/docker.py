@@ -11,7 +11,15 @@ from pathlib import Path, PurePath
 from sagedock.building.matrix import Image
 from sagedock.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock.console import say
-from sagedock.engine import docker, inspect_image, platform_of, require_engine, run_docker
+from sagedock.engine import (
+    NVIDIA_DEVICES,
+    WITHOUT_GPUS,
+    docker,
+    inspect_image,
+    platform_of,
+    require_engine,
+    run_docker,
+)
 from sagedock.runners.allowance import ALL_GPUS, Allowance
 from sagedock.runners.interface import Instance, Launch, Runner
 from sagedock_contract.errors import UserError
@@ -20,7 +28,6 @@ from sagedock_contract.paths import DEFAULT_BASE
 CERTIFICATES = "/etc/sagedock-host-certificates.pem"
 # Only a ceiling. Docker's own 64 MB is too little for a DataLoader's workers.
 SHARED_MEMORY = "8g"
-_NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _ABOUT_GPUS = re.compile(r"gpu|nvidia|cdi", re.IGNORECASE)
 
 
@@ -128,9 +135,8 @@ def _options(launch: Launch) -> list[str]:
             for name in CERTIFICATE_SETTINGS
             if name not in launch.environment
         ]
-    # Where nvidia is the default runtime, a GPU image's own setting would show every GPU.
-    if not launch.allowance.gpus and _NVIDIA_DEVICES not in launch.environment:
-        options.append(f"--env={_NVIDIA_DEVICES}=void")
+    if not launch.allowance.gpus and NVIDIA_DEVICES not in launch.environment:
+        options.append(WITHOUT_GPUS)
     if launch.listens:
         options.append(f"--publish=127.0.0.1::{_serving_port(launch)}")
     options += _allowance_options(launch.allowance)
