@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests spend much of their time waiting for other processes, so three suit two cores.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 PACKAGES := cli $(shell cat docker/sources.txt)
 SCRIPTS := .ci/run benchmarks/serving/install-peers compat/mpirun docker/stages/* tools/install-system-packages
 COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \

@@ -30,6 +30,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "docker_engine" in item.fixturenames:
             item.add_marker(pytest.mark.image)
+    # The long files go first, so that no worker is left to finish one alone.
+    long = {
+        item.path for item in items if {"slow", "image"} & {m.name for m in item.iter_markers()}
+    }
+    items.sort(key=lambda item: item.path not in long)
 
 
 @pytest.fixture(scope="session")

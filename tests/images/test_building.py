@@ -75,7 +75,7 @@ def test_an_image_that_is_built_on_ours_is_known_by_its_labels(original, new_nam
 
 
 def test_the_containerd_store_gets_the_whole_dockerfile(original, tmp_path, monkeypatch):
-    """Only the request is read here. test_a_plain_build.py builds the same text."""
+    """Only the request is read here. test_plain_build.py builds the same text."""
     stand_in = f"""#!/bin/sh
         case $1 in
         info) echo '[["driver-type","io.containerd.snapshotter.v1"]]';;

@@ -1,4 +1,4 @@
-"""`docker build` by itself. It is the longest test, so its file's name makes it start first."""
+"""`docker build` by itself, with none of the command's help."""
 
 import os
 import shutil
