@@ -20,6 +20,8 @@ UNUSED_IN_SITE_PACKAGES = [
     # conda's name the machine that built them, which makes `pip freeze` useless.
     "*.dist-info/direct_url.json",
 ]
+# PyPI has these only for CUDA. torchaudio fails to import with them, and uses Python without them.
+UNUSABLE_ON_CPU = ["torchaudio/lib/*.so"]
 
 # Our code stays outside the prefix, so a change to it never rebuilds the heavy layer.
 PATH_FILE = (
@@ -42,6 +44,8 @@ def install(framework: str, device: str, prefix: Path) -> None:
     site_packages = next(prefix.glob("lib/python3.??/site-packages"))
     _remove(prefix, UNUSED)
     _remove(site_packages, UNUSED_IN_SITE_PACKAGES)
+    if not (site_packages / "nvidia").is_dir():
+        _remove(site_packages, UNUSABLE_ON_CPU)
     _compress_service_models(site_packages)
     (site_packages / "sagedock.pth").write_text(PATH_FILE)
     _write_programs(prefix / "bin")

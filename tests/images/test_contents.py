@@ -47,7 +47,7 @@ def test_torchaudio_works_with_our_torch(pytorch_inference_image):
     script = """
 import torch, torchaudio
 tone = torch.sin(2 * torch.pi * 1000 * torch.arange(8000) / 8000)
-# lfilter is one of its compiled operators.
+# lfilter must fall back to Python, since the compiled operators are removed.
 kept = torchaudio.functional.lowpass_biquad(tone, 8000, 2000)
 print(torchaudio.transforms.Spectrogram(400)(kept).mean(1).argmax().item() * 8000 / 400)
 """

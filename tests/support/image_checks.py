@@ -71,7 +71,8 @@ def check_imports(image):
     modules = [module for section in sections for module in section.get("pypi", {}).values()]
     modules += image.section["modules"]
     script = f"import sagemaker_containers, {', '.join(modules)}; print('imported')"
-    options = ["--user=4242", "--read-only", "--tmpfs=/tmp"]
+    # A job always has /opt/ml. Without it AWS's toolkit makes one in the home folder on import.
+    options = ["--user=4242", "--read-only", "--tmpfs=/tmp", "--tmpfs=/opt/ml"]
     assert output_of(image.name, ["python", "-c", script], options).endswith("imported\n")
 
 
