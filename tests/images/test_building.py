@@ -127,13 +127,13 @@ def baked(tmp_path, image_of):
     """A pair with a package from the index, one from a file and one of Debian's, and its code."""
     files = {
         "requirements.txt": "cowsay==6.1\n-r more/local.txt\n./project\n",
-        "more/local.txt": "-f ../wheels\ngreeting\n",
+        "more/local.txt": "-f ../wheels\ngreeting==1.0+local\n",  # no index has such a version
         "wheels/README": "",
         # pip needs the index to build it, so an image that installed it again would fail.
         "project/pyproject.toml": '[project]\nname = "farewell"\nversion = "2.0"',
         "inference.py": PUPPET,
         "train.py": f"import subprocess; print({FACTS})",
-        **wheel("wheels", "greeting", "1.0"),
+        **wheel("wheels", "greeting", "1.0+local"),
     }
     code, tag = write_tree(tmp_path / "model/code", files), f"test-{uuid.uuid4().hex[:12]}"
     settings = {"proxies": {"default": {"ftpProxy": f"http://user:password@{MIRROR}"}}}
@@ -154,11 +154,12 @@ def baked(tmp_path, image_of):
 
 def test_a_baked_pair_trains_and_serves_with_no_network(baked, tmp_path):
     training, inference, code = baked
-    expected = ["6.1", "1.0", "Hello, world!"]
+    expected = ["6.1", "1.0+local", "Hello, world!"]
     with ContainerJob(training, tmp_path, code, {"sagemaker_program": "train.py"}) as job:
         assert job.network == "none"
         assert job.run() == [0]
         assert job.leader.stdout() == f"{expected}\n"
+        assert "the image already has" in job.leader.stderr()
 
     options = ["--network=none", f"--volume={code.parent}:/opt/ml/model:ro"]
     with Container(inference, [], options) as endpoint:

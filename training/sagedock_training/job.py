@@ -130,6 +130,8 @@ def _install_requirements(entry_point: EntryPoint) -> "Overlay | None":
     overlay = requirements.install(entry_point.folder, package=entry_point.is_package)
     if overlay:
         advice.about_the_overlay(overlay)
+    else:
+        log.info("the image already has all that is required")
     return overlay
 
 
