@@ -1,3 +1,4 @@
+import collections
 import functools
 import os
 import subprocess
@@ -30,11 +31,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "docker_engine" in item.fixturenames:
             item.add_marker(pytest.mark.image)
-    # The long files go first, so that no worker is left to finish one alone.
-    long = {
-        item.path for item in items if {"slow", "image"} & {m.name for m in item.iter_markers()}
-    }
-    items.sort(key=lambda item: item.path not in long)
+    # The longest files go first, so that no worker is left to finish one alone.
+    signs = collections.defaultdict(set)
+    for item in items:
+        signs[item.path] |= {"slow", "image"} & {mark.name for mark in item.iter_markers()}
+    items.sort(key=lambda item: -len(signs[item.path]))
 
 
 @pytest.fixture(scope="session")

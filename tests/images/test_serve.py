@@ -42,22 +42,45 @@ def workers(endpoint):
     return endpoint.request("GET", "/execution-parameters").json()["MaxConcurrentTransforms"]
 
 
-def test_sigterm_drains_and_orphans_are_reaped(inference_image, tmp_path):
-    model = write_tree(tmp_path / "model", {"code/inference.py": PUPPET})
-    with ContainerEndpoint(inference_image, model) as endpoint, ThreadPoolExecutor() as threads:
-        orphan = "int(subprocess.check_output('true & echo $!', shell=True))"
-        pid = endpoint.ready().evaluate(orphan).json()
-        wait_until(
-            lambda: not endpoint.evaluate(f"os.path.exists('/proc/{pid}')").json(), "reaping"
-        )
+@pytest.fixture(scope="module")
+def locked_down(inference_image, tmp_path_factory):
+    """Under any UID and a read-only root, with requirements. The last test to use it stops it."""
+    model = tmp_path_factory.mktemp("model")
+    model.chmod(0o755)
+    files = {
+        "inference.py": PUPPET,
+        "requirements.txt": "greeting\nfarewell @ git+file:///opt/ml/model/project",
+        "gitconfig": "[safe]\ndirectory = *",
+        **wheel(".", "greeting", "1.0"),
+    }
+    write_tree(model / "code", files)
+    commit = "git init && git add . && git -c user.name=test -c user.email= commit -m Test"
+    subprocess.check_output(commit, shell=True, cwd=write_tree(model / "project", PROJECT))
+    variables = {"PIP_NO_INDEX": 1, "GIT_CONFIG_GLOBAL": "/opt/ml/model/code/gitconfig"}
+    with ContainerEndpoint(inference_image, model, variables, options=LOCKED_DOWN) as endpoint:
+        yield endpoint.ready()
 
+
+def test_any_uid_with_a_read_only_root_installs_requirements(framework, locked_down):
+    facts = "[os.getuid(), __import__('greeting').VERSION, __import__('farewell').VERSION]"
+    assert locked_down.evaluate(facts).json() == [54321, "1.0", "2.0"]
+    assert locked_down.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
+    assert locked_down.evaluate(FRAMEWORKS[framework]["two-plus-three"]).json() == 5
+
+
+def test_sigterm_drains_and_orphans_are_reaped(locked_down):
+    endpoint = locked_down
+    pid = endpoint.evaluate("int(subprocess.check_output('true & echo $!', shell=True))").json()
+    wait_until(lambda: not endpoint.evaluate(f"os.path.exists('/proc/{pid}')").json(), "reaping")
+
+    with ThreadPoolExecutor() as threads:
         running = threads.submit(endpoint.evaluate, "[print('begun'), wait('/tmp/go'), 7][2]")
         wait_until(lambda: "begun" in endpoint.log(), "the request to start")
         endpoint.signal("SIGTERM")
         wait_until(lambda: "Stopping" in endpoint.log(), "the drain to start")
         endpoint.exec("sh", "-c", "touch /tmp/go &")
         assert running.result().json() == 7
-        assert endpoint.wait() == 0
+    assert endpoint.wait() == 0
 
 
 def test_a_model_that_cannot_load_ends_the_container(inference_image, tmp_path):
@@ -66,27 +89,6 @@ def test_a_model_that_cannot_load_ends_the_container(inference_image, tmp_path):
         assert endpoint.wait() == 1
         assert 'File "/opt/ml/model/code/inference.py", line 1' in endpoint.log()
         assert "No module named 'no_such_package'" in endpoint.log()
-
-
-def test_any_uid_with_a_read_only_root_installs_requirements(framework, inference_image, tmp_path):
-    files = {
-        "inference.py": PUPPET,
-        "requirements.txt": "greeting\nfarewell @ git+file:///opt/ml/model/project",
-        "gitconfig": "[safe]\ndirectory = *",
-        **wheel(".", "greeting", "1.0"),
-    }
-    write_tree(tmp_path / "model/code", files)
-    commit = "git init && git add . && git -c user.name=test -c user.email= commit -m Test"
-    subprocess.check_output(commit, shell=True, cwd=write_tree(tmp_path / "model/project", PROJECT))
-    variables = {"PIP_NO_INDEX": 1, "GIT_CONFIG_GLOBAL": "/opt/ml/model/code/gitconfig"}
-    with ContainerEndpoint(
-        inference_image, tmp_path / "model", variables, options=LOCKED_DOWN
-    ) as endpoint:
-        facts = "[os.getuid(), __import__('greeting').VERSION, __import__('farewell').VERSION]"
-        assert endpoint.ready().evaluate(facts).json() == [54321, "1.0", "2.0"]
-        assert endpoint.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
-        assert endpoint.evaluate(FRAMEWORKS[framework]["two-plus-three"]).json() == 5
-        assert endpoint.stop() == 0
 
 
 def test_torchvision_and_compile_work_for_a_uid_with_no_name(pytorch_inference_image, tmp_path):

@@ -94,7 +94,9 @@ if KERAS_2:
 
 weights = {}
 for way, train in WAYS.items():
-    runs = {"averaged": (OWN, True), "combined": (COMBINED, False), "control": (OWN, False)}
+    runs = {"averaged": (OWN, True), "control": (OWN, False)}
+    if sdp.rank() == 0:
+        runs["combined"] = (COMBINED, False)
     for run, how in runs.items():
         weights[f"{way}/{run}"] = np.concatenate([w.ravel() for w in train(*how).get_weights()])
 np.savez(f"{os.environ['SM_OUTPUT_DATA_DIR']}/weights-{sdp.rank()}.npz", **weights)
