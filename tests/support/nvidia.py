@@ -32,6 +32,10 @@ int cuGetErrorName(int status, const char **name) {
     *name = status == 803 ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" : NULL;
     return !*name;
 }
+/* TensorFlow lists no GPU without these. The same file stands in for NVML. */
+int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Stand-in"); return 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 16UL << 30; return 0; }
+int nvmlInit_v2(void) { return 0; }
 """
 
 
@@ -53,7 +57,8 @@ def driver(
     macros.append(f"-DCAPABILITIES={','.join(str(round(10 * each)) for each in capabilities)}")
     command = ["cc", "-shared", "-fPIC", *macros, "-o", library, "-x", "c", "-"]
     subprocess.run(command, input=DRIVER, text=True, check=True)
-    (folder / "libcuda.so.1").symlink_to(library.name)
+    for link in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        (folder / link).symlink_to(library.name)
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
