@@ -114,7 +114,7 @@ class Requests:
             else:
                 found = records.raw_lines(contents, self._payload, job.skip_lines)
             columns = 0 if job.input_filter not in (None, "$") else layout.columns
-            words = bool(layout.first and all(map(_is_word, filter(None, layout.first.cells))))
+            words = bool(layout.first and _is_all_words(layout.first))
             top = list(itertools.islice(found, 2))
             # A request that happens to hold one line must be read as its neighbours are.
             by_line = is_json and len(top) > 1 and not self._tuning.single_record
@@ -158,13 +158,17 @@ class Requests:
 
     def _announce(self, first: tables.Row, header: str, columns: int) -> None:
         name, line = self._source.name, first.line
+        is_judged = not (self._job.header or self._source.declared_header)
         if header == "doubtful":
             doubt = f"Line {line} may be the column numbers that pandas writes as a header."
             if self.processing or self._tuning.single_record:
                 raise UserError(f"{doubt} {HEADER_ADVICE}")
             say(f"{name}: {doubt} {HEADER_ADVICE}")
-        elif header == "present" and not (self._job.header or self._source.declared_header):
+        elif header == "present" and is_judged:
             say(f"{name}: line {line} is a header, and needs no answer. SageMaker would not know")
+        elif is_judged and _is_all_words(first):
+            # Above rows of text, a header looks like any other row.
+            say(f"{name}: line {line} is all words, and is sent as a record. {HEADER_ADVICE}")
         if columns < len(first.cells):
             self._note("took the empty cells that end every row for padding")
 
@@ -184,8 +188,8 @@ def _layout_headers(header: str, columns: int) -> dict[str, str]:
     return {tables.LAYOUT_HEADER: f"header={header}" + (f"; columns={columns}" if columns else "")}
 
 
-def _is_word(cell: str) -> bool:
-    return cell.strip()[:1].isalpha()
+def _is_all_words(row: tables.Row) -> bool:
+    return all(cell.strip()[:1].isalpha() for cell in row.cells if cell)
 
 
 def _unsaid(change: str) -> None:
