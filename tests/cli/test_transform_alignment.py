@@ -174,6 +174,20 @@ def test_the_header_option_settles_a_doubt(run, capsys):
 
 
 @pytest.mark.parametrize(
+    ("text", "header", "announced"),
+    [
+        ("id,review\na1,Dull\n", None, True),
+        ("text\nDull\n", None, True),
+        ("id,review\na1,Dull\n", "absent", False),
+        ("a1,3\na2,4\n", None, False),
+    ],
+)
+def test_a_first_row_that_may_head_rows_of_text_is_announced(run, capsys, text, header, announced):
+    run("a.csv", text, header=header)
+    assert ("line 1 is all words" in capsys.readouterr().err) == announced
+
+
+@pytest.mark.parametrize(
     ("path", "selected"),
     [
         ("$.row[1:]", [1, 2, 3]),
