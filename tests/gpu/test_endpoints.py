@@ -13,9 +13,9 @@ from support.frameworks import FRAMEWORKS
 from support.waiting import wait_until
 
 HANDLER = """
-import json, pathlib, tempfile
-# Above the model's own temporary folder, so that every model finds it.
-PLACES = pathlib.Path(tempfile.gettempdir()).parents[1] / "places"
+import json, os, pathlib
+PLACES = pathlib.Path(os.environ["PLACES"])
+PLACES.parent.mkdir(parents=True, exist_ok=True)
 
 def model_fn(model_dir, context):
     count = int(pathlib.Path(model_dir, "count").read_text())
@@ -46,6 +46,8 @@ def serve(options_for, tmp_path):
                 handler = FRAMEWORKS[framework]["gpu"]["arithmetic"] + HANDLER
                 files = {"code/inference.py": handler, "count": str(count)}
                 write_tree(tmp_path / name / "model", files)
+            # Each model has its own temporary folder, and all must find this file.
+            variables["PLACES"] = str(tmp_path / "places")
             options = ContainerOptions(**options_for(framework, "inference"))
             container = ServingContainer(
                 make_runner(options.runner, options.image_for("inference")),
