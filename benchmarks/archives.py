@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sagedock.storage.packing import pack
 from sagedock_contract import archives
 
 ROUNDS = 3
@@ -76,7 +77,7 @@ def packing(folder: Path, mebibytes: int) -> str:
             tar.add(model, ".")
 
     results = []
-    for name, work in (("zlib", with_zlib), ("ours", lambda: archives.pack(model, archive))):
+    for name, work in (("zlib", with_zlib), ("ours", lambda: pack(model, archive))):
         _, cpu = seconds(work)
         results.append(f"{name} {cpu:.1f} CPU s, {archive.stat().st_size >> 20:,} MiB")
     subprocess.run(["gzip", "--test", archive], check=True)

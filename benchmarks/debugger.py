@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.prefix import ensure_prefix
 from sagedock_contract.rules import EXIT_FIRED
 
 STEPS = (1, 100, 300, 1000)

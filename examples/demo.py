@@ -9,7 +9,7 @@ import numpy as np
 from demo_data import find_data, read_test_set
 
 import sagedock
-from sagedock.engine import engine_problem, has_image
+from sagedock.images.engine import engine_problem, has_image
 
 MODELS: dict[str, dict[str, object]] = {"one-epoch": {"epochs": 1}, "defaults": {}}
 IMAGES_PER_REQUEST = 1000

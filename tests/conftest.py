@@ -8,8 +8,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from sagedock.building.matrix import Image, frameworks
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.catalogue import Image, frameworks
+from sagedock.images.prefix import ensure_prefix
 from support.containers import NO_CLOUD
 from support.needs import need
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sagedock.building.context import package_folders
+from sagedock.images.context import package_folders
 from support.containers import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]

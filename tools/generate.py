@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sagedock.building import dockerfile
-from sagedock.building.context import context_root, package_folders
-from sagedock.building.matrix import JOBS, Image, devices, frameworks, read_matrix
+from sagedock.images.building import dockerfile
+from sagedock.images.catalogue import JOBS, Image, devices, frameworks, read_matrix
+from sagedock.images.context import context_root, package_folders
 
 ROOT = context_root()
 _MARK = "generated from docker/matrix.toml"

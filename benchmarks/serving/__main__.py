@@ -16,8 +16,8 @@ from benchmarks.serving.publishing import CHART, publish
 from benchmarks.serving.rig import Rig
 from benchmarks.serving.servers import SERVERS
 from benchmarks.serving.tables import report
-from sagedock.console import progress, say
-from sagedock.engine import engine_problem
+from sagedock.events import progress, say
+from sagedock.images.engine import engine_problem
 from sagedock_contract.errors import UserError
 
 

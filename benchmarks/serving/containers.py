@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagedock.console import say
-from sagedock.engine import docker, has_image, run_docker
+from sagedock.events import say
+from sagedock.images.engine import docker, has_image, run_docker
 from sagedock_contract.errors import UserError
 
 PACKAGE = Path(__file__).resolve().parent

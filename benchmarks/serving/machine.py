@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from sagedock.engine import docker
+from sagedock.images.engine import docker
 from sagedock_contract.errors import UserError
 
 # Beyond this share of the cores, other work is in the figures.

@@ -13,7 +13,7 @@ from benchmarks.serving.answers import Case
 from benchmarks.serving.client import request
 from benchmarks.serving.containers import Container, blamed, mount, started
 from benchmarks.serving.servers import PEERS, SERVERS, Server
-from sagedock.building.matrix import Image
+from sagedock.images.catalogue import Image
 from sagedock_contract.errors import UserError
 
 STORE = "/opt/ml/models"

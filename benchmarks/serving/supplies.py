@@ -14,10 +14,10 @@ from benchmarks.serving.containers import (
     program,
     started,
 )
-from sagedock.building.matrix import Image
-from sagedock.cache import cached
-from sagedock.certificates import host_certificates
-from sagedock.console import progress
+from sagedock.events import progress
+from sagedock.images.catalogue import Image
+from sagedock.images.certificates import host_certificates
+from sagedock.storage.cache import cached
 from sagedock_contract.errors import UserError
 
 CHECKOUT = PACKAGE.parents[1]

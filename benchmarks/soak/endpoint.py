@@ -18,7 +18,7 @@ from benchmarks.soak.questions import Model, http
 from benchmarks.soak.resources import Usage
 from benchmarks.soak.server import serving
 from benchmarks.soak.session import GOOD, PADDINGS, Caller, Session, one_of_many
-from sagedock.hosting.quotas import INVOCATION_SECONDS, PING_SECONDS, STARTUP_SECONDS
+from sagedock.containers.quotas import INVOCATION_SECONDS, PING_SECONDS, STARTUP_SECONDS
 
 ENDPOINTS = ("multi", "multi-batched", "single", "single-batched")
 _CALLERS = 30

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sagedock.building.matrix import Image
-from sagedock.building.prefix import ensure_prefix
-from sagedock.engine import has_image, require_engine, run_docker
+from sagedock.images.catalogue import Image
+from sagedock.images.engine import has_image, require_engine, run_docker
+from sagedock.images.prefix import ensure_prefix
 from sagedock_contract.errors import UserError
 
 MEMORY_LIMIT = 1 << 30

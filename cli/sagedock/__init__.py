@@ -4,32 +4,32 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sagedock.batch.progress import TransformResult as TransformResult
-    from sagedock.batch.run import transform as transform
-    from sagedock.batch.settings import TransformJob as TransformJob
-    from sagedock.building.images import build_images as build_images
-    from sagedock.hosting.client import Reply as Reply
-    from sagedock.hosting.endpoint import Endpoint as Endpoint
-    from sagedock.jobs.folder import JobResult as JobResult
-    from sagedock.jobs.request import TrainingJob as TrainingJob
-    from sagedock.jobs.run import train as train
-    from sagedock.pushing.run import Pushed as Pushed
-    from sagedock.pushing.run import push_images as push_images
+    from sagedock.api import Endpoint as Endpoint
+    from sagedock.api import build_images as build_images
+    from sagedock.api import push_images as push_images
+    from sagedock.api import train as train
+    from sagedock.api import transform as transform
+    from sagedock.containers.client import Reply as Reply
+    from sagedock.images.pushing.run import Pushed as Pushed
+    from sagedock.platform.jobs.request import TrainingJob as TrainingJob
+    from sagedock.platform.transforms.progress import TransformResult as TransformResult
+    from sagedock.platform.transforms.settings import TransformJob as TransformJob
+    from sagedock.storage.job_folder import JobResult as JobResult
     from sagedock_contract.errors import UserError as UserError
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
-    "build_images": "sagedock.building.images",
-    "JobResult": "sagedock.jobs.folder",
-    "TrainingJob": "sagedock.jobs.request",
-    "train": "sagedock.jobs.run",
-    "Endpoint": "sagedock.hosting.endpoint",
-    "Reply": "sagedock.hosting.client",
-    "transform": "sagedock.batch.run",
-    "TransformJob": "sagedock.batch.settings",
-    "TransformResult": "sagedock.batch.progress",
-    "push_images": "sagedock.pushing.run",
-    "Pushed": "sagedock.pushing.run",
+    "build_images": "sagedock.api",
+    "JobResult": "sagedock.storage.job_folder",
+    "TrainingJob": "sagedock.platform.jobs.request",
+    "train": "sagedock.api",
+    "Endpoint": "sagedock.api",
+    "Reply": "sagedock.containers.client",
+    "transform": "sagedock.api",
+    "TransformJob": "sagedock.platform.transforms.settings",
+    "TransformResult": "sagedock.platform.transforms.progress",
+    "push_images": "sagedock.api",
+    "Pushed": "sagedock.images.pushing.run",
     "UserError": "sagedock_contract.errors",
 }
 __all__ = list(_HOMES)

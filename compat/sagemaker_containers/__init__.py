@@ -7,7 +7,7 @@ from typing import Any
 
 from sagedock_contract.config import read_config
 from sagedock_contract.paths import Layout
-from sagedock_contract.toolkit import toolkit_environment
+from sagedock_contract.runtime.toolkit import toolkit_environment
 
 __all__ = ["training_env"]
 

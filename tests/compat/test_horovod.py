@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.prefix import ensure_prefix
 from support.jobs import ContainerJob
 
 TWO_RANKS = {

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sagedock.storage.packing import pack
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 from support.files import write_tree
@@ -57,7 +58,7 @@ def test_a_packed_folder_unpacks_whole(tmp_path):
     os.link(source / "weights é.pt", source / "twin")
     (source / "empty").mkdir()
 
-    archives.pack(source, tmp_path / "model.tar.gz")
+    pack(source, tmp_path / "model.tar.gz")
     archives.unpack(tmp_path / "model.tar.gz", tmp_path / "copy")
 
     copy = tmp_path / "copy"

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from sagedock_contract import archives
+from sagedock.storage.packing import pack
 from sagedock_contract.code import fetch_code
 from sagedock_contract.errors import UserError
 from support.files import write_tree
@@ -19,7 +19,7 @@ def contents(folder):
 @pytest.fixture
 def source(tmp_path):
     folder = write_tree(tmp_path / "my source", FILES)
-    archives.pack(folder, tmp_path / "code.tar.gz")
+    pack(folder, tmp_path / "code.tar.gz")
     return folder
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagedock.building.baking import _copy
+from sagedock.images.building.baking import _copy
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile
 from support.files import write_tree

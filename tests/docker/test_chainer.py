@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.prefix import ensure_prefix
 from support.containers import output_of
 
 pytestmark = pytest.mark.slow

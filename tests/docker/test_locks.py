@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from sagedock.building.matrix import Image, frameworks, read_matrix
+from sagedock.images.catalogue import Image, frameworks, read_matrix
 from support.containers import CHECKOUT
 
 HASHED_LOCKS = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.prefix import ensure_prefix
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import sagedock as api
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.prefix import ensure_prefix
 from support.datasets import write_fashion_subset
 
 pytestmark = pytest.mark.slow

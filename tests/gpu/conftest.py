@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from sagedock.engine import engine_problem, has_image
-from sagedock.runners import ContainerOptions
+from sagedock.containers import ContainerOptions
+from sagedock.images.engine import engine_problem, has_image
 from sagedock_contract import gpus
 from support.frameworks import FRAMEWORKS, having
 

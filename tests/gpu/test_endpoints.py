@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from sagedock.hosting.container import ServingContainer
-from sagedock.runners import ContainerOptions, Mount, make_runner
+from sagedock.containers import ContainerOptions, Mount, make_runner
+from sagedock.containers.server import ServingContainer
 from support.endpoints import Client
 from support.files import write_tree
 from support.frameworks import FRAMEWORKS
@@ -53,7 +53,7 @@ def serve(options_for, tmp_path):
                 make_runner(options.runner, options.image_for("inference")),
                 [Mount(tmp_path, "models") if is_store else Mount(tmp_path / "model", "model")],
                 {"SAGEMAKER_MULTI_MODEL": json.dumps(is_store), **variables},
-                options.allowance,
+                options.limits,
             )
             return Server(running.enter_context(container))
 

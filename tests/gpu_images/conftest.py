@@ -2,9 +2,9 @@
 
 import pytest
 
-from sagedock.building.images import build_images
-from sagedock.building.matrix import JOBS, Image
-from sagedock.engine import has_image
+from sagedock.images.building.images import build_images
+from sagedock.images.catalogue import JOBS, Image
+from sagedock.images.engine import has_image
 from support.frameworks import having
 
 

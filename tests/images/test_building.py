@@ -11,13 +11,13 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
-from sagedock.building import context
-from sagedock.building.assembly import Assembly
-from sagedock.building.images import build_images
-from sagedock.building.log import BuildLog
-from sagedock.building.matrix import JOBS, Image
-from sagedock.building.sbom import write_sbom
-from sagedock.engine import has_image
+from sagedock.images import context
+from sagedock.images.building.assembly import Assembly
+from sagedock.images.building.images import build_images
+from sagedock.images.building.log import BuildLog
+from sagedock.images.building.sbom import write_sbom
+from sagedock.images.catalogue import JOBS, Image
+from sagedock.images.engine import has_image
 from support.command import sagedock
 from support.containers import CHECKOUT, Container, docker, output_of
 from support.endpoints import PUPPET

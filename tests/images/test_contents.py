@@ -2,8 +2,8 @@
 
 import pytest
 
-from sagedock.building.matrix import JOBS, Image
-from sagedock.certificates import host_certificates
+from sagedock.images.catalogue import JOBS, Image
+from sagedock.images.certificates import host_certificates
 from support import image_checks
 from support.containers import Container, output_of
 

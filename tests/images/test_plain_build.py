@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
-from sagedock.building.log import MIRROR_SETTINGS
-from sagedock.building.matrix import JOBS
-from sagedock.certificates import host_certificates
+from sagedock.images.building.log import MIRROR_SETTINGS
+from sagedock.images.catalogue import JOBS
+from sagedock.images.certificates import host_certificates
 from support.checks import assert_row, checked
 from support.containers import CHECKOUT, docker
 from support.image_checks import base_of, check_files, inspect, layer_sizes

@@ -25,7 +25,7 @@ PROJECT = {
     **wheel(".", "farewell", "2.0"),
 }
 FILL = """
-    from sagedock_contract.limits import memory_available
+    from sagedock_contract.runtime.limits import memory_available
     ballast = b"x" * (memory_available() - (80 << 20))
 """
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from recipe import conda, pypi
-from sagedock.cache import cached
+from sagedock.storage.cache import cached
 from support.containers import CHECKOUT, docker
 
 HERE = Path(__file__).parent

@@ -7,9 +7,9 @@ import tarfile
 import numpy as np
 import pytest
 
-from sagedock.building.matrix import read_matrix
-from sagedock.hosting.endpoint import Endpoint
-from sagedock_contract import archives
+from sagedock.images.catalogue import read_matrix
+from sagedock.platform.endpoints.endpoint import Endpoint
+from sagedock.storage.packing import pack
 from support.containers import CHECKOUT
 from support.files import write_tree
 from support.frameworks import FRAMEWORKS, only_with
@@ -92,7 +92,7 @@ def test_a_predictor_works_through_sagedock_serve(run_client, runtime, tmp_path)
     for name, factor in (("double", 2), ("triple", 3)):
         handler = f"def model_fn(model_dir):\n    return lambda rows: rows * {factor}\n"
         folder = write_tree(tmp_path / name, {"code/inference.py": handler})
-        archives.pack(folder, store / f"{name}.tar.gz")
+        pack(folder, store / f"{name}.tar.gz")
 
     with Endpoint(store, runner="process", name="models") as endpoint:
         aim = {"AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME": endpoint.url}

@@ -5,8 +5,8 @@ import io
 import numpy as np
 import pytest
 
-from sagedock.building.prefix import ensure_prefix
-from sagedock_contract import archives
+from sagedock.images.prefix import ensure_prefix
+from sagedock.storage.packing import pack
 from support.endpoints import LocalEndpoint
 from support.files import write_tree
 
@@ -97,7 +97,7 @@ def test_code_comes_from_the_submit_directory(single, bucket, tmp_path, place):
     source = write_tree(tmp_path / "source", {"train.py": script, "network.py": NETWORK})
     env = {"SAGEMAKER_PROGRAM": "train.py", "SAGEMAKER_SUBMIT_DIRECTORY": source}
     if place == "s3":
-        archives.pack(source, tmp_path / "sourcedir.tar.gz")
+        pack(source, tmp_path / "sourcedir.tar.gz")
         bucket.upload_file(str(tmp_path / "sourcedir.tar.gz"), "job/sourcedir.tar.gz")
         env["SAGEMAKER_SUBMIT_DIRECTORY"] = f"s3://{bucket.name}/job/sourcedir.tar.gz"
         env["AWS_ENDPOINT_URL"] = bucket.meta.client.meta.endpoint_url

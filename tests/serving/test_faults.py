@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sagedock_contract import limits
+from sagedock_contract.runtime import limits
 from sagedock_serving.front import oom
 from support.endpoints import PUPPET
 from support.waiting import wait_until

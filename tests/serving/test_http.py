@@ -12,7 +12,7 @@ import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagedock_contract import limits
+from sagedock_contract.runtime import limits
 from sagedock_serving.front.http.connection import IDLE_SECONDS
 from sagedock_serving.front.http.server import HttpServer
 from sagedock_serving.protocol import Response

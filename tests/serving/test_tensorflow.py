@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sagedock.building.prefix import ensure_prefix
+from sagedock.images.prefix import ensure_prefix
 from support.endpoints import GATED, PUPPET, LocalEndpoint
 from support.files import write_tree
 from support.packages import wheel

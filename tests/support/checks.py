@@ -2,13 +2,13 @@
 
 import json
 
-from sagedock_contract import archives
+from sagedock.storage.packing import pack
 from support.command import sagedock
 from support.files import write_tree
 
 
 def packed(tmp_path, files):
-    archives.pack(write_tree(tmp_path / "packed", files), tmp_path / "model.tar.gz")
+    pack(write_tree(tmp_path / "packed", files), tmp_path / "model.tar.gz")
     return tmp_path / "model.tar.gz"
 
 

@@ -15,7 +15,7 @@ import tomllib
 
 import pytest
 
-from sagedock.building.matrix import frameworks
+from sagedock.images.catalogue import frameworks
 from support.containers import CHECKOUT
 
 FRAMEWORKS = {

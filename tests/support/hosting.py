@@ -11,7 +11,7 @@ from pathlib import Path
 import boto3
 import botocore.config
 
-from sagedock_contract import archives
+from sagedock.storage.packing import pack
 from support.command import SAGEDOCK
 from support.files import write_tree
 from support.waiting import wait_until
@@ -82,7 +82,7 @@ def plain_server(folder):
 def write_archive(path, files):
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        archives.pack(write_tree(folder, files), path)
+        pack(write_tree(folder, files), path)
     return path
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from sagedock.building.labels import PREFIX
-from sagedock.building.matrix import Image, read_matrix
-from sagedock.certificates import host_certificates
+from sagedock.images.building.labels import PREFIX
+from sagedock.images.catalogue import Image, read_matrix
+from sagedock.images.certificates import host_certificates
 from support.containers import docker, output_of
 
 MIB = 2**20

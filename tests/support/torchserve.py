@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from sagedock.cache import cached
+from sagedock.storage.cache import cached
 from support.endpoints import Client
 from support.needs import need
 from support.ports import free_port

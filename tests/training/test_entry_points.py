@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sagedock_contract import archives
+from sagedock.storage.packing import pack
 from support.containers import CHECKOUT
 from support.files import write_tree
 from support.packages import wheel
@@ -19,7 +19,7 @@ SETUP = """
 
 @pytest.fixture
 def tarball(tmp_path):
-    archives.pack(write_tree(tmp_path / "source", CODE), tmp_path / "sourcedir.tar.gz")
+    pack(write_tree(tmp_path / "source", CODE), tmp_path / "sourcedir.tar.gz")
     return tmp_path / "sourcedir.tar.gz"
 
 

@@ -8,7 +8,7 @@ from sagedock_contract.paths import Layout
 from sagedock_training import log
 
 if TYPE_CHECKING:
-    from sagedock_contract.requirements import Overlay
+    from sagedock_contract.runtime.requirements import Overlay
 
 
 def about_the_job(layout: Layout, config: JobConfig, framework: str) -> None:

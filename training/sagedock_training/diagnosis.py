@@ -6,8 +6,8 @@ import shutil
 import signal
 from dataclasses import dataclass
 
-from sagedock_contract import limits
-from sagedock_contract.absent_modules import cure_for
+from sagedock_contract.runtime import limits
+from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_training import log, tracebacks
 from sagedock_training.failure import Failure
 from sagedock_training.supervisor import Exit, Role

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sagedock_contract import limits
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import limits
 from sagedock_training import stand_in
 from sagedock_training.cluster.timeouts import Timeouts
 from sagedock_training.diagnosis import Circumstances, diagnose

@@ -13,13 +13,13 @@ from sagedock_contract.config import JobConfig, read_config
 from sagedock_contract.errors import UserError
 from sagedock_contract.hyperparameters import Hyperparameter, is_reserved, to_arguments
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime.toolkit import toolkit_environment
 from sagedock_contract.settings import read_choice
-from sagedock_contract.toolkit import toolkit_environment
 from sagedock_training import advice, log
 from sagedock_training.entry_point import EntryPoint, deliver_code, find_entry_point
 
 if TYPE_CHECKING:
-    from sagedock_contract.requirements import Overlay
+    from sagedock_contract.runtime.requirements import Overlay
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _install_requirements(entry_point: EntryPoint) -> "Overlay | None":
         log.info(f"{entry_point.name} is not a Python program, so it must install {wanted[0]}")
         return None
     # Most jobs have nothing to install, and this import would delay them all.
-    from sagedock_contract import requirements
+    from sagedock_contract.runtime import requirements
 
     log.info(f"installing {' and '.join(wanted)}")
     overlay = requirements.install(entry_point.folder, package=entry_point.is_package)

@@ -11,7 +11,7 @@ from benchmarks.serving.containers import blamed, mount
 from benchmarks.serving.rig import Rig, equal_turns, turns
 from benchmarks.serving.samples import Samples
 from benchmarks.serving.servers import PEER_SETTINGS, PEERS, SERVERS, Server
-from sagedock.building.matrix import Image
+from sagedock.images.catalogue import Image
 from sagedock_contract import config
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from sagedock import s3
-from sagedock.building.matrix import model_suffixes, read_matrix
 from sagedock.checking.report import Finding
-from sagedock.console import progress
-from sagedock.hosting import sources
-from sagedock.runners import Mount
+from sagedock.containers import Mount
+from sagedock.events import progress
+from sagedock.images.catalogue import model_suffixes, read_matrix
+from sagedock.platform import artifacts
+from sagedock.storage import s3
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 
@@ -63,7 +63,7 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
     if source.packed:
         try:
             with progress(f"Unpacking {source.location}"):
-                oddities = sources.unpack(local, scratch / "model", shown_as=source.location)
+                oddities = artifacts.unpack(local, scratch / "model", shown_as=source.location)
         except UserError as error:
             return None, [Finding("archive", "fail", str(error))]
         findings.append(_format(local, oddities))
@@ -94,20 +94,22 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
     return Contents(local / extra, is_code=False, separate_code=code), findings
 
 
-def _identify(path: str) -> sources.Artifact:
-    source = sources.identify(path)
-    if isinstance(source, sources.Artifact):
+def _identify(path: str) -> artifacts.Artifact:
+    source = artifacts.identify(path)
+    if isinstance(source, artifacts.Artifact):
         return source
     if not any(Path(path).glob("*.py")):
         if not source.models:
             raise UserError(f"There is nothing in {path}. Check the path.")
         example = shlex.quote(f"{path.rstrip('/')}/{source.models[0]}")
         raise UserError(f"{path} is a store of artifacts. Check one: sagedock check {example}")
-    return sources.Artifact(path, packed=False)
+    return artifacts.Artifact(path, packed=False)
 
 
 def _names(folder: Path) -> list[str]:
-    return sorted(name for name in sources.visible_files(folder) if not name.startswith("__MACOSX"))
+    return sorted(
+        name for name in artifacts.visible_files(folder) if not name.startswith("__MACOSX")
+    )
 
 
 def _is_code_folder(folder: Path) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from sagedock.building.matrix import Image
 from sagedock.checking.report import Finding
-from sagedock.engine import docker, platform_of
+from sagedock.images.catalogue import Image
+from sagedock.images.engine import docker, platform_of
 
 _CAPABILITY = "com.amazonaws.sagemaker.capabilities."
 BIND_TO_PORT, MULTI_MODELS = "accept-bind-to-port", "multi-models"

@@ -9,9 +9,9 @@ from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample
 from sagedock.checking.serving import NO_SUCH_ROUTE, ServingChecks
 from sagedock.checking.trial import Trial, outcome
-from sagedock.hosting import quotas
-from sagedock.hosting.client import Reply
-from sagedock.hosting.headers import TARGET_MODEL
+from sagedock.containers import quotas
+from sagedock.containers.client import Reply
+from sagedock.platform.endpoints.headers import TARGET_MODEL
 
 _NAMES = ("first", "second")
 _QUICK_REQUEST = Sample(b"[[0]]", "application/json")

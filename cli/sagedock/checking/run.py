@@ -15,9 +15,8 @@ from sagedock.checking.sample import Sample
 from sagedock.checking.serving import ServingChecks
 from sagedock.checking.training import check_training
 from sagedock.checking.trial import Bench
-from sagedock.console import progress
-from sagedock.hosting import quotas
-from sagedock.runners import ContainerOptions, make_runner
+from sagedock.containers import ContainerOptions, make_runner, quotas
+from sagedock.events import progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +45,10 @@ def run_checks(request: Request) -> Report:
                 request = replace(request, framework=contents.guess_framework())
         image = request.image_for("inference")
         bench = Bench(
-            make_runner(request.runner, image, request.allowance),
+            make_runner(request.runner, image, request.limits),
             scratch,
             request.environment,
-            request.allowance,
+            request.limits,
             request.startup_timeout,
         )
         declared = Declared.by(image) if request.image else None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from sagedock.checking.report import Finding
 from sagedock.checking.trial import Trial, outcome
-from sagedock.hosting import quotas
-from sagedock.hosting.client import Reply
+from sagedock.containers import quotas
+from sagedock.containers.client import Reply
 
 _SHOWN_CHARACTERS = 100
 

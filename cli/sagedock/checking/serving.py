@@ -11,8 +11,8 @@ from sagedock.checking.contents import Contents
 from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample, judge
 from sagedock.checking.trial import Bench, Trial, outcome
-from sagedock.hosting import quotas
-from sagedock.hosting.client import Reply
+from sagedock.containers import quotas
+from sagedock.containers.client import Reply
 
 NO_SUCH_ROUTE = (0, 404, 405, 501)
 OWN_MODEL_HINT = "If it needs a model of its own kind: sagedock check ARTIFACT --image NAME"

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from sagedock.checking import probes
 from sagedock.checking.report import Finding
 from sagedock.checking.trial import Bench, Trial
-from sagedock.hosting import quotas
-from sagedock_contract import archives
+from sagedock.containers import quotas
+from sagedock.storage.packing import pack
 from sagedock_contract.paths import Layout
 
 STOP_SECONDS = 120
@@ -67,7 +67,7 @@ def _job(bench: Bench, behaviour: str) -> Iterator[tuple[Trial, Layout]]:
         folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         path.write_text(text)
-    archives.pack(probes.script(bench.new_folder(), behaviour), layout.base / _SOURCE)
+    pack(probes.script(bench.new_folder(), behaviour), layout.base / _SOURCE)
     for path in layout.base.rglob("*"):
         path.chmod(0o777)
     job = {"TRAINING_JOB_NAME": "sagedock-check"}

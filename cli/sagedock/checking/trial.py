@@ -9,10 +9,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagedock.hosting import client, quotas
-from sagedock.hosting.client import Reply
-from sagedock.logs import relayed
-from sagedock.runners import Allowance, Instance, Launch, Mount, Runner
+from sagedock.containers import Instance, Launch, Mount, ResourceLimits, Runner, client, quotas
+from sagedock.containers.client import Reply
+from sagedock.containers.logs import relayed
 
 _QUOTED_LINES = 3
 _QUOTED_CHARACTERS = 400
@@ -100,7 +99,7 @@ class Bench:
     runner: Runner
     scratch: Path
     environment: Mapping[str, str]
-    allowance: Allowance
+    limits: ResourceLimits
     startup_seconds: float
 
     def new_folder(self) -> Path:
@@ -124,7 +123,7 @@ class Bench:
             mounts,
             {**self.environment, **(environment or {})},
             listens=listens,
-            allowance=self.allowance,
+            limits=self.limits,
         )
         trial = Trial(self.runner.start(launch), self.startup_seconds)
         with relayed(trial.instance, on_line=trial.note, echo=False):

@@ -3,19 +3,19 @@ from typing import Any
 
 import click
 
-from sagedock.building import matrix
-from sagedock.building.images import build_images
-from sagedock.building.prefix import ensure_prefix
 from sagedock.commands import options
+from sagedock.images import catalogue
+from sagedock.images.building.images import build_images
+from sagedock.images.prefix import ensure_prefix
 from sagedock_contract.errors import UserError
 
 
 @click.command()
 @options.any_frameworks
-@click.option("--job", type=click.Choice(matrix.JOBS), help="Build only this one of each pair.")
+@click.option("--job", type=click.Choice(catalogue.JOBS), help="Build only this one of each pair.")
 @click.option(
     "--device",
-    type=click.Choice(matrix.devices()),
+    type=click.Choice(catalogue.devices()),
     default="cpu",
     show_default=True,
     help="Build the images for this device.",
@@ -57,7 +57,7 @@ def build(frameworks: tuple[str, ...], runner: str, **settings: Any) -> None:
             raise UserError(f"--{name} needs an image, and --runner process builds none. Drop one.")
     if settings["tag"] and len(frameworks) != 1:
         raise UserError("Name one framework to bake into, as in: sagedock build pytorch --tag mine")
-    for framework in frameworks or matrix.frameworks():
+    for framework in frameworks or catalogue.frameworks():
         if runner == "process":
             click.echo(ensure_prefix(framework, settings["device"]).bin.parent)
             continue

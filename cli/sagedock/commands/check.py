@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
-from sagedock import s3
-from sagedock.building.matrix import JOBS, frameworks
 from sagedock.checking.run import Request, run_checks
 from sagedock.checking.sample import Sample
 from sagedock.commands import options
-from sagedock.engine import engine_problem, has_image
-from sagedock.hosting import media, quotas
+from sagedock.containers import quotas
+from sagedock.images.catalogue import JOBS, frameworks
+from sagedock.images.engine import engine_problem, has_image
+from sagedock.platform import media
+from sagedock.storage import s3
 
 
 def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | None:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from sagedock.console import say
-from sagedock.debugging.judging import Verdict, check_rules, debugger_image, describe, judging
-from sagedock.jobs.folder import JOB_RECORD, JobFolder, JobResult
-from sagedock.runners import make_runner
+from sagedock.containers import make_runner
+from sagedock.events import say
+from sagedock.platform.debugger import Verdict, check_rules, debugger_image, describe, judging
+from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult
 from sagedock_contract.errors import UserError
 from sagedock_contract.rules import EXIT_ERROR, EXIT_FIRED, EXIT_NOT_EVALUATED, RULE_NAMES
 from sagedock_contract.text import printable

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from sagedock.hosting import client, media
+from sagedock.containers import client
+from sagedock.platform import media
 from sagedock_contract.errors import UserError
 
 

@@ -1,11 +1,14 @@
 """`sagedock` itself: finds the command, and turns errors into one line."""
 
 import importlib
+import os
 import signal
+import sys
 
 import click
 
-from sagedock.console import say
+from sagedock import spelling, terminal
+from sagedock.events import say
 from sagedock_contract.errors import UserError
 
 # A command's module is imported only when it runs, which keeps `sagedock --help` quick.
@@ -22,17 +25,17 @@ SUMMARIES = {
 INTERRUPTED = 130
 
 
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(importlib.import_module(f"sagedock.commands.{name}"), name)
+    return command
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in SUMMARIES:
-            return None
-        command: click.Command = getattr(
-            importlib.import_module(f"sagedock.commands.{cmd_name}"), cmd_name
-        )
-        return command
+        return _load(cmd_name) if cmd_name in SUMMARIES else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -41,15 +44,31 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sagedock")
-def sagedock() -> None:
+@click.pass_context
+def sagedock(context: click.Context) -> None:
     """Build SageMaker images, and rehearse jobs and endpoints on this machine."""
+    command = _load(str(context.invoked_subcommand))
+    flags = {each.name: max(each.opts, key=len).lstrip("-") for each in command.params}
+    spelling.speller.set(lambda name, value: spelling.as_flag(flags.get(name, name), value))
 
 
 def main() -> int:
     # Being told to go, or losing the terminal, deserves the same clean-up as Ctrl-C.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, terminal.hang_up)
+    with terminal.printing():
+        code = _run()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # nobody reads it any more, which must not change the exit code
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return code
+
+
+def _run() -> int:
     try:
         return int(sagedock.main(prog_name="sagedock", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

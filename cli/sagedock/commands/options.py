@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from sagedock.building.matrix import devices, frameworks
-from sagedock.runners.allowance import parse_gpus
+from sagedock.containers.resources import parse_gpus
+from sagedock.images.catalogue import devices, frameworks
 from sagedock_contract.errors import UserError
 
 Command = TypeVar("Command", bound=Callable[..., Any])

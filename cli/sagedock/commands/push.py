@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
-from sagedock.building import matrix
 from sagedock.commands import options
-from sagedock.pushing.run import Pushed, push_images
+from sagedock.images import catalogue
+from sagedock.images.pushing.run import Pushed, push_images
 
 
 @click.command()
 @options.any_frameworks
-@click.option("--job", type=click.Choice(matrix.JOBS), help="Push only this one of each pair.")
+@click.option("--job", type=click.Choice(catalogue.JOBS), help="Push only this one of each pair.")
 @click.option(
     "--device",
-    type=click.Choice(matrix.devices()),
+    type=click.Choice(catalogue.devices()),
     help="Push the images for this device.  [default: cpu]",
 )
 @click.option("--image", metavar="NAME", help="Push this image instead, ours or not.")

@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from sagedock.commands import options
-from sagedock.console import say
-from sagedock.hosting.endpoint import Endpoint
+from sagedock.events import say
+from sagedock.platform.endpoints.endpoint import Endpoint
 
 
 @click.command()

@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from sagedock.commands import options
-from sagedock.console import say
-from sagedock.jobs import run
-from sagedock.jobs.folder import JobResult
-from sagedock.jobs.hyperparameters import DISTRIBUTIONS, Typed
-from sagedock.jobs.request import TrainingJob
+from sagedock.events import say
+from sagedock.platform.jobs import run
+from sagedock.platform.jobs.hyperparameters import DISTRIBUTIONS, Typed
+from sagedock.platform.jobs.request import TrainingJob
+from sagedock.storage.job_folder import JobResult
 
 STOPPED = 130
 

@@ -2,8 +2,9 @@ from typing import Any
 
 import click
 
-from sagedock.batch import run
-from sagedock.batch.settings import (
+from sagedock.commands import options
+from sagedock.platform.transforms import run
+from sagedock.platform.transforms.settings import (
     COMPRESSIONS,
     HEADERS,
     JOIN_SOURCES,
@@ -12,7 +13,6 @@ from sagedock.batch.settings import (
     STRATEGIES,
     TransformJob,
 )
-from sagedock.commands import options
 from sagedock_contract.errors import UserError
 
 

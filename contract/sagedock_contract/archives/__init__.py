@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from sagedock_contract.archives.extraction import Oddities, extract
 from sagedock_contract.archives.members import Budget, Member, Refused
 from sagedock_contract.errors import UserError
 
-__all__ = ["GZIP", "SUFFIXES", "Oddities", "is_archive", "is_gzipped", "pack", "unpack"]
+__all__ = ["GZIP", "SUFFIXES", "Oddities", "is_archive", "is_gzipped", "unpack"]
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar")
 GZIP = b"\x1f\x8b"
@@ -41,26 +40,6 @@ def is_archive(path: Path) -> bool:
 def is_gzipped(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(GZIP)) == GZIP
-
-
-def pack(folder: Path, archive: Path) -> None:
-    """Write the folder's contents as a gzipped tar, which appears only when it is whole."""
-    # Only the host packs, so the images need not have this.
-    from isal import igzip
-
-    partial_archive = archive.with_name(f".{archive.name}.partial")
-    try:
-        # Weights barely compress, so a higher level would only cost time.
-        with (
-            partial_archive.open("wb") as file,
-            igzip.IGzipFile("", "wb", 1, file) as compressed,  # type: ignore[no-untyped-call]
-            tarfile.TarFile(fileobj=compressed, mode="w", copybufsize=_BUFFER_BYTES) as packed,
-        ):
-            for entry in sorted(folder.iterdir()):
-                packed.add(entry, entry.name)
-        partial_archive.replace(archive)
-    finally:
-        partial_archive.unlink(missing_ok=True)
 
 
 def unpack(archive: Path, target: Path) -> Oddities:

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from sagedock_contract import environments
+from sagedock_contract.runtime import environments
 from sagedock_serving import linux
 from sagedock_serving.front.children import end_processes
 

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 
-from sagedock_contract import limits
+from sagedock_contract.runtime import limits
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.forks import Forks
 from sagedock_serving.front.sizing import memory_reserve

@@ -3,7 +3,7 @@
 import math
 import time
 
-from sagedock_contract import limits
+from sagedock_contract.runtime import limits
 
 # One shortage may take several processes, whose ends we notice one after another.
 _SAME_SHORTAGE_SECONDS = 1

@@ -2,7 +2,7 @@
 
 import functools
 
-from sagedock_contract import limits
+from sagedock_contract.runtime import limits
 from sagedock_serving.protocol import Loaded
 from sagedock_serving.settings import MIB, Settings
 

@@ -9,9 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sagedock_contract import gpus, requirements
+from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import requirements
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.settings import Settings, ignored_variables
 from sagedock_serving.worker.artifact import Artifact, open_artifact

@@ -5,10 +5,10 @@ import sys
 import traceback
 from pathlib import Path, PurePosixPath
 
-from sagedock_contract import requirements
-from sagedock_contract.absent_modules import cure_for
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import requirements
+from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.inspection import imports, scripts
 from sagedock_serving.inspection.findings import Findings

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagedock_contract.absent_modules import cure_for
+from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.inspection import scripts
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.worker.artifact import Artifact

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sagedock_contract.requirements import Overlay
+from sagedock_contract.runtime.requirements import Overlay
 from sagedock_serving.worker.artifact import Artifact
 
 

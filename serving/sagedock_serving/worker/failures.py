@@ -6,8 +6,8 @@ import re
 import sys
 from typing import Any
 
-from sagedock_contract.absent_modules import cure_for
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError
 from sagedock_serving.logs import log

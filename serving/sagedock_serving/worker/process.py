@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import numpy.random
 
-from sagedock_contract import requirements
+from sagedock_contract.runtime import requirements
 from sagedock_serving import adapters, linux, logs, threadpool
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.protocol import Batch, Load, Loaded, Series, SetThreads

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagedock_contract import limits
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import limits
 from sagedock_training.job import Job
 from sagedock_training.supervisor import Command, Role
 

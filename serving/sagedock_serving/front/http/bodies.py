@@ -1,6 +1,6 @@
 """The limits on request bodies: one for each, and one for all that are in hand."""
 
-from sagedock_contract import limits
+from sagedock_contract.runtime import limits
 from sagedock_serving.errors import HttpError
 from sagedock_serving.settings import MIB, PAYLOAD_SETTING
 

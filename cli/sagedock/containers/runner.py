@@ -1,0 +1,106 @@
+"""What the commands ask of a runner."""
+
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import IO, Self
+
+from sagedock.containers.resources import ResourceLimits
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A file or folder of the host's, seen at `target` below /opt/ml."""
+
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    base: Path
+    """A scratch folder of this launch's own, which the program sees as /opt/ml."""
+    mounts: Sequence[Mount] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    listens: bool = False
+    """Whether to make the serving port reachable on loopback, at `Instance.port`."""
+    limits: ResourceLimits = field(default_factory=ResourceLimits)
+    network: str | None = None
+    """From `Runner.private_network`, on which the others know this one as `host_name`."""
+    host_name: str | None = None
+
+
+class Instance(ABC):
+    """A started program. The caller must keep reading both streams, or it will stall."""
+
+    port: int | None = None
+
+    def __init__(
+        self, command: Sequence[str | Path], environment: Mapping[str, str], folder: Path
+    ) -> None:
+        # In a session of its own, so that Ctrl-C reaches us alone and we decide what follows.
+        self._process = subprocess.Popen(
+            command,
+            env=environment,
+            cwd=folder,
+            bufsize=0,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self._process.stdout
+        assert self._process.stderr
+        self.stdout: IO[bytes] = self._process.stdout
+        self.stderr: IO[bytes] = self._process.stderr
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def wait(self, seconds: float | None = None) -> int | None:
+        """The exit code (128 + N after signal N), or None if it is still running by then."""
+        try:
+            code = self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        return code if code >= 0 else 128 - code
+
+    def stop(self, grace_seconds: float) -> None:
+        """End it as the platform does: SIGTERM, and SIGKILL when the grace is over."""
+        self.terminate()
+        if self.wait(grace_seconds) is None:
+            self.kill()
+            self.wait()
+
+    @abstractmethod
+    def terminate(self) -> None:
+        """Send SIGTERM to the program."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """End the program and all that it started."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Kill it if need be, remove what the runner made, and leave its files the caller's."""
+
+
+class Runner(ABC):
+    @abstractmethod
+    def start(self, launch: Launch) -> Instance: ...
+
+    @abstractmethod
+    def base_as_seen(self, base: Path) -> PurePath:
+        """The path by which the program knows `Launch.base`."""
+
+    @abstractmethod
+    def private_network(self) -> AbstractContextManager[str]:
+        """A network for the hosts of one job."""

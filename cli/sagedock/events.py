@@ -1,0 +1,137 @@
+"""What work reports while it runs. Nothing here prints: whoever starts the work listens."""
+
+import contextvars
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Literal
+
+HEARTBEAT_SECONDS = 30
+BACKLOG_BYTES = 64 * 2**20
+_EVENT_BYTES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A line from sagedock about its own work."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What a container wrote. With several hosts it is whole lines, each after its host's name."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class StatusChange:
+    status: str
+
+
+Event = Notice | Output | StatusChange
+Listener = Callable[[Event], object]
+
+_listeners = contextvars.ContextVar[tuple[Listener, ...]]("listeners", default=())
+
+
+def listeners() -> tuple[Listener, ...]:
+    return _listeners.get()
+
+
+@contextmanager
+def listening(*chosen: Listener) -> Iterator[None]:
+    """These alone hear this thread, and the tasks and `start_thread` threads that it starts."""
+    token = _listeners.set(chosen)
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+def emit(event: Event) -> None:
+    for listener in listeners():
+        listener(event)
+
+
+def say(text: str) -> None:
+    emit(Notice(text))
+
+
+def start_thread(work: Callable[[], object], *, daemon: bool = True) -> threading.Thread:
+    """A thread that reports to the same listeners as this one."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=daemon)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """Announce long work, and keep showing that it is alive."""
+    started = time.monotonic()
+    finished = threading.Event()
+
+    def beat() -> None:
+        while not finished.wait(HEARTBEAT_SECONDS):
+            say(f"{activity} ({time.monotonic() - started:.0f} s so far)")
+
+    say(activity)
+    start_thread(beat)
+    try:
+        yield
+    finally:
+        finished.set()
+
+
+class BufferedListener:
+    """Calls a listener from a thread of its own, so that it can neither stall nor fail the work.
+
+    One that falls BACKLOG_BYTES behind misses output and notices, and is told so.
+    """
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._backlog: deque[Event] = deque()
+        self._bytes = 0
+        self._missed = self._delivering = False
+        self._changed = threading.Condition()
+
+    def __call__(self, event: Event) -> None:
+        with self._changed:
+            if self._bytes > BACKLOG_BYTES and not isinstance(event, StatusChange):
+                if self._missed:
+                    return
+                self._missed, event = True, Notice("Output is left out here: it came too fast.")
+            self._backlog.append(event)
+            self._bytes += _size(event)
+            self._changed.notify_all()
+            if not self._delivering:
+                self._delivering = True
+                threading.Thread(target=self._deliver, daemon=True).start()
+
+    def flush(self) -> None:
+        """Wait until the listener has had all that came so far."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._backlog)
+
+    def _deliver(self) -> None:
+        while True:
+            with self._changed:
+                self._delivering = bool(self._changed.wait_for(lambda: self._backlog, timeout=1))
+                if not self._delivering:
+                    return
+            with suppress(BaseException):
+                self._listener(self._backlog[0])
+            with self._changed:
+                self._bytes -= _size(self._backlog.popleft())
+                self._missed &= bool(self._backlog)
+                self._changed.notify_all()
+
+
+def _size(event: Event) -> int:
+    return _EVENT_BYTES + (len(event.data) if isinstance(event, Output) else 0)

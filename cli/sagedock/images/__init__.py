@@ -1,0 +1,1 @@
+"""The catalogue of our images, and how they are built and pushed."""

@@ -1,0 +1,164 @@
+"""Makes what the Dockerfile makes, without a builder's passes over the heavy layer.
+
+A builder writes the Python prefix through the storage driver, copies it to another stage, and
+compares all of it again after every later step. Here the Dockerfile's light stages are built by
+themselves, its scripts fill volumes, and the results are loaded as layers:
+
+    Debian | Python | the role's further Debian packages | our code
+
+Each image is labelled with keys for its lower layers, so any earlier one serves as the cache.
+"""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sagedock.events import say
+from sagedock.images import context
+from sagedock.images.building import dockerfile, layers
+from sagedock.images.building.builder import docker_build
+from sagedock.images.building.layers import Layer
+from sagedock.images.building.log import MIRROR_SETTINGS, BuildLog, container
+from sagedock.images.catalogue import COMMANDS, PORT, Image
+from sagedock.images.engine import WITHOUT_GPUS, docker, inspect_image, run_docker
+from sagedock.storage.cache import locked
+from sagedock_contract.requirement_files import fingerprint
+
+_PYTHON_KEY, _ROLE_KEY = "sagedock.layers.python", "sagedock.layers.role"
+_STAGES, _STAGE_KEY = "sagedock/stage", "sagedock.layers.stage"
+_TAR = "tar --create --sort=name --numeric-owner --owner=0 --group=0 --directory=/"
+# The scripts print to standard error, since standard output carries the layer.
+_FILL_PREFIX = (
+    "/build/stages/fill-prefix {} {} >&2; echo '==> Packing the layer' >&2; " + f"{_TAR} opt/python"
+)
+_FINISH_CODE = (
+    "/opt/sagedock/docker/stages/finish-code >&2; ldconfig; "
+    f"{_TAR} --mtime=@946684800 etc/ld.so.cache opt/sagedock"
+)
+
+
+@dataclass(frozen=True)
+class Assembly:
+    image: Image
+    arguments: dict[str, str]
+    """The Dockerfile's."""
+    labels: dict[str, str]
+    folder: Path
+    log: BuildLog
+
+    def run(self) -> None:
+        with ThreadPoolExecutor() as threads:
+            try:
+                lower, system, keys = self._lower_layers(threads)
+            except BaseException:
+                self.log.cancel()
+                raise
+        settings, created = self._settings(system["Config"], keys), system["Created"]
+        if any(layer.tar for layer in lower):
+            say("  Loading the layers")
+        # The folder makes its ID ours alone, so that no other build removes it.
+        without_code = layers.load(lower, settings | {"Cmd": [self.folder.name]}, created)
+        say("  Adding sagedock's code")
+        code = context.stage(context.code_files(self.image.framework), self.folder / "code")
+        last = self._run_script(without_code, _FINISH_CODE, code, "/opt/sagedock")
+        whole = layers.load([*(Layer(layer.digest) for layer in lower), last], settings, created)
+        docker("tag", whole, self.image.name)
+        run_docker("image", "rm", without_code)
+
+    def _lower_layers(
+        self, threads: ThreadPoolExecutor
+    ) -> tuple[list[Layer], dict[str, Any], dict[str, str]]:
+        """All but the last, with the image of Debian's that they begin with, and their keys."""
+        image, base = self.image, self.arguments["BASE_IMAGE"]
+        files = context.builder_files(image.framework, image.device)
+        python_key = _key([image.framework, image.device, *map(fingerprint, files)])
+        earlier = _labelled(_PYTHON_KEY, python_key)
+        # Debian's packages and Python's are installed side by side.
+        filling = None if earlier else threads.submit(self._fill_prefix, files)
+        role = None
+        # Another build, on another base, could move the tag between these two.
+        with locked("stages", "Waiting for another build"):
+            system = self._stage(base, "base", "system")
+            if image.job == "training" or "COMPILER" in self.arguments:
+                role = self._stage(f"{_STAGES}:system", f"{image.job}-system")
+        lower = layers.layers_of(system)
+        # The engine has an earlier image's layer only above the very same layers.
+        earlier = [each for each in earlier if layers.layers_of(each)[: len(lower)] == lower]
+        if not (earlier or filling):
+            filling = threads.submit(self._fill_prefix, files)
+
+        keys = {
+            _PYTHON_KEY: python_key,
+            _ROLE_KEY: layers.layers_of(role)[-1].digest if role else "",
+        }
+        for each in earlier:
+            if _label(each, _ROLE_KEY) == keys[_ROLE_KEY]:
+                return layers.layers_of(each)[: len(lower) + 1 + bool(role)], system, keys
+        own = [layers.export_last(role["Id"], self.folder)] if role else []
+        python = filling.result() if filling else layers.layers_of(earlier[0])[len(lower)]
+        return [*lower, python, *own], system, keys
+
+    def _fill_prefix(self, files: list[Path]) -> Layer:
+        tools = self._stage(self.arguments["BASE_IMAGE"], "base", "tools")["Id"]
+        recipe = context.stage(files, self.folder / "recipe", with_certificates=True)
+        script = _FILL_PREFIX.format(self.image.framework, self.image.device)
+        options = [f"--env={name}" for name in MIRROR_SETTINGS]
+        # One volume, so that packages are linked into place and not copied.
+        options += ["--mount=type=volume,target=/opt", "--env=TMPDIR=/opt"]
+        return self._run_script(tools, script, recipe / "docker", "/build", *options)
+
+    def _stage(self, parent: str, *names: str) -> dict[str, Any]:
+        """The steps of these stages of the Dockerfile, built directly above another image."""
+        texts = dockerfile.split_stages(dockerfile.render(self.image.framework))
+        lines = (line for name in names for line in texts[name].splitlines(True)[1:])
+        steps = "".join(line for line in lines if not line.startswith("#"))
+        wanted = {key: value for key, value in self.arguments.items() if f"ARG {key}" in steps}
+        script = context.context_root() / "docker/stages/apt-install"
+        key = _key([(inspect_image(parent) or {})["Id"], steps, wanted, fingerprint(script)])
+        tag = f"{_STAGES}:{names[-1]}"
+        if not (found := inspect_image(tag)) or _label(found, _STAGE_KEY) != key:
+            say(f"  Installing Debian's packages ({names[-1]})")
+            text = f"FROM {parent}\n{steps}LABEL {_STAGE_KEY}={key}\n"
+            folder = context.stage([script], self.folder / names[-1])
+            found = inspect_image(docker_build(text, folder, wanted, self.log, f"--tag={tag}"))
+        assert found, "it has just been built"
+        return found
+
+    def _run_script(
+        self, image: str, script: str, inputs: Path, place: str, *options: str
+    ) -> Layer:
+        tar = self.folder / f"{Path(place).name}.tar"
+        options += ("--entrypoint=sh", WITHOUT_GPUS)
+        with container(image, ["-ec", script], options) as name, tar.open("wb") as output:
+            docker("cp", inputs, f"{name}:{place}")
+            self.log.run(["docker", "start", "--attach", name], output=output)
+        return Layer.of(tar)
+
+    def _settings(self, base: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
+        variables = dict(entry.split("=", 1) for entry in base.get("Env") or [])
+        variables["PATH"] = f"{dockerfile.PYTHON_PATH}:{variables['PATH']}"
+        inherited = ("User", "WorkingDir", "Entrypoint", "Volumes", "StopSignal", "Shell")
+        return {name: base[name] for name in inherited if base.get(name)} | {
+            "Env": [
+                f"{key}={value}" for key, value in (variables | self.image.environment).items()
+            ],
+            "Cmd": [COMMANDS[self.image.job]],
+            "ExposedPorts": (base.get("ExposedPorts") or {}) | {f"{PORT}/tcp": {}},
+            "Labels": (base.get("Labels") or {}) | self.image.labels | self.labels | keys,
+        }
+
+
+def _key(inputs: list[Any]) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]
+
+
+def _label(image: dict[str, Any], name: str) -> str | None:
+    labels: dict[str, str] = image["Config"]["Labels"] or {}
+    return labels.get(name)
+
+
+def _labelled(name: str, value: str) -> list[dict[str, Any]]:
+    ids = docker("images", "--quiet", f"--filter=label={name}={value}").split()
+    return list(filter(None, map(inspect_image, dict.fromkeys(ids))))

@@ -1,0 +1,100 @@
+"""Builds our images and tags them with the versions that they turn out to hold."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagedock.events import progress
+from sagedock.images.building import layers
+from sagedock.images.building.assembly import Assembly
+from sagedock.images.building.baking import Extras, bake
+from sagedock.images.building.base_image import ensure_base_image
+from sagedock.images.building.builder import build_from_dockerfile
+from sagedock.images.building.labels import oci_labels
+from sagedock.images.building.log import BuildLog
+from sagedock.images.building.sbom import prepare_folder, write_sbom
+from sagedock.images.catalogue import JOBS, PLATFORM, Image
+from sagedock.images.engine import docker, inspect_image, platform_of, require_engine
+from sagedock.storage.cache import cache_folder
+from sagedock_contract.errors import UserError
+
+_PRINT_VERSIONS = """
+import importlib.metadata, sys
+print(importlib.metadata.version(sys.argv[1]).partition("+")[0], "py%d%d" % sys.version_info[:2])
+"""
+
+
+@dataclass(frozen=True)
+class Built:
+    name: str
+    version_name: str
+    mebibytes: int
+    sbom: Path | None = None
+
+
+def build_images(
+    framework: str,
+    *,
+    job: str | None = None,
+    device: str = "cpu",
+    base_image: str | None = None,
+    with_compiler: bool = False,
+    sbom: Path | str | None = None,
+    dockerfile: bool = False,
+    requirements: Path | str | None = None,
+    apt: Sequence[str] = (),
+    tag: str | None = None,
+) -> list[Built]:
+    """Build a framework's pair of images, or only the one for `job`.
+
+    `sbom` names a folder for their bills of materials. With `tag`, the packages of `requirements`
+    and `apt` go into further images of that tag, and those are returned.
+    """
+    images = [Image(framework, name, device) for name in ([job] if job else JOBS)]
+    if bool(tag) != bool(requirements or apt):
+        raise UserError("Baking takes --tag together with --requirements, --apt or both.")
+    packages = [apt] if isinstance(apt, str) else apt
+    extras = Extras(tag, Path(requirements) if requirements else None, packages) if tag else None
+    names = [extras.name_for(image, alone=bool(job)) if extras else image.name for image in images]
+    require_engine()
+    if sbom:
+        prepare_folder(Path(sbom))
+    base_image = base_image or ensure_base_image()
+    built = []
+    for image, name in zip(images, names, strict=True):
+        log = BuildLog(f"{framework}-{image.job}-{device}")
+        # Not in /tmp, which is often too small for a GPU image's layer.
+        with tempfile.TemporaryDirectory(prefix="build-", dir=cache_folder()) as folder:
+            with progress(f"Building {image.name}"):
+                _build(image, base_image, with_compiler, dockerfile, Path(folder), log)
+            version_name = f"{image.repository}:{_version_tag(image)}"
+            docker("tag", image.name, version_name)
+            if extras:
+                with progress(f"Baking {name}"):
+                    bake(image, extras, name, Path(folder), log)
+        size = int(docker("image", "inspect", "--format={{.Size}}", name))
+        bill = write_sbom(name, Path(sbom)) if sbom else None
+        built.append(Built(name, version_name, size // 2**20, bill))
+    return built
+
+
+def _build(
+    image: Image, base: str, with_compiler: bool, dockerfile: bool, folder: Path, log: BuildLog
+) -> None:
+    arguments = {"BASE_IMAGE": base}
+    if with_compiler and image.job == "inference":
+        arguments["COMPILER"] = "g++"
+    labels = oci_labels(image, base)
+    if dockerfile or not layers.can_reuse_layers():
+        build_from_dockerfile(image, arguments, labels, folder / "context", log)
+        return
+    if not (found := inspect_image(base)) or platform_of(found) != PLATFORM:
+        log.run(["docker", "pull", f"--platform={PLATFORM}", "--", base])
+    Assembly(image, arguments, labels, folder, log).run()
+
+
+def _version_tag(image: Image) -> str:
+    probe = ["python", "-c", _PRINT_VERSIONS, image.distribution]
+    options = ["--rm", "--network=none", f"--platform={PLATFORM}"]
+    return "-".join([*docker("run", *options, image.name, *probe).split(), image.device])

@@ -1,0 +1,96 @@
+"""A build's steps go to the terminal, and what its tools print to a file."""
+
+import os
+import re
+import subprocess
+import threading
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from sagedock.events import say
+from sagedock.images.catalogue import PLATFORM
+from sagedock.images.engine import docker, run_docker
+from sagedock.storage.cache import cache_folder
+from sagedock_contract.errors import UserError
+
+MIRROR_SETTINGS = ("PIP_INDEX_URL", "SAGEDOCK_CONDA_CHANNEL")
+# How the recipe's scripts announce a step of their own. BuildKit puts a number and a time first.
+_STEP = re.compile(r"(?:#\d+ [\d.]+ )?==> (.*)")
+_SHOWN_LINES = 15
+
+
+class BuildLog:
+    """Several threads may run commands through it at once."""
+
+    def __init__(self, name: str) -> None:
+        self.path = cache_folder() / "logs" / f"{name}.log"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text("")
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._cancelled = threading.Event()
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        *,
+        environment: Mapping[str, str] | None = None,
+        output: IO[bytes] | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        """Standard output goes to `output`, if there is one."""
+        tail: deque[str] = deque(maxlen=_SHOWN_LINES)
+        with (
+            self.path.open("a", buffering=1) as log,
+            subprocess.Popen(
+                command,
+                env={**os.environ, **(environment or {})},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output or subprocess.PIPE,
+                stderr=subprocess.PIPE if output else subprocess.STDOUT,
+            ) as process,
+        ):
+            self._running.add(process)
+            if self._cancelled.is_set():
+                process.kill()
+            try:
+                for data in process.stdout or process.stderr or ():
+                    log.write(line := data.decode(errors="replace"))
+                    tail.extend(filter(str.strip, [line]))
+                    if step := _STEP.match(line):
+                        say(f"  {step[1]}")
+            except BaseException:
+                process.kill()
+                raise
+        self._running.remove(process)
+        if process.returncode:
+            for line in () if self._cancelled.is_set() else tail:
+                say(f"| {line.rstrip()}")
+            raise UserError(
+                f"The build failed for the reason above, and its whole log is {self.path}. Behind "
+                f"a proxy or mirror, set SSL_CERT_FILE, {' and '.join(MIRROR_SETTINGS)}."
+            )
+
+    def cancel(self) -> None:
+        """End the commands of other threads."""
+        self._cancelled.set()
+        for process in list(self._running):
+            process.kill()
+
+
+@contextmanager
+def container(image: str, command: Sequence[str], options: Sequence[str] = ()) -> Iterator[str]:
+    """The name of one that is not started yet. It is removed afterwards, with its volumes."""
+    name = f"sagedock-build-{uuid.uuid4().hex[:12]}"
+    try:
+        docker(
+            *("create", f"--name={name}", f"--platform={PLATFORM}", "--log-driver=none"),
+            *(*options, "--", image, *command),
+        )
+        yield name
+    finally:
+        run_docker("rm", "--force", "--volumes", name)

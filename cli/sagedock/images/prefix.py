@@ -1,0 +1,86 @@
+"""An image's Python environment, made on the host for the process runner."""
+
+import os
+import platform
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from sagedock.events import progress
+from sagedock.images.building.log import BuildLog
+from sagedock.images.catalogue import Image
+from sagedock.images.context import context_root, recipe_files
+from sagedock.storage.cache import cached
+from sagedock_contract.errors import UserError
+
+
+@dataclass(frozen=True)
+class Prefix:
+    framework: str
+    bin: Path
+    device: str = "cpu"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The caller's environment, with what the image's ENV would set."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")
+        }
+        return inherited | {
+            "PATH": f"{self.bin}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "PYTHONNOUSERSITE": "1",
+            "SAGEDOCK_HOME": str(context_root()),
+            **self._cuda_libraries,
+            **self._variables("inference"),
+        }
+
+    def environment_for(self, job: str) -> dict[str, str]:
+        """The same, with what only the training or the inference image sets."""
+        return {**self.environment, **self._variables(job)}
+
+    @property
+    def _cuda_libraries(self) -> dict[str, str]:
+        """A GPU image has these folders in the loader's cache."""
+        folders = sorted(self.bin.parent.glob("lib/python3.??/site-packages/nvidia/*/lib"))
+        if not folders:
+            return {}
+        path = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+        return {"LD_LIBRARY_PATH": os.pathsep.join(path)}
+
+    def _variables(self, job: str) -> dict[str, str]:
+        return Image(self.framework, job, self.device).environment
+
+
+def ensure_prefix(framework: str, device: str = "cpu") -> Prefix:
+    """The prefix for the current locks, made on first use."""
+
+    def fill(folder: Path) -> None:
+        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+            raise UserError("The process runner needs Linux on x86-64. Use Docker instead.")
+        with progress(f"Installing {framework} into {folder}, once"):
+            log = BuildLog(f"{framework}-{device}")
+            command: list[str | Path] = [
+                _tools(log) / "bin/python",
+                "-m",
+                "recipe.install",
+                framework,
+                device,
+                folder,
+            ]
+            log.run(command, folder=context_root() / "docker")
+
+    Image(framework, "inference", device)  # refuses a row that does not exist
+    folder = cached(f"{framework}-{device}", recipe_files(framework, device), fill)
+    return Prefix(framework, folder / "bin", device)
+
+
+def _tools(log: BuildLog) -> Path:
+    lock = context_root() / "docker/recipe/tools.txt"
+
+    def fill(folder: Path) -> None:
+        log.run([sys.executable, "-m", "venv", folder])
+        log.run([folder / "bin/python", "-m", "pip", "install", "--require-hashes", "-r", lock])
+
+    return cached(f"tools-py{platform.python_version()}", [lock], fill)

@@ -1,0 +1,1 @@
+"""Plays SageMaker's part: training jobs, endpoints and batch transforms."""

@@ -1,0 +1,164 @@
+"""Asynchronous invocations: accepted at once, and answered later in a folder or in S3."""
+
+import asyncio
+import io
+import re
+import shutil
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from sagedock.containers import quotas
+from sagedock.platform.endpoints import headers
+from sagedock.platform.endpoints.errors import PlatformError, ServiceUnavailable, ValidationError
+from sagedock.platform.endpoints.link import Call, Models, require_success
+from sagedock.storage import s3
+from sagedock_contract import aws
+from sagedock_contract.errors import UserError
+
+MAX_QUEUED = 1000
+_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Invocation:
+    inference_id: str
+    source: str | bytes
+    """An address in S3, or the body itself."""
+    headers: Mapping[str, str]
+    seconds: int
+    expires: float
+    output: str
+    failure: str
+
+
+class AsyncQueue:
+    def __init__(self, models: Models, destination: str, report: Callable[[str], None]) -> None:
+        self._models, self._report = models, report
+        self._in_s3 = s3.is_address(destination)
+        self._destination = destination.rstrip("/") if self._in_s3 else Path(destination).absolute()
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._client: Any = None
+        self._client_lock = threading.Lock()
+
+    def accept(self, received: Mapping[str, str], body: bytes) -> Invocation:
+        passed = headers.for_container(received, prefixed=("Content-Type", "Accept"))
+        address = _text(received, "InputLocation", r"s3://[^/]+/.+", 1024, "an s3:// object")
+        if bool(address) == bool(body):
+            raise ValidationError("Give either InputLocation or Body.")
+        if len(self._tasks) >= MAX_QUEUED:
+            raise ServiceUnavailable(f"{MAX_QUEUED} invocations are waiting. Retry later.")
+        stem = uuid.uuid4()
+        folder = _text(received, "S3OutputPathExtension", r"[\w!.*'()/-]+", 512, "a relative path")
+        name = _text(received, "Filename", r"[a-zA-Z0-9][\w.-]*", 32, "a file's name")
+        place = "/".join([str(self._destination), *filter(None, folder.split("/"))])
+        invocation = Invocation(
+            inference_id=passed.setdefault(headers.INFERENCE_ID, str(stem)),
+            source=address or body,
+            headers=passed,
+            seconds=_seconds(received, "InvocationTimeoutSeconds", 1, 3600, default=900),
+            expires=time.monotonic() + _seconds(received, "RequestTTLSeconds", 60, 21600, 21600),
+            output=f"{place}/{name or f'{stem}.out'}",
+            failure=f"{place}/{stem}-error.out",
+        )
+        task = asyncio.create_task(self._run(invocation))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return invocation
+
+    async def drain(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=quotas.STOP_SECONDS)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _run(self, invocation: Invocation) -> None:
+        try:
+            async with self._turns:
+                await self._answer(invocation)
+        except (PlatformError, UserError, OSError) as error:
+            await self._record_failure(invocation, str(error))
+        except asyncio.CancelledError:
+            await self._record_failure(invocation, "The endpoint stopped before it could answer.")
+            raise
+        else:
+            self._report(f"{invocation.inference_id}: answered in {invocation.output}")
+
+    async def _answer(self, invocation: Invocation) -> None:
+        if time.monotonic() > invocation.expires:
+            raise UserError("The request expired in the queue. Raise RequestTTLSeconds.")
+        with tempfile.TemporaryFile() as download, tempfile.TemporaryFile() as answer:
+            body: bytes | IO[bytes] = download
+            if isinstance(invocation.source, bytes):
+                body = invocation.source
+            else:
+                await asyncio.to_thread(self._download, invocation.source, download)
+            call = Call(body, invocation.headers, invocation.seconds, ready_seconds=None)
+            async with self._models.invoke(call) as response:
+                await require_success(response)
+                async for chunk in response.content.iter_any():
+                    answer.write(chunk)
+            await asyncio.to_thread(self._save, answer, invocation.output)
+
+    async def _record_failure(self, invocation: Invocation, cause: str) -> None:
+        self._report(f"{invocation.inference_id}: failed: {cause}")
+        try:
+            await asyncio.to_thread(self._save, io.BytesIO(cause.encode()), invocation.failure)
+        except (UserError, OSError) as error:
+            self._report(str(error))
+
+    def _download(self, address: str, file: IO[bytes]) -> None:
+        bucket, key = aws.split_s3_address(address)
+        with aws.explained(f"download {address}"):
+            found = self._s3().get_object(Bucket=bucket, Key=key)
+            with found["Body"] as body:
+                if found["ContentLength"] > quotas.ASYNC_PAYLOAD_BYTES:
+                    raise UserError(f"{address} is larger than 1 GB. Split it.")
+                shutil.copyfileobj(body, file)
+        file.seek(0)
+
+    def _save(self, file: IO[bytes], location: str) -> None:
+        file.seek(0)
+        if self._in_s3:
+            with aws.explained(f"upload to {location}"):
+                self._s3().upload_fileobj(file, *aws.split_s3_address(location))
+            return
+        # Callers poll for the file, so it must appear whole.
+        path = Path(location)
+        partial = path.with_name(f".{uuid.uuid4()}.partial")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _s3(self) -> Any:
+        """A client is safe to share between threads, but not to create in several."""
+        with self._client_lock:
+            self._client = self._client or aws.s3_client()
+        return self._client
+
+
+def _text(received: Mapping[str, str], name: str, pattern: str, longest: int, what: str) -> str:
+    text = received.get(headers.PREFIX + name, "")
+    valid = len(text) <= longest and re.fullmatch(pattern, text, re.ASCII)
+    if text and (not valid or ".." in text.split("/")):
+        raise ValidationError(f"{name} must be {what} of at most {longest} characters.")
+    return text
+
+
+def _seconds(received: Mapping[str, str], name: str, least: int, most: int, default: int) -> int:
+    with suppress(ValueError):
+        if least <= (seconds := int(received.get(headers.PREFIX + name, default))) <= most:
+            return seconds
+    raise ValidationError(f"{name} must be a whole number from {least} to {most}.")

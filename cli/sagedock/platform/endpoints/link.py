@@ -1,0 +1,84 @@
+"""Concurrent requests to a serving container."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import aiohttp
+
+from sagedock.containers.server import ServingContainer
+from sagedock.platform.endpoints.errors import ModelError
+
+_LONGEST_COMPLAINT = 1 << 16
+
+
+@dataclass(frozen=True)
+class Call:
+    body: Any
+    """Bytes, or an open file."""
+    headers: Mapping[str, str]
+    seconds: float | None
+    """How long the container may take to answer."""
+    ready_seconds: float | None
+    """How long to wait, before that, for the model to load."""
+
+
+class Models(Protocol):
+    """What stands behind an endpoint: one model, or a store of them."""
+
+    def invoke(self, call: Call) -> AbstractAsyncContextManager[aiohttp.ClientResponse]: ...
+
+    async def close(self) -> None: ...
+
+
+class Link:
+    def __init__(self, container: ServingContainer) -> None:
+        self._container = container
+        self._session = aiohttp.ClientSession(
+            # gunicorn closes an idle connection after 2 s, and a POST cannot be sent twice.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, path: str, seconds: float | None, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises ModelError if the answer is late or broken, even while it is being read."""
+        try:
+            async with self._session.request(
+                method,
+                self._container.url + path,
+                timeout=aiohttp.ClientTimeout(total=seconds),
+                allow_redirects=False,
+                **options,
+            ) as response:
+                yield response
+        except TimeoutError as error:
+            raise ModelError(0, f"The container did not answer within {seconds} s.") from error
+        except aiohttp.ClientError as error:
+            raise ModelError(0, f"The container gave no whole answer: {error}") from error
+
+    def send(self, path: str, call: Call) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return self.request("POST", path, call.seconds, data=call.body, headers=call.headers)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+async def read_up_to(stream: aiohttp.StreamReader, limit: int) -> bytes:
+    """All of the stream, or else enough of it to show that it is longer than the limit."""
+    chunks, size = [], 0
+    while size <= limit and (chunk := await stream.readany()):
+        chunks.append(chunk)
+        size += len(chunk)
+    return b"".join(chunks)
+
+
+async def require_success(response: aiohttp.ClientResponse) -> None:
+    if response.status >= 300:
+        complaint = await read_up_to(response.content, _LONGEST_COMPLAINT)
+        raise ModelError(response.status, complaint.decode(errors="replace"))

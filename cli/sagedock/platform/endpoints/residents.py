@@ -1,0 +1,103 @@
+"""Which models hold a place in the container, and which must give theirs up."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sagedock.platform.endpoints.stamps import Stamp
+
+
+@dataclass(eq=False)
+class Model:
+    name: str
+    callers: int = 0
+    """Those who await its load count too, so that it is not evicted before they are served."""
+    on_disk: bool = False
+    stamp: Stamp = field(default_factory=dict)
+    loaded: bool = False
+    loading: asyncio.Task[None] | None = None
+    leaving: asyncio.Task[None] | None = None
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.callers or self.loaded or self.loading or self.leaving)
+
+    @property
+    def key(self) -> str:
+        """Its name in the container: safe in a URL or path, and recognisable in a log."""
+        digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
+        return f"m{digest}-{re.sub(r'[^a-zA-Z0-9]', '-', self.name)[-40:]}"
+
+
+class Residents:
+    def __init__(self, evict: Callable[[Model, str], None]) -> None:
+        """`evict` must set `Model.leaving` at once, and `remove` the model when it has left."""
+        self._evict = evict
+        self._by_last_use: dict[Model, None] = {}
+        self._awaiting_idle = 0
+        self._changed = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._by_last_use)
+
+    @property
+    def loaded(self) -> int:
+        """The rest hold a place while they load."""
+        return sum(model.loaded for model in self._by_last_use)
+
+    def add(self, model: Model) -> None:
+        self._by_last_use[model] = None
+
+    def remove(self, model: Model) -> None:
+        model.loaded = False
+        self._by_last_use.pop(model, None)
+        self.notify()
+
+    def release(self, model: Model) -> None:
+        """A caller has finished with it."""
+        model.callers -= 1
+        if model in self._by_last_use:
+            del self._by_last_use[model]
+            self.add(model)
+        self.notify()
+
+    def admits(self, model: Model) -> bool:
+        """While a load needs an idle model, new callers wait. Else they could starve it."""
+        return not model.leaving and not (model.loaded and self._awaiting_idle)
+
+    def idle(self) -> Model | None:
+        """The least recently used model that nobody is calling."""
+        return next(
+            (m for m in self._by_last_use if m.loaded and not (m.callers or m.leaving)), None
+        )
+
+    async def shrink_to(self, most: int, reason: str) -> None:
+        while len(self) > most:
+            if sum(not model.leaving for model in self._by_last_use) <= most:
+                await self.change()
+            elif victim := self.idle():
+                self._evict(victim, reason)
+                self.notify()
+            else:
+                await self._await_idle()
+        self.notify()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self.change()
+
+    async def change(self) -> None:
+        await self._changed.wait()
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _await_idle(self) -> None:
+        self._awaiting_idle += 1
+        try:
+            await self.change()
+        finally:
+            self._awaiting_idle -= 1

@@ -1,0 +1,82 @@
+"""Rules during a training job: what the hook must save, and a debugger that follows it."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sagedock.containers import make_runner
+from sagedock.events import say
+from sagedock.platform.debugger import Verdict, check_rules, debugger_image, describe, judging
+from sagedock.storage.job_folder import JobFolder
+from sagedock_contract.errors import UserError
+from sagedock_contract.paths import END_OF_JOB_MARKER
+from sagedock_contract.rules import EXIT_FIRED, EXIT_NOT_EVALUATED, hook_config, parse_rule
+
+VERDICTS = "verdicts.jsonl"
+
+
+def hook_configs(rules: Sequence[str], config_file: str | Path | None) -> dict[str, object]:
+    """The job's extra config files, by name. A job that asks for no hook gets none."""
+    check_rules(rules)
+    if not rules and config_file is None:
+        return {}
+    base = _read_config(Path(config_file).expanduser()) if config_file else {}
+    # Whatever the file says, this is the one place that reaches the job's folder.
+    base["LocalPath"] = "/opt/ml/output/tensors"
+    return {"debughookconfig.json": hook_config([parse_rule(rule) for rule in rules], base)}
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+        hook_config([], config)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(
+            f"Cannot read the hook config {path} ({error}). Give a JSON file."
+        ) from None
+    except (AttributeError, KeyError, TypeError):
+        raise UserError(
+            f"{path} is not a hook config. Write an object whose CollectionConfigurations "
+            "is a list of objects, each with a CollectionName."
+        ) from None
+    return dict(config)
+
+
+@contextmanager
+def watching(
+    rules: Sequence[str],
+    folder: JobFolder,
+    *,
+    runner: str,
+    image: str,
+    on_finding: Callable[[str], None] | None = None,
+) -> Iterator[None]:
+    """Surrounds one start of the job's hosts. `on_finding` is called from another thread."""
+    if not rules:
+        yield
+        return
+    folder.tensors.mkdir(exist_ok=True)
+    marker = folder.tensors / END_OF_JOB_MARKER
+    marker.unlink(missing_ok=True)  # left by the start before a spot interruption
+
+    with (folder.path / VERDICTS).open("w", buffering=1) as record:
+
+        def on_verdict(verdict: Verdict) -> None:
+            record.write(json.dumps(verdict) + "\n")
+            say(describe(verdict))
+            if on_finding and verdict["status"] == "fired":
+                on_finding(describe(verdict))
+
+        debugger = make_runner(runner, debugger_image(image))
+        with judging(debugger, folder.tensors, rules, on_verdict, follow=True) as started:
+            yield
+            # A host that was killed, or whose image is not ours, has written no marker.
+            if not marker.exists():
+                marker.touch()
+            code = started.instance.wait()
+    if code not in (0, EXIT_FIRED, EXIT_NOT_EVALUATED):
+        say(f"The rules were not all evaluated: the debugger exited with code {code}.")
+    if list(folder.tensors.iterdir()) == [marker]:
+        marker.unlink()

@@ -1,0 +1,59 @@
+"""Stages the user's code, so that a job can never change the original."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from sagedock.storage import s3
+from sagedock_contract import archives
+from sagedock_contract.code import copy_folder
+from sagedock_contract.errors import UserError
+from sagedock_contract.scripts import DEFAULT_SCRIPT, default_script, list_scripts
+
+_NOT_CODE = (".git", "__pycache__")
+
+
+def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> None:
+    """Copy a script, a folder or an archive, local or on S3, into `target`."""
+    if s3.is_address(source):
+        with tempfile.TemporaryDirectory(dir=target.parent) as download:
+            s3.download(str(source), Path(download))
+            entries = list(Path(download).iterdir())
+            is_one_file = len(entries) == 1 and entries[0].is_file()
+            stage_source(entries[0] if is_one_file else download, target, [])
+        return
+    path = Path(source).expanduser()
+    if archives.is_archive(path):
+        archives.unpack(path, target)
+    elif path.is_dir():
+        _copy_code(path, target, {folder.resolve() for folder in leave_out})
+    elif path.is_file():
+        target.mkdir()
+        shutil.copy(path, target)
+    else:
+        raise UserError(f"There is no script or folder {source}. Check the path.")
+
+
+def choose_entry_point(code: Path, chosen: str | None) -> str:
+    if chosen:
+        if not (code / chosen).is_file():
+            raise UserError(f"The code has no {chosen}. Name a file in it with --entry-point.")
+        return chosen
+    # A lone file of any kind is the program, as when SOURCE is a binary.
+    files = [path.name for path in code.iterdir() if path.is_file()]
+    if name := default_script(code) or (files[0] if len(files) == 1 else None):
+        return name
+    raise UserError(
+        f"The code has no {DEFAULT_SCRIPT}. Choose its script with --entry-point: "
+        f"{list_scripts(code)}."
+    )
+
+
+def _copy_code(source: Path, target: Path, leave_out: set[Path]) -> None:
+    def is_not_code(path: Path) -> bool:
+        is_environment = (path / "pyvenv.cfg").exists()
+        return path.name in _NOT_CODE or path.resolve() in leave_out or is_environment
+
+    copy_folder(source, target, is_not_code)
+    for folder in (target, *(path for path in target.rglob("*") if path.is_dir())):
+        folder.chmod(0o755)  # for an image that runs as another user

@@ -1,0 +1,93 @@
+"""One request of a transform, tried again when the failure may pass."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from sagedock.containers import client
+from sagedock.containers.server import ServingContainer
+from sagedock.events import say
+from sagedock.platform.endpoints.errors import ModelError
+from sagedock.platform.endpoints.link import Call, Link, require_success
+from sagedock.platform.transforms.settings import MIB, TransformJob, Tuning
+from sagedock_contract.errors import UserError
+
+FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30
+_PASSING_CLIENT_ERRORS = (408, 429)
+
+
+class Answer(NamedTuple):
+    body: IO[bytes]
+    """A temporary file, which the receiver closes."""
+    content_type: str
+
+
+class Sender:
+    def __init__(self, container: ServingContainer, job: TransformJob, tuning: Tuning) -> None:
+        self._container, self._job, self._tuning = container, job, tuning
+        self._link = Link(container)
+        self._turns = asyncio.Semaphore(tuning.concurrency)
+
+    @property
+    def container_ended(self) -> bool:
+        return self._container.instance.wait(0) is not None
+
+    async def send(self, body: bytes | Path, headers: dict[str, str], label: str) -> Answer:
+        """A UserError says why there is no answer."""
+        async with self._turns:
+            attempt = 0
+            while True:
+                attempt += 1
+                try:
+                    return await self._try(body, headers)
+                except ModelError as error:
+                    cause = _describe(error)
+                    if attempt > self._job.retries or _is_final(error) or self.container_ended:
+                        tries = f" (tried {attempt} times)" if attempt > 1 else ""
+                        raise UserError(f"{cause}{tries}") from None
+                say(f"{label}: {cause} Trying again")
+                pause = FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 10)
+                await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
+
+    async def aclose(self) -> None:
+        await self._link.close()
+
+    async def _try(self, body: bytes | Path, headers: dict[str, str]) -> Answer:
+        # With no length, the body is sent in chunks, as SageMaker does when there is no limit.
+        if self._tuning.payload_mb:
+            size = body.stat().st_size if isinstance(body, Path) else len(body)
+            headers = headers | {"Content-Length": str(size)}
+        call = Call(_pieces(body), headers, self._job.timeout, ready_seconds=None)
+        with ExitStack() as unless_answered:
+            answer = unless_answered.enter_context(tempfile.SpooledTemporaryFile(MIB // 4))
+            async with self._link.send("/invocations", call) as response:
+                await require_success(response)
+                async for chunk in response.content.iter_any():
+                    answer.write(chunk)
+            unless_answered.pop_all()
+        return Answer(answer, response.headers.get("Content-Type", ""))
+
+
+async def _pieces(body: bytes | Path) -> AsyncIterator[bytes]:
+    if isinstance(body, bytes):
+        for start in range(0, len(body), MIB):
+            yield body[start : start + MIB]
+        return
+    with body.open("rb") as file:
+        while piece := file.read(MIB):
+            yield piece
+
+
+def _is_final(error: ModelError) -> bool:
+    status = error.original_status
+    return 300 <= status < 500 and status not in _PASSING_CLIENT_ERRORS
+
+
+def _describe(error: ModelError) -> str:
+    message = client.summary(error.original_message.encode()).rstrip(".")
+    status = error.original_status
+    return f"The container answered {status}: {message}." if status else f"{message}."

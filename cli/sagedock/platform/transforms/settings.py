@@ -1,0 +1,164 @@
+"""What the caller asks of a transform, and how the container's own wishes complete it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from os import PathLike
+from typing import Literal
+
+from sagedock.containers import ContainerOptions, client
+from sagedock.platform.transforms.jsonpath import compile_path
+from sagedock_contract.errors import UserError
+
+MIB = 2**20
+MAX_MB_IN_FLIGHT = 100
+MAX_TIMEOUT_SECONDS = 3600
+STRATEGIES = ("multi-record", "single-record")
+LINE_OR_NONE = ("line", "none")
+COMPRESSIONS = ("gzip", "none")
+HEADERS = ("present", "absent")
+JOIN_SOURCES = ("input", "none")
+_DEFAULT_PAYLOAD_MB = 6
+_PARAMETERS_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class TransformJob(ContainerOptions):
+    """The arguments and options of `sagedock transform`."""
+
+    model: str | PathLike[str]
+    input: str | PathLike[str]
+    output: str | PathLike[str]
+    content_type: str | None = None
+    accept: str | None = None
+    split: Literal["line", "none"] | None = None
+    assemble: Literal["line", "none"] | None = None
+    skip_lines: int = 0
+    strategy: Literal["multi-record", "single-record"] | None = None
+    max_payload_mb: int | None = None
+    concurrency: int | None = None
+    retries: int = 3
+    timeout: float = 600
+    _: KW_ONLY
+    quiet: bool = False
+    compression: Literal["gzip", "none"] | None = None
+    header: Literal["present", "absent"] | None = None
+    input_filter: str | None = None
+    join_source: Literal["input", "none"] | None = None
+    output_filter: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choices = {
+            "split": LINE_OR_NONE,
+            "assemble": LINE_OR_NONE,
+            "strategy": STRATEGIES,
+            "compression": COMPRESSIONS,
+            "header": HEADERS,
+            "join_source": JOIN_SOURCES,
+        }
+        for name, allowed in choices.items():
+            if (value := getattr(self, name)) not in (None, *allowed):
+                raise UserError(f"{name} is {value!r}. Choose {' or '.join(allowed)}.")
+        minimums = {"skip_lines": 0, "max_payload_mb": 0, "concurrency": 1, "retries": 0}
+        for name, least in minimums.items():
+            if (value := getattr(self, name)) is not None and value < least:
+                raise UserError(f"{name} is {value}. It must be {least} or more.")
+        if not 0 < self.timeout <= MAX_TIMEOUT_SECONDS:
+            raise UserError(f"The timeout must be above 0 and at most {MAX_TIMEOUT_SECONDS} s.")
+        for text in filter(None, (self.content_type, self.accept)):
+            if not (text.isascii() and text.isprintable()):
+                raise UserError(f"{text!r} is not a media type. Give one such as text/csv.")
+        _require_room(self.concurrency or 1, self.max_payload_mb or 0)
+        for path in filter(None, (self.input_filter, self.output_filter)):
+            compile_path(path)
+
+    @property
+    def rewrites_answers(self) -> bool:
+        return self.join_source == "input" or (self.output_filter or "$") != "$"
+
+    @property
+    def processes_data(self) -> bool:
+        return self.rewrites_answers or (self.input_filter or "$") != "$"
+
+    def container_environment(self) -> dict[str, str]:
+        """SageMaker tells the container only what the caller chose."""
+        chosen = {
+            "SAGEMAKER_BATCH": "true",
+            "SAGEMAKER_BATCH_STRATEGY": self.strategy and self.strategy.upper().replace("-", "_"),
+            "SAGEMAKER_MAX_PAYLOAD_IN_MB": self.max_payload_mb,
+            "SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": self.concurrency,
+        }
+        told = {name: str(value) for name, value in chosen.items() if value is not None}
+        return {**self.environment, **told}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    single_record: bool
+    payload_mb: int
+    """0 sets no limit."""
+    concurrency: int
+
+    def __str__(self) -> str:
+        return (
+            f"BatchStrategy={'SingleRecord' if self.single_record else 'MultiRecord'}, "
+            f"MaxPayloadInMB={self.payload_mb}, MaxConcurrentTransforms={self.concurrency}"
+        )
+
+
+def negotiate(job: TransformJob, container_url: str) -> Tuning:
+    """The job's settings beat the container's, which beat the defaults."""
+    wishes = _execution_parameters(container_url)
+    strategy = job.strategy or str(wishes.get("BatchStrategy", "MULTI_RECORD"))
+    spelling = strategy.lower().replace("-", "").replace("_", "")
+    if spelling not in ("multirecord", "singlerecord"):
+        raise _bad_wish("BatchStrategy", strategy, "--strategy")
+    payload_mb = job.max_payload_mb
+    if payload_mb is None:
+        payload_mb = _count(wishes, "MaxPayloadInMB", _DEFAULT_PAYLOAD_MB, 0, "--max-payload")
+    concurrency = job.concurrency or _count(
+        wishes, "MaxConcurrentTransforms", 1, 1, "--concurrency"
+    )
+    _require_room(concurrency, payload_mb)
+    return Tuning(spelling == "singlerecord", payload_mb, concurrency)
+
+
+def _execution_parameters(url: str) -> Mapping[str, object]:
+    """The route is optional."""
+    try:
+        reply = client.request("GET", f"{url}/execution-parameters", seconds=_PARAMETERS_SECONDS)
+    except OSError:
+        return {}
+    if reply.status != 200 or not reply.body.strip():
+        return {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(wishes := reply.json(), dict):
+            return wishes
+    raise UserError(
+        "The container's /execution-parameters gave no JSON object, but: "
+        f"{client.summary(reply.body)}. Have it give one, or answer 404."
+    )
+
+
+def _count(wishes: Mapping[str, object], name: str, default: int, least: int, option: str) -> int:
+    value = wishes.get(name, default)
+    with suppress(ValueError):
+        if (count := int(str(value))) >= least:
+            return count
+    raise _bad_wish(name, value, option)
+
+
+def _bad_wish(name: str, value: object, option: str) -> UserError:
+    return UserError(
+        f"The container's /execution-parameters gave {value!r} as {name}. "
+        f"Mend it, or override it with {option}."
+    )
+
+
+def _require_room(concurrency: int, payload_mb: int) -> None:
+    if concurrency * payload_mb > MAX_MB_IN_FLIGHT:
+        raise UserError(
+            f"{concurrency} at a time of {payload_mb} MB each is more than SageMaker's "
+            f"{MAX_MB_IN_FLIGHT} MB. Lower --concurrency or --max-payload."
+        )

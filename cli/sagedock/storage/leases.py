@@ -1,0 +1,143 @@
+"""Notes of what a process must remove or finish, which outlive it if it is killed.
+
+A lease is a file that its holder keeps locked, so one that can be locked has been abandoned.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from sagedock.events import say
+from sagedock_contract.files import draft_in
+
+FORMAT = 1
+LABEL = "sagedock.lease"
+"""On each container and network, with the lease's name as its value."""
+
+
+def leases_folder() -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(state, "sagedock/leases")
+
+
+def unique_name() -> str:
+    return f"sagedock-{uuid.uuid4().hex[:12]}"
+
+
+@dataclass
+class Lease:
+    """Taken before the thing is made, and released once it has gone."""
+
+    name: str
+    kind: str
+    facts: dict[str, Any]
+    file: IO[str] | None = None
+
+    @classmethod
+    def take(cls, kind: str, name: str | None = None, **facts: Any) -> "Lease":
+        lease = cls(name or unique_name(), kind, facts)
+        draft = draft_in(leases_folder())
+        try:
+            draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with ExitStack() as stack:
+                stack.callback(draft.unlink, missing_ok=True)
+                file = stack.enter_context(draft.open("w"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+                json.dump({"format": FORMAT, "kind": kind, "facts": facts}, file, default=str)
+                file.flush()
+                draft.rename(lease._path)
+                stack.pop_all()
+                lease.file = file
+        except OSError as error:
+            say(
+                f"Cannot write in {draft.parent} ({error.strerror}), so a killed run "
+                f"would leave its {kind} behind. Set XDG_STATE_HOME to a writable folder."
+            )
+        return lease
+
+    @property
+    def label(self) -> str:
+        return f"{LABEL}={self.name}"
+
+    @property
+    def descriptors(self) -> list[int]:
+        """A child that inherits these holds the lease too, until it ends."""
+        return [self.file.fileno()] if self.file else []
+
+    def release(self) -> None:
+        if self.file:
+            self._path.unlink(missing_ok=True)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Leave the thing to a later clean-up."""
+        if self.file:
+            self.file.close()
+        self.file = None
+
+    @property
+    def _path(self) -> Path:
+        return leases_folder() / f"{self.name}.json"
+
+
+@contextmanager
+def abandoned(*, wait: bool = True) -> Iterator[list[Lease]]:
+    """Take over the leases that nobody holds. One caller at a time does, so it gets them all."""
+    with ExitStack() as stack:
+        found = []
+        with suppress(FileNotFoundError, BlockingIOError):
+            turn = os.open(leases_folder(), os.O_RDONLY)
+            stack.callback(os.close, turn)
+            fcntl.flock(turn, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            for path in sorted(leases_folder().glob("*.json")):
+                if lease := _take_over(path):
+                    stack.callback(lease.abandon)
+                    found.append(lease)
+        yield found
+
+
+def _take_over(path: Path) -> Lease | None:
+    with suppress(OSError, ValueError), ExitStack() as stack:
+        file = stack.enter_context(path.open("r+"))
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        content = json.load(file)
+        # Its holder may have released it since we opened it.
+        if path.exists() and content["format"] <= FORMAT:
+            stack.pop_all()
+            return Lease(path.stem, content["kind"], content["facts"], file)
+    return None
+
+
+@contextmanager
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A private folder, by default in the system's place for them."""
+    name = unique_name()
+    path = (parent or Path(tempfile.gettempdir())).absolute() / name
+    lease = Lease.take("folder", name, path=path)
+    try:
+        path.mkdir(mode=0o700)
+        yield path
+    finally:
+        remove_folder(path)
+        if path.exists():
+            lease.abandon()
+        lease.release()
+
+
+def remove_folder(path: Path) -> None:
+    """As far as it can be. Programs leave read-only folders, which are opened first."""
+    shutil.rmtree(path, ignore_errors=True)
+    for parent, folders, _ in os.walk(path):
+        for folder in (Path(parent, name) for name in folders):
+            with suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+    shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,72 @@
+"""Where events are printed and signals are taken, for the commands and for the blocking API."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from sagedock.events import Event, Notice, Output, listening
+from sagedock.platform.handle import Handle
+from sagedock_contract.text import printable
+
+Result = TypeVar("Result")
+
+_writing = threading.Lock()
+
+
+def show(event: Event) -> None:
+    if isinstance(event, Notice):
+        event = Output("stderr", f"sagedock: {printable(event.text)}\n".encode())
+    if not isinstance(event, Output):
+        return
+    stream = getattr(sys, event.stream)
+    # Losing the terminal, or the reader of a pipe, must change nothing.
+    with _writing, suppress(OSError, ValueError, AttributeError):
+        if hasattr(stream, "buffer"):
+            stream.buffer.write(event.data)
+        else:  # a notebook's streams take only text
+            stream.write(event.data.decode(errors="replace"))
+        stream.flush()
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    with listening(show):
+        yield
+
+
+def hang_up(*_: object) -> None:
+    """Interrupts once, though a closing terminal and its shell each send a SIGHUP."""
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def run_to_end(handle: Handle[Result]) -> Result:
+    """Start the work and print its events. Ctrl-C stops it, and each further one kills."""
+    interrupted = False
+
+    def interrupt(number: int, _: object) -> None:
+        nonlocal interrupted
+        if interrupted and number != signal.SIGHUP:
+            handle.kill()
+        interrupted = True
+        handle.stop()
+
+    # Only those that would raise KeyboardInterrupt: the program may have its own plans.
+    taken = {
+        number: signal.getsignal(number)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) in (signal.default_int_handler, hang_up)
+        and threading.current_thread() is threading.main_thread()
+    }
+    for number in taken:
+        signal.signal(number, interrupt)
+    try:
+        with printing(), handle.start():
+            return handle.wait()
+    finally:
+        for number, handler in taken.items():
+            signal.signal(number, handler)
+        handle.flush()

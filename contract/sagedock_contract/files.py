@@ -1,0 +1,34 @@
+"""Publishes a file whole: whoever looks finds the old one, the new one or none."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+DRAFTS = ".*.partial"
+"""The pattern of what a killed writer leaves."""
+
+
+def draft_in(folder: Path) -> Path:
+    return folder / DRAFTS.replace("*", uuid.uuid4().hex)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """The draft must be on the same disk, so that this is one rename."""
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextmanager
+def published(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which appears at the path unless the block fails."""
+    draft = draft_in(path.parent)
+    try:
+        with draft.open("xb") as file:
+            yield file
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

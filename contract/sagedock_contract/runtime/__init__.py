@@ -1,0 +1,1 @@
+"""What `train` and `serve` share, and only they run. The host imports none of it."""

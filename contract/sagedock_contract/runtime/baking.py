@@ -1,0 +1,42 @@
+"""python -m sagedock_contract.runtime.baking ROOT FILE: installs requirements into the image.
+
+ROOT holds copies of the host's files, each below its whole path. FILE is the host's path.
+"""
+
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from sagedock_contract.errors import UserError
+from sagedock_contract.requirement_files import RequirementsFile, wheels_in
+from sagedock_contract.runtime import opencv
+from sagedock_contract.runtime.installer import Installer
+from sagedock_contract.runtime.requirements import BAKED, baked_record
+
+
+def bake(root: Path, listing: Path, scratch: Path) -> None:
+    folder, site_packages = listing.parent, Path(sysconfig.get_path("purelib"))
+    requirements = RequirementsFile(listing, folder, root)
+    record = baked_record(requirements)
+    # An editable project would point at a folder that the image will not have.
+    staged = requirements.stage(scratch / "staged", editable=False)
+    wheel_folders = sorted({wheel.parent for wheel in wheels_in(folder)})
+    installer = Installer(Path(sys.executable), folder, wheel_folders, scratch)
+    opencv.declare_headless_as_desktop(site_packages)
+    installer.install("-r", str(staged), subject=listing.name)
+    opencv.swap_desktop_builds(site_packages, installer)
+    # These hold the address of a direct requirement, with any token in it.
+    for origin in site_packages.glob("*.dist-info/direct_url.json"):
+        origin.unlink()
+    BAKED.write_text(record)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        try:
+            bake(Path(sys.argv[1]), Path(sys.argv[1] + sys.argv[2]), Path(temporary))
+        except UserError as error:
+            # The cause comes last, where the command looks for it.
+            cause, _, details = str(error).partition("\n")
+            sys.exit(f"{details}\n{cause}")

@@ -1,0 +1,41 @@
+"""Meets a requirement on OpenCV's desktop builds with headless ones.
+
+The desktop builds link to libGL, which no image has, so they install and then fail to import.
+"""
+
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from sagedock_contract.runtime.installer import Installer, RequirementsError
+
+_DESKTOP_BUILDS = ("opencv-python", "opencv-contrib-python")
+
+
+def declare_headless_as_desktop(site_packages: Path) -> None:
+    """Let the image's build satisfy `opencv-python`, also where another package asks for it."""
+    with suppress(metadata.PackageNotFoundError):
+        version = metadata.version("opencv-python-headless")
+        record = site_packages / f"opencv_python-{version}.dist-info"
+        record.mkdir(exist_ok=True)
+        (record / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: opencv-python\nVersion: {version}\n"
+        )
+        (record / "RECORD").write_text(f"{record.name}/METADATA,,\n{record.name}/RECORD,,\n")
+
+
+def swap_desktop_builds(site_packages: Path, installer: Installer) -> None:
+    """Replace a desktop build that a pin brought in by the headless build of that version."""
+    for name in _DESKTOP_BUILDS:
+        for build in list(metadata.distributions(name=name, path=[str(site_packages)])):
+            if not any(file.parts[0] == "cv2" for file in build.files or ()):
+                continue
+            headless = f"{name}-headless=={build.version}"
+            installer.uninstall(name)
+            try:
+                installer.install("--no-deps", headless, subject="requirements.txt")
+            except RequirementsError as error:
+                raise RequirementsError(
+                    f"Cannot install {name}: it needs a display library that the image lacks, and "
+                    f"{headless} could not be had in its place. Require {name}-headless instead."
+                ) from error

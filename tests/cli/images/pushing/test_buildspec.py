@@ -1,0 +1,137 @@
+"""buildspec.yml, run for the smallest pair of images, and the job that docs/aws.md starts."""
+
+import io
+import re
+import tarfile
+
+import boto3
+import numpy as np
+import pytest
+import yaml
+from botocore.stub import Stubber
+
+import sagedock as api
+from sagedock.images.building.base_image import BOOTSTRAPPED, OFFICIAL
+from sagedock.images.catalogue import JOBS, read_matrix
+from sagedock.images.engine import has_image
+from sagedock.images.pushing.client import Login, client_for
+from support.codebuild import batch_variables, run_build
+from support.containers import CHECKOUT, docker
+from support.datasets import write_fashion_subset
+from support.ecr import PASSWORD, USER
+from support.files import write_tree
+
+SPEC = yaml.safe_load((CHECKOUT / "buildspec.yml").read_text())
+BREAKS = 'set -- create --entrypoint=false "$@"'
+
+
+@pytest.fixture
+def build(ecr, image_of):
+    """Runs the batch's build for Chainer. Its images exist, so a push could always succeed."""
+    for job in JOBS:
+        image_of("chainer", job)
+    # The base that `make images` took, so that the build is cached and nothing is pulled.
+    base = next(filter(has_image, (OFFICIAL, BOOTSTRAPPED)))
+    variables = {"FRAMEWORK": "chainer", "DEVICE": "cpu", "BASE_IMAGE": base, "TAG": ""}
+    return lambda **changes: run_build(SPEC, CHECKOUT, variables | changes)
+
+
+def test_the_batch_has_one_build_for_each_framework_and_device():
+    builds = [(build["FRAMEWORK"], build["DEVICE"]) for build in batch_variables(SPEC)]
+    frameworks = read_matrix()["frameworks"]
+    assert builds == [
+        (name, device) for name in frameworks for device in frameworks[name]["devices"]
+    ]
+
+
+def test_the_stand_in_runs_post_build_after_a_failed_build(tmp_path):
+    phases = {
+        "build": {"commands": ["word=after", "false", "echo skipped"]},
+        "post_build": {"commands": ["echo $word $CODEBUILD_BUILD_SUCCEEDING"]},
+    }
+    done = run_build(SPEC | {"phases": phases}, tmp_path, {})
+    assert (done.returncode, done.stdout) == (1, "after 0\n")
+
+
+def test_each_device_pushes_its_own_images_under_a_tag_of_its_own(tmp_path):
+    only_echoes = {"Makefile": "install:", ".venv/bin/activate": 'sagedock() { echo "$@"; }'}
+    variables = {"FRAMEWORK": "pytorch", "DEVICE": "gpu", "BASE_IMAGE": "base", "TAG": "v2"}
+    done = run_build(SPEC, write_tree(tmp_path, only_echoes), variables)
+    assert done.stdout.splitlines()[-4:] == [
+        "build pytorch --device gpu --base-image base",
+        "check --image sagedock/pytorch-training:gpu",
+        "check --image sagedock/pytorch-inference:gpu",
+        "push pytorch --device gpu --tag v2-gpu",
+    ]
+
+
+def test_a_build_outside_a_batch_must_be_told_what_to_build(build, ecr):
+    done = build(FRAMEWORK="")
+    assert (done.returncode, done.stdout) == (
+        1,
+        "Start a batch build, or set FRAMEWORK and DEVICE.\n",
+    )
+    assert ecr.calls == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("load) exit 1", "docker load failed"),
+        (
+            'create) case "$2" in --name=sagedock-build-*) ;; *) shift; ' + BREAKS + ";; esac",
+            "FAIL",
+        ),
+    ],
+    ids=["the build fails", "the image does not work"],
+)
+def test_nothing_is_pushed_after_a_failure(build, ecr, on_path, fault, words):
+    on_path("docker", f'case "$1" in {fault};; esac; exec "$real" "$@"')
+    done = build()
+    assert done.returncode == 1
+    assert words in done.stdout, done.stdout
+    assert ecr.calls == []
+
+
+def test_a_build_pushes_an_image_that_trains_when_pulled(build, ecr, fashion_mnist, tmp_path):
+    done = build()
+    assert done.returncode == 0, done.stdout
+    assert len(re.findall(r"(?m)^[1-9]\d* passed, 0 failed", done.stdout)) == 2
+    assert PASSWORD not in done.stdout
+    assert ecr.host not in docker("images", "--digests")
+    digests = {}
+    for job in JOBS:
+        tags = ecr.tags(f"sagedock/chainer-{job}")
+        version, moving = sorted(tags)
+        assert re.fullmatch(r"7\.[\d.]+-py3\d+-cpu cpu", f"{version} {moving}")
+        [digests[job]] = set(tags.values())
+        assert f"{ecr.host}/sagedock/chainer-{job}:{version}  {digests[job]}\n" in done.stdout
+
+    uri = f"{ecr.host}/sagedock/chainer-training@{digests['training']}"
+    with client_for(ecr.host, Login(USER, PASSWORD)) as client:
+        pull = client.run("pull", uri)
+    assert pull.returncode == 0, pull.stderr
+    try:
+        data = write_fashion_subset(fashion_mnist, tmp_path / "data")
+        settings = {"epochs": 3, "batch_size": 32, "units": 100}
+        job = api.TrainingJob(
+            image=uri, channels={"train": data}, hyperparameters=settings, jobs_folder=tmp_path
+        )
+        result = api.train(job)
+    finally:
+        docker("rmi", uri)
+    assert result.status == "Completed", result.reason
+    assert float(re.findall(r"test_accuracy=([0-9.]+)", result.folder.log.read_text())[-1]) > 0.6
+    with tarfile.open(result.folder.model) as archive:
+        weights = np.load(io.BytesIO(archive.extractfile("model.npz").read()))
+    assert (100, 28 * 28) in {array.shape for array in weights.values()}
+
+
+def test_the_documented_job_is_a_request_that_the_api_takes(s3_server, monkeypatch):
+    client = boto3.client("sagemaker", endpoint_url=s3_server)
+    monkeypatch.setattr(boto3, "client", lambda *_, **__: client)
+    example = re.search(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/aws.md").read_text())[1]
+    with Stubber(client) as stubber:
+        stubber.add_response("create_training_job", {"TrainingJobArn": "arn"})
+        exec(example, {})
+        stubber.assert_no_pending_responses()

@@ -1,0 +1,95 @@
+"""Jobs whose inputs and outputs are on S3."""
+
+import io
+import json
+import tarfile
+
+import pytest
+
+import sagedock as api
+from sagedock.storage import s3
+from sagedock_contract import aws
+from support.files import write_tree
+
+SCRIPT = b"""
+import json, os, pathlib
+model = pathlib.Path(os.environ["SM_MODEL_DIR"])
+data = pathlib.Path(os.environ["SM_CHANNEL_TRAIN"])
+step = model.parent / "checkpoints/step"
+step.write_text(str(int(step.read_text()) + 1))
+files = sorted(str(path.relative_to(data)) for path in data.rglob("*.csv"))
+(model / "seen.json").write_text(json.dumps(files))
+"""
+
+
+def test_code_data_checkpoints_and_artifact_travel_through_s3(tmp_path, runtime, bucket):
+    objects = {
+        "code/fit.py": SCRIPT,
+        "data/": b"",
+        "data/a b.csv": b"",
+        "data/more/c.csv": b"",
+        "data-old/stale.csv": b"",
+        "checkpoints/step": b"41",
+    }
+    for key, body in objects.items():
+        bucket.put_object(Key=key, Body=body)
+    root = f"s3://{bucket.name}"
+    job = api.TrainingJob(
+        source=f"{root}/code/fit.py",
+        channels={"train": f"{root}/data"},
+        checkpoints=f"{root}/checkpoints/",
+        upload=f"{root}/jobs",
+        name="job",
+        jobs_folder=tmp_path,
+        runner="process",
+    )
+    assert api.train(job).reason == ""
+
+    assert bucket.Object("checkpoints/step").get()["Body"].read() == b"42"
+    artifact = bucket.Object("jobs/job/output/model.tar.gz").get()["Body"].read()
+    with tarfile.open(fileobj=io.BytesIO(artifact)) as tar:
+        assert json.load(tar.extractfile("seen.json")) == ["a b.csv", "more/c.csv"]
+
+
+def test_no_link_takes_a_file_from_outside_the_folder_to_s3(tmp_path, bucket):
+    write_tree(tmp_path, {"checkpoints/7.pt": "weights", "private": "words"})
+    (tmp_path / "checkpoints/latest.pt").symlink_to("7.pt")
+    (tmp_path / "checkpoints/stray").symlink_to(tmp_path / "private")
+    s3.upload(tmp_path / "checkpoints", f"s3://{bucket.name}")
+    assert [entry.key for entry in bucket.objects.all()] == ["7.pt", "latest.pt"]
+
+
+def test_a_listing_goes_past_the_first_page(bucket):
+    for number in range(7):
+        bucket.put_object(Key=f"data/{number}", Body=b"")
+    client = aws.s3_client()
+    client.meta.events.register(
+        "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2)
+    )
+    names = [str(name) for _, name in aws.list_objects(client, f"s3://{bucket.name}/data")]
+    assert names == list("0123456")
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("s3://{}/nothing", "There is nothing at"),
+        ("s3://{}-absent/data", "NoSuchBucket"),
+        ("s3://{}/data", "cannot be a file's name"),
+    ],
+)
+def test_a_bad_address_is_explained(tmp_path, bucket, address, message):
+    bucket.put_object(Key="data/../escaped", Body=b"")
+    with pytest.raises(api.UserError, match=message):
+        s3.download(address.format(bucket.name), tmp_path / "target")
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_a_failed_upload_loses_nothing(tmp_path, runtime, bucket):
+    script = write_tree(tmp_path, {"train.py": "print('done')"}) / "train.py"
+    job = api.TrainingJob(
+        source=script, upload="s3://absent/jobs", name="job", jobs_folder=tmp_path, runner="process"
+    )
+    with pytest.raises(api.UserError, match="Cannot upload to s3://absent"):
+        api.train(job)
+    assert api.JobResult.load(tmp_path / "job").folder.model.is_file()
