@@ -6,7 +6,7 @@ import shutil
 import signal
 from dataclasses import dataclass
 
-from sagedock_contract.runtime import limits
+from sagedock_contract.runtime import children, limits
 from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_training import log, tracebacks
 from sagedock_training.failure import Failure
@@ -16,7 +16,6 @@ from sagedock_training.supervisor import Exit, Role
 _CAUSE_CHARACTERS = 500
 _DETAIL_LINES = 40
 _RECENT_LINES = 60
-_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
 _KILLED = re.compile(r"\bKilled\b|SIGKILL")
 _SHARED_MEMORY = re.compile(
@@ -46,9 +45,8 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
     lines = tracebacks.readable_lines(log.redact(ended.stderr_tail))
     recent = "\n".join(lines[-_RECENT_LINES:])
     # A shell reports that a signal killed its child as 128 plus the signal's number.
-    signal_name = _SIGNAL_NAMES.get(-ended.code if ended.code < 0 else ended.code - 128)
-    how = f"was killed by {signal_name}" if ended.code < 0 else f"exited with code {ended.code}"
-    ending = f"{ended.command.name} {how}."
+    signal_name = children.signal_name(-ended.code if ended.code < 0 else ended.code - 128)
+    ending = f"{ended.command.name} {children.describe_exit(ended.code)}."
 
     cause = (
         _stop_cause(signal_name, circumstances)

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import children
 from sagedock_training import processes
 from sagedock_training.streams import STDERR, STDOUT, Relay
 
@@ -56,7 +57,7 @@ class _Running:
 
 class Supervisor:
     def __init__(self) -> None:
-        processes.adopt_orphans()
+        children.adopt_orphans()
         self._running: dict[int, _Running] = {}
         self._relays: list[Relay] = []
         self._spared: list[psutil.Process] = []
@@ -76,7 +77,7 @@ class Supervisor:
                 stdout=stdout.inlet if stdout else None,
                 stderr=stderr.inlet,
                 start_new_session=True,
-                preexec_fn=processes.die_with_parent,
+                preexec_fn=children.die_with_parent,
             )
         except OSError as error:
             raise _cannot_start(command, error) from error
@@ -88,7 +89,7 @@ class Supervisor:
 
     def exits(self) -> Iterator[Exit]:
         """The commands that have ended since the last call. Orphans are reaped on the way."""
-        for pid, code in processes.reap():
+        for pid, code in children.reap():
             if ended := self._running.pop(pid, None):
                 ended.process.returncode = code
                 yield Exit(pid, ended.command, code, ended.stderr.tail())
@@ -135,7 +136,7 @@ class Supervisor:
 
     def _any_left(self) -> bool:
         list(self.exits())
-        return processes.has_children()
+        return children.has_children()
 
     def _any_script_left(self) -> bool:
         return self._any_left() and bool(processes.descendants(self._supporters()))

@@ -1,14 +1,13 @@
 """Things that are slow to make and safe to delete."""
 
-import fcntl
 import hashlib
 import os
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from sagedock.events import progress
+from sagedock_contract import folders
 
 
 def cache_folder() -> Path:
@@ -17,34 +16,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sagedock"
 
 
-@contextmanager
-def locked(name: str, waiting: str) -> Iterator[None]:
+def locked(name: str, waiting: str) -> AbstractContextManager[None]:
     """One process at a time. The others say `waiting`."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with (cache_folder() / f".{name}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            with progress(waiting):
-                fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    return folders.locked(cache_folder() / name, lambda: progress(waiting))
 
 
 def cached(name: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> Path:
-    """A folder that `fill` has made once from these files, however many processes ask.
-
-    It is filled in place, because Python environments cannot be moved.
-    """
+    """A folder that `fill` has made once from these files, however many processes ask."""
     digest = hashlib.sha256()
     for path in inputs:
         digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
     folder = cache_folder() / f"{name}-{digest.hexdigest()[:12]}"
-    complete = folder / ".complete"
-    if complete.exists():
-        return folder
-    with locked(folder.name, f"Waiting for another process to fill {folder}"):
-        if not complete.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            fill(folder)
-            complete.touch()
-    return folder
+    waiting = f"Waiting for another process to fill {folder}"
+    return folders.fill_once(
+        folder, fill, marker=folder / ".complete", waiting=lambda: progress(waiting)
+    )

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.folders import fill_once
 
 _FORMAT = 2
 # A model that is evicted often comes back, so a few idle environments stay while there is room.
@@ -28,10 +29,7 @@ def provide(key: str, build: Callable[[Path], None]) -> Path:
     entry = _cache_folder() / f"{_FORMAT}-{key}"
     descriptor = _claim(entry)
     try:
-        with (entry / "build.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not _size(entry):
-                _build(entry, build)
+        fill_once(entry / "env", lambda root: _build(root, build), marker=entry / _SIZE_FILE)
     except BaseException:
         os.close(descriptor)
         prune()
@@ -66,9 +64,7 @@ def prune(most_idle: int = _MAX_IDLE) -> bool:
     return removed
 
 
-def _build(entry: Path, build: Callable[[Path], None]) -> None:
-    """An environment cannot be moved, so it is built in place and marked when whole."""
-    root = entry / "env"
+def _build(root: Path, build: Callable[[Path], None]) -> None:
     prune()
     while True:
         shutil.rmtree(root, ignore_errors=True)
@@ -79,7 +75,8 @@ def _build(entry: Path, build: Callable[[Path], None]) -> None:
             if os.strerror(errno.ENOSPC) not in str(error) or not prune(most_idle=0):
                 raise
     files = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
-    (entry / _SIZE_FILE).write_text(str(sum(os.lstat(file).st_blocks * 512 for file in files)))
+    size = sum(os.lstat(file).st_blocks * 512 for file in files)
+    root.with_name(_SIZE_FILE).write_text(str(size))
 
 
 def _claim(entry: Path) -> int:

@@ -1,0 +1,50 @@
+"""Fills a folder once, however many processes ask for it."""
+
+import fcntl
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+Waiting = Callable[[], AbstractContextManager[object]]
+"""Entered for as long as another process holds us up."""
+
+
+@contextmanager
+def locked(path: Path, waiting: Waiting = nullcontext) -> Iterator[None]:
+    """One process or thread at a time for each path. The lock is a hidden file beside it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with waiting():
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def fill_once(
+    folder: Path,
+    fill: Callable[[Path], object],
+    *,
+    marker: Path | None = None,
+    waiting: Waiting = nullcontext,
+) -> Path:
+    """Have `fill` make the folder, unless it has done so before. It must create the folder itself.
+
+    Python environments cannot be moved, so the folder is filled in place, and then `marker` says
+    that it is whole. By default that is a hidden file beside it.
+    """
+    marker = marker or folder.with_name(f".{folder.name}.complete")
+
+    def is_whole() -> bool:
+        return marker.exists() and folder.exists()
+
+    if not is_whole():
+        with locked(folder, waiting):
+            if not is_whole():
+                marker.unlink(missing_ok=True)
+                shutil.rmtree(folder, ignore_errors=True)
+                fill(folder)
+                marker.touch()
+    return folder
