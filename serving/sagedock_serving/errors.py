@@ -2,6 +2,8 @@
 
 # Not one of HTTP's: it stands in the log for a reply that nobody was there to take.
 CLIENT_LEFT = 499
+MAX_MESSAGE = 1000
+"""The most characters of an exception's text that a caller gets."""
 
 
 class HttpError(Exception):
@@ -18,3 +20,13 @@ class HttpError(Exception):
 def excerpt(text: str, length: int = 60) -> str:
     """Quote a caller's text, so that it stays short and on one line."""
     return repr(text if len(text) <= length else f"{text[:length]}...")
+
+
+def describe(error: BaseException) -> str:
+    """One line. TorchScript puts a traceback in its messages, with the cause at the end."""
+    text = str(error).strip()
+    if "Traceback" in text and "\n" in text:
+        line = text.splitlines()[-1]
+    else:
+        line = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return " ".join(line[:MAX_MESSAGE].split())

@@ -30,6 +30,8 @@ class Load(_Message):
     path: str
     scratch: str
     """A folder that this model's workers share, and that the front removes."""
+    home: str
+    """Stands in for a HOME that cannot be written."""
     serial: int
     """Spreads workers over the GPUs."""
     threads: int
@@ -76,7 +78,7 @@ class Batch(_Message):
     requests: list[Request]
 
 
-class Series(_Message):
+class SerialBatch(_Message):
     """Requests to run one by one, up to the first that streams."""
 
     requests: list[Request]
@@ -85,7 +87,7 @@ class Series(_Message):
 
 
 class Skipped(_Message):
-    """What is unanswered of that series will not be run."""
+    """What is unanswered of that serial batch will not be run."""
 
     start_by: float
 
@@ -113,7 +115,7 @@ class Cancel(_Message):
     id: str
 
 
-Order = Load | SetThreads | Batch | Series | Cancel
+Order = Load | SetThreads | Batch | SerialBatch | Cancel
 Progress = Answer | Chunk | End | Skipped
 Report = Started | Loaded | LoadFailed | Progress
 Message = Order | Report

@@ -7,9 +7,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
 from sagedock_contract.settings import read_bool, read_choice, read_float, read_int
-from sagedock_serving import media_types
+from sagedock_serving import negotiation
 from sagedock_serving.errors import HttpError
 
 MIB = 2**20
@@ -204,7 +205,7 @@ def _log_level() -> int:
 def _default_accept() -> str:
     name = "SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT"
     try:
-        return str(media_types.parse(_text(name) or media_types.JSON))
+        return str(negotiation.parse(_text(name) or media_types.JSON))
     except HttpError:
         raise UserError(
             f"{name} is {_text(name)!r}. Set it to one media type, such as text/csv."

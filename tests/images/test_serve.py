@@ -42,9 +42,9 @@ def workers(endpoint):
     return endpoint.request("GET", "/execution-parameters").json()["MaxConcurrentTransforms"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def locked_down(inference_image, tmp_path_factory):
-    """Under any UID and a read-only root, with requirements. The last test to use it stops it."""
+    """Under any UID and a read-only root, with requirements."""
     model = tmp_path_factory.mktemp("model")
     model.chmod(0o755)
     files = {
@@ -61,15 +61,13 @@ def locked_down(inference_image, tmp_path_factory):
         yield endpoint.ready()
 
 
-def test_any_uid_with_a_read_only_root_installs_requirements(framework, locked_down):
-    facts = "[os.getuid(), __import__('greeting').VERSION, __import__('farewell').VERSION]"
-    assert locked_down.evaluate(facts).json() == [54321, "1.0", "2.0"]
-    assert locked_down.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
-    assert locked_down.evaluate(FRAMEWORKS[framework]["two-plus-three"]).json() == 5
-
-
-def test_sigterm_drains_and_orphans_are_reaped(locked_down):
+def test_any_uid_with_a_read_only_root_installs_reaps_and_drains(framework, locked_down):
     endpoint = locked_down
+    facts = "[os.getuid(), __import__('greeting').VERSION, __import__('farewell').VERSION]"
+    assert endpoint.evaluate(facts).json() == [54321, "1.0", "2.0"]
+    assert endpoint.evaluate("(pathlib.Path.home() / 'cache').write_text('x')").json() == 1
+    assert endpoint.evaluate(FRAMEWORKS[framework]["two-plus-three"]).json() == 5
+
     pid = endpoint.evaluate("int(subprocess.check_output('true & echo $!', shell=True))").json()
     wait_until(lambda: not endpoint.evaluate(f"os.path.exists('/proc/{pid}')").json(), "reaping")
 

@@ -2,28 +2,25 @@
 
 from pathlib import PurePath
 
+from sagedock_contract.media_types import CSV, JSON, JSON_LINES, JSON_LINES_TYPES, NPY, essence
 from sagedock_contract.text import decode
 
-CSV, JSON, JSON_LINES = "text/csv", "application/json", "application/jsonlines"
-JSON_LINES_TYPES = (JSON_LINES, "application/jsonl", "application/jsons", "application/x-ndjson")
-_NPY, _PNG, _JPEG = "application/x-npy", "image/png", "image/jpeg"
+__all__ = ["CSV", "JSON", "JSON_LINES", "JSON_LINES_TYPES", "by_content", "by_name", "essence"]
+
+_PNG, _JPEG = "image/png", "image/jpeg"
 
 _BY_SUFFIX = {
     ".csv": CSV,
     ".json": JSON,
     ".jsonl": JSON_LINES,
     ".ndjson": JSON_LINES,
-    ".npy": _NPY,
+    ".npy": NPY,
     ".png": _PNG,
     ".jpg": _JPEG,
     ".jpeg": _JPEG,
 }
-_BY_MAGIC = {b"\x93NUMPY": _NPY, b"\x89PNG": _PNG, b"\xff\xd8\xff": _JPEG}
+_BY_MAGIC = {b"\x93NUMPY": NPY, b"\x89PNG": _PNG, b"\xff\xd8\xff": _JPEG}
 _BY_FIRST_CHARACTER = dict.fromkeys("[{", JSON) | dict.fromkeys("0123456789+-.", CSV)
-
-
-def essence(content_type: str) -> str:
-    return content_type.partition(";")[0].strip().lower()
 
 
 def by_name(name: str) -> str | None:

@@ -11,13 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from numpy.typing import NDArray
-
 from sagedock_contract.errors import UserError
+from sagedock_serving import codecs
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Context
+from sagedock_serving.handling.handler import Handler
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.artifact import Artifact
-from sagedock_serving.worker.context import Context
-from sagedock_serving.worker.handler import Handler
 
 
 class Adapter(ABC):
@@ -58,7 +57,24 @@ class Adapter(ABC):
             )
         return model
 
-    def from_numpy(self, array: NDArray[Any]) -> Any:
+    def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
+        """The default input_fn, up to `from_numpy`. Only arrays are ever joined into batches."""
+        return codecs.decode(body, content_type, file_layout)
+
+    def choose_media_type(self, accepted: tuple[str, ...]) -> str:
+        """The one that `encode` is to write. Raises a 406 if it can write none."""
+        return codecs.choose(accepted)
+
+    def encode(self, prediction: Any, media_type: str) -> bytes:
+        """The default output_fn."""
+        return codecs.encode(self.to_numpy(prediction), media_type)
+
+    def encode_piece(self, piece: Any, media_type: str) -> bytes:
+        """The same for one piece of a stream."""
+        return codecs.encode_piece(self.to_numpy(piece), media_type)
+
+    def from_numpy(self, array: Any) -> Any:
+        """What the model takes, from what `decode` gave."""
         return array
 
     @abstractmethod

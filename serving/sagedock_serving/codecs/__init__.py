@@ -5,44 +5,45 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from sagedock_contract import media_types
+from sagedock_contract.media_types import CSV, EVENTS, JSON, JSON_LINES, JSON_LINES_TYPES, NPY, TEXT
 from sagedock_contract.tables import BY_LINE
-from sagedock_serving import media_types
+from sagedock_serving import negotiation
 from sagedock_serving.codecs import csv_codec, json_codec, npy_codec, text_codec
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.media_types import CSV, EVENTS, JSON, JSON_LINES, NPY, TEXT
 
 _AWS_TYPES = (JSON, CSV, NPY)
 _ENCODERS: dict[str, Callable[[Any], bytes]] = {
     JSON: json_codec.encode,
     CSV: csv_codec.encode,
     NPY: npy_codec.encode,
-    **dict.fromkeys(JSON_LINES, json_codec.encode_lines),
+    **dict.fromkeys(JSON_LINES_TYPES, json_codec.encode_lines),
     TEXT: text_codec.encode,
     EVENTS: text_codec.encode_event,
 }
 _PIECE_ENCODERS = _ENCODERS | {
-    **dict.fromkeys((JSON, *JSON_LINES), json_codec.encode_line),
+    **dict.fromkeys((JSON, *JSON_LINES_TYPES), json_codec.encode_line),
     TEXT: text_codec.encode_piece,
 }
-_CHOICES = f"{JSON}, {JSON_LINES[0]}, {CSV} or {NPY}"
+_CHOICES = f"{JSON}, {JSON_LINES}, {CSV} or {NPY}"
 
 
 def decode(
     body: str | bytes, content_type: str | None, file_layout: str | None = None
 ) -> NDArray[Any]:
     """`file_layout` is what a transform says of the file that the body was cut from."""
-    media = media_types.parse(content_type or JSON)
-    if media.essence not in (*_AWS_TYPES, *JSON_LINES):
+    media = negotiation.parse(content_type or JSON)
+    if media.essence not in (*_AWS_TYPES, *JSON_LINES_TYPES):
         raise HttpError(
             415, f"Cannot read {excerpt(media.essence)}. Set Content-Type to {_CHOICES}."
         )
     if media.essence == NPY and isinstance(body, bytes):
         array = npy_codec.decode(body)
     else:
-        text = body if isinstance(body, str) else media_types.decode_text(body, media)
+        text = body if isinstance(body, str) else negotiation.decode_text(body, media)
         if media.essence == CSV:
-            array = csv_codec.decode(text, csv_codec.Layout.of(media, file_layout))
-        elif media.essence in JSON_LINES or file_layout == BY_LINE:
+            array = csv_codec.decode(text, csv_codec.CsvLayout.of(media, file_layout))
+        elif media.essence in JSON_LINES_TYPES or file_layout == BY_LINE:
             array = json_codec.decode_lines(text)
         else:
             array = json_codec.decode(text)

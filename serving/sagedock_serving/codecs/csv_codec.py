@@ -15,11 +15,11 @@ import orjson
 from numpy.typing import NDArray
 
 from sagedock_contract import tables
-from sagedock_serving import media_types
+from sagedock_serving import negotiation
 from sagedock_serving.codecs.arrays import as_float32, as_one_array, is_pandas_missing, read_float
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.logs import log
-from sagedock_serving.media_types import MediaType
+from sagedock_serving.negotiation import MediaType
 
 _WHOLE = re.compile(r"[-+]?\d{1,20} *")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,[\d,.]+")
@@ -27,21 +27,21 @@ _COLUMN_NUMBERS = re.compile(r" *0 *, *1 *(, *2\b|[\r\n])")
 _COUNT = re.compile(r"[0-9]{1,9}")
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     """What is known of a body beyond its text. The fields are as for `tables.read`."""
 
     header: str = ""
     columns: int = 0
 
     @classmethod
-    def of(cls, media: MediaType, of_file: str | None = None) -> "Layout":
+    def of(cls, media: MediaType, of_file: str | None = None) -> "CsvLayout":
         """A transform's request is a slice of a file, so nothing may be guessed from it alone.
 
         `of_file` is then what the sender says of the file, as a media type's parameters.
         """
         if of_file is None and not media.parameters:
             return cls()
-        sent = media_types.parse(f"{media.essence};{of_file or ''}")
+        sent = negotiation.parse(f"{media.essence};{of_file or ''}")
         header = (media.parameter("header") or sent.parameter("header")).lower()
         count = media.parameter("columns") or sent.parameter("columns")
         if count and not _COUNT.fullmatch(count):
@@ -51,7 +51,7 @@ class Layout(NamedTuple):
         return cls(header if is_known else unsaid.header, int(count or unsaid.columns))
 
 
-def decode(text: str, layout: Layout) -> NDArray[np.float32]:
+def decode(text: str, layout: CsvLayout) -> NDArray[np.float32]:
     may_be_plain = layout.header == "absent" or not (layout.header or _COLUMN_NUMBERS.match(text))
     if may_be_plain and (plain := _plain_table(text)) is not None:
         return plain
@@ -65,7 +65,7 @@ def decode(text: str, layout: Layout) -> NDArray[np.float32]:
     return as_float32(table).reshape(-1, width or 1)
 
 
-def number_rows(text: str, layout: Layout) -> list[list[float]]:
+def number_rows(text: str, layout: CsvLayout) -> list[list[float]]:
     """For a caller that chooses the dtype, so whole numbers stay exact."""
     rows = []
     for line, cells in _records(text, layout):
@@ -76,7 +76,7 @@ def number_rows(text: str, layout: Layout) -> list[list[float]]:
     return rows
 
 
-def text_rows(text: str, layout: Layout) -> list[list[str]]:
+def text_rows(text: str, layout: CsvLayout) -> list[list[str]]:
     """Nothing in free text can mark a header or another separator, so neither is guessed."""
     try:
         rows = list(tables.rows(io.StringIO(text.removesuffix("\x1a"), newline=""), ","))
@@ -111,7 +111,7 @@ def _plain_table(text: str) -> NDArray[np.float32] | None:
     return as_float32(numbers).reshape(-1, width)
 
 
-def _records(text: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, layout: CsvLayout) -> Iterator[tuple[int, list[str]]]:
     separator = tables.find_separator(io.StringIO(text, newline=""))
     try:
         table = tables.read(text, separator, *layout)
@@ -140,7 +140,7 @@ def _cell(value: Any) -> Any:
     return None if is_pandas_missing(value) else value
 
 
-def _bad_cell(cells: list[str], line: int, layout: Layout) -> HttpError:
+def _bad_cell(cells: list[str], line: int, layout: CsvLayout) -> HttpError:
     column, cell = next((n, cell) for n, cell in enumerate(cells, 1) if not _is_number(cell))
     if _DECIMAL_COMMA.fullmatch(cell.strip()):
         fix = "Write decimals with a point, and no thousands separator."

@@ -88,12 +88,3 @@ def _signal(target: int, number: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None:
-        return "ended, by SIGKILL or otherwise"
-    if code >= 0:
-        return f"exited with code {code}"
-    names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-code, f'signal {-code}')}"

@@ -8,12 +8,12 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.front.http.call import Call
 from sagedock_serving.front.metrics import ModelMetrics
 from sagedock_serving.front.worker import Worker
-from sagedock_serving.front.workload import LEASE_SECONDS, Job, Workload
+from sagedock_serving.front.workload import LEASE_SECONDS, Invocation, Workload
 from sagedock_serving.settings import Settings
 
-_LONGEST_SERIES = 8
-# A series should fit in its lease with time to spare.
-_SERIES_SECONDS = LEASE_SECONDS / 2
+_LONGEST_SERIAL_BATCH = 8
+# A serial batch should fit in its lease with time to spare.
+_SERIAL_BATCH_SECONDS = LEASE_SECONDS / 2
 
 
 class Dispatcher:
@@ -24,12 +24,12 @@ class Dispatcher:
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
         self._idle: list[Worker] = []
-        self._queue: deque[Job] = deque()
+        self._queue: deque[Invocation] = deque()
         metrics.queue = self._queue
 
     @property
     def busy(self) -> bool:
-        return bool(self._queue) or any(worker.workload.jobs for worker in self.workers)
+        return bool(self._queue) or any(worker.workload.invocations for worker in self.workers)
 
     def submit(self, call: Call) -> None:
         if len(self._queue) >= self._settings.max_queued:
@@ -40,17 +40,17 @@ class Dispatcher:
                 f"{len(self._queue)} requests are already waiting for this model. "
                 "Retry later, or raise SAGEDOCK_MAX_QUEUED_REQUESTS.",
             )
-        job = Job(call)
-        call.on_leave = lambda: self._withdraw(job)
-        self._queue.append(job)
+        invocation = Invocation(call)
+        call.on_leave = lambda: self._withdraw(invocation)
+        self._queue.append(invocation)
         if self.batch_size == 1:
             self._dispatch()
         elif self._idle:
             # Requests that arrived with this one are already ahead of this call in the loop.
             self._loop.call_soon(self._dispatch)
 
-    def requeue(self, jobs: list[Job]) -> None:
-        self._queue.extendleft(job for job in reversed(jobs) if not job.call.done)
+    def requeue(self, invocations: list[Invocation]) -> None:
+        self._queue.extendleft(each for each in reversed(invocations) if not each.call.done)
         self._dispatch()
 
     def add(self, worker: Worker) -> None:
@@ -64,15 +64,15 @@ class Dispatcher:
         self._idle = [other for other in self._idle if other is not worker]
 
     def fail_all(self, status: int, message: str) -> None:
-        running = [job for worker in self.workers for job in worker.workload.jobs.values()]
-        for job in (*self._queue, *running):
-            job.call.fail(status, message)
+        running = [each for worker in self.workers for each in worker.workload.invocations.values()]
+        for invocation in (*self._queue, *running):
+            invocation.call.fail(status, message)
         self._queue.clear()
 
-    def _withdraw(self, job: Job) -> None:
-        """A job that has started is left to finish."""
-        if job in self._queue:
-            self._queue.remove(job)
+    def _withdraw(self, invocation: Invocation) -> None:
+        """An invocation that has started is left to finish."""
+        if invocation in self._queue:
+            self._queue.remove(invocation)
 
     def _offer(self, worker: Worker) -> None:
         self._idle.append(worker)
@@ -83,31 +83,32 @@ class Dispatcher:
             # The worker that ran last has the warmest caches.
             worker = self._idle.pop()
             if worker.usable:
-                (self._give_batch if self.batch_size > 1 else self._give_series)(worker.workload)
+                give = self._give_batch if self.batch_size > 1 else self._give_serial_batch
+                give(worker.workload)
 
     def _give_batch(self, workload: Workload) -> None:
         fair_share = math.ceil(len(self._queue) / (len(self._idle) + 1))
-        jobs = self._take(min(self.batch_size, fair_share))
-        self._metrics.batch_sizes.observe(len(jobs))
-        workload.run_batch(jobs)
+        invocations = self._take(min(self.batch_size, fair_share))
+        self._metrics.batch_sizes.observe(len(invocations))
+        workload.run_batch(invocations)
 
-    def _give_series(self, workload: Workload) -> None:
+    def _give_serial_batch(self, workload: Workload) -> None:
         fair_share = math.ceil(len(self._queue) / len(self.workers))
-        in_time = int(_SERIES_SECONDS / max(workload.seconds_each, 1e-6))
-        jobs = self._take(min(_LONGEST_SERIES, fair_share, in_time))
-        for _ in jobs:
+        in_time = int(_SERIAL_BATCH_SECONDS / max(workload.seconds_each, 1e-6))
+        invocations = self._take(min(_LONGEST_SERIAL_BATCH, fair_share, in_time))
+        for _ in invocations:
             self._metrics.batch_sizes.observe(1)
         # One request needs no lease.
-        (workload.run_batch if len(jobs) == 1 else workload.run_series)(jobs)
+        (workload.run_batch if len(invocations) == 1 else workload.run_serially)(invocations)
 
-    def _take(self, most: int) -> list[Job]:
-        """At least one job. Together their bodies are no larger than one may be."""
+    def _take(self, most: int) -> list[Invocation]:
+        """At least one invocation. Together their bodies are no larger than one may be."""
         queue = self._queue
-        jobs = [queue.popleft()]
-        room = self._settings.max_payload - len(jobs[0].call.body)
-        while len(jobs) < most and not (jobs[0].suspect or queue[0].suspect):
+        invocations = [queue.popleft()]
+        room = self._settings.max_payload - len(invocations[0].call.body)
+        while len(invocations) < most and not (invocations[0].suspect or queue[0].suspect):
             room -= len(queue[0].call.body)
             if room < 0:
                 break
-            jobs.append(queue.popleft())
-        return jobs
+            invocations.append(queue.popleft())
+        return invocations

@@ -5,7 +5,8 @@ import errno
 
 from sagedock_contract.runtime import limits
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.forks import Forks
+from sagedock_serving.front.deaths import ProcessDied
+from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.sizing import memory_reserve
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.protocol import Load, Loaded
@@ -14,10 +15,13 @@ from sagedock_serving.settings import MIB, Settings
 _EXHAUSTION = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
 
-async def start_worker(forks: Forks, order: Load, settings: Settings) -> tuple[Worker, Loaded]:
+async def start_worker(
+    factory: WorkerFactory, order: Load, settings: Settings
+) -> tuple[Worker, Loaded]:
+    earlier_kills = factory.oom_kills.count()
     try:
         async with asyncio.timeout(settings.load_timeout):
-            return await _fork_and_load(forks, order)
+            return await _fork_and_load(factory, order)
     except TimeoutError:
         raise HttpError(
             504,
@@ -27,10 +31,14 @@ async def start_worker(forks: Forks, order: Load, settings: Settings) -> tuple[W
     except OSError as error:
         status = 507 if error.errno in _EXHAUSTION else 500
         raise HttpError(status, f"Its worker could not start: {error}.") from None
-    except HttpError as error:
-        # The victim may have been the worker or a child of it, such as pip.
-        if "SIGKILL" in error.message and forks.oom_kills.just_happened():
+    except ProcessDied as error:
+        if factory.oom_kills.explain(error.death):
             raise _out_of_memory("Memory ran out") from None
+        raise
+    except HttpError as error:
+        # The worker lived to report this, but a child of it, such as pip, may not have.
+        if factory.oom_kills.count() > earlier_kills:
+            raise _out_of_memory(f"{error.message.rstrip('.')}. Memory ran out") from None
         raise
 
 
@@ -40,8 +48,10 @@ def require_memory_reserve() -> None:
         raise _out_of_memory(f"Less than {reserve // MIB} MiB would be left for requests")
 
 
-async def _fork_and_load(forks: Forks, order: Load, retry: bool = True) -> tuple[Worker, Loaded]:
-    worker = await forks.take()
+async def _fork_and_load(
+    factory: WorkerFactory, order: Load, retry: bool = True
+) -> tuple[Worker, Loaded]:
+    worker = await factory.take()
     try:
         return worker, await worker.load(order)
     except BaseException as error:
@@ -49,7 +59,7 @@ async def _fork_and_load(forks: Forks, order: Load, retry: bool = True) -> tuple
         # A spare that had just died says nothing about the model.
         if not (retry and worker.left_order_unread and isinstance(error, HttpError)):
             raise
-    return await _fork_and_load(forks, order, retry=False)
+    return await _fork_and_load(factory, order, retry=False)
 
 
 def _out_of_memory(cause: str) -> HttpError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front import loading, sizing
 from sagedock_serving.front.dispatch import Dispatcher
-from sagedock_serving.front.forks import Forks
+from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.leftovers import Leftovers
 from sagedock_serving.front.metrics import ModelMetrics
 from sagedock_serving.front.worker import Worker
@@ -22,23 +22,23 @@ _DRAIN_POLL_SECONDS = 0.01
 _numbers = itertools.count()
 
 
-class Model:
+class HostedModel:
     def __init__(
         self,
         name: str,
         url: str,
         settings: Settings,
-        forks: Forks,
+        factory: WorkerFactory,
         metrics: ModelMetrics,
         scratch_root: Path,
-        on_lost: Callable[["Model", str], None],
+        on_lost: Callable[["HostedModel", str], None],
     ) -> None:
         self.name = name
         self.url = url
         self.dispatcher = Dispatcher(settings, metrics)
         self.worker_count = 1
         self._settings = settings
-        self._forks = forks
+        self._factory = factory
         self._metrics = metrics
         self._on_lost = on_lost
         self._number = next(_numbers)
@@ -114,12 +114,13 @@ class Model:
             self.name,
             self.url,
             str(self._scratch),
+            str(self._scratch / "home"),
             serial=self._number + slot,
             threads=self._threads,
             first=not self._planned_workers,
             tag=self._leftovers.tag,
         )
-        return await loading.start_worker(self._forks, order, self._settings)
+        return await loading.start_worker(self._factory, order, self._settings)
 
     async def _keep(self, slot: int, worker: Worker | None) -> None:
         """Keep one place in the pool filled."""
@@ -164,23 +165,20 @@ class Model:
 
     def _settle(self, worker: Worker) -> None:
         """Log a worker's end, and fail or requeue the requests that it held."""
-        status, cause = 500, worker.cause_of_death
-        if worker.timed_out:
-            limit = self._settings.request_timeout
-            status, cause = 504, f"took more than {limit:g} s (SAGEMAKER_MODEL_SERVER_TIMEOUT)"
-        elif "SIGKILL" in cause and self._forks.oom_kills.just_happened():
-            cause = "ran out of memory"
+        death = worker.death
+        cause = "ran out of memory" if self._factory.oom_kills.explain(death) else death.description
         log.error("Worker %d of model %r %s. Replacing it.", worker.pid, self.name, cause)
         self._metrics.restarts += 1
         # The handler never saw a request that reached a worker already dying.
         unseen = worker.left_order_unread and not worker.timed_out
+        message = f"The model's worker {cause}. The request was not retried."
         shared, again = worker.workload.shared, []
-        for job in worker.workload.jobs.values():
-            if job.call.streaming or not (shared or (unseen and not job.requeued)):
-                job.call.fail(status, f"The model's worker {cause}. The request was not retried.")
+        for invocation in worker.workload.invocations.values():
+            if invocation.call.streaming or not (shared or (unseen and not invocation.requeued)):
+                invocation.call.fail(death.status, message)
             else:
-                job.requeued = job.requeued or unseen
-                job.suspect = job.suspect or shared
-                again.append(job)
-        worker.workload.jobs.clear()
+                invocation.requeued = invocation.requeued or unseen
+                invocation.suspect = invocation.suspect or shared
+                again.append(invocation)
+        worker.workload.invocations.clear()
         self.dispatcher.requeue(again)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from sagedock_contract.paths import Layout
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.front.forks import Forks
+from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.loading import require_memory_reserve
 from sagedock_serving.front.metrics import Metrics
-from sagedock_serving.front.model import Model
+from sagedock_serving.front.model import HostedModel
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
 
@@ -22,22 +22,22 @@ class Registry:
     def __init__(
         self,
         settings: Settings,
-        forks: Forks,
+        factory: WorkerFactory,
         metrics: Metrics,
         scratch: Path,
         on_fatal: Callable[[str], None],
     ) -> None:
         self._settings = settings
-        self._forks = forks
+        self._factory = factory
         self._metrics = metrics
         self._scratch = scratch
         self._on_fatal = on_fatal
         self._started = False
         self._closed = False
-        self._loaded: dict[str, Model] = {}
+        self._loaded: dict[str, HostedModel] = {}
         self._changes: dict[str, asyncio.Event] = {}
         # This also holds the models that are loading or leaving.
-        self._open: set[Model] = set()
+        self._open: set[HostedModel] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         if not settings.multi_model:
             # Listed from the start, so that early requests wait for it.
@@ -46,7 +46,7 @@ class Registry:
 
     async def start(self) -> None:
         try:
-            await self._forks.start()
+            await self._factory.start()
             for model in list(self._loaded.values()):
                 await model.load()
                 self._metrics.of(model.name).loads["loaded"] += 1
@@ -65,7 +65,7 @@ class Registry:
     def names(self) -> list[str]:
         return sorted(self._loaded)
 
-    def get(self, name: str) -> Model:
+    def get(self, name: str) -> HostedModel:
         if self._closed:
             raise HttpError(503, _STOPPING)
         if name not in self._loaded:
@@ -107,19 +107,21 @@ class Registry:
         self._closed = True
         await asyncio.gather(*(self._close(model, _STOPPING) for model in list(self._open)))
 
-    def _new_model(self, name: str, url: str) -> Model:
+    def _new_model(self, name: str, url: str) -> HostedModel:
         metrics = self._metrics.hold(name)
-        model = Model(name, url, self._settings, self._forks, metrics, self._scratch, self._lose)
+        model = HostedModel(
+            name, url, self._settings, self._factory, metrics, self._scratch, self._lose
+        )
         self._open.add(model)
         return model
 
-    async def _close(self, model: Model, reason: str) -> None:
+    async def _close(self, model: HostedModel, reason: str) -> None:
         await model.close(reason)
         if model in self._open:
             self._open.remove(model)
             self._metrics.release(model.name)
 
-    def _lose(self, model: Model, cause: str) -> None:
+    def _lose(self, model: HostedModel, cause: str) -> None:
         """A model has no worker left and can get none. After a 404, SageMaker loads it afresh."""
         message = f"The model {excerpt(model.name)} could not load again. {cause}"
         if not self._settings.multi_model:

@@ -10,19 +10,19 @@ import uvloop
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.front.access_log import AccessLog
-from sagedock_serving.front.app import App
 from sagedock_serving.front.children import Children
-from sagedock_serving.front.forks import Forks
+from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.http.server import HttpServer
 from sagedock_serving.front.metrics import Metrics
 from sagedock_serving.front.registry import Registry
-from sagedock_serving.front.spawn import Spawned
+from sagedock_serving.front.routes import Routes
+from sagedock_serving.front.spawn import SpawnedZygote
 from sagedock_serving.front.zygote import Zygote
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings, ignored_variables
 
 
-def run(settings: Settings, listener: socket.socket, scratch: Path, zygote: Spawned) -> None:
+def run(settings: Settings, listener: socket.socket, scratch: Path, zygote: SpawnedZygote) -> None:
     for name in ignored_variables(settings):
         log.warning("%s has no effect, since this image runs none of AWS's servers.", name)
     # Each full collection would otherwise stop every request to walk the imported modules.
@@ -31,7 +31,7 @@ def run(settings: Settings, listener: socket.socket, scratch: Path, zygote: Spaw
 
 
 async def _serve(
-    settings: Settings, listener: socket.socket, scratch: Path, spawned: Spawned
+    settings: Settings, listener: socket.socket, scratch: Path, spawned: SpawnedZygote
 ) -> None:
     loop = asyncio.get_running_loop()
     # Its result is the fatal error, or None for an orderly stop.
@@ -49,10 +49,12 @@ async def _serve(
         loop.add_signal_handler(number, end)
     children = Children()
     zygote = Zygote(children, spawned, settings.request_timeout)
-    forks = Forks(zygote, keep_spare=settings.multi_model)
+    factory = WorkerFactory(zygote, keep_spare=settings.multi_model)
     metrics, access_log = Metrics(), AccessLog(settings)
-    registry = Registry(settings, forks, metrics, scratch, on_fatal=end)
-    http = HttpServer(App(settings, registry, metrics, access_log), listener, settings.max_payload)
+    registry = Registry(settings, factory, metrics, scratch, on_fatal=end)
+    http = HttpServer(
+        Routes(settings, registry, metrics, access_log), listener, settings.max_payload
+    )
     await http.start()
     log.info("Listening on %s:%d", settings.address, settings.port)
     starting = asyncio.create_task(registry.start())
@@ -70,6 +72,6 @@ async def _serve(
         await registry.close()
         # Time for the last refusals to be written.
         await asyncio.wait([stopping], timeout=1)
-        await forks.stop()
+        await factory.stop()
         children.close()
         access_log.flush()

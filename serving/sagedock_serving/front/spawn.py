@@ -10,12 +10,12 @@ from sagedock_serving import linux, threadpool
 _ZYGOTE = (sys.executable, "-P", "-m", "sagedock_serving.worker.zygote")
 
 
-class Spawned(NamedTuple):
+class SpawnedZygote(NamedTuple):
     pid: int
     control: socket.socket
 
 
-def spawn_zygote() -> Spawned:
+def spawn_zygote() -> SpawnedZygote:
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     with theirs:
@@ -28,4 +28,4 @@ def spawn_zygote() -> Spawned:
             file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
             setpgroup=0,
         )
-    return Spawned(pid, ours)
+    return SpawnedZygote(pid, ours)

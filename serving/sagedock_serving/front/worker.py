@@ -10,7 +10,8 @@ import msgspec
 
 from sagedock_serving import protocol
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.children import Children, Exit, describe_exit, kill_group
+from sagedock_serving.front.children import Children, Exit, kill_group
+from sagedock_serving.front.deaths import Death, ProcessDied
 from sagedock_serving.front.workload import Workload
 from sagedock_serving.protocol import Load, Loaded, LoadFailed, Message, Order, Progress, Started
 
@@ -54,7 +55,7 @@ class Worker(asyncio.Protocol):
         loaded = await self._next_report()
         if not isinstance(loaded, Loaded):
             await self.stop()
-            raise HttpError(500, f"Its worker {self.cause_of_death}.")
+            raise ProcessDied("Its worker", self.death)
         self.workload.timeout = loaded.request_timeout
         return loaded
 
@@ -81,15 +82,17 @@ class Worker(asyncio.Protocol):
         return not (self.ended.is_set() or self._transport.is_closing())
 
     @property
-    def cause_of_death(self) -> str:
+    def death(self) -> Death:
+        if self.timed_out:
+            limit = self.workload.timeout
+            return Death(f"took more than {limit:g} s (SAGEMAKER_MODEL_SERVER_TIMEOUT)", 504)
         if not self._exit.done():
-            return "stopped answering"
-        code = self._exit.result()
-        return "met a lasting CUDA error" if code == protocol.GPU_SPOILED else describe_exit(code)
+            return Death("stopped answering")
+        return Death.of_exit(self._exit.result())
 
     async def dismiss(self) -> None:
         """Let an idle worker end by itself, if it is quick about it."""
-        if self.usable and not self.workload.jobs:
+        if self.usable and not self.workload.invocations:
             self._end()
             self._transport.write_eof()
             await asyncio.wait([self._exit], timeout=_EXIT_SECONDS)

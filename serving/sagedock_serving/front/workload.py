@@ -1,6 +1,6 @@
 """The requests that one worker holds: their answers, their deadline and their streams.
 
-A worker holds one request, a batch, or a series. A series is several quick requests to be run one
+A worker holds one request, a batch, or a serial batch: several quick requests to be run one
 after another, which keeps the worker and its caches busy. So that none waits behind one that turns
 out slow, the worker starts none after a short lease, and we then take the rest back.
 """
@@ -22,7 +22,7 @@ from sagedock_serving.protocol import (
     Progress,
     Request,
     Response,
-    Series,
+    SerialBatch,
     Skipped,
 )
 
@@ -30,14 +30,14 @@ LEASE_SECONDS = 0.025
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class Invocation:
     call: Call
     suspect: bool = False
     """Its batch lost a worker, so it now runs alone."""
     requeued: bool = False
 
 
-class Channel(Protocol):
+class WorkerControl(Protocol):
     def send(self, order: Order) -> None: ...
     def has_unread(self) -> bool: ...
     def set_reading(self, reading: bool) -> None: ...
@@ -46,17 +46,17 @@ class Channel(Protocol):
 
 class Workload:
     on_idle: Callable[[], None]
-    on_return: Callable[[list[Job]], None]
-    """Given jobs that the worker has not started, and never will."""
+    on_return: Callable[[list[Invocation]], None]
+    """Given invocations that the worker has not started, and never will."""
 
-    def __init__(self, channel: Channel, timeout: float) -> None:
-        self.jobs: dict[str, Job] = {}
+    def __init__(self, worker: WorkerControl, timeout: float) -> None:
+        self.invocations: dict[str, Invocation] = {}
         """Those not yet finished, in order, by request id."""
         self.shared = False
         """Whether they are, or are what is left of, a batch of several."""
         self.seconds_each = math.inf
         """What a request took last time."""
-        self._channel = channel
+        self._worker = worker
         self.timeout = timeout
         self._loop = asyncio.get_running_loop()
         self._started = self._last_progress = 0.0
@@ -66,52 +66,53 @@ class Workload:
         self._watchdog: asyncio.TimerHandle | None = None
         self._held_back = False
 
-    def run_batch(self, jobs: list[Job]) -> None:
-        self.shared = len(jobs) > 1
-        self._channel.send(Batch(self._begin(jobs)))
+    def run_batch(self, invocations: list[Invocation]) -> None:
+        self.shared = len(invocations) > 1
+        self._worker.send(Batch(self._begin(invocations)))
 
-    def run_series(self, jobs: list[Job]) -> None:
+    def run_serially(self, invocations: list[Invocation]) -> None:
         self.shared = False
-        requests = self._begin(jobs)
+        requests = self._begin(invocations)
         self._start_by = self._started + LEASE_SECONDS
         self._lease = self._loop.call_later(LEASE_SECONDS, self._check_lease)
-        self._channel.send(Series(requests, self._start_by))
+        self._worker.send(SerialBatch(requests, self._start_by))
 
     def deliver(self, message: Progress) -> None:
         self._last_progress = time.monotonic()
         if isinstance(message, Skipped):
             if message.start_by == self._start_by:
-                self._end_series(keep=0)
-        elif (job := self.jobs.get(message.id)) is None:
+                self._end_serial_batch(keep=0)
+        elif (invocation := self.invocations.get(message.id)) is None:
             return
         elif isinstance(message, Chunk):
-            job.call.send_chunk(message.body)
+            invocation.call.send_chunk(message.body)
         elif isinstance(message, End):
-            job.call.end_stream(message.failure)
-            self._finish(job)
+            invocation.call.end_stream(message.failure)
+            self._finish(invocation)
             self._pace()
         elif message.streams:
-            self._begin_stream(job.call, message.response)
+            self._begin_stream(invocation.call, message.response)
         else:
-            job.call.reply(message.response)
-            self._finish(job)
+            invocation.call.reply(message.response)
+            self._finish(invocation)
 
     def close(self) -> None:
         """Once the worker is dead and all that it wrote has been read."""
         if self._watchdog:
             self._watchdog.cancel()
-        self._end_series(keep=1)
+        self._end_serial_batch(keep=1)
 
-    def _begin(self, jobs: list[Job]) -> list[Request]:
-        self.jobs, self._count = {job.call.id: job for job in jobs}, len(jobs)
+    def _begin(self, invocations: list[Invocation]) -> list[Request]:
+        self.invocations = {each.call.id: each for each in invocations}
+        self._count = len(invocations)
         self._started = self._last_progress = time.monotonic()
         # One timer that looks back is much cheaper than one for each request.
         self._watchdog = self._watchdog or self._loop.call_later(self.timeout, self._check_time)
-        return [Request(job.call.id, job.call.headers, job.call.body) for job in jobs]
+        return [Request(each.call.id, each.call.headers, each.call.body) for each in invocations]
 
-    def _finish(self, job: Job) -> None:
-        del self.jobs[job.call.id]
-        if not self.jobs:
+    def _finish(self, invocation: Invocation) -> None:
+        del self.invocations[invocation.call.id]
+        if not self.invocations:
             self._rest()
 
     def _rest(self) -> None:
@@ -126,27 +127,27 @@ class Workload:
 
         So once the lease is over and we have read all, only the first unanswered can have started.
         """
-        if self._start_by and time.monotonic() > self._start_by and not self._channel.has_unread():
-            self._end_series(keep=1)
+        if self._start_by and time.monotonic() > self._start_by and not self._worker.has_unread():
+            self._end_serial_batch(keep=1)
         elif self._start_by:
             self._lease = self._loop.call_later(0.002, self._check_lease)
 
-    def _end_series(self, keep: int) -> None:
+    def _end_serial_batch(self, keep: int) -> None:
         if self._start_by is None:
             return
-        returned = [self.jobs.pop(request_id) for request_id in list(self.jobs)[keep:]]
+        returned = list(map(self.invocations.pop, list(self.invocations)[keep:]))
         self._count -= len(returned)
         self.on_return(returned)
-        if not self.jobs:
+        if not self.invocations:
             self._rest()
 
     def _begin_stream(self, call: Call, first: Response) -> None:
         def cancel() -> None:
-            self._channel.send(Cancel(call.id))
+            self._worker.send(Cancel(call.id))
             self._pace()
 
-        # A stream ends a series on the worker's side too.
-        self._end_series(keep=1)
+        # A stream ends a serial batch on the worker's side too.
+        self._end_serial_batch(keep=1)
         if call.done:
             cancel()
         else:
@@ -155,17 +156,17 @@ class Workload:
 
     def _pace(self) -> None:
         """Stop reading while a caller is behind. The worker then blocks, through no fault."""
-        held_back = any(job.call.backed_up for job in self.jobs.values())
+        held_back = any(invocation.call.backed_up for invocation in self.invocations.values())
         if held_back != self._held_back:
             self._held_back, self._last_progress = held_back, time.monotonic()
-            self._channel.set_reading(not held_back)
+            self._worker.set_reading(not held_back)
 
     def _check_time(self) -> None:
         self._watchdog = None
-        if not self.jobs:
+        if not self.invocations:
             return
         spent = 0 if self._held_back else time.monotonic() - self._last_progress
         if spent < self.timeout:
             self._watchdog = self._loop.call_later(self.timeout - spent, self._check_time)
         else:
-            self._channel.overrun()
+            self._worker.overrun()

@@ -6,8 +6,9 @@ import os
 import socket
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.children import Children, describe_exit, kill_group
-from sagedock_serving.front.spawn import Spawned, spawn_zygote
+from sagedock_serving.front.children import Children, kill_group
+from sagedock_serving.front.deaths import Death, ProcessDied
+from sagedock_serving.front.spawn import SpawnedZygote, spawn_zygote
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import ZYGOTE_READY
@@ -18,7 +19,7 @@ class Zygote:
     _control: socket.socket | None
     _ready: bool
 
-    def __init__(self, children: Children, first: Spawned, request_timeout: float) -> None:
+    def __init__(self, children: Children, first: SpawnedZygote, request_timeout: float) -> None:
         self._request_timeout = request_timeout
         self._children = children
         self._turn = asyncio.Lock()
@@ -71,15 +72,15 @@ class Zygote:
     async def _await_imports(self, control: socket.socket) -> None:
         word = await asyncio.get_running_loop().sock_recv(control, 4096)
         if not word:
-            raise HttpError(
-                500,
-                f"The process that imports the framework {describe_exit(await self._ending)}. "
+            raise ProcessDied(
+                "The process that imports the framework",
+                Death.of_exit(await self._ending),
                 "See the log, and check the container's memory limit.",
             )
         if word != ZYGOTE_READY:
             raise HttpError(500, word.decode(errors="replace"))
 
-    def _adopt(self, spawned: Spawned) -> socket.socket:
+    def _adopt(self, spawned: SpawnedZygote) -> socket.socket:
         self._pid, self._control, self._ready = spawned.pid, spawned.control, False
         self._ending = self._children.watch(spawned.pid)
         self._ending.add_done_callback(self._forget_pid)

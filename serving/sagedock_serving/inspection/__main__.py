@@ -9,13 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import msgspec
+
 from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
-from sagedock_contract.runtime import requirements
+from sagedock_contract.runtime import limits, requirements
+from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.inspection.findings import Findings
+from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings, ignored_variables
-from sagedock_serving.worker.artifact import Artifact, open_artifact
+from sagedock_serving.worker import environment
 
 
 def main(findings: Findings, kind: str, scratch: Path) -> int:
@@ -27,21 +31,21 @@ def main(findings: Findings, kind: str, scratch: Path) -> int:
         return 1
     if ignored := ignored_variables(settings):
         findings.add("settings", "warn", f"These have no effect here: {', '.join(ignored)}.")
+    model, home, threads = Layout.from_environment().model, scratch / "home", limits.cpu_count()
+    order = Load("model", str(model), str(scratch), str(home), 0, threads, first=True, tag=0)
     try:
-        artifact = open_artifact(Layout.from_environment().model, scratch, settings)
+        artifact, overlay = environment.provide(order, settings)
+    except requirements.RequirementsError as error:
+        findings.add("requirements", "fail", str(error).partition("\n")[0])
+        return 1
     except UserError as error:
         findings.add("handler", "fail", str(error))
-        return 1
-    try:
-        overlay = requirements.install(artifact.requirements_folder)
-    except UserError as error:
-        findings.add("requirements", "fail", str(error).partition("\n")[0])
         return 1
     _report_requirements(findings, artifact, overlay)
 
     python = overlay.python if overlay else sys.executable
-    child = [python, "-P", "-m", f"{__package__}.handler", findings.path, kind, scratch]
-    code = subprocess.run(list(map(str, child))).returncode
+    child = [python, "-P", "-m", f"{__package__}.handler", findings.path, kind]
+    code = subprocess.run([*map(str, child), msgspec.json.encode(order)]).returncode
     if findings.cover("load"):
         return code
     ending = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"ended with code {code}"

@@ -5,35 +5,37 @@ import sys
 import traceback
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
 from sagedock_contract.errors import UserError
-from sagedock_contract.paths import Layout
-from sagedock_contract.runtime import requirements
 from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.adapters import Adapter
+from sagedock_serving.errors import describe
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.hooks import ALL_HOOKS, LOAD_HOOKS
 from sagedock_serving.inspection import imports, scripts
 from sagedock_serving.inspection.findings import Findings
+from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import environment, failures, model_config, process, resolution
-from sagedock_serving.worker.artifact import Artifact, open_artifact
-from sagedock_serving.worker.context import Context
+from sagedock_serving.worker import environment, process
 
 # The user's and the adapter's functions that need the model's files.
-_LOADERS = {
-    *("pre_model_fn", "model_fn", "model_warmup_fn", "initialize", "handle"),
-    *("find_models", "load_model", "prepare_model"),
-}
+_LOADERS = {*LOAD_HOOKS, "initialize", "handle", "find_models", "load_model", "prepare_model"}
 
 
-def inspect(findings: Findings, has_model: bool, scratch: Path) -> bool:
+def inspect(findings: Findings, has_model: bool, order: Load) -> bool:
     """Whether the model loads."""
     settings = Settings.from_environment()
-    artifact = open_artifact(Layout.from_environment().model, scratch, settings)
-    environment.ensure_home(scratch)
-    if overlay := requirements.install(artifact.requirements_folder):
+    artifact, overlay = environment.provide(order, settings)
+    if overlay:
         environment.activate(overlay)
-    adapter = process.prepare(settings).adapter
-    error = _load(artifact, adapter, settings)
-    reason = _explain(error, artifact, adapter) if error else ""
+    worker = process.prepare(settings)
+    error = None
+    try:
+        worker.load(artifact, order)
+    except (Exception, SystemExit) as raised:
+        error = raised
+    reason = _explain(error, artifact, worker.adapter) if error else ""
     named = artifact.manifest_entry("handler") or settings.default_handler
     entries = [path for path in (artifact.program, _file_of(named, artifact)) if path]
 
@@ -59,18 +61,6 @@ def inspect(findings: Findings, has_model: bool, scratch: Path) -> bool:
     return not error
 
 
-def _load(artifact: Artifact, adapter: Adapter, settings: Settings) -> BaseException | None:
-    try:
-        gpu = 0 if adapter.gpu_count() else None
-        adapter.start_worker(gpu)
-        environment.enter(artifact)
-        context = Context("model", artifact, gpu, 1, model_config.read(artifact))
-        resolution.load_handler(artifact, context, adapter, settings)
-    except (Exception, SystemExit) as error:
-        return error
-    return None
-
-
 def _arose_in_loader(error: BaseException) -> bool:
     for frame in traceback.extract_tb(error.__traceback__):
         if frame.name == "<module>":
@@ -83,7 +73,7 @@ def _arose_in_loader(error: BaseException) -> bool:
 def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
     if isinstance(error, UserError):
         return str(error)
-    cause = adapter.explain_load_error(error) or f"{failures.describe(error).rstrip('.')}."
+    cause = adapter.explain_load_error(error) or f"{describe(error).rstrip('.')}."
     cure = cure_for(cause) or ""
     if "Read-only file system" in cause:
         cure = "The model's folder is read-only on SageMaker. Write under /tmp."
@@ -133,7 +123,7 @@ def _hooks_in(program: Path) -> list[str]:
     """Asked of the imported module, which may have taken its hooks from another."""
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(program):
-            return [name for name in scripts.HOOKS if callable(vars(module).get(name))]
+            return [name for name in ALL_HOOKS if callable(vars(module).get(name))]
     return []
 
 
@@ -144,6 +134,9 @@ def _file_of(handler: str, artifact: Artifact) -> Path | None:
 
 
 if __name__ == "__main__":
-    loaded = inspect(Findings(Path(sys.argv[1])), sys.argv[2] == "artifact", Path(sys.argv[3]))
+    path, kind, order = sys.argv[1:]
+    loaded = inspect(
+        Findings(Path(path)), kind == "artifact", msgspec.json.decode(order, type=Load)
+    )
     # The handler's threads must not keep the process alive.
     os._exit(0 if loaded else 1)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.hooks import ALL_HOOKS
 from sagedock_serving.inspection import scripts
 from sagedock_serving.inspection.findings import Findings
-from sagedock_serving.worker.artifact import Artifact
 
 _GUARDS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _NEVER_IN_SERVING = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
@@ -76,7 +77,7 @@ def _imports_in(
             children = [*node.handlers, *node.finalbody]
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             # A hook that changes sys.path finds more than we can.
-            certain &= node.name in scripts.HOOKS and "sys.path" not in ast.unparse(node)
+            certain &= node.name in ALL_HOOKS and "sys.path" not in ast.unparse(node)
         elif isinstance(node, _BRANCHES):
             certain = False
         pending.extend((child, certain) for child in children if not isinstance(child, ast.expr))

@@ -3,13 +3,8 @@
 import ast
 from pathlib import Path
 
-from sagedock_serving.worker.artifact import Artifact
+from sagedock_serving.handling.artifact import Artifact
 
-HOOKS = (
-    *("pre_model_fn", "model_fn", "model_warmup_fn"),
-    *("input_fn", "predict_fn", "output_fn", "transform_fn"),
-    *("input_handler", "output_handler", "handler", "handle"),
-)
 # Names that no other kind of script would use.
 _TELLING_HOOKS = {"model_fn", "predict_fn", "transform_fn", "input_handler"}
 

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from sagedock_serving.errors import describe
+from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.handler import Handler, ModelCall, Predictor, Steps
 from sagedock_serving.logs import log
-from sagedock_serving.worker import failures
-from sagedock_serving.worker.context import Context, Exchange
-from sagedock_serving.worker.handler import Handler, ModelCall, Predictor, Steps
 
 Outcomes = Iterator[tuple[Exchange, object]]
 
@@ -71,7 +71,7 @@ def _predict(
     except (Exception, SystemExit) as error:
         if len(group) == 1:
             return iter([(group[0], error)])
-        cause = failures.describe(error)
+        cause = describe(error)
     for exchange, (status, headers) in zip(exchanges, before, strict=True):
         exchange.status, exchange.response_headers = status, headers
     return _one_by_one(predictor, group, context, cause)

@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sagedock_serving import media_types
+from sagedock_contract import media_types
+from sagedock_serving import negotiation
 from sagedock_serving.errors import HttpError
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Exchange
+from sagedock_serving.handling.hooks import Hooks
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.artifact import Artifact
-from sagedock_serving.worker.context import Exchange
-from sagedock_serving.worker.hooks import Hooks
 
 Body = str | bytes | bytearray
 BodyType = Callable[[bytes], bytes | bytearray]
@@ -25,7 +26,7 @@ _CLASSES = {"bytes", "bytearray"}
 _newest_shared = ""
 
 
-class _Either(bytes):
+class _BytesAndBytearray(bytes):
     """Passes `isinstance` for both classes, for a handler that tests for each by itself."""
 
     @property  # type: ignore[misc]
@@ -49,16 +50,16 @@ def read(exchange: Exchange, as_body: BodyType) -> tuple[Body, tuple[str | None,
         return as_body(exchange.body), (None,)
     if (essence := media_types.essence(header)) in (media_types.JSON, media_types.CSV):
         try:
-            text = media_types.decode_text(exchange.body, media_types.parse(header))
+            text = negotiation.decode_text(exchange.body, negotiation.parse(header))
         except HttpError:
             # AWS decodes only these exact types, and leaves any other to the hook.
             if header == essence:
                 raise
         else:
             if header != essence:
-                header = essence + media_types.drop_parameter(header, "charset")[len(essence) :]
-            return text, media_types.spellings(header)
-    return as_body(exchange.body), media_types.spellings(header)
+                header = essence + negotiation.drop_parameter(header, "charset")[len(essence) :]
+            return text, negotiation.spellings(header)
+    return as_body(exchange.body), negotiation.spellings(header)
 
 
 def body_type(hooks: Hooks, artifact: Artifact, settings: Settings) -> BodyType:
@@ -70,7 +71,9 @@ def body_type(hooks: Hooks, artifact: Artifact, settings: Settings) -> BodyType:
     if not any(b"bytearray" in source for source in sources):
         return bytes
     tested = {name for source in sources for name in _tested_alone(source)}
-    return _Either if tested == _CLASSES else bytearray if "bytearray" in tested else bytes
+    return (
+        _BytesAndBytearray if tested == _CLASSES else bytearray if "bytearray" in tested else bytes
+    )
 
 
 def _source_files(hook: Callable[..., Any], artifact: Artifact) -> set[Path]:

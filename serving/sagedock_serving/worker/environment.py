@@ -6,14 +6,23 @@ import sys
 import tempfile
 from pathlib import Path
 
+from sagedock_contract.runtime import requirements
 from sagedock_contract.runtime.requirements import Overlay
-from sagedock_serving.worker.artifact import Artifact
+from sagedock_serving.handling.artifact import Artifact, open_artifact
+from sagedock_serving.protocol import Load
+from sagedock_serving.settings import Settings
 
 
-def ensure_home(scratch: Path) -> None:
+def provide(order: Load, settings: Settings) -> tuple[Artifact, Overlay | None]:
+    """The first half of a load, which needs no framework: the model's files and requirements."""
+    artifact = open_artifact(Path(order.path), Path(order.scratch), settings)
+    _ensure_home(Path(order.home))
+    return artifact, requirements.install(artifact.requirements_folder)
+
+
+def _ensure_home(home: Path) -> None:
     """Libraries keep caches under HOME, which an arbitrary UID or a read-only root cannot write."""
     if not os.access(os.environ.get("HOME", ""), os.W_OK):
-        home = scratch / "home"
         home.mkdir(parents=True, exist_ok=True)
         os.environ["HOME"] = str(home)
 

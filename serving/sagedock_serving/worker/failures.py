@@ -3,17 +3,15 @@
 import errno
 import os
 import re
-import sys
-from typing import Any
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.errors import HttpError
+from sagedock_serving.errors import HttpError, describe
+from sagedock_serving.handling.refusals import as_http_error
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import LoadFailed
 
-_MAX_MESSAGE = 1000
 # pip, torch and our own installer pass these on as text.
 _SHORTAGES = tuple(map(os.strerror, (errno.ENOMEM, errno.ENOSPC, errno.EMFILE)))
 # A context or a library's handle that does not fit raises no framework's out-of-memory error.
@@ -45,21 +43,6 @@ def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpE
     return deliberate or HttpError(507 if _is_exhaustion(error, adapter) else 500, describe(error))
 
 
-def as_http_error(error: Any) -> HttpError | None:
-    """The status and message of an exception that was raised in order to set them."""
-    if isinstance(error, HttpError):
-        return error
-    if _is_a(error, "sagemaker_inference.errors", "BaseInferenceToolkitError"):
-        status = getattr(error, "status_code", None)
-    elif _is_a(error, "ts.utils.util", "PredictionException"):
-        status = getattr(error, "error_code", None)
-    else:
-        return None
-    if not str(status).isdecimal() or not 200 <= int(str(status)) <= 599:
-        status = 500
-    return HttpError(int(str(status)), str(getattr(error, "message", error))[:_MAX_MESSAGE])
-
-
 def release_frames(error: BaseException | None) -> None:
     """Tracebacks form cycles, which would keep a failed request's tensors until a collection."""
     while error is not None and error.__traceback__:
@@ -69,25 +52,6 @@ def release_frames(error: BaseException | None) -> None:
 def spoils_the_gpu(error: BaseException) -> bool:
     """After such an error, CUDA fails everything else that the process asks of it."""
     return as_http_error(error) is None and bool(_LASTING_GPU_ERROR.search(str(error)))
-
-
-def is_unsupported_format(error: BaseException) -> bool:
-    return _is_a(error, "sagemaker_inference.errors", "UnsupportedFormatError")
-
-
-def describe(error: BaseException) -> str:
-    """One line. TorchScript puts a traceback in its messages, with the cause at the end."""
-    text = str(error).strip()
-    if "Traceback" in text and "\n" in text:
-        line = text.splitlines()[-1]
-    else:
-        line = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return " ".join(line[:_MAX_MESSAGE].split())
-
-
-def _is_a(error: BaseException, module: str, name: str) -> bool:
-    """A handler that has not imported a module cannot raise its classes, so we need not either."""
-    return isinstance(error, getattr(sys.modules.get(module), name, ()))
 
 
 def _is_exhaustion(error: BaseException, adapter: Adapter) -> bool:

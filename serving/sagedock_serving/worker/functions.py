@@ -1,23 +1,19 @@
 """Runs the model_fn family, with the framework's defaults for whichever are missing."""
 
-import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numpy.typing import NDArray
-
-from sagedock_contract.tables import LAYOUT_HEADER
-from sagedock_serving import codecs, media_types
+from sagedock_serving import negotiation
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.errors import HttpError, excerpt
+from sagedock_serving.errors import HttpError, describe, excerpt
+from sagedock_serving.handling import refusals
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.handler import ListPredictor, ModelCall, Steps
+from sagedock_serving.handling.hooks import STEPS, Hooks, bind_all, has_type, labelled
+from sagedock_serving.handling.stacking import RowPredictor
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import bodies, failures, streams
-from sagedock_serving.worker.artifact import Artifact
-from sagedock_serving.worker.bodies import Body
-from sagedock_serving.worker.context import Context, Exchange
-from sagedock_serving.worker.handler import ListPredictor, ModelCall, Steps
-from sagedock_serving.worker.hooks import STEPS, Hooks, bind_all
-from sagedock_serving.worker.stacking import RowPredictor
 
 
 class FunctionHandler:
@@ -46,16 +42,16 @@ class FunctionHandler:
 
     def __call__(self, exchange: Exchange) -> Steps[object]:
         accept = exchange.headers.get("accept", "")
-        accepted = media_types.acceptable(accept, self._settings.default_accept)
+        accepted = negotiation.acceptable(accept, self._settings.default_accept)
         if not self._own_steps:
-            label = codecs.choose(accepted)
+            label = self._adapter.choose_media_type(accepted)
             result = self._encode((yield ModelCall(self._rows, self._decode(exchange))), label)
         elif "transform_fn" in self._hooks:
             result, label = self._transform(exchange, accepted[0])
         elif "output_fn" in self._hooks:
             result, label = self._output((yield from self._predict(exchange)), accepted)
         else:
-            label = codecs.choose(accepted)
+            label = self._adapter.choose_media_type(accepted)
             result = self._encode((yield from self._predict(exchange)), label)
         return labelled(result, label, exchange)
 
@@ -72,9 +68,9 @@ class FunctionHandler:
             self._hooks["model_warmup_fn"](folder, model)
         return model
 
-    def _decode(self, exchange: Exchange) -> NDArray[Any]:
-        layout = file_layout(exchange, self._settings)
-        return codecs.decode(exchange.body, exchange.headers.get("content-type"), layout)
+    def _decode(self, exchange: Exchange) -> Any:
+        layout = exchange.file_layout(self._settings.in_transform)
+        return self._adapter.decode(exchange.body, exchange.headers.get("content-type"), layout)
 
     def _predict(self, exchange: Exchange) -> Steps[Any]:
         if "input_fn" in self._hooks:
@@ -102,10 +98,12 @@ class FunctionHandler:
             # With none of the user's code in between, a misfit is the caller's doing.
             if "input_fn" in self._hooks or not self._adapter.is_misfit(error):
                 raise
+            is_array = hasattr(data, "dtype") and hasattr(data, "shape")
+            given = f"{data.dtype} of shape {list(data.shape)}" if is_array else "this input"
             raise HttpError(
                 400,
-                f"The model does not take {data.dtype} of shape {list(data.shape)} "
-                f"({failures.describe(error)}). Send the shape and type that it was trained on.",
+                f"The model does not take {given} "
+                f"({describe(error)}). Send the shape and type that it was trained on.",
             ) from None
 
     def _input(self, exchange: Exchange) -> Any:
@@ -113,20 +111,20 @@ class FunctionHandler:
         try:
             return _offer(self._hooks["input_fn"], [(body, each) for each in content_types])[0]
         except Exception as error:
-            blame_caller(error, body, content_types[0])
+            refusals.blame_caller(error, body, content_types[0])
             raise
 
     def _transform(self, exchange: Exchange, accept: str) -> tuple[Any, str]:
         body, content_types = bodies.read(exchange, self._as_body)
-        accepts = media_types.spellings(accept)
+        accepts = negotiation.spellings(accept)
         pairs = ((content_types[0], accepts[0]), (content_types[-1], accepts[-1]))
         calls = [(self._model, body, *pair) for pair in dict.fromkeys(pairs)]
         try:
             result, arguments = _offer(self._hooks["transform_fn"], calls, _started)
         except Exception as error:
-            if failures.is_unsupported_format(error) and f"{content_types[-1]} " not in str(error):
+            if refusals.is_unsupported_format(error) and f"{content_types[-1]} " not in str(error):
                 raise _unacceptable((accept,)) from None
-            blame_caller(error, body, content_types[0])
+            refusals.blame_caller(error, body, content_types[0])
             raise
         return result, arguments[-1]
 
@@ -134,55 +132,33 @@ class FunctionHandler:
         """Offer each type that the caller takes until output_fn stops refusing."""
         refusal = None
         for accept in accepted:
-            calls = [(prediction, each) for each in media_types.spellings(accept)]
+            calls = [(prediction, each) for each in negotiation.spellings(accept)]
             try:
                 result, arguments = _offer(self._hooks["output_fn"], calls, _started)
                 return result, arguments[-1]
             except Exception as error:
-                deliberate = failures.as_http_error(error)
+                deliberate = refusals.as_http_error(error)
                 if deliberate and deliberate.status == 406:
                     refusal = refusal or deliberate
-                elif not failures.is_unsupported_format(error):
+                elif not refusals.is_unsupported_format(error):
                     raise
         raise refusal or _unacceptable(accepted)
 
     def _encode(self, prediction: Any, media_type: str) -> bytes | Iterator[bytes]:
         if isinstance(prediction, Iterator):
             return self._encode_each(prediction, media_type)
-        return codecs.encode(self._adapter.to_numpy(prediction), media_type)
+        return self._adapter.encode(prediction, media_type)
 
     def _encode_each(self, predictions: Iterator[Any], media_type: str) -> Iterator[bytes]:
         try:
             for prediction in predictions:
-                yield codecs.encode_piece(self._adapter.to_numpy(prediction), media_type)
+                yield self._adapter.encode_piece(prediction, media_type)
         finally:
             streams.close(predictions)
 
 
-def file_layout(exchange: Exchange, settings: Settings) -> str | None:
-    """What is known of the file that a request was cut from. None if the request stands alone."""
-    layout: str | None = exchange.headers.get(LAYOUT_HEADER, "" if settings.in_transform else None)
-    return layout
-
-
-def labelled(result: Any, accept: str, exchange: Exchange) -> object:
-    """The body of a hook's result, which may come with a content type to replace `accept`."""
-    label = None
-    if _has_type(result):
-        result, label = result[:2]
-    # Text is sent as UTF-8, whatever the caller asked for.
-    label = label or (media_types.drop_parameter(accept, "charset") if ";" in accept else accept)
-    if "*" not in label:
-        exchange.response_headers.setdefault("content-type", label)
-    return result
-
-
-def _has_type(result: object) -> bool:
-    return isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], str | None)
-
-
 def _started(result: Any) -> Any:
-    return (streams.started(result[0]), result[1]) if _has_type(result) else streams.started(result)
+    return (streams.started(result[0]), result[1]) if has_type(result) else streams.started(result)
 
 
 def _offer(
@@ -200,15 +176,6 @@ def _offer(
         except Exception as error:
             failures.release_frames(error)
     return finish(hook(*calls[-1])), calls[-1]
-
-
-def blame_caller(error: Exception, body: Body, content_type: str | None) -> None:
-    """Raise a client error, if the exception can only mean a bad request."""
-    if failures.is_unsupported_format(error):
-        shown = excerpt(content_type or "")
-        raise HttpError(415, f"The handler does not read {shown}. Send another Content-Type.")
-    if isinstance(error, json.JSONDecodeError) and error.doc == body:
-        raise HttpError(400, f"The body is not valid JSON: {error}.")
 
 
 def _unacceptable(accepted: tuple[str, ...]) -> HttpError:

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
+from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.artifact import Artifact
 
 # Of two keys for one setting, the later wins.
 _HONOURED = {

@@ -14,19 +14,18 @@ from pathlib import Path
 import msgspec
 import numpy.random
 
-from sagedock_contract.runtime import requirements
 from sagedock_serving import adapters, linux, logs, threadpool
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.protocol import Batch, Load, Loaded, Series, SetThreads
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Context
+from sagedock_serving.protocol import Batch, Load, Loaded, SerialBatch, SetThreads
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import environment, failures, model_config, preload, resolution
-from sagedock_serving.worker.artifact import Artifact, open_artifact
-from sagedock_serving.worker.context import Context
-from sagedock_serving.worker.link import Link
+from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.service import Service
 
 
-def prepare(settings: Settings) -> "Process":
+def prepare(settings: Settings) -> "WorkerProcess":
     """Do what every model needs, and start no thread."""
     logs.configure(settings.log_level, settings.json_logs)
     faulthandler.enable()
@@ -37,63 +36,63 @@ def prepare(settings: Settings) -> "Process":
     adapter = adapters.load(settings.framework)
     threadpool.drop_registration()
     os.register_at_fork(after_in_child=threadpool.drop_registration)
-    return Process(settings, adapter)
+    return WorkerProcess(settings, adapter)
 
 
 @dataclass
-class Process:
+class WorkerProcess:
     settings: Settings
     adapter: Adapter
     preloaded: frozenset[str] = frozenset()
+    gpus: int = 0
 
-    def run(self, link: Link, order: Load, oom_score: int, *, fresh: bool) -> None:
-        """Return when the model cannot load, or when the front has closed the link."""
+    def run(self, front: FrontSocket, order: Load, oom_score: int, *, reexecuted: bool) -> None:
+        """Return when the model cannot load, or when the front has closed its socket."""
         try:
             with contextlib.suppress(ConnectionError):
-                self._serve(link, order, oom_score, fresh)
+                self._serve(front, order, oom_score, reexecuted)
         finally:
             # As much of an interpreter's exit as handlers rely on. The rest takes torch a second.
             atexit._run_exitfuncs()
             gc.collect()
             sys.stdout.flush()
 
-    def _serve(self, link: Link, order: Load, oom_score: int, fresh: bool) -> None:
-        link.connection.set_inheritable(False)
+    def _serve(self, front: FrontSocket, order: Load, oom_score: int, reexecuted: bool) -> None:
+        front.connection.set_inheritable(False)
         linux.tag_self(order.tag)
         logs.subject["model"] = order.name
         memory_before = _peak_memory()
         try:
             with linux.first_to_be_killed(oom_score):
-                artifact = open_artifact(Path(order.path), Path(order.scratch), self.settings)
-                environment.ensure_home(Path(order.scratch))
-                if overlay := requirements.install(artifact.requirements_folder):
-                    if not fresh and overlay.replaced_modules & sys.modules.keys():
-                        self._start_over(overlay.python, link, order, oom_score)
+                artifact, overlay = environment.provide(order, self.settings)
+                if overlay:
+                    if not reexecuted and overlay.replaced_modules & sys.modules.keys():
+                        self._start_over(overlay.python, front, order, oom_score)
                     environment.activate(overlay)
                 if preload.hides_any(self.preloaded, artifact.import_path):
-                    self._start_over(Path(sys.executable), link, order, oom_score)
-                gpus = self.adapter.gpu_count()
-                service = self._load(artifact, order, order.serial % gpus if gpus else None)
+                    self._start_over(Path(sys.executable), front, order, oom_score)
+                service = self.load(artifact, order)
         except (Exception, SystemExit) as error:
-            link.send(failures.of_load(error, order.name, self.adapter))
+            front.send(failures.of_load(error, order.name, self.adapter))
             return
         # OpenMP may have started only now.
         threadpool.drop_registration()
-        memory = _peak_memory() - (0 if fresh else memory_before)
-        settings = self.settings
-        link.send(
-            Loaded(memory, gpus, service.batch_size, settings.workers, settings.request_timeout)
-        )
+        memory = _peak_memory() - (0 if reexecuted else memory_before)
+        workers, timeout = self.settings.workers, self.settings.request_timeout
+        front.send(Loaded(memory, self.gpus, service.batch_size, workers, timeout))
         while True:
-            message = link.receive()
+            message = front.receive()
             if isinstance(message, Batch):
-                service.answer(message.requests, link)
-            elif isinstance(message, Series):
-                service.answer_series(message, link)
+                service.answer(message.requests, front)
+            elif isinstance(message, SerialBatch):
+                service.answer_serially(message, front)
             elif isinstance(message, SetThreads):
                 self._use_threads(message.threads)
 
-    def _load(self, artifact: Artifact, order: Load, gpu: int | None) -> Service:
+    def load(self, artifact: Artifact, order: Load) -> Service:
+        """The second half of a load, after `environment.provide`: run the user's code."""
+        self.gpus = self.adapter.gpu_count()
+        gpu = order.serial % self.gpus if self.gpus else None
         self.adapter.start_worker(gpu)
         self._use_threads(order.threads)
         # Forked workers would otherwise all draw the same numbers.
@@ -119,15 +118,15 @@ class Process:
         threadpool.allow(threads)
         self.adapter.set_threads(threads)
 
-    def _start_over(self, python: Path, link: Link, order: Load, oom_score: int) -> None:
+    def _start_over(self, python: Path, front: FrontSocket, order: Load, oom_score: int) -> None:
         logs.log.info(
             "Model %r replaces a loaded module, so it gets a new interpreter",
             order.name,
         )
-        connection = link.connection
+        connection = front.connection
         connection.set_inheritable(True)
         arguments = [str(connection.fileno()), str(oom_score), msgspec.json.encode(order).decode()]
-        os.execv(python, [str(python), "-P", "-m", "sagedock_serving.worker.fresh", *arguments])
+        os.execv(python, [str(python), "-P", "-m", "sagedock_serving.worker.reexec", *arguments])
 
 
 def _peak_memory() -> int:

@@ -9,13 +9,13 @@ from types import ModuleType
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Context
+from sagedock_serving.handling.handler import Handler
+from sagedock_serving.handling.hooks import hooks_of, summarize
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import bodies, functions, torchserve
-from sagedock_serving.worker.artifact import Artifact
-from sagedock_serving.worker.context import Context
-from sagedock_serving.worker.handler import Handler
-from sagedock_serving.worker.hooks import hooks_of, summarize
 
 _TOOLKIT_SERVICE = "sagemaker_pytorch_serving_container.handler_service"
 _TOOLKIT_CALLS = {

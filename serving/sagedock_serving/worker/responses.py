@@ -3,20 +3,20 @@
 import functools
 import re
 
-from sagedock_serving import media_types
+from sagedock_contract import media_types
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, excerpt
+from sagedock_serving.handling.context import Exchange
 from sagedock_serving.protocol import Response
 from sagedock_serving.settings import MIB, RESPONSE_SETTING
-from sagedock_serving.worker.context import Exchange
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 _OWN_HEADERS = ("connection", "content-length", "date", "transfer-encoding", "x-request-id")
 
 
-class Responses:
+class ResponseBuilder:
     def __init__(self, adapter: Adapter, limit: int) -> None:
         self._adapter = adapter
         self._limit = limit

@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from sagedock_serving import protocol
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import CLIENT_LEFT, HttpError
+from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.handler import Handler
 from sagedock_serving.protocol import (
     Answer,
     Cancel,
     Chunk,
     End,
     Request,
-    Series,
+    SerialBatch,
     Skipped,
     error_response,
 )
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import batching, failures, streams
-from sagedock_serving.worker.context import Context, Exchange
-from sagedock_serving.worker.handler import Handler
-from sagedock_serving.worker.link import Link
-from sagedock_serving.worker.responses import Responses
+from sagedock_serving.worker.front_socket import FrontSocket
+from sagedock_serving.worker.responses import ResponseBuilder
 
 _OVER = object()
 
@@ -36,30 +36,30 @@ class Service:
         self._handler = handler
         self._context = context
         self._adapter = adapter
-        self._responses = Responses(adapter, settings.max_response)
+        self._responses = ResponseBuilder(adapter, settings.max_response)
         self._streams: dict[str, tuple[Exchange, Iterator[object]]] = {}
 
-    def answer_series(self, series: Series, link: Link) -> None:
-        for request in series.requests:
-            streamed = self.answer([request], link)
-            more = request is not series.requests[-1]
-            if more and (streamed or time.monotonic() > series.start_by):
-                link.send(Skipped(series.start_by))
+    def answer_serially(self, batch: SerialBatch, front: FrontSocket) -> None:
+        for request in batch.requests:
+            streamed = self.answer([request], front)
+            more = request is not batch.requests[-1]
+            if more and (streamed or time.monotonic() > batch.start_by):
+                front.send(Skipped(batch.start_by))
                 return
 
-    def answer(self, requests: list[Request], link: Link) -> bool:
+    def answer(self, requests: list[Request], front: FrontSocket) -> bool:
         """Returns whether any answer was a stream."""
         exchanges = list(map(Exchange, requests))
         outcomes = batching.run(self._handler, exchanges, self._context)
-        link.send(*itertools.starmap(self._answer, outcomes))
+        front.send(*itertools.starmap(self._answer, outcomes))
         streamed = bool(self._streams)
         # The streams of one batch take turns, a chunk at a time.
         while self._streams:
-            order = link.poll()
+            order = front.poll()
             if not isinstance(order, Cancel):
-                link.send(self._continue(next(iter(self._streams))))
+                front.send(self._continue(next(iter(self._streams))))
             elif order.id in self._streams:
-                link.send(self._end(*self._streams.pop(order.id), CLIENT_LEFT))
+                front.send(self._end(*self._streams.pop(order.id), CLIENT_LEFT))
         return streamed
 
     def _answer(self, exchange: Exchange, outcome: object) -> Answer:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
-from sagedock_serving import media_types
+from sagedock_serving import negotiation
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
+from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.handler import ListPredictor, ModelCall, Steps
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.context import Context, Exchange
-from sagedock_serving.worker.handler import ListPredictor, ModelCall, Steps
 
 _TRACEBACK = "\nTraceback (most recent call last):"
 
@@ -70,5 +71,5 @@ def _decoded(exchange: Exchange) -> object:
     essence = media_types.essence(content_type)
     if essence != media_types.JSON and not essence.startswith("text/"):
         return bytearray(exchange.body)
-    text = media_types.decode_text(exchange.body, media_types.parse(content_type))
+    text = negotiation.decode_text(exchange.body, negotiation.parse(content_type))
     return json_codec.parse(text) if essence == media_types.JSON else text

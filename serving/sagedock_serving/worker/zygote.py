@@ -20,8 +20,8 @@ from sagedock_serving import linux, protocol
 from sagedock_serving.protocol import Load, LoadFailed, Started
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import preload, process
-from sagedock_serving.worker.link import Link
-from sagedock_serving.worker.process import Process
+from sagedock_serving.worker.front_socket import FrontSocket
+from sagedock_serving.worker.process import WorkerProcess
 
 
 def main() -> None:
@@ -73,7 +73,9 @@ def _fork(connection: socket.socket, twice: bool) -> bool:
     os._exit(0)
 
 
-def _become_worker(worker: Process, connection: socket.socket, adopter: int | None) -> NoReturn:
+def _become_worker(
+    worker: WorkerProcess, connection: socket.socket, adopter: int | None
+) -> NoReturn:
     code = 0
     try:
         os.setsid()
@@ -84,10 +86,10 @@ def _become_worker(worker: Process, connection: socket.socket, adopter: int | No
                 os.kill(adopter, 0)
                 time.sleep(0.0002)
             linux.die_with_parent()
-        link = Link(connection)
-        link.send(Started(os.getpid()))
-        if isinstance(order := link.receive(), Load):
-            worker.run(link, order, linux.oom_score(), fresh=False)
+        front = FrontSocket(connection)
+        front.send(Started(os.getpid()))
+        if isinstance(order := front.receive(), Load):
+            worker.run(front, order, linux.oom_score(), reexecuted=False)
     except (ConnectionError, ProcessLookupError):
         pass
     except BaseException:

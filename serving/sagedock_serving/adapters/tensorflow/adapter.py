@@ -13,12 +13,12 @@ from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.tensorflow import handlers, layout, sessions
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Context
+from sagedock_serving.handling.handler import Handler
+from sagedock_serving.handling.hooks import hooks_of
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.artifact import Artifact
-from sagedock_serving.worker.context import Context
-from sagedock_serving.worker.handler import Handler
-from sagedock_serving.worker.hooks import hooks_of
 
 _MISFIT = re.compile(
     r"incompatible with the layer|Invalid input shape|Could not find matching concrete function"

@@ -8,7 +8,7 @@ from sagedock_serving.adapters.tensorflow import layout
 from sagedock_serving.adapters.tensorflow.methods import METHODS, Document
 from sagedock_serving.adapters.tensorflow.signatures import SavedModel
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.worker.handler import Steps
+from sagedock_serving.handling.handler import Steps
 
 _ATTRIBUTE = re.compile(r"(?:^|[,;])\s*tfs-(model-name|model-version|method)\s*=([^,;]*)")
 

@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import requests
 
+from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
-from sagedock_serving import media_types
+from sagedock_contract.media_types import JSON, JSON_LINES_TYPES
+from sagedock_serving import negotiation
 from sagedock_serving.adapters.tensorflow import rest, shaping
 from sagedock_serving.adapters.tensorflow.api import Api, Target
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import JSON, JSON_LINES
+from sagedock_serving.handling.context import Exchange
+from sagedock_serving.handling.handler import Handler, Steps
+from sagedock_serving.handling.hooks import TENSORFLOW_HOOKS, Hooks, labelled
+from sagedock_serving.handling.refusals import blame_caller
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.context import Exchange
-from sagedock_serving.worker.functions import blame_caller, file_layout, labelled
-from sagedock_serving.worker.handler import Handler, Steps
-from sagedock_serving.worker.hooks import Hooks
 
 _ATTRIBUTES = "x-amzn-sagemaker-custom-attributes"
 
@@ -41,7 +42,7 @@ class ScriptContext(NamedTuple):
 
 
 def hooks_of(script: ModuleType | None) -> Hooks:
-    for names in (("handler",), ("input_handler", "output_handler")):
+    for names in TENSORFLOW_HOOKS:
         found = {name: getattr(script, name, None) for name in names}
         # `handler` is also what scripts call their logging handlers.
         if hooks := {name: hook for name, hook in found.items() if callable(hook)}:
@@ -121,7 +122,7 @@ class _ScriptHandler:
         api, headers = self._api, exchange.headers
         # A handler may choose among the models itself, by rewriting the address.
         name = target.name or api.default or min(api.models)
-        accepted = media_types.acceptable(headers.get("accept", ""), self._settings.default_accept)
+        accepted = negotiation.acceptable(headers.get("accept", ""), self._settings.default_accept)
         return ScriptContext(
             model_name=name,
             model_version=target.version,
@@ -149,7 +150,7 @@ def _check_parameters(name: str, hook: Any) -> None:
 def _plainly(media_type: str) -> str:
     """As written, but for what would defeat a script's `==` and tell it nothing."""
     if re.search(r'(?i);\s*charset\s*=\s*"?utf-8', media_type):
-        media_type = media_types.drop_parameter(media_type, "charset")
+        media_type = negotiation.drop_parameter(media_type, "charset")
     name, semicolon, parameters = media_type.partition(";")
     return (name.lower() if "/" in name else name) + semicolon + parameters
 
@@ -162,14 +163,14 @@ def _default_input(exchange: Exchange, api: Api, target: Target, settings: Setti
     signature = api.model(target).signatures.get(DEFAULT_SIGNATURE)
     wanted = signature.only_input if signature else None
     content_type = exchange.headers.get("content-type")
-    return shaping.to_request(exchange.body, content_type, wanted, file_layout(exchange, settings))
+    layout = exchange.file_layout(settings.in_transform)
+    return shaping.to_request(exchange.body, content_type, wanted, layout)
 
 
 def _default_output(exchange: Exchange, reply: Any) -> bytes:
     """One line of JSON, whatever the caller accepts: batch jobs often ask for CSV and expect it."""
-    accept = exchange.headers.get("accept", "").lower()
-    first = accept.partition(",")[0].partition(";")[0].strip()
-    exchange.response_headers["content-type"] = first if first in JSON_LINES else JSON
+    first = media_types.essence(exchange.headers.get("accept", "").partition(",")[0])
+    exchange.response_headers["content-type"] = first if first in JSON_LINES_TYPES else JSON
     return json_codec.encode(reply)
 
 
@@ -177,7 +178,7 @@ def _parsed(request: Any) -> Any:
     """What input_handler returns is meant for requests.post, so it may be text, bytes or a file."""
     body = request.read() if hasattr(request, "read") else request
     if isinstance(body, bytes | bytearray):
-        body = media_types.decode_text(bytes(body), media_types.parse(JSON))
+        body = negotiation.decode_text(bytes(body), negotiation.parse(JSON))
     if not isinstance(body, str):
         raise TypeError(f"input_handler returned {type(body).__name__}. Return JSON as text.")
     return json_codec.parse(body.removeprefix("\ufeff"))

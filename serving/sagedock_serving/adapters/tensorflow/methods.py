@@ -17,7 +17,7 @@ from sagedock_serving.adapters.tensorflow.signatures import (
     Tensors,
 )
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.worker.handler import ModelCall, Steps
+from sagedock_serving.handling.handler import ModelCall, Steps
 
 Document = dict[str, Any]
 _MAX_CAUSE = 300

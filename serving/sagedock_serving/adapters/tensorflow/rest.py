@@ -13,15 +13,15 @@ from urllib.parse import unquote
 import uvicorn
 import uvloop
 
+from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
-from sagedock_serving import media_types
+from sagedock_serving import negotiation
 from sagedock_serving.adapters.tensorflow.api import Api, Target
 from sagedock_serving.adapters.tensorflow.methods import METHODS, Document
 from sagedock_serving.codecs import json_codec
-from sagedock_serving.errors import HttpError, excerpt
+from sagedock_serving.errors import HttpError, describe, excerpt
+from sagedock_serving.handling.handler import run_alone
 from sagedock_serving.logs import log
-from sagedock_serving.worker import failures
-from sagedock_serving.worker.handler import run_alone
 
 _LOOPBACK = "127.0.0.1"
 _ROUTE = re.compile(
@@ -89,7 +89,7 @@ def _answer(api: Api, verb: str, path: str, body: bytes) -> tuple[int, bytes]:
         return error.status, json_codec.encode({"error": error.message})
     except Exception as error:
         log.exception("The model failed on a request to rest_uri")
-        return 500, json_codec.encode({"error": failures.describe(error)})
+        return 500, json_codec.encode({"error": describe(error)})
 
 
 def _route(api: Api, verb: str, path: str, body: bytes) -> Document:
@@ -102,7 +102,7 @@ def _route(api: Api, verb: str, path: str, body: bytes) -> Document:
     target = Target(unquote(name), version and unquote(version))
     if not method:
         return api.metadata(target) if metadata else api.status(target)
-    text = media_types.decode_text(body, media_types.parse(media_types.JSON))
+    text = negotiation.decode_text(body, negotiation.parse(media_types.JSON))
     return run_alone(api.call(target._replace(method=method), json_codec.parse(text)))
 
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from sagedock_serving import media_types
+from sagedock_contract.media_types import CSV, JSON, JSON_LINES_TYPES
+from sagedock_serving import negotiation
 from sagedock_serving.adapters.tensorflow.methods import Document
 from sagedock_serving.adapters.tensorflow.signatures import Input
 from sagedock_serving.codecs import csv_codec, json_codec
-from sagedock_serving.codecs.csv_codec import Layout
+from sagedock_serving.codecs.csv_codec import CsvLayout
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.media_types import CSV, JSON, JSON_LINES
 
-_TYPES = (JSON, *JSON_LINES, CSV)
+_TYPES = (JSON, *JSON_LINES_TYPES, CSV)
 _REQUEST_KEYS = {"instances", "inputs", "examples"}
 
 
@@ -18,16 +18,16 @@ def to_request(
     body: bytes, content_type: str | None, wanted: Input | None, file_layout: str | None = None
 ) -> Document:
     """`wanted` is the default signature's input, if it has just one."""
-    media = media_types.parse(content_type or JSON)
+    media = negotiation.parse(content_type or JSON)
     if media.essence not in _TYPES:
         raise HttpError(
             415,
             f"Cannot read {excerpt(media.essence)}. Set Content-Type to one of "
             f"{', '.join(_TYPES)}, or define input_handler.",
         )
-    text = media_types.decode_text(body, media)
+    text = negotiation.decode_text(body, media)
     if media.essence == CSV:
-        return {"instances": _csv_instances(text, Layout.of(media, file_layout), wanted)}
+        return {"instances": _csv_instances(text, CsvLayout.of(media, file_layout), wanted)}
     value, *more = _json_values(text)
     if more:
         return {"instances": [value, *more]}
@@ -64,7 +64,7 @@ def _is_batch(value: Any, wanted: Input | None) -> bool:
     return depth > 1 and not (wanted and wanted.shape and len(wanted.shape) == depth + 1)
 
 
-def _csv_instances(text: str, layout: Layout, wanted: Input | None) -> list[Any]:
+def _csv_instances(text: str, layout: CsvLayout, wanted: Input | None) -> list[Any]:
     rows: list[list[Any]]
     if wanted and wanted.dtype.hasobject:
         rows = csv_codec.text_rows(text, layout)

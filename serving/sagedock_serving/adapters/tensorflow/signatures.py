@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sagedock_serving.worker.stacking import RowPredictor
+from sagedock_serving.handling.stacking import RowPredictor
 
 DEFAULT_SIGNATURE = "serving_default"
 Tensors = dict[str, NDArray[Any]]

@@ -4,16 +4,26 @@ import functools
 import time
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import Protocol
 from urllib.parse import unquote
 
 import httptools
 
 from sagedock_serving.errors import CLIENT_LEFT, HttpError
+from sagedock_serving.front.http.state import ServerState
 from sagedock_serving.protocol import BODILESS, Headers, Response, error_response
 
-if TYPE_CHECKING:
-    from sagedock_serving.front.http.connection import Connection
+
+class Caller(Protocol):
+    """The connection that a call came by."""
+
+    server: ServerState
+    backed_up: bool
+
+    def accept(self, call: "Call") -> None: ...
+    def write(self, data: bytes) -> None: ...
+    def reset(self) -> None: ...
+    def finish(self, call: "Call", status: int) -> None: ...
 
 
 class Call:
@@ -32,7 +42,7 @@ class Call:
 
     def __init__(
         self,
-        connection: "Connection",
+        connection: Caller,
         request_id: str,
         method: str,
         target: bytes,

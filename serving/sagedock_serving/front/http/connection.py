@@ -4,28 +4,37 @@ import asyncio
 import socket
 import struct
 from collections import deque
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.http.call import Call
-from sagedock_serving.front.http.reader import Reader
+from sagedock_serving.front.http.reader import RequestReader
+from sagedock_serving.front.http.state import ServerState
 from sagedock_serving.settings import SILENCE_SECONDS
-
-if TYPE_CHECKING:
-    from sagedock_serving.front.http.server import HttpServer
 
 # Longer than callers keep an idle connection, so that we never close one as they reuse it.
 IDLE_SECONDS = 620
 _START_OF_EVERY_REPLY = b"HTTP/1.1 "
 
 
+class Application(Protocol):
+    def handle(self, call: Call) -> None:
+        """See to it that the call ends, now or later."""
+
+    def record(self, call: Call, status: int) -> None:
+        """Told of every call as it ends."""
+
+
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, server: "HttpServer") -> None:
+    def __init__(self, server: ServerState, app: Application, peers: set["Connection"]) -> None:
+        """It is one of `peers` while it is open."""
         self.server = server
+        self._app = app
+        self._peers = peers
         self.backed_up = False
-        self._reader = Reader(self)
+        self._reader = RequestReader(self)
         self._current: Call | None = None
         # A caller may send more requests before it has our reply.
         self._waiting: deque[Call] = deque()
@@ -37,7 +46,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self.server.connections.add(self)
+        self._peers.add(self)
 
     def data_received(self, data: bytes) -> None:
         # What comes while we linger counts as silence, which bounds the lingering.
@@ -55,7 +64,7 @@ class Connection(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.server.connections.discard(self)
+        self._peers.discard(self)
         calls = [self._current, *self._waiting, self._reader.close()]
         self._current = None
         self._waiting.clear()
@@ -86,8 +95,8 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     def finish(self, call: Call, status: int) -> None:
-        self.server.bodies.release(len(call.body))
-        self.server.app.record(call, status)
+        self.server.body_limits.release(len(call.body))
+        self._app.record(call, status)
         if call is not self._current:
             return
         self._current, self._silent_seconds = None, 0
@@ -123,7 +132,7 @@ class Connection(asyncio.Protocol):
             return
         if self._waiting and not (self._current or self.backed_up):
             self._current = self._waiting.popleft()
-            self.server.app.handle(self._current)
+            self._app.handle(self._current)
         if self._reader.awaits_invitation and not (self._current or self._waiting):
             self._reader.awaits_invitation = False
             self.write(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -1,15 +1,10 @@
 """Turns one connection's bytes into calls, each of them whole or refused."""
 
-from typing import TYPE_CHECKING
-
 import httptools
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.http.call import Call
+from sagedock_serving.front.http.call import Call, Caller
 from sagedock_serving.protocol import Headers
-
-if TYPE_CHECKING:
-    from sagedock_serving.front.http.connection import Connection
 
 MAX_HEAD_BYTES = 1 << 16
 _NOT_HTTP = "The request is not valid HTTP. Send HTTP/1.1."
@@ -17,16 +12,16 @@ _NO_PROXY = "This server is no proxy. Use GET, POST or DELETE."
 _LONG_HEAD = f"The request's headers pass {MAX_HEAD_BYTES} bytes. Send fewer or shorter ones."
 
 
-class Reader:
+class RequestReader:
     """httptools calls the methods that begin with `on_`."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Caller) -> None:
         self.within_request = False
         self.awaits_invitation = False
         self.stopped = False
         """Nothing more will be made of the connection's bytes."""
         self._connection = connection
-        self._bodies = connection.server.bodies
+        self._body_limits = connection.server.body_limits
         self._parser = self._new_parser()
         # Counted since the last piece of a body, so that trailers have the same limit.
         self._head_bytes = 0
@@ -85,7 +80,7 @@ class Reader:
         self._call = call = self._new_call(method, self._target, keep_alive)
         named = dict(self._headers)
         awaits_leave = call.modern and named.get(b"expect", b"").lower() == b"100-continue"
-        if refusal := self._bodies.refusal(int(named.get(b"content-length", 0))):
+        if refusal := self._body_limits.refusal(int(named.get(b"content-length", 0))):
             # Whether its body will still come is then anyone's guess.
             call.keep_alive &= not awaits_leave
             self._refuse(refusal)
@@ -97,8 +92,8 @@ class Reader:
         if self._call:
             self._pieces.append(piece)
             self._size += len(piece)
-            crowded = self._bodies.take(len(piece))
-            if refusal := self._bodies.refusal(self._size) or crowded:
+            crowded = self._body_limits.take(len(piece))
+            if refusal := self._body_limits.refusal(self._size) or crowded:
                 self._refuse(refusal)
 
     def on_message_complete(self) -> None:
@@ -136,7 +131,7 @@ class Reader:
             self._connection.accept(call)
 
     def _drop_body(self) -> None:
-        self._bodies.release(self._size)
+        self._body_limits.release(self._size)
         self._pieces, self._size = [], 0
 
     def _head_without_upgrade(self) -> bytes:

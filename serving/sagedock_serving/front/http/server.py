@@ -3,39 +3,24 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import socket
 from email.utils import formatdate
-from typing import Protocol
 
-from sagedock_serving.front.http.bodies import Bodies
-from sagedock_serving.front.http.call import Call
-from sagedock_serving.front.http.connection import Connection
+from sagedock_serving.front.http.connection import Application, Connection
+from sagedock_serving.front.http.state import ServerState
 
 # When we stop, a connection that looks idle may have a request on its way.
 _LAST_CALL_SECONDS = 1
 _POLL_SECONDS = 0.02
 
 
-class Application(Protocol):
-    def handle(self, call: Call) -> None:
-        """See to it that the call ends, now or later."""
-
-    def record(self, call: Call, status: int) -> None:
-        """Told of every call as it ends."""
-
-
 class HttpServer:
     _accepting: asyncio.Server
-    date_line: bytes
 
     def __init__(self, app: Application, listener: socket.socket, max_payload: int) -> None:
-        self.app = app
-        self.bodies = Bodies(max_payload)
         self.connections: set[Connection] = set()
-        self.stopping = False
-        run = os.urandom(4).hex()
-        self.request_ids = (f"{run}-{number}" for number in itertools.count(1))
+        self._app = app
+        self._state = ServerState(max_payload)
         self._listener = listener
         self._loop = asyncio.get_running_loop()
 
@@ -47,7 +32,7 @@ class HttpServer:
 
     async def stop(self) -> None:
         """Close the port, and return when every caller has been answered and has gone."""
-        self.stopping = True
+        self._state.stopping = True
         # Closing resets the callers in the port's backlog, so accept those first.
         backlog = []
         with contextlib.suppress(OSError):
@@ -66,10 +51,10 @@ class HttpServer:
                     connection.close_if_idle()
 
     def _connect(self) -> Connection:
-        return Connection(self)
+        return Connection(self._state, self._app, self.connections)
 
     def _tick(self) -> None:
         self._loop.call_later(1, self._tick)
-        self.date_line = f"date: {formatdate(usegmt=True)}\r\n".encode()
+        self._state.date_line = f"date: {formatdate(usegmt=True)}\r\n".encode()
         for connection in list(self.connections):
             connection.count_second()

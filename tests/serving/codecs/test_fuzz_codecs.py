@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from sagedock_contract.media_types import CSV, JSON, NPY
 from sagedock_serving import codecs
 from sagedock_serving.codecs import csv_codec
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import CSV, JSON, NPY
 from support.fuzzing import damaged, pieces
 
 NUMERALS = st.builds(
@@ -112,9 +112,11 @@ def test_any_text_gives_a_table_or_a_client_error(text, header):
     table = outcome(text, f"{CSV}; header={header}")
     assert table is None or (table.ndim, table.dtype) == (2, "f4")
     with contextlib.suppress(HttpError):
-        assert len({len(row) for row in csv_codec.number_rows(text, csv_codec.Layout(header))}) <= 1
+        assert (
+            len({len(row) for row in csv_codec.number_rows(text, csv_codec.CsvLayout(header))}) <= 1
+        )
     with contextlib.suppress(HttpError):
-        assert all(csv_codec.text_rows(text, csv_codec.Layout(header)))
+        assert all(csv_codec.text_rows(text, csv_codec.CsvLayout(header)))
 
 
 @given(NUMBER_ARRAYS, st.sampled_from("CF"))

@@ -3,8 +3,9 @@ import tracemalloc
 
 import pytest
 
+from sagedock_contract.media_types import CSV, JSON, NPY
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import CSV, JSON, NPY, MediaType, acceptable, decode_text, parse
+from sagedock_serving.negotiation import MediaType, acceptable, decode_text, parse
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.settings import MIB, PAYLOAD_SETTING
 
 
-class Bodies:
+class BodyLimits:
     def __init__(self, max_payload: int) -> None:
         self._max_payload = max_payload
         self._room = max(limits.memory_limit() // 8, 2 * max_payload)

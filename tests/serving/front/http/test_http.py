@@ -157,7 +157,7 @@ def test_a_damaged_request_gets_a_reply_or_waits_and_leaks_nothing(running, data
     caller.shutdown(socket.SHUT_WR)
     found = statuses(replies(caller))
     assert all(isinstance(each, bytes) or each in (400, 405, 413) for each in found)
-    assert running.do(lambda: running.server.bodies._room) == ROOM
+    assert running.do(lambda: running.server._state.body_limits._room) == ROOM
 
 
 def test_a_later_request_waits_for_an_earlier_ones_reply(running):

@@ -10,7 +10,7 @@ from sagedock_serving.protocol import Message, Report
 _READ_BYTES = 1 << 17
 
 
-class Link:
+class FrontSocket:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._owner = os.getpid()

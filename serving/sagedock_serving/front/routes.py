@@ -17,7 +17,7 @@ from sagedock_serving.settings import MIB, Settings
 _MAX_BATCH_MB = 100
 
 
-class App:
+class Routes:
     def __init__(
         self, settings: Settings, registry: Registry, metrics: Metrics, access_log: AccessLog
     ) -> None:

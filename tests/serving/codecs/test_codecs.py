@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sagedock_contract.media_types import CSV, EVENTS, JSON, JSON_LINES, JSON_LINES_TYPES, NPY, TEXT
 from sagedock_serving import codecs
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import CSV, EVENTS, JSON, JSON_LINES, NPY, TEXT
 
 NAN = float("nan")
 
@@ -75,7 +75,7 @@ def test_nothing_is_guessed_from_a_slice_of_a_file():
     assert codecs.decode("a,b,\n1,2,", CSV, "header=present; columns=2").tolist() == [[1, 2]]
 
 
-@pytest.mark.parametrize("content_type", [*JSON_LINES, JSON])
+@pytest.mark.parametrize("content_type", [*JSON_LINES_TYPES, JSON])
 def test_each_line_of_json_is_a_row(content_type):
     assert codecs.decode(b"[1, 2]\r\n\r\n[3, 4]\n", content_type).tolist() == [[1, 2], [3, 4]]
     assert "JSON line 3 has the shape [1]" in refusal("[1, 2]\n\n[3]", content_type)
@@ -97,10 +97,10 @@ FRAME = pd.DataFrame({"label": ["a,b", None], "count": [1, 2], "score": [0.5, 0.
         (pd.DataFrame([[1, 2]]), JSON, "[[1,2]]"),
         ({"on": pd.DataFrame({"day": [pd.NaT]})}, JSON, '{"on":[{"day":null}]}'),
         (pd.Series([pd.Timestamp("2026-01-02")]), JSON, '["2026-01-02T00:00:00"]'),
-        (np.eye(2), JSON_LINES[0], "[1.0,0.0]\n[0.0,1.0]\n"),
-        (FRAME[["count"]], JSON_LINES[0], '{"count":1}\n{"count":2}\n'),
-        ({"a": np.arange(2), "b": ["x", "y"]}, JSON_LINES[0], '{"a":0,"b":"x"}\n{"a":1,"b":"y"}\n'),
-        ({"label": "cat"}, JSON_LINES[0], '{"label":"cat"}\n'),
+        (np.eye(2), JSON_LINES, "[1.0,0.0]\n[0.0,1.0]\n"),
+        (FRAME[["count"]], JSON_LINES, '{"count":1}\n{"count":2}\n'),
+        ({"a": np.arange(2), "b": ["x", "y"]}, JSON_LINES, '{"a":0,"b":"x"}\n{"a":1,"b":"y"}\n'),
+        ({"label": "cat"}, JSON_LINES, '{"label":"cat"}\n'),
         (["cat", "dog"], TEXT, "cat\ndog\n"),
         (["two\nlines", "one"], TEXT, '"two\\nlines"\n"one"\n'),
         ("two\nlines", EVENTS, "data: two\ndata: lines\n\n"),

@@ -32,7 +32,7 @@ class RowPredictor:
 
     def group(self, data: Rows) -> Hashable | None:
         named = _named(data)
-        rows = {array.shape[:1] for array in named.values()}
+        rows = {each.shape[:1] if isinstance(each, np.ndarray) else () for each in named.values()}
         if len(rows) != 1 or () in rows:
             return None
         # Models that squeeze their result treat one row unlike several.

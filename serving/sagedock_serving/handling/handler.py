@@ -7,7 +7,7 @@ resumed with the prediction or the exception. That pause lets several requests s
 from collections.abc import Callable, Generator, Hashable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from sagedock_serving.worker.context import Exchange
+from sagedock_serving.handling.context import Exchange
 
 Result = TypeVar("Result")
 

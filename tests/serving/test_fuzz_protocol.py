@@ -17,7 +17,7 @@ REQUESTS = st.builds(protocol.Request, IDS, HEADERS, st.binary())
 RESPONSES = st.builds(protocol.Response, st.integers(200, 599), HEADERS, st.binary())
 MESSAGES = st.one_of(
     st.builds(protocol.Batch, st.lists(REQUESTS, max_size=3)),
-    st.builds(protocol.Series, st.lists(REQUESTS, max_size=3), st.floats(0, 1e9)),
+    st.builds(protocol.SerialBatch, st.lists(REQUESTS, max_size=3), st.floats(0, 1e9)),
     st.builds(protocol.Skipped, st.floats(0, 1e9)),
     st.builds(protocol.Answer, IDS, RESPONSES, st.booleans()),
     st.builds(protocol.Chunk, IDS, st.binary()),

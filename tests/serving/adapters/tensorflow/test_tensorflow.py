@@ -63,7 +63,7 @@ def endpoint(runtime, tmp_path_factory):
 @pytest.fixture(scope="module")
 def exports(runtime, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
-    command = [runtime.bin / "python", Path(__file__).parent / "programs/saved_models.py"]
+    command = [runtime.bin / "python", Path(__file__).parent / "saved_models.py"]
     subprocess.run(command, cwd=folder, env=runtime.environment, check=True)
     return folder
 
@@ -290,7 +290,7 @@ def test_one_worker_answers_its_own_handler_even_behind_a_proxy(single, files, e
 
 def test_tensorflow_servings_batching_settings(single, files, tmp_path):
     script = f"""{GATED}
-from sagedock_serving.worker import stacking
+from sagedock_serving.handling import stacking
 
 def joined(inputs, real=stacking._joined):
     note([len(feeds["text"]) for feeds in inputs])

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sagedock_contract.errors import UserError
+from sagedock_serving.handling.artifact import MANIFEST, open_artifact
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.artifact import MANIFEST, open_artifact
 from support.files import write_tree
 from support.fuzzing import damaged, pieces
 

@@ -12,14 +12,14 @@ import msgspec
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import process
-from sagedock_serving.worker.link import Link
+from sagedock_serving.worker.front_socket import FrontSocket
 
 
 def main() -> None:
     descriptor, oom_score, order = sys.argv[1:]
-    link = Link(socket.socket(fileno=int(descriptor)))
+    front = FrontSocket(socket.socket(fileno=int(descriptor)))
     worker = process.prepare(Settings.from_environment())
-    worker.run(link, msgspec.json.decode(order, type=Load), int(oom_score), fresh=True)
+    worker.run(front, msgspec.json.decode(order, type=Load), int(oom_score), reexecuted=True)
     # The handler's threads must not keep the process alive.
     os._exit(0)
 

@@ -18,11 +18,11 @@ def note(name, text):
     with open(name, "a") as notes:
         print(text, file=notes)
 
-def answer_series(self, series, link, real=Service.answer_series):
-    note("series", json.dumps([json.loads(request.body) for request in series.requests]))
-    real(self, series, link)
+def answer_serially(self, batch, front, real=Service.answer_serially):
+    note("batch", json.dumps([json.loads(request.body) for request in batch.requests]))
+    real(self, batch, front)
 
-Service.answer_series = answer_series
+Service.answer_serially = answer_serially
 
 def transform_fn(model, body, content_type, accept):
     note("ran", json.loads(body))
@@ -38,7 +38,7 @@ def endpoint(runtime, tmp_path_factory):
         "SAGEMAKER_MODEL_SERVER_WORKERS": 2,
         "SAGEDOCK_PRELOAD": "none",
     }
-    with LocalEndpoint(runtime, tmp_path_factory.mktemp("series"), env) as shared:
+    with LocalEndpoint(runtime, tmp_path_factory.mktemp("batch"), env) as shared:
         yield shared.ready()
 
 
@@ -70,9 +70,9 @@ def all_at_once(model, expressions):
 )
 def test_those_behind_a_troublesome_request_go_on_without_it(deploy, tmp_path, trouble, status):
     model = deploy(WATCHED)
-    # On a busy machine the worker may seem too slow for a series, so try until one forms.
+    # On a busy machine the worker may seem too slow for a serial batch, so try until one forms.
     for attempt in itertools.count():
-        assert attempt < 50, "no series had requests behind the troublesome one"
+        assert attempt < 50, "no serial batch had requests behind the troublesome one"
         gate = tmp_path / f"gate-{attempt}"
         expressions = [f"[{attempt}, {number}]" for number in range(30)]
         expressions[14 + attempt % 3] = culprit = trouble.format(gate=gate)
@@ -85,7 +85,7 @@ def test_those_behind_a_troublesome_request_go_on_without_it(deploy, tmp_path, t
         assert (reply.status, bool(reply.read())) == (status, True)
         ran = lines(model.folder / "ran")
         assert [ran.count(expression) for expression in expressions] == [1] * 30
-        if any(culprit in json.loads(series)[:-1] for series in lines(model.folder / "series")):
+        if any(culprit in json.loads(batch)[:-1] for batch in lines(model.folder / "batch")):
             break
 
 
@@ -97,4 +97,4 @@ def test_requests_that_end_near_the_lease_run_once_each(deploy):
         replies = list(threads.map(model.evaluate, expressions))
     assert [reply.json() for reply in replies] == list(range(1500))
     assert sorted(lines(model.folder / "ran")) == sorted(expressions)
-    assert lines(model.folder / "series")
+    assert lines(model.folder / "batch")

@@ -7,20 +7,10 @@ import re
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from sagedock_contract.media_types import CSV, JSON, NPY, essence
 from sagedock_contract.text import decode
 from sagedock_serving.errors import HttpError, excerpt
 
-JSON = "application/json"
-CSV = "text/csv"
-NPY = "application/x-npy"
-JSON_LINES = (
-    "application/jsonlines",
-    "application/jsonl",
-    "application/jsons",
-    "application/x-ndjson",
-)
-TEXT = "text/plain"
-EVENTS = "text/event-stream"
 MAX_HEADER_LENGTH = 1024
 
 _TOKEN = r"[\w!#$%&'*+.^`|~-]+"
@@ -59,12 +49,6 @@ def parse(text: str) -> MediaType:
         if len(str(media)) <= MAX_HEADER_LENGTH:
             return media
     raise HttpError(415, f"Content-Type is longer than {MAX_HEADER_LENGTH} characters. Shorten it.")
-
-
-@lru_cache(maxsize=256)
-def essence(text: str) -> str:
-    """The type without its parameters, in lower case, whether or not it is well formed."""
-    return text.partition(";")[0].strip().lower()
 
 
 def drop_parameter(text: str, name: str) -> str:

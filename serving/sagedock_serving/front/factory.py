@@ -3,12 +3,12 @@
 import asyncio
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.oom import OomKills
+from sagedock_serving.front.deaths import OomKills
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.front.zygote import Zygote
 
 
-class Forks:
+class WorkerFactory:
     def __init__(self, zygote: Zygote, *, keep_spare: bool) -> None:
         self.oom_kills = OomKills()
         self._zygote = zygote

@@ -4,8 +4,8 @@ import pytest
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters.tensorflow.layout import DEFAULT_SETTING, default_model, find_models
+from sagedock_serving.handling.artifact import open_artifact
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker.artifact import open_artifact
 from support.files import write_tree
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from sagedock_contract.tables import LAYOUT_HEADER
 from sagedock_serving import logs
+from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.protocol import Request
-from sagedock_serving.worker.artifact import Artifact
 
 
 class RequestHeaders(Mapping[str, str]):
@@ -40,6 +41,11 @@ class Exchange:
         self.status = 200
         self.phrase = ""
         self.response_headers: dict[str, str] = {}
+
+    def file_layout(self, in_transform: bool) -> str | None:
+        """What is known of the file that the request was cut from. None if it stands alone."""
+        layout: str | None = self.headers.get(LAYOUT_HEADER, "" if in_transform else None)
+        return layout
 
     def get_request_property(self, key: str) -> Any:
         return self.headers.get(key)

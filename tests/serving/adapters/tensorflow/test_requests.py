@@ -13,7 +13,7 @@ from sagedock_serving.adapters.tensorflow import methods, shaping, tensors
 from sagedock_serving.adapters.tensorflow.api import Target
 from sagedock_serving.adapters.tensorflow.signatures import Input, SavedModel, Signature
 from sagedock_serving.errors import HttpError
-from sagedock_serving.worker.handler import run_alone
+from sagedock_serving.handling.handler import run_alone
 
 JSON, LINES, CSV = "application/json", "application/jsonlines", "text/csv"
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from sagedock_contract.runtime import limits
-from sagedock_serving.front import oom
+from sagedock_serving.front import deaths
 from support.endpoints import PUPPET
 from support.waiting import wait_until
 
@@ -106,11 +106,12 @@ def fail(message):
 def test_a_kill_for_memory_is_blamed_only_for_deaths_at_that_time(monkeypatch):
     counts = iter([7, 7, 9, 9, 9])
     monkeypatch.setattr(limits, "oom_kill_count", lambda: next(counts))
-    monkeypatch.setattr(oom, "_SAME_SHORTAGE_SECONDS", 999)
-    kills = oom.OomKills()
-    assert [kills.just_happened() for _ in range(3)] == [False, True, True]
-    monkeypatch.setattr(oom, "_SAME_SHORTAGE_SECONDS", 0)
-    assert not kills.just_happened()
+    monkeypatch.setattr(deaths, "_SAME_SHORTAGE_SECONDS", 999)
+    kills, killed = deaths.OomKills(), deaths.Death.of_exit(-signal.SIGKILL)
+    assert [kills.explain(killed) for _ in range(3)] == [False, True, True]
+    assert not kills.explain(deaths.Death.of_exit(-signal.SIGSEGV))
+    monkeypatch.setattr(deaths, "_SAME_SHORTAGE_SECONDS", 0)
+    assert not kills.explain(killed)
 
 
 def test_a_model_that_cannot_load_again_is_dropped(deploy):

@@ -4,8 +4,9 @@ import encodings.aliases
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sagedock_contract.media_types import CSV, JSON, NPY
 from sagedock_serving.errors import HttpError
-from sagedock_serving.media_types import CSV, JSON, NPY, acceptable, decode_text, parse
+from sagedock_serving.negotiation import acceptable, decode_text, parse
 from support.fuzzing import pieces
 
 WORDS = pieces(*'/*;=,"\\ \t\xe9\x85', "a/b", "*/*", CSV, ";q=", "0", ".5", "nan", ";charset=", "Q")

@@ -1,4 +1,4 @@
-"""The model_fn family: which hooks a script defines, and how each is called."""
+"""The hooks that a script may define, how each is called, and what it may return."""
 
 import inspect
 from collections.abc import Callable
@@ -6,20 +6,26 @@ from types import ModuleType
 from typing import Any
 
 from sagedock_contract.errors import UserError
-from sagedock_serving.worker.context import Context
+from sagedock_serving import negotiation
+from sagedock_serving.handling.context import Context, Exchange
 
 Hooks = dict[str, Callable[..., Any]]
 
-_PARAMETERS = {
+# The model_fn family, with their parameters.
+LOAD_HOOKS = {
     "pre_model_fn": ("model_dir",),
     "model_fn": ("model_dir",),
     "model_warmup_fn": ("model_dir", "model"),
+}
+STEPS = {
     "input_fn": ("body", "content_type"),
     "predict_fn": ("data", "model"),
     "output_fn": ("prediction", "accept"),
-    "transform_fn": ("model", "body", "content_type", "accept"),
 }
-STEPS = ("input_fn", "predict_fn", "output_fn")
+_PARAMETERS = {**LOAD_HOOKS, **STEPS, "transform_fn": ("model", "body", "content_type", "accept")}
+TENSORFLOW_HOOKS = (("handler",), ("input_handler", "output_handler"))
+"""TensorFlow Serving's two styles. A script that has both is run in the first."""
+ALL_HOOKS = (*_PARAMETERS, *TENSORFLOW_HOOKS[1], *TENSORFLOW_HOOKS[0], "handle")
 
 
 def hooks_of(script: ModuleType | None) -> Hooks:
@@ -62,3 +68,19 @@ def _bind(name: str, hook: Callable[..., Any], context: Context) -> Callable[...
             f"Define it as {name}({', '.join(usual)}), optionally followed by context."
         ) from None
     return hook
+
+
+def labelled(result: Any, accept: str, exchange: Exchange) -> object:
+    """The body of a hook's result, which may come with a content type to replace `accept`."""
+    label = None
+    if has_type(result):
+        result, label = result[:2]
+    # Text is sent as UTF-8, whatever the caller asked for.
+    label = label or (negotiation.drop_parameter(accept, "charset") if ";" in accept else accept)
+    if "*" not in label:
+        exchange.response_headers.setdefault("content-type", label)
+    return result
+
+
+def has_type(result: object) -> bool:
+    return isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], str | None)

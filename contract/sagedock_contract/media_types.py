@@ -1,0 +1,17 @@
+"""The media types that the command and `serve` both know."""
+
+from functools import lru_cache
+
+JSON = "application/json"
+CSV = "text/csv"
+NPY = "application/x-npy"
+TEXT = "text/plain"
+EVENTS = "text/event-stream"
+JSON_LINES = "application/jsonlines"
+JSON_LINES_TYPES = (JSON_LINES, "application/jsonl", "application/jsons", "application/x-ndjson")
+
+
+@lru_cache(maxsize=256)
+def essence(text: str) -> str:
+    """The type without its parameters, in lower case, whether or not it is well formed."""
+    return text.partition(";")[0].strip().lower()
