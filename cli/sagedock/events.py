@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -68,6 +69,11 @@ def start_thread(work: Callable[[], object], *, daemon: bool = True) -> threadin
     thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=daemon)
     thread.start()
     return thread
+
+
+def thread_pool() -> ThreadPoolExecutor:
+    """The same, for a pool."""
+    return ThreadPoolExecutor(initializer=_listeners.set, initargs=(listeners(),))
 
 
 @contextmanager

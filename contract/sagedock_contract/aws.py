@@ -50,19 +50,25 @@ def split_s3_folder(address: str) -> tuple[str, str]:
     return bucket, f"{prefix.rstrip('/')}/" if prefix else ""
 
 
-def list_objects(client: Any, address: str) -> Iterator[tuple[str, PurePosixPath]]:
-    """The key of each object that the address names, and a safe relative name for it."""
+def list_objects(
+    client: Any, address: str, *, as_prefix: bool = False
+) -> Iterator[tuple[str, PurePosixPath]]:
+    """The key of each object that the address names, and a safe relative name for it.
+
+    That is one object or a folder's or, `as_prefix`, all whose keys begin so, as for a channel.
+    """
     bucket, prefix = split_s3_address(address)
     _, folder = split_s3_folder(address)
     for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
         for key in (entry["Key"] for entry in page.get("Contents", [])):
             if key.endswith("/"):  # the console's marker for a folder
                 continue
-            if key == prefix:
-                yield key, _safe_name(key.rpartition("/")[2], address)
-                return
             if key.startswith(folder):
                 yield key, _safe_name(key.removeprefix(folder), address)
+            elif key == prefix or as_prefix:
+                yield key, _safe_name(key[prefix.rfind("/") + 1 :], address)
+                if not as_prefix:
+                    return
 
 
 def _safe_name(name: str, address: str) -> PurePosixPath:

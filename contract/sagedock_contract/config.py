@@ -5,6 +5,7 @@ Each may be missing, so that someone who mounts /opt/ml by hand needs only data.
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,35 @@ class JobConfig:
 
 def read_config(layout: Layout) -> JobConfig:
     return JobConfig(read_hyperparameters(layout), read_resources(layout), read_channels(layout))
+
+
+def write_config(
+    layout: Layout,
+    hyperparameters: Mapping[str, str],
+    channels: Mapping[str, bool],
+    host: str = DEFAULT_HOST,
+    hosts: Sequence[str] = (DEFAULT_HOST,),
+) -> None:
+    """Make the tree that a job starts with. `channels` says of each whether it is sharded."""
+    described = {
+        name: {
+            "TrainingInputMode": "File",
+            "S3DistributionType": "ShardedByS3Key" if sharded else "FullyReplicated",
+            "RecordWrapperType": "None",
+        }
+        for name, sharded in channels.items()
+    }
+    resources = {
+        "current_host": host,
+        "hosts": list(hosts),
+        "network_interface_name": DEFAULT_INTERFACE,
+        "current_instance_type": "local",
+    }
+    for folder in (layout.config, layout.data, layout.model, layout.output_data):
+        folder.mkdir(parents=True, exist_ok=True)
+    (layout.config / HYPERPARAMETERS_FILE).write_text(json.dumps(dict(hyperparameters)))
+    (layout.config / INPUT_DATA_CONFIG_FILE).write_text(json.dumps(described))
+    (layout.config / RESOURCE_CONFIG_FILE).write_text(json.dumps(resources))
 
 
 def validate_channel_name(name: str) -> None:

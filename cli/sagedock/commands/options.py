@@ -95,9 +95,29 @@ gpus = click.option(
 )
 
 
+volumes = click.option(
+    *("-v", "--volume", "volumes"),
+    metavar="FOLDER[:TARGET][:ro]",
+    multiple=True,
+    help="Mount a folder in the container. SageMaker would not.",
+)
+network = click.option(
+    "--network", type=click.Choice(["none"]), help="Rehearse network isolation, with no cache."
+)
+cache = click.option(
+    "--cache/--no-cache",
+    default=True,
+    help="Keep requirements and downloaded models from one run to the next.  [default: cache]",
+)
+attach = click.option(
+    "--attach", is_flag=True, help="Give this terminal's input to your code, for breakpoint()."
+)
+
+
 def container(command: Command) -> Command:
-    """Add --framework, --device, --image, --runner, --env, --memory, --cpus and --gpus."""
-    for option in (gpus, cpus, memory, environment, runner, image, device, framework):
+    """Add the options of `ContainerOptions`, apart from --attach."""
+    choosing = (runner, image, device, framework)
+    for option in (cache, network, volumes, gpus, cpus, memory, environment, *choosing):
         command = option(command)
     return command
 

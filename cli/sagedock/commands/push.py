@@ -24,8 +24,10 @@ from sagedock.images.pushing.run import Pushed, push_images
 @click.option("--region", metavar="NAME", help="ECR's region.  [default: your AWS settings']")
 @click.option("--registry", metavar="HOST[/NAMESPACE]", help="Push there, not to ECR.")
 @click.option("--username", metavar="NAME", help="Log in to --registry.  [default: your own login]")
-@click.option("--password-stdin", is_flag=True, help="Read its password from standard input.")
-def push(frameworks: tuple[str, ...], password_stdin: bool, **settings: Any) -> None:
+@click.option(
+    "--password-stdin", "password", is_flag=True, help="Read its password from standard input."
+)
+def push(frameworks: tuple[str, ...], password: bool, **settings: Any) -> None:
     """Push the built images of each FRAMEWORK, or of all, to Amazon ECR.
 
     Repositories are created as needed. Each image goes under its version tag and its moving tag,
@@ -37,10 +39,10 @@ def push(frameworks: tuple[str, ...], password_stdin: bool, **settings: Any) -> 
       sagedock push --image my-server:1.2
       sagedock push --registry registry.example.com/team --username me --password-stdin <token
     """
-    if password_stdin and not settings["username"]:
+    if password and not settings["username"]:
         raise click.UsageError("--password-stdin needs --username.")
-    password = _read_password() if password_stdin else None
-    push_images(*frameworks, password=password, on_pushed=_report, **settings)
+    secret = _read_password() if password else None
+    push_images(*frameworks, password=secret, on_pushed=_report, **settings)
 
 
 def _read_password() -> str:

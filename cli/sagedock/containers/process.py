@@ -2,46 +2,53 @@
 
 import os
 import socket
-import tempfile
-from contextlib import AbstractContextManager, suppress
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path, PurePath
 
 import psutil
 
-from sagedock.containers.resources import ALL_GPUS, ResourceLimits
+from sagedock.containers.caches import with_caches
+from sagedock.containers.resources import ALL_GPUS
 from sagedock.containers.runner import Instance, Launch, Runner
 from sagedock.images.catalogue import Image
 from sagedock.images.prefix import Prefix, ensure_prefix
+from sagedock.spelling import option
+from sagedock.storage.leases import Lease, temporary_folder
 from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 
+_LEASE_VARIABLE = "SAGEDOCK_LEASE"
+
 
 class ProcessRunner(Runner):
-    def __init__(self, image: str, limits: ResourceLimits) -> None:
+    def __init__(self, image: str, complete: Callable[[Launch], Launch]) -> None:
+        super().__init__(image, complete)
         ours = Image.named(image)
         if ours is None:
-            raise UserError(
-                f"The process runner can stand in only for sagedock's own images, not {image}. "
-                "Use --runner docker."
-            )
+            raise _needs_docker(f"can stand in only for sagedock's own images, not {image}")
         # Before the prefix is made, which takes minutes.
-        _require_possible(limits)
+        _require_possible(complete(Launch([], Path())))
         self._job = ours.job
         self._prefix = ensure_prefix(ours.framework, ours.device)
 
     def start(self, launch: Launch) -> Instance:
-        _require_possible(launch.limits)
-        return _Process(self._prefix, self._job, launch)
+        launch = self._complete(launch)
+        _require_possible(launch)
+        with ExitStack() as stack:
+            launch = stack.enter_context(with_caches(launch, self.image, in_container=False))
+            return _Process(self._prefix, self._job, launch, stack)
 
     def base_as_seen(self, base: Path) -> PurePath:
         return base.absolute()
 
     def private_network(self) -> AbstractContextManager[str]:
-        raise UserError("The process runner runs one host. For more, use --runner docker.")
+        raise _needs_docker("runs one host")
 
 
 class _Process(Instance):
-    def __init__(self, prefix: Prefix, job: str, launch: Launch) -> None:
+    def __init__(self, prefix: Prefix, job: str, launch: Launch, stack: ExitStack) -> None:
         launch.base.mkdir(parents=True, exist_ok=True)
         for mount in launch.mounts:
             link = launch.base / mount.target
@@ -49,7 +56,9 @@ class _Process(Instance):
             link.unlink(missing_ok=True)
             link.symlink_to(mount.source.absolute())
         # Not below the base, whose path may be too long for a Unix socket.
-        self._scratch = tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True)
+        scratch = stack.enter_context(temporary_folder())
+        lease = Lease.take("process", base=launch.base.absolute())
+        stack.callback(lease.release)
         environment = {
             **prefix.environment_for(job),
             # Jobs here share one network, where the usual fixed port would collide.
@@ -57,7 +66,8 @@ class _Process(Instance):
             **_showing_only(launch.limits.gpus),
             **launch.environment,
             "SAGEMAKER_BASE_DIR": str(launch.base.absolute()),
-            "TMPDIR": self._scratch.name,
+            "TMPDIR": str(scratch),
+            _LEASE_VARIABLE: lease.name,
             # Mounts are only links here, so nothing else keeps bytecode out of the user's folders.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
@@ -65,7 +75,7 @@ class _Process(Instance):
             self.port = _free_port()
             environment["SAGEMAKER_BIND_TO_PORT"] = str(self.port)
             environment["SAGEDOCK_BIND_ADDRESS"] = "127.0.0.1"
-        super().__init__(launch.command, environment, launch.base)
+        super().__init__(launch.command, environment, launch, stack)
 
     def terminate(self) -> None:
         self._process.terminate()
@@ -82,23 +92,54 @@ class _Process(Instance):
     def close(self) -> None:
         self.kill()
         self.wait()
-        self._scratch.cleanup()
+        super().close()
 
 
-def _require_possible(limits: ResourceLimits) -> None:
+def end_abandoned(lease: Lease, grace_seconds: float) -> None:
+    """Stop the program of a command that died. Each of its processes inherited the lease's name."""
+
+    def marked() -> list[psutil.Process]:
+        found = psutil.process_iter(["environ", "ppid"])
+        return [p for p in found if (p.info["environ"] or {}).get(_LEASE_VARIABLE) == lease.name]
+
+    family = {process.pid: process for process in marked()}
+    for process in family.values():
+        if process.info["ppid"] not in family:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+    deadline = time.monotonic() + grace_seconds
+    while left := marked():
+        for process in left if time.monotonic() > deadline else ():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(0.1)
+    lease.release()
+
+
+def _needs_docker(shortcoming: str) -> UserError:
+    return UserError(f"The process runner {shortcoming}. Use {option('runner', 'docker')}.")
+
+
+def _require_possible(launch: Launch) -> None:
+    limits = launch.limits
     if limits.memory or limits.cpus:
-        raise UserError("The process runner cannot limit memory or CPUs. Use --runner docker.")
+        raise _needs_docker("cannot limit memory or CPUs")
+    if launch.isolated:
+        raise _needs_docker("cannot cut off the network")
+    if any(each.source.resolve() != Path(each.target).resolve() for each in launch.volumes):
+        raise _needs_docker("cannot show a folder under another path")
     if not limits.gpus:
         return
     found = gpus.present()
     if not found:
         raise UserError(
-            "CUDA finds no GPU on this machine. Install NVIDIA's driver, or leave out --gpus."
+            "CUDA finds no GPU on this machine. "
+            f"Install NVIDIA's driver, or leave out {option('gpus')}."
         )
     if any(device.isdecimal() and int(device) >= found for device in limits.gpus):
         raise UserError(
-            f"--gpus asks for a GPU that is not here: CUDA finds {found}, numbered from 0. "
-            "Choose among those."
+            f"{option('gpus')} asks for a GPU that is not here: CUDA finds {found}, "
+            "numbered from 0. Choose among those."
         )
 
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 ALL_GPUS = "all"
@@ -24,7 +25,7 @@ class ResourceLimits:
         if hosts > 1 and (self.gpus == (ALL_GPUS,) or len(self.gpus) % hosts):
             raise UserError(
                 f"Each of the {hosts} hosts needs as many GPUs of its own as the others. "
-                f"Give --gpus a count such as {hosts}, or a list of that length."
+                f"Give {option('gpus')} a count such as {hosts}, or a list of that length."
             )
         each = len(self.gpus) // hosts
         return [replace(self, gpus=self.gpus[n * each : (n + 1) * each]) for n in range(hosts)]
@@ -44,9 +45,9 @@ def parse_gpus(request: str | int | None) -> tuple[str, ...]:
     devices = tuple(device.strip() for device in listed.split(","))
     if key != "device" or not all(map(_DEVICE.fullmatch, devices)):
         raise UserError(
-            f"--gpus cannot be {text[:80]!r}. Give all, a count from 1 to {MAX_GPUS}, "
-            "or a list such as device=0,2."
+            f"{option('gpus')} cannot be {text[:80]!r}. "
+            f"Give all, a count from 1 to {MAX_GPUS}, or a list such as device=0,2."
         )
     if len(set(devices)) < len(devices):
-        raise UserError(f"--gpus names a GPU twice in {text[:80]!r}. Name each once.")
+        raise UserError(f"{option('gpus')} names a GPU twice in {text[:80]!r}. Name each once.")
     return devices

@@ -1,14 +1,16 @@
-"""What the commands ask of a runner."""
+"""What jobs and endpoints ask of a runner."""
 
+import io
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import IO, Self
+from typing import IO, Literal, Self
 
 from sagedock.containers.resources import ResourceLimits
+from sagedock.containers.volumes import Volume
 
 
 @dataclass(frozen=True)
@@ -33,31 +35,48 @@ class Launch:
     network: str | None = None
     """From `Runner.private_network`, on which the others know this one as `host_name`."""
     host_name: str | None = None
+    volumes: Sequence[Volume] = ()
+    isolated: bool = False
+    """Whether it is cut off from all but its private network."""
+    cached: bool = False
+    """Whether it may use what earlier runs installed and downloaded."""
+    streams: Literal["input", "terminal"] | None = None
+    """What it gets of ours: our standard input, or all three streams, and then none is relayed."""
 
 
 class Instance(ABC):
     """A started program. The caller must keep reading both streams, or it will stall."""
 
+    address = "127.0.0.1"
     port: int | None = None
 
     def __init__(
-        self, command: Sequence[str | Path], environment: Mapping[str, str], folder: Path
+        self,
+        command: Sequence[str | Path],
+        environment: Mapping[str, str],
+        launch: Launch,
+        belongings: ExitStack,
     ) -> None:
-        # In a session of its own, so that Ctrl-C reaches us alone and we decide what follows.
+        """Once started, it takes over what `belongings` holds, until it is closed."""
+        relayed = launch.streams != "terminal"
         self._process = subprocess.Popen(
             command,
             env=environment,
-            cwd=folder,
+            cwd=launch.base,
             bufsize=0,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
+            stdin=None if launch.streams else subprocess.DEVNULL,
+            stdout=subprocess.PIPE if relayed else None,
+            stderr=subprocess.PIPE if relayed else None,
+            # So that Ctrl-C reaches us alone, and we decide what follows.
+            start_new_session=relayed,
         )
-        assert self._process.stdout
-        assert self._process.stderr
-        self.stdout: IO[bytes] = self._process.stdout
-        self.stderr: IO[bytes] = self._process.stderr
+        self._belongings = belongings.pop_all()
+        self.stdout: IO[bytes] = self._process.stdout or io.BytesIO()
+        self.stderr: IO[bytes] = self._process.stderr or io.BytesIO()
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.address}:{self.port}"
 
     def __enter__(self) -> Self:
         return self
@@ -88,12 +107,21 @@ class Instance(ABC):
     def kill(self) -> None:
         """End the program and all that it started."""
 
-    @abstractmethod
     def close(self) -> None:
         """Kill it if need be, remove what the runner made, and leave its files the caller's."""
+        self._belongings.close()
+        self.wait()
 
 
 class Runner(ABC):
+    def __init__(self, image: str, complete: Callable[[Launch], Launch]) -> None:
+        """`complete` adds the user's options to a launch."""
+        self.image, self._complete = image, complete
+
+    @property
+    def image_id(self) -> str | None:
+        return None
+
     @abstractmethod
     def start(self, launch: Launch) -> Instance: ...
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from sagedock.images.context import context_root
 from sagedock.images.engine import NVIDIA_DEVICES, inspect_image, variables_of
+from sagedock.spelling import command
 from sagedock_contract.errors import UserError
 
 JOBS = ("training", "inference")
@@ -96,6 +97,12 @@ class Image:
     @property
     def name(self) -> str:
         return f"{self.repository}:{self.device}"
+
+    @property
+    def build_command(self) -> str:
+        return command(
+            "build", self.framework, device=None if self.device == "cpu" else self.device
+        )
 
     @property
     def distribution(self) -> str:

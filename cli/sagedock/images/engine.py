@@ -1,10 +1,14 @@
 """The `docker` program, which already knows the user's contexts, sockets and plug-ins."""
 
 import json
+import os
 import subprocess
-from pathlib import Path
+from collections.abc import Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
+from sagedock.spelling import option
+from sagedock.storage.leases import Lease
 from sagedock_contract.errors import UserError
 
 NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
@@ -12,20 +16,28 @@ NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 WITHOUT_GPUS = f"--env={NVIDIA_DEVICES}=void"
 
 
-def run_docker(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+def run_docker(
+    *arguments: str | Path,
+    holding: Lease | None = None,
+    given: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """A call that makes something holds its lease, since it would go on if we were killed."""
     # In a session of its own, so that Ctrl-C reaches us alone and we can still clean up.
     return subprocess.run(
         ["docker", *arguments],
-        stdin=subprocess.DEVNULL,
+        input=given,
+        env={**os.environ, **(variables or {})},
         capture_output=True,
         text=True,
         start_new_session=True,
+        pass_fds=holding.descriptors if holding else (),
     )
 
 
-def docker(*arguments: str | Path) -> str:
+def docker(*arguments: str | Path, **settings: Any) -> str:
     """Standard output of a command that must succeed."""
-    done = run_docker(*arguments)
+    done = run_docker(*arguments, **settings)
     if done.returncode:
         raise UserError(f"docker {arguments[0]} failed: {' '.join(done.stderr.split())}")
     return done.stdout.strip()
@@ -44,7 +56,9 @@ def engine_problem() -> str | None:
 
 def require_engine() -> None:
     if problem := engine_problem():
-        raise UserError(f"{problem}. Set Docker up, or work without it: --runner process")
+        raise UserError(
+            f"{problem}. Set Docker up, or work without it: {option('runner', 'process')}"
+        )
 
 
 def inspect_image(name: str) -> dict[str, Any] | None:
@@ -67,3 +81,10 @@ def platform_of(image: dict[str, Any]) -> str:
 
 def has_image(name: str) -> bool:
     return run_docker("image", "inspect", "--format={{.Id}}", "--", name).returncode == 0
+
+
+def bind(source: Path, target: str | PurePath, writable: bool) -> str:
+    """The option is a CSV row, so quoting lets a path hold commas and colons."""
+    fields = ["type=bind", f"source={source.resolve()}", f"target={target}"]
+    fields += [] if writable else ["readonly"]
+    return "--mount=" + ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)

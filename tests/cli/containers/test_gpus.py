@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sagedock as api
-from sagedock.containers import Launch, ResourceLimits, docker
+from sagedock.containers import Launch, ResourceLimits, docker_options
 from sagedock.containers.resources import parse_gpus
 from support import containers, nvidia
 from support.command import files_in, one_line_error, sagedock
@@ -120,7 +120,9 @@ def test_missing_gpus_are_reported_before_any_installation(tmp_path, command, fo
 
 @pytest.mark.parametrize("gpus", [(), ("all",)])
 def test_a_default_nvidia_runtime_is_told_to_show_no_gpu_unless_asked(tmp_path, gpus):
-    options = docker._options(Launch(["train"], tmp_path, limits=ResourceLimits(gpus=gpus)))
+    options = docker_options.create_options(
+        Launch(["train"], tmp_path, limits=ResourceLimits(gpus=gpus))
+    )
     assert ("--env=NVIDIA_VISIBLE_DEVICES=void" in options) == (not gpus)
 
 
@@ -139,7 +141,7 @@ def test_an_engine_without_that_gpu_is_explained(tmp_path, pytorch_training_imag
     ("text", "count", "devices"), [("all", -1, None), (f"device=2,{UUID}", 0, ["2", UUID])]
 )
 def test_docker_understands_the_request(pytorch_training_image, text, count, devices):
-    options = docker._limit_options(ResourceLimits(gpus=parse_gpus(text)))
+    options = docker_options._limit_options(ResourceLimits(gpus=parse_gpus(text)))
     container = containers.docker("create", *options, pytorch_training_image).strip()
     try:
         asked = containers.docker("inspect", "-f{{json .HostConfig.DeviceRequests}}", container)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sagedock.events import say
+from sagedock.events import say, thread_pool
 from sagedock.images import context
 from sagedock.images.building import dockerfile, layers
 from sagedock.images.building.builder import docker_build
@@ -49,7 +49,7 @@ class Assembly:
     log: BuildLog
 
     def run(self) -> None:
-        with ThreadPoolExecutor() as threads:
+        with thread_pool() as threads:
             try:
                 lower, system, keys = self._lower_layers(threads)
             except BaseException:

@@ -14,6 +14,7 @@ from sagedock.images.catalogue import COMMANDS, Image
 from sagedock.images.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock.images.engine import NVIDIA_DEVICES, WITHOUT_GPUS, docker, inspect_image, variables_of
 from sagedock.images.pushing.names import check_name, check_tag
+from sagedock.spelling import option
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
@@ -46,7 +47,7 @@ class Extras:
             name = self.tag
         else:
             raise UserError(
-                f"{self.tag!r} can name only one image. Add --job, or give a plain tag."
+                f"{self.tag!r} can name only one image. Add {option('job')}, or give a plain tag."
             )
         if Image.named(name):
             raise UserError(f"{name} is the name of the image without your packages. Use another.")

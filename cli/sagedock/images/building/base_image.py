@@ -2,12 +2,12 @@
 
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
 from sagedock.events import progress
 from sagedock.images.catalogue import PLATFORM
 from sagedock.images.engine import docker, inspect_image, platform_of, run_docker
+from sagedock.spelling import option
+from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
 
 OFFICIAL = "debian:12-slim"
@@ -40,17 +40,17 @@ def _bootstrap() -> None:
     if not shutil.which("mmdebstrap"):
         raise UserError(
             f"{OFFICIAL} cannot be pulled. Install mmdebstrap, with which sagedock makes the base "
-            "itself, or name a Debian 12 image with --base-image."
+            f"itself, or name a Debian 12 image with {option('base_image')}."
         )
     activity = f"No registry is in reach, so making {BOOTSTRAPPED} with mmdebstrap"
-    with progress(activity), tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, "base.tar")
+    with progress(activity), temporary_folder() as folder:
+        archive = folder / "base.tar"
         done = subprocess.run([*_MMDEBSTRAP, archive], capture_output=True, text=True)
         if done.returncode:
             errors = [line for line in done.stderr.splitlines() if line.startswith("E:")]
             raise UserError(
                 f"mmdebstrap failed: {' '.join(errors[:3])} "
-                "Fix that, or name a Debian 12 image with --base-image."
+                f"Fix that, or name a Debian 12 image with {option('base_image')}."
             )
         path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
         docker(

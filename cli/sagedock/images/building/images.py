@@ -1,6 +1,5 @@
 """Builds our images and tags them with the versions that they turn out to hold."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,9 @@ from sagedock.images.building.log import BuildLog
 from sagedock.images.building.sbom import prepare_folder, write_sbom
 from sagedock.images.catalogue import JOBS, PLATFORM, Image
 from sagedock.images.engine import docker, inspect_image, platform_of, require_engine
+from sagedock.spelling import option
 from sagedock.storage.cache import cache_folder
+from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
 
 _PRINT_VERSIONS = """
@@ -53,7 +54,10 @@ def build_images(
     """
     images = [Image(framework, name, device) for name in ([job] if job else JOBS)]
     if bool(tag) != bool(requirements or apt):
-        raise UserError("Baking takes --tag together with --requirements, --apt or both.")
+        raise UserError(
+            f"Baking takes {option('tag')} together with {option('requirements')}, "
+            f"{option('apt')} or both."
+        )
     packages = [apt] if isinstance(apt, str) else apt
     extras = Extras(tag, Path(requirements) if requirements else None, packages) if tag else None
     names = [extras.name_for(image, alone=bool(job)) if extras else image.name for image in images]
@@ -65,14 +69,14 @@ def build_images(
     for image, name in zip(images, names, strict=True):
         log = BuildLog(f"{framework}-{image.job}-{device}")
         # Not in /tmp, which is often too small for a GPU image's layer.
-        with tempfile.TemporaryDirectory(prefix="build-", dir=cache_folder()) as folder:
+        with temporary_folder(cache_folder()) as folder:
             with progress(f"Building {image.name}"):
-                _build(image, base_image, with_compiler, dockerfile, Path(folder), log)
+                _build(image, base_image, with_compiler, dockerfile, folder, log)
             version_name = f"{image.repository}:{_version_tag(image)}"
             docker("tag", image.name, version_name)
             if extras:
                 with progress(f"Baking {name}"):
-                    bake(image, extras, name, Path(folder), log)
+                    bake(image, extras, name, folder, log)
         size = int(docker("image", "inspect", "--format={{.Size}}", name))
         bill = write_sbom(name, Path(sbom)) if sbom else None
         built.append(Built(name, version_name, size // 2**20, bill))

@@ -14,6 +14,7 @@ from typing import Any
 
 from sagedock.images.catalogue import PLATFORM
 from sagedock.images.engine import docker
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 
@@ -88,6 +89,6 @@ def load(layers: Sequence[Layer], settings: dict[str, Any], created: str) -> str
     if process.returncode:
         raise UserError(
             f"docker load failed: {' '.join(said.split())}. "
-            "Check the engine's disk space, or build with --dockerfile."
+            f"Check the engine's disk space, or build with {option('dockerfile', True)}."
         )
     return f"sha256:{hashlib.sha256(documents['config.json']).hexdigest()}"

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import threading
-import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,8 @@ from typing import IO
 
 from sagedock.events import say
 from sagedock.images.catalogue import PLATFORM
-from sagedock.images.engine import docker, run_docker
+from sagedock.images.engine import docker
+from sagedock.images.leftovers import leased
 from sagedock.storage.cache import cache_folder
 from sagedock_contract.errors import UserError
 
@@ -85,12 +85,10 @@ class BuildLog:
 @contextmanager
 def container(image: str, command: Sequence[str], options: Sequence[str] = ()) -> Iterator[str]:
     """The name of one that is not started yet. It is removed afterwards, with its volumes."""
-    name = f"sagedock-build-{uuid.uuid4().hex[:12]}"
-    try:
+    with leased("container") as lease:
         docker(
-            *("create", f"--name={name}", f"--platform={PLATFORM}", "--log-driver=none"),
-            *(*options, "--", image, *command),
+            *("create", f"--name={lease.name}", f"--label={lease.label}", f"--platform={PLATFORM}"),
+            *("--log-driver=none", *options, "--", image, *command),
+            holding=lease,
         )
-        yield name
-    finally:
-        run_docker("rm", "--force", "--volumes", name)
+        yield lease.name

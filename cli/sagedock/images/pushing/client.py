@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from sagedock.images.engine import docker, run_docker
 from sagedock.images.pushing.refusals import explain_refusal, one_line
+from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
 
 
@@ -46,8 +46,8 @@ def client_for(host: str, login: Login | None) -> Iterator[Client]:
     if login is None:
         yield Client()
         return
-    with tempfile.TemporaryDirectory(prefix="sagedock-login-") as folder:
-        _configure(Path(folder), host)
+    with temporary_folder() as folder:
+        _configure(folder, host)
         client = Client((f"--config={folder}",))
         command = ["login", f"--username={login.username}", "--password-stdin", host]
         done = subprocess.run(

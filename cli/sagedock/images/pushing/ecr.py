@@ -11,6 +11,7 @@ from botocore import exceptions
 from sagedock.events import say
 from sagedock.images.pushing.client import Client, Login
 from sagedock.images.pushing.refusals import POLICY
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 _BAD_CREDENTIALS = {
@@ -31,7 +32,7 @@ class Ecr:
             session = boto3.Session(region_name=region)
             if not session.region_name:
                 raise UserError(
-                    "No AWS region is set. Give --region, or set AWS_REGION, "
+                    f"No AWS region is set. Give {option('region')}, or set AWS_REGION, "
                     "to the one where SageMaker will run the image."
                 )
             self._api = session.client("ecr")

@@ -47,11 +47,6 @@ class LocalImage:
 
 
 def our_images(frameworks: Sequence[str], job: str | None, device: str) -> list[LocalImage]:
-    option = "" if device == "cpu" else f" --device {device}"
-    return [
-        LocalImage.find(
-            Image(framework, name, device).name, f"Build it: sagedock build {framework}{option}"
-        )
-        for framework in dict.fromkeys(frameworks)
-        for name in ([job] if job else JOBS)
-    ]
+    roles = [job] if job else JOBS
+    images = [Image(each, role, device) for each in dict.fromkeys(frameworks) for role in roles]
+    return [LocalImage.find(image.name, f"Build it: {image.build_command}") for image in images]

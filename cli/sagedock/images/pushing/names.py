@@ -2,6 +2,7 @@
 
 import re
 
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 _HOST = re.compile(r"([a-z0-9]([a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(:[0-9]{1,5})?")
@@ -20,7 +21,10 @@ def split_host(name: str) -> tuple[str, str]:
 def parse_registry(address: str) -> tuple[str, str]:
     """The host and the namespace, which may be empty, in HOST[:PORT][/NAMESPACE]."""
     if "@" in address:  # not repeated, since it may hold a password
-        raise UserError("A registry's address takes no user. Give --username and --password-stdin.")
+        raise UserError(
+            "A registry's address takes no user. "
+            f"Give {option('username')} and {option('password')}."
+        )
     if len(address) > LONGEST_ADDRESS:
         raise UserError(f"A registry's address has at most {LONGEST_ADDRESS} characters.")
     # Docker would take a first word that is no host for a user of Docker Hub, and push there.

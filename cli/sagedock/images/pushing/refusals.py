@@ -2,6 +2,8 @@
 
 import re
 
+from sagedock.spelling import option
+
 POLICY = "docs/aws.md has the policy"
 
 
@@ -18,10 +20,10 @@ def explain_refusal(uri: str, output: str) -> str:
     if re.search(r"\bimmutable\b|cannot be overwritten", words):
         return (
             f"{uri} exists already, and its repository's tags are immutable. "
-            "Push under a new one with --tag, or make the tags mutable."
+            f"Push under a new one with {option('tags')}, or make the tags mutable."
         )
     if "no basic auth credentials" in words:
-        cure = "Run docker login, or give --username and --password-stdin."
+        cure = f"Run docker login, or give {option('username')} and {option('password')}."
     elif re.search(r"\b(denied|unauthorized|forbidden|40[13])\b", words):
         cure = f"This user lacks a permission to push there. For ECR, {POLICY}."
     elif words.endswith("eof"):

@@ -11,6 +11,7 @@ from sagedock.images.pushing.client import Client, Login, client_for
 from sagedock.images.pushing.local import LocalImage, our_images
 from sagedock.images.pushing.names import check_tag
 from sagedock.images.pushing.registry import Registry
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 # SageMaker's CreateModel refuses OCI manifests and indexes.
@@ -54,13 +55,20 @@ def push_images(
 ) -> list[Pushed]:
     """Push the images of these frameworks, or of all, or else `image`, to ECR or `registry`."""
     if image is not None and (frameworks or job or device):
-        raise UserError("--image takes no framework, --job or --device. Give one or the other.")
+        raise UserError(
+            f"{option('image')} takes no framework, {option('job')} or {option('device')}. "
+            "Give one or the other."
+        )
     if registry is None and (username or password):
-        raise UserError("A user and a password need --registry. ECR takes AWS credentials.")
+        raise UserError(
+            f"A user and a password need {option('registry')}. ECR takes AWS credentials."
+        )
     if registry is not None and region:
-        raise UserError("--region is for ECR. Give that or --registry.")
+        raise UserError(f"{option('region')} is for ECR. Give that or {option('registry')}.")
     if bool(username) != bool(password):
-        raise UserError("Give both --username and a password, through --password-stdin.")
+        raise UserError(
+            f"Give both {option('username')} and a password, through {option('password')}."
+        )
     tags = [tags] if isinstance(tags, str) else list(dict.fromkeys(tags))
     for tag in tags:
         check_tag(tag)
