@@ -1,30 +1,14 @@
-"""The process controls that Python's standard library does not wrap."""
+"""Tags for processes, and their standing with the kernel's killer for memory."""
 
 import contextlib
-import ctypes
-import functools
 import os
 import resource
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
 # Linux has not enforced this limit since version 2.4.
 _RLIMIT_LOCKS = 10
 _OOM_SCORE = Path("/proc/self/oom_score_adj")
-
-
-@functools.cache
-def adopt_orphans() -> bool:
-    """Inherit descendants whose parent has ended. False where that is refused, as on Lambda."""
-    return _prctl(_PR_SET_CHILD_SUBREAPER, 1) or os.getpid() == 1
-
-
-def die_with_parent() -> None:
-    """Where this is refused, a process still ends when it finds its socket closed."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def tag_self(tag: int) -> None:
@@ -70,7 +54,3 @@ def _set_oom_score(score: int) -> None:
     # Some sandboxes have no such file, and a model should load there too.
     with contextlib.suppress(OSError):
         _OOM_SCORE.write_text(str(score))
-
-
-def _prctl(option: int, value: int) -> bool:
-    return not ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

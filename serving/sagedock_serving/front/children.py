@@ -1,13 +1,12 @@
 """The front is the parent of the zygote, of every worker, and of whatever those orphan."""
 
 import asyncio
-import contextlib
 import os
 import signal
 import time
 from collections.abc import Callable
 
-from sagedock_serving import linux
+from sagedock_contract.runtime.children import adopt_orphans, reap
 
 _CLEAN_UP_SECONDS = 1
 _KILL_SECONDS = 5
@@ -30,7 +29,7 @@ class Children:
     def watch(self, pid: int) -> Exit:
         """The process's exit code, or minus its signal, or None if it was not our child."""
         ending: Exit = self._loop.create_future()
-        if not linux.adopt_orphans():
+        if not adopt_orphans():
             self._loop.call_later(_WATCH_SECONDS, self._poll, pid, ending)
         try:
             os.kill(pid, 0)
@@ -52,11 +51,10 @@ class Children:
             ending.set_result(None)
 
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                ending = self._exits.pop(child[0], None)
-                if ending and not ending.done():
-                    ending.set_result(os.waitstatus_to_exitcode(child[1]))
+        for pid, code in reap():
+            ending = self._exits.pop(pid, None)
+            if ending and not ending.done():
+                ending.set_result(code)
 
 
 async def end_processes(find: Callable[[], list[int]]) -> None:

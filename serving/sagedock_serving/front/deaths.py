@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from sagedock_contract.runtime import limits
+from sagedock_contract.runtime.children import describe_exit
 from sagedock_serving.errors import HttpError
 from sagedock_serving.protocol import GPU_SPOILED
 
@@ -28,10 +29,7 @@ class Death:
             return cls("ended, by SIGKILL or otherwise", may_be_sigkill=True)
         if code == GPU_SPOILED:
             return cls("met a lasting CUDA error")
-        if code >= 0:
-            return cls(f"exited with code {code}")
-        name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
-        return cls(f"was killed by {name}", may_be_sigkill=-code == signal.SIGKILL)
+        return cls(describe_exit(code), may_be_sigkill=code == -signal.SIGKILL)
 
 
 class ProcessDied(HttpError):

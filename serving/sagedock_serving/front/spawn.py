@@ -5,7 +5,8 @@ import socket
 import sys
 from typing import NamedTuple
 
-from sagedock_serving import linux, threadpool
+from sagedock_contract.runtime.children import adopt_orphans
+from sagedock_serving import threadpool
 
 _ZYGOTE = (sys.executable, "-P", "-m", "sagedock_serving.worker.zygote")
 
@@ -23,7 +24,7 @@ def spawn_zygote() -> SpawnedZygote:
         # A group of its own keeps a terminal's Ctrl-C away until the front has drained.
         pid = os.posix_spawn(
             sys.executable,
-            [*_ZYGOTE, str(theirs.fileno()), str(int(linux.adopt_orphans()))],
+            [*_ZYGOTE, str(theirs.fileno()), str(int(adopt_orphans()))],
             os.environ | threadpool.variables(1),
             file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
             setpgroup=0,

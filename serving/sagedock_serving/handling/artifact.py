@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,6 +11,7 @@ from typing import Any
 from sagedock_contract import archives
 from sagedock_contract.code import fetch_code
 from sagedock_contract.errors import UserError
+from sagedock_contract.folders import fill_once
 from sagedock_contract.paths import Layout
 from sagedock_serving.logs import log
 from sagedock_serving.settings import DEFAULT_PROGRAM, Settings
@@ -188,11 +188,8 @@ def _as_requirements_txt(folder: Path, named: str, scratch: Path) -> Path:
 
 
 def _once(target: Path, fill: Callable[[Path], object]) -> Path:
-    """A model's first worker loads alone, so no lock is needed."""
-    if not target.exists():
-        partial = target.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        fill(partial)
-        partial.rename(target)
-    return target
+    def make(folder: Path) -> None:
+        folder.mkdir()
+        fill(folder)
+
+    return fill_once(target, make)

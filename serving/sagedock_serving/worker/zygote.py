@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime.children import die_with_parent
 from sagedock_serving import linux, protocol
 from sagedock_serving.protocol import Load, LoadFailed, Started
 from sagedock_serving.settings import Settings
@@ -27,7 +28,7 @@ from sagedock_serving.worker.process import WorkerProcess
 def main() -> None:
     # Where the front cannot adopt them, workers stay our children, and the kernel reaps them.
     adopter = os.getppid() if int(sys.argv[2]) else None
-    linux.die_with_parent()
+    die_with_parent()
     control = socket.socket(fileno=int(sys.argv[1]))
     settings = Settings.from_environment()
     # Collecting during the import only costs time.
@@ -85,7 +86,7 @@ def _become_worker(
             while os.getppid() != adopter:
                 os.kill(adopter, 0)
                 time.sleep(0.0002)
-            linux.die_with_parent()
+            die_with_parent()
         front = FrontSocket(connection)
         front.send(Started(os.getpid()))
         if isinstance(order := front.receive(), Load):
