@@ -4,8 +4,9 @@ import logging
 import os
 import pkgutil
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
@@ -25,6 +26,8 @@ _REAL_TIME_MB = 25
 LARGEST_PAYLOAD_MB = 2047
 # How long a caller may pause in sending a body, or in taking one.
 SILENCE_SECONDS = 60
+# Not infinity, since TensorFlow scripts pass the timeout on to a socket.
+_NEVER = 14 * 24 * 3600
 
 # Of several names for one setting, the first that is set wins.
 _WORKERS = (
@@ -68,10 +71,13 @@ class Settings:
     spare_ports: range | None
     multi_model: bool
     in_transform: bool
+    reload: bool
+    attach: bool
     log_level: int
     json_logs: bool
     preload: tuple[str, ...]
     program: str
+    program_is_named: bool
     submit_directory: str
     shared_code: str
     default_handler: str
@@ -94,17 +100,21 @@ class Settings:
         in_transform = read_bool("SAGEMAKER_BATCH", False)
         max_payload = _max_payload()
         batch_size = _batch_size()
-        return cls(
+        multi_model = read_bool("SAGEMAKER_MULTI_MODEL", False)
+        settings = cls(
             framework=read_choice("SAGEDOCK_FRAMEWORK", "pytorch", FRAMEWORKS),
             address=_text("SAGEDOCK_BIND_ADDRESS") or "0.0.0.0",
             port=read_int("SAGEMAKER_BIND_TO_PORT", 8080, minimum=1, maximum=65535),
             spare_ports=_spare_ports(),
-            multi_model=read_bool("SAGEMAKER_MULTI_MODEL", False),
+            multi_model=multi_model,
             in_transform=in_transform,
+            reload=read_bool("SAGEDOCK_RELOAD", False) and not multi_model,
+            attach=read_bool("SAGEDOCK_ATTACH", False),
             log_level=_log_level(),
             json_logs=read_choice("SAGEDOCK_LOG_FORMAT", "text", ("text", "json")) == "json",
             preload=tuple(_text("SAGEDOCK_PRELOAD").replace(",", " ").split()),
             program=_text("SAGEMAKER_PROGRAM") or DEFAULT_PROGRAM,
+            program_is_named=bool(_text("SAGEMAKER_PROGRAM")),
             submit_directory=_text("SAGEMAKER_SUBMIT_DIRECTORY"),
             shared_code=_shared_code(),
             default_handler=_text("SAGEMAKER_HANDLER"),
@@ -125,6 +135,13 @@ class Settings:
             max_queued=_max_queued(batch_size),
             batch_size=batch_size,
         )
+        return settings.changed()
+
+    def changed(self, **changes: Any) -> "Settings":
+        """A debugger's needs prevail: one worker to read the input, and no deadline."""
+        if self.attach:
+            changes |= {"workers": 1, "request_timeout": _NEVER, "load_timeout": _NEVER}
+        return replace(self, **changes)
 
 
 def ignored_variables(settings: Settings) -> list[str]:

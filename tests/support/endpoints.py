@@ -121,7 +121,7 @@ class Client:
 class LocalEndpoint(Client):
     """`serve` from the local runtime, with `base` standing for /opt/ml."""
 
-    def __init__(self, runtime, base, env=()):
+    def __init__(self, runtime, base, env=(), **streams):
         self.base = Path(base)
         self.store = self.base / "models"
         self.temp = self.base / "tmp"
@@ -139,8 +139,7 @@ class LocalEndpoint(Client):
             self.process = subprocess.Popen(
                 [runtime.bin / "serve"],
                 env={name: str(value) for name, value in environment.items()},
-                stdout=log,
-                stderr=log,
+                **{"stdout": log, "stderr": log, **streams},
             )
 
     def __enter__(self):

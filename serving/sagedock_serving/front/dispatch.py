@@ -31,6 +31,11 @@ class Dispatcher:
     def busy(self) -> bool:
         return bool(self._queue) or any(worker.workload.invocations for worker in self.workers)
 
+    @property
+    def has_callers(self) -> bool:
+        """Like `busy`, but for requests that somebody still awaits."""
+        return not all(each.call.done for each in self._in_hand())
+
     def submit(self, call: Call) -> None:
         if len(self._queue) >= self._settings.max_queued:
             self._dispatch()
@@ -64,10 +69,13 @@ class Dispatcher:
         self._idle = [other for other in self._idle if other is not worker]
 
     def fail_all(self, status: int, message: str) -> None:
-        running = [each for worker in self.workers for each in worker.workload.invocations.values()]
-        for invocation in (*self._queue, *running):
+        for invocation in self._in_hand():
             invocation.call.fail(status, message)
         self._queue.clear()
+
+    def _in_hand(self) -> list[Invocation]:
+        running = (each for worker in self.workers for each in worker.workload.invocations.values())
+        return [*self._queue, *running]
 
     def _withdraw(self, invocation: Invocation) -> None:
         """An invocation that has started is left to finish."""

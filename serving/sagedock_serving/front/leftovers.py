@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from sagedock_contract.runtime import environments
 from sagedock_serving import linux
 from sagedock_serving.front.children import end_processes
 
@@ -37,7 +36,6 @@ class Leftovers:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
         shutil.rmtree(self._scratch, ignore_errors=True)
-        environments.prune()
 
 
 def _segments() -> set[str]:

@@ -1,6 +1,7 @@
 """One model's life: its first load, the replacement of its workers, and its end."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,6 +44,8 @@ class HostedModel:
         self._on_lost = on_lost
         self._number = next(_numbers)
         self._scratch = scratch_root / f"model-{self._number}"
+        # What the single model downloads into its home outlasts a reload.
+        self._home = (self._scratch if settings.multi_model else scratch_root) / "home"
         self._leftovers = Leftovers(self._scratch)
         self._planned_workers = 0
         self._threads = sizing.threads_per_worker(settings, sizing.wanted_workers(settings))
@@ -64,6 +67,13 @@ class HostedModel:
     async def drain(self) -> None:
         while self.dispatcher.busy:
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    async def answer_callers(self, seconds: float | None) -> None:
+        """A drain with a limit, which does not wait for work that has been abandoned."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.dispatcher.has_callers:
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     async def close(self, reason: str) -> None:
         """Fail what is unanswered, and return when the model's memory and files are free."""
@@ -114,7 +124,7 @@ class HostedModel:
             self.name,
             self.url,
             str(self._scratch),
-            str(self._scratch / "home"),
+            str(self._home),
             serial=self._number + slot,
             threads=self._threads,
             first=not self._planned_workers,

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import environments
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.loading import require_memory_reserve
@@ -34,6 +35,9 @@ class Registry:
         self._on_fatal = on_fatal
         self._started = False
         self._closed = False
+        self._loads_begun = 0
+        self._failure = ""
+        """Why the single model is out of service until the next reload."""
         self._loaded: dict[str, HostedModel] = {}
         self._changes: dict[str, asyncio.Event] = {}
         # This also holds the models that are loading or leaving.
@@ -45,22 +49,29 @@ class Registry:
             self._loaded[SINGLE_MODEL] = self._new_model(SINGLE_MODEL, str(path))
 
     async def start(self) -> None:
-        try:
-            await self._factory.start()
-            for model in list(self._loaded.values()):
-                await model.load()
-                self._metrics.of(model.name).loads["loaded"] += 1
-        except HttpError as error:
-            subject = "No model can" if self._settings.multi_model else "The model could not"
-            self._on_fatal(f"{subject} load. {error.message}")
-        else:
+        async with self._changing(SINGLE_MODEL):
+            try:
+                await self._factory.start()
+            except HttpError as error:
+                subject = "No model can" if self._settings.multi_model else "The model could not"
+                self._on_fatal(f"{subject} load. {error.message}")
+                return
+            if not self._settings.multi_model:
+                await self._load_single()
             self._started = True
 
-    @property
-    def healthy(self) -> bool:
-        if self._closed or not self._started:
-            return False
-        return self._settings.multi_model or self._loaded[SINGLE_MODEL].can_answer
+    async def reload(self) -> None:
+        """Replace the single model from its files. Any load that begins after this call will do."""
+        loads_begun = self._loads_begun
+        async with self._changing(SINGLE_MODEL):
+            if self._loads_begun == loads_begun and not self._closed:
+                await self._replace_single()
+            self.get(SINGLE_MODEL)
+
+    def check_health(self) -> None:
+        ready = self._settings.multi_model or self.get(SINGLE_MODEL).can_answer
+        if self._closed or not (self._started and ready):
+            raise HttpError(503, "No worker is ready yet. Retry shortly.")
 
     def names(self) -> list[str]:
         return sorted(self._loaded)
@@ -68,6 +79,8 @@ class Registry:
     def get(self, name: str) -> HostedModel:
         if self._closed:
             raise HttpError(503, _STOPPING)
+        if self._failure:
+            raise HttpError(500, self._failure)
         if name not in self._loaded:
             raise HttpError(
                 404, f"The model {excerpt(name)} is not loaded. Load it with POST /models."
@@ -107,6 +120,38 @@ class Registry:
         self._closed = True
         await asyncio.gather(*(self._close(model, _STOPPING) for model in list(self._open)))
 
+    async def _load_single(self) -> None:
+        model = self._loaded[SINGLE_MODEL]
+        self._loads_begun += 1
+        try:
+            await model.load()
+        except HttpError as error:
+            self._metrics.of(SINGLE_MODEL).loads["failed"] += 1
+            self._fail_single(model, f"The model could not load. {error.message}")
+        else:
+            self._metrics.of(SINGLE_MODEL).loads["loaded"] += 1
+
+    async def _replace_single(self) -> None:
+        """The old copy goes first, as it may hold the memory or the port that the new one needs."""
+        log.info("Reloading the model")
+        old, settings = self._loaded[SINGLE_MODEL], self._settings
+        self._loaded[SINGLE_MODEL], self._failure = self._new_model(SINGLE_MODEL, old.url), ""
+        await old.answer_callers(None if settings.attach else settings.drain_timeout)
+        await self._close(old, "The model was reloaded. Retry the request.")
+        if not self._closed:
+            await self._load_single()
+
+    def _fail_single(self, model: HostedModel, message: str) -> None:
+        if self._closed:
+            return
+        if not self._settings.reload:
+            self._on_fatal(message)
+            return
+        log.error("%s", message)
+        model.dispatcher.fail_all(500, message)
+        if model is self._loaded[SINGLE_MODEL]:
+            self._failure = message
+
     def _new_model(self, name: str, url: str) -> HostedModel:
         metrics = self._metrics.hold(name)
         model = HostedModel(
@@ -117,6 +162,9 @@ class Registry:
 
     async def _close(self, model: HostedModel, reason: str) -> None:
         await model.close(reason)
+        # During a reload the environment that the next worker needs would look idle.
+        if self._closed or not self._settings.reload:
+            await asyncio.to_thread(environments.prune)
         if model in self._open:
             self._open.remove(model)
             self._metrics.release(model.name)
@@ -125,7 +173,7 @@ class Registry:
         """A model has no worker left and can get none. After a 404, SageMaker loads it afresh."""
         message = f"The model {excerpt(model.name)} could not load again. {cause}"
         if not self._settings.multi_model:
-            self._on_fatal(message)
+            self._fail_single(model, message)
             return
         if self._loaded.get(model.name) is model:
             del self._loaded[model.name]

@@ -79,9 +79,12 @@ class Routes:
             return await management.unload(registry, name)
         if path == "/ping":
             _allow(method, "GET", "POST", "HEAD")
-            if not registry.healthy:
-                raise HttpError(503, "No worker is ready yet. Retry shortly.")
+            registry.check_health()
             return json_response(200, {"status": "Healthy"})
+        if path == "/reload" and self._settings.reload:
+            _allow(method, "POST")
+            await registry.reload()
+            return json_response(200, {"status": "Model reloaded"})
         if path == "/metrics":
             _allow(method, "GET")
             return await self._metrics.page()

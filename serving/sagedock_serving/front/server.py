@@ -48,7 +48,7 @@ async def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, end)
     children = Children()
-    zygote = Zygote(children, spawned, settings.request_timeout)
+    zygote = Zygote(children, spawned, settings)
     factory = WorkerFactory(zygote, keep_spare=settings.multi_model)
     metrics, access_log = Metrics(), AccessLog(settings)
     registry = Registry(settings, factory, metrics, scratch, on_fatal=end)

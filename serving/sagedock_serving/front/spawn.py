@@ -16,7 +16,9 @@ class SpawnedZygote(NamedTuple):
     control: socket.socket
 
 
-def spawn_zygote() -> SpawnedZygote:
+def spawn_zygote(attach: bool) -> SpawnedZygote:
+    """With `attach`, it and its workers share our standard input."""
+    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     with theirs:
@@ -26,7 +28,7 @@ def spawn_zygote() -> SpawnedZygote:
             sys.executable,
             [*_ZYGOTE, str(theirs.fileno()), str(int(adopt_orphans()))],
             os.environ | threadpool.variables(1),
-            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+            file_actions=[] if attach else [no_input],
             setpgroup=0,
         )
     return SpawnedZygote(pid, ours)

@@ -21,7 +21,7 @@ def run(settings: Settings) -> None:
         # First, since the zygote must inherit the outcome.
         for notice in gpus.prepare():
             log.warning("%s", notice)
-        zygote = spawn_zygote()
+        zygote = spawn_zygote(settings.attach)
         # These imports now run beside the zygote's import of the framework.
         from sagedock_serving.front import server
 

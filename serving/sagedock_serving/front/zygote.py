@@ -12,6 +12,7 @@ from sagedock_serving.front.spawn import SpawnedZygote, spawn_zygote
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import ZYGOTE_READY
+from sagedock_serving.settings import Settings
 
 
 class Zygote:
@@ -19,8 +20,8 @@ class Zygote:
     _control: socket.socket | None
     _ready: bool
 
-    def __init__(self, children: Children, first: SpawnedZygote, request_timeout: float) -> None:
-        self._request_timeout = request_timeout
+    def __init__(self, children: Children, first: SpawnedZygote, settings: Settings) -> None:
+        self._settings = settings
         self._children = children
         self._turn = asyncio.Lock()
         self._adopt(first)
@@ -54,12 +55,12 @@ class Zygote:
             undo.enter_context(ours)
             socket.send_fds(control, [b"F"], [theirs.fileno()])
             undo.pop_all()
-        worker = Worker(ours, self._request_timeout)
+        worker = Worker(ours, self._settings.request_timeout)
         await worker.connect(self._children)
         return worker
 
     async def _connection(self) -> socket.socket:
-        control = self._control or self._adopt(spawn_zygote())
+        control = self._control or self._adopt(spawn_zygote(self._settings.attach))
         if not self._ready:
             try:
                 await self._await_imports(control)

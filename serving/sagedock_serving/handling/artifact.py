@@ -56,6 +56,9 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
     folder = _lone_top_folder(folder, settings) or folder
     manifest = _read_manifest(folder / MANIFEST)
     code, program = _find_program(folder, scratch, settings)
+    if not program:
+        handler = settings.default_handler or (manifest and manifest["model"].get("handler"))
+        code, program = _do_without_program(folder, code, settings, bool(handler))
     if settings.framework == "tensorflow" and (library := code / "lib").is_dir():
         # AWS's TensorFlow images take it for the requirements, installed ahead of time.
         log.info("Using the packages in %s, in place of any requirements.txt", library)
@@ -108,26 +111,48 @@ def _shared_code(scratch: Path, settings: Settings) -> list[Path]:
 
 
 def _find_program(folder: Path, scratch: Path, settings: Settings) -> tuple[Path, Path | None]:
+    """The script and its folder, or else the folder in which it should have been."""
     # torch-model-archiver puts a single extra file in the root.
-    places = [folder / "code", folder]
-    found = _script(settings.program, places)
-    submitted = settings.submit_directory
-    searched, where = places[0], str(places[0])
+    found, code = _script(settings.program, [folder / "code", folder]), folder / "code"
     if not found and _is_submitted(settings):
-        searched = _once(scratch / "code", lambda target: fetch_code(submitted, target))
-        found = _script(settings.program, [searched, searched / "code"])
-        where += f" or {submitted}"
-    elif submitted and Path(submitted) != searched:
-        where += f", and SAGEMAKER_SUBMIT_DIRECTORY ({submitted}) does not exist"
-    found = found or _script(settings.program, _shared_code(scratch, settings))
-    if not found and settings.program != DEFAULT_PROGRAM:
+        code = _submitted_code(scratch, settings)
+        found = _script(settings.program, [code, code / "code"])
+    return found or _script(settings.program, _shared_code(scratch, settings)) or (code, None)
+
+
+def _submitted_code(scratch: Path, settings: Settings) -> Path:
+    local = Path(settings.submit_directory.removeprefix("file://"))
+    # Copying a whole project would take longer than the rest of a reload.
+    if settings.reload and local.is_dir():
+        return local.absolute()
+    return _once(scratch / "code", lambda target: fetch_code(settings.submit_directory, target))
+
+
+def _do_without_program(
+    folder: Path, searched: Path, settings: Settings, has_handler: bool
+) -> tuple[Path, Path | None]:
+    """Code that was named and is missing is an error, unless the model may well not need it."""
+    submitted, own = settings.submit_directory, folder / "code"
+    # The SDK names this one for every model of an endpoint, and beside a manifest's handler.
+    usual = Path(submitted) == Layout.from_environment().model / "code"
+    where = f"{own} or {submitted}" if submitted and Path(submitted) != own else str(own)
+    excused = usual and (settings.multi_model or has_handler)
+    if submitted and not (_is_submitted(settings) or excused):
+        raise UserError(
+            f"SAGEMAKER_SUBMIT_DIRECTORY ({submitted}) does not exist, and the model has no "
+            f"{settings.program} of its own. Put the code there, or correct the variable."
+        )
+    if settings.program_is_named:
         missing = f"SAGEMAKER_PROGRAM is {settings.program!r}, which is not in {where}."
-        if not settings.multi_model:
+        if not (settings.multi_model or (has_handler and settings.program == DEFAULT_PROGRAM)):
             present = ", ".join(sorted(script.name for script in searched.glob("*.py")))
             raise UserError(f"{missing} Correct or unset it (scripts there: {present or 'none'}).")
-        log.warning("%s Looking for %s instead.", missing, DEFAULT_PROGRAM)
-        found = _script(DEFAULT_PROGRAM, places)
-    return found or (places[0], None)
+        found = _script(DEFAULT_PROGRAM, [own, folder])
+        log.warning("%s Using %s instead.", missing, found[1] if found else "no script")
+        return found or (own, None)
+    if submitted:
+        log.warning("There is no %s in %s, so no script is used.", DEFAULT_PROGRAM, where)
+    return own, None
 
 
 def _script(program: str, places: list[Path]) -> tuple[Path, Path] | None:

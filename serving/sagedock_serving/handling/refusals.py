@@ -11,9 +11,9 @@ def as_http_error(error: Any) -> HttpError | None:
     """The status and message of an exception that was raised in order to set them."""
     if isinstance(error, HttpError):
         return error
-    if _is_a(error, "sagemaker_inference.errors", "BaseInferenceToolkitError"):
+    if is_a(error, "sagemaker_inference.errors", "BaseInferenceToolkitError"):
         status = getattr(error, "status_code", None)
-    elif _is_a(error, "ts.utils.util", "PredictionException"):
+    elif is_a(error, "ts.utils.util", "PredictionException"):
         status = getattr(error, "error_code", None)
     else:
         return None
@@ -23,7 +23,7 @@ def as_http_error(error: Any) -> HttpError | None:
 
 
 def is_unsupported_format(error: BaseException) -> bool:
-    return _is_a(error, "sagemaker_inference.errors", "UnsupportedFormatError")
+    return is_a(error, "sagemaker_inference.errors", "UnsupportedFormatError")
 
 
 def blame_caller(error: Exception, body: str | bytes | bytearray, content_type: str | None) -> None:
@@ -35,6 +35,6 @@ def blame_caller(error: Exception, body: str | bytes | bytearray, content_type: 
         raise HttpError(400, f"The body is not valid JSON: {error}.")
 
 
-def _is_a(error: BaseException, module: str, name: str) -> bool:
+def is_a(error: BaseException, module: str, name: str) -> bool:
     """A handler that has not imported a module cannot raise its classes, so we need not either."""
     return isinstance(error, getattr(sys.modules.get(module), name, ()))

@@ -4,7 +4,10 @@ import os
 import site
 import sys
 import tempfile
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from typing import Any
 
 from sagedock_contract.runtime import requirements
 from sagedock_contract.runtime.requirements import Overlay
@@ -54,6 +57,23 @@ def enter(artifact: Artifact) -> None:
     os.chdir(artifact.folder)
     # A script that parses arguments on import must not see the zygote's.
     sys.argv = [str(artifact.program or "serve")]
+
+
+def ignore_bytecode(artifact: Artifact) -> None:
+    """Import the user's modules from their source, whatever __pycache__ holds.
+
+    Python checks only a file's size and the second of its last change, which an edit may keep.
+    """
+    own = tuple(f"{folder}/" for folder in (artifact.code, artifact.folder))
+    path_stats = SourceFileLoader.path_stats
+
+    def stats_unless_own(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        installed = artifact.library and path.startswith(f"{artifact.library}/")
+        if path.startswith(own) and not installed:
+            raise OSError("A loader that cannot date a file reads its source.")
+        return path_stats(loader, path)
+
+    SourceFileLoader.path_stats = stats_unless_own  # type: ignore[method-assign,assignment]
 
 
 def _prepend(variable: str, folders: list[Path]) -> None:

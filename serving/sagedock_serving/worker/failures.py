@@ -8,7 +8,7 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError, describe
-from sagedock_serving.handling.refusals import as_http_error
+from sagedock_serving.handling.refusals import as_http_error, is_a
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import LoadFailed
 
@@ -31,7 +31,7 @@ def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
     if isinstance(error, UserError):
         return LoadFailed(status, _encodable(str(error)))
     log.error("Model %r raised an exception while loading", model, exc_info=error)
-    cause = adapter.explain_load_error(error) or describe(error)
+    cause = adapter.explain_load_error(error) or _explain(error)
     cure = cure_for(cause)
     return LoadFailed(status, _encodable(f"{cause}. {cure}" if cure else cause))
 
@@ -40,7 +40,7 @@ def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpE
     deliberate = as_http_error(error)
     if deliberate is None or deliberate.status >= 500:
         log.error("Request %s failed", request_id, exc_info=error)
-    return deliberate or HttpError(507 if _is_exhaustion(error, adapter) else 500, describe(error))
+    return deliberate or HttpError(507 if _is_exhaustion(error, adapter) else 500, _explain(error))
 
 
 def release_frames(error: BaseException | None) -> None:
@@ -52,6 +52,12 @@ def release_frames(error: BaseException | None) -> None:
 def spoils_the_gpu(error: BaseException) -> bool:
     """After such an error, CUDA fails everything else that the process asks of it."""
     return as_http_error(error) is None and bool(_LASTING_GPU_ERROR.search(str(error)))
+
+
+def _explain(error: BaseException) -> str:
+    if is_a(error, "bdb", "BdbQuit"):
+        return "The debugger was quit, or had no input. breakpoint() needs SAGEDOCK_ATTACH=true."
+    return describe(error)
 
 
 def _is_exhaustion(error: BaseException, adapter: Adapter) -> bool:

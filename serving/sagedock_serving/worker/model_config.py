@@ -1,6 +1,5 @@
 """TorchServe's model-config.yaml: settings for one model, which beat the endpoint's."""
 
-from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -34,7 +33,7 @@ def apply(config: Any, settings: Settings) -> Settings:
     changes: dict[str, Any] = {
         field: config[key] for key, field in _HONOURED.items() if _is_count(config, key)
     }
-    return replace(settings, **changes) if changes else settings
+    return settings.changed(**changes) if changes else settings
 
 
 def warn_of_ignored(config: Any, model: str) -> None:

@@ -98,6 +98,8 @@ class WorkerProcess:
         # Forked workers would otherwise all draw the same numbers.
         numpy.random.seed()
         environment.enter(artifact)
+        if self.settings.reload:
+            environment.ignore_bytecode(artifact)
         if self.settings.multi_model:
             environment.use_own_temporary_folder(Path(order.scratch))
         config = model_config.read(artifact)

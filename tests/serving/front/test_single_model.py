@@ -31,6 +31,7 @@ def test_start_serve_and_drain(single, background, tmp_path):
             "MaxPayloadInMB": 6,
         }
         assert "SAGEMAKER_MULTI_MODEL" in endpoint.load("a").error(404)
+        assert "no route" in endpoint.request("POST", "/reload").error(404)
         assert "Use POST" in endpoint.request("GET", "/invocations").error(405)
 
         descendants = psutil.Process(endpoint.process.pid).children(recursive=True)

@@ -13,6 +13,7 @@ from sagedock.images.prefix import ensure_prefix
 from support.endpoints import GATED, PUPPET, LocalEndpoint
 from support.files import write_tree
 from support.packages import wheel
+from support.ports import free_port
 
 pytestmark = pytest.mark.slow
 ROW = {"instances": [[3, 1]]}
@@ -87,6 +88,17 @@ def attributes(text):
 @pytest.mark.parametrize("folder", [".", "1", "export/Servo/1577836800"])
 def test_a_saved_model_is_served_from_wherever_it_is(deploy, files, folder):
     assert deploy(files("keras", folder)).invoke(ROW).json() == {"predictions": [[4, 2]]}
+
+
+def test_a_reload_finds_a_new_version_and_the_only_spare_port(single, files, tmp_path):
+    port = free_port()
+    env = {"SAGEDOCK_RELOAD": "true", "SAGEMAKER_SAFE_PORT_RANGE": f"{port}-{port}"}
+    newest = "requests.get(context.rest_uri.removesuffix(':predict')).text"
+    with single(files("keras", "1", FORWARDER), **env) as endpoint:
+        assert endpoint.ready().invoke({"instances": ROW}).json() == {"predictions": [[4, 2]]}
+        write_tree(tmp_path / "model", files("keras", "27", PROBE))
+        endpoint.request("POST", "/reload").json()
+        assert '"27"' in endpoint.evaluate(newest).json()
 
 
 def test_a_failed_load_says_what_is_there(stage, files):
