@@ -38,6 +38,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: -len(signs[item.path]))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _leases_apart_from_the_users(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _leases_apart_from_other_tests(monkeypatch):
+    """Or what one test's killed command left would be mentioned in the next."""
+    monkeypatch.setenv("XDG_STATE_HOME", f"{os.environ['XDG_STATE_HOME']}/{uuid.uuid4().hex}")
+
+
 @pytest.fixture(scope="session")
 def runtime():
     """The PyTorch image's Python environment, on this host."""

@@ -7,10 +7,15 @@ if TYPE_CHECKING:
     from sagedock.api import Endpoint as Endpoint
     from sagedock.api import build_images as build_images
     from sagedock.api import push_images as push_images
+    from sagedock.api import start_training as start_training
     from sagedock.api import train as train
     from sagedock.api import transform as transform
     from sagedock.containers.client import Reply as Reply
+    from sagedock.events import Notice as Notice
+    from sagedock.events import Output as Output
+    from sagedock.events import StatusChange as StatusChange
     from sagedock.images.pushing.run import Pushed as Pushed
+    from sagedock.platform.jobs.handle import JobHandle as JobHandle
     from sagedock.platform.jobs.request import TrainingJob as TrainingJob
     from sagedock.platform.transforms.progress import TransformResult as TransformResult
     from sagedock.platform.transforms.settings import TransformJob as TransformJob
@@ -23,6 +28,11 @@ _HOMES = {
     "JobResult": "sagedock.storage.job_folder",
     "TrainingJob": "sagedock.platform.jobs.request",
     "train": "sagedock.api",
+    "start_training": "sagedock.api",
+    "JobHandle": "sagedock.platform.jobs.handle",
+    "Notice": "sagedock.events",
+    "Output": "sagedock.events",
+    "StatusChange": "sagedock.events",
     "Endpoint": "sagedock.api",
     "Reply": "sagedock.containers.client",
     "transform": "sagedock.api",

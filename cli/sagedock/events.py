@@ -71,9 +71,9 @@ def start_thread(work: Callable[[], object], *, daemon: bool = True) -> threadin
     return thread
 
 
-def thread_pool() -> ThreadPoolExecutor:
+def thread_pool(size: int | None = None) -> ThreadPoolExecutor:
     """The same, for a pool."""
-    return ThreadPoolExecutor(initializer=_listeners.set, initargs=(listeners(),))
+    return ThreadPoolExecutor(size, initializer=_listeners.set, initargs=(listeners(),))
 
 
 @contextmanager

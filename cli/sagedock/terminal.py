@@ -49,10 +49,12 @@ def run_to_end(handle: Handle[Result]) -> Result:
 
     def interrupt(number: int, _: object) -> None:
         nonlocal interrupted
-        if interrupted and number != signal.SIGHUP:
-            handle.kill()
-        interrupted = True
+        is_first, interrupted = not interrupted, True
         handle.stop()
+        if is_first and number == signal.SIGINT:
+            show(Notice("Ending gracefully. Ctrl-C again ends it at once."))
+        elif not is_first and number != signal.SIGHUP:
+            handle.kill()
 
     # Only those that would raise KeyboardInterrupt: the program may have its own plans.
     taken = {

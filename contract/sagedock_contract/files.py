@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-DRAFTS = ".*.partial"
-"""The pattern of what a killed writer leaves."""
-
 
 def draft_in(folder: Path) -> Path:
-    return folder / DRAFTS.replace("*", uuid.uuid4().hex)
+    return folder / f".{uuid.uuid4().hex}.partial"
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that killed writers left. Nobody may be writing there."""
+    for draft in folder.glob(".*.partial"):
+        draft.unlink()
 
 
 def publish(draft: Path, path: Path) -> None:

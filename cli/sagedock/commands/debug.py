@@ -4,9 +4,15 @@ from pathlib import Path
 
 import click
 
-from sagedock.containers import make_runner
 from sagedock.events import say
-from sagedock.platform.debugger import Verdict, check_rules, debugger_image, describe, judging
+from sagedock.platform.debugger import (
+    Verdict,
+    check_rules,
+    debugger_image,
+    debugger_runner,
+    describe,
+    judging,
+)
 from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult
 from sagedock_contract.errors import UserError
 from sagedock_contract.rules import EXIT_ERROR, EXIT_FIRED, EXIT_NOT_EVALUATED, RULE_NAMES
@@ -50,7 +56,7 @@ def debug(
     if not report.absolute().parent.is_dir():
         raise UserError(f"There is no folder {report.parent} for the report. Make it.")
     result = JobResult.load(job) if (job / JOB_RECORD).exists() else None
-    debugger = make_runner(
+    debugger = debugger_runner(
         runner or (result.runner if result else "docker"),
         image or debugger_image(result.image if result else None),
     )

@@ -4,11 +4,13 @@ import importlib
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import click
 
 from sagedock import spelling, terminal
 from sagedock.events import say
+from sagedock.storage import leases
 from sagedock_contract.errors import UserError
 
 # A command's module is imported only when it runs, which keeps `sagedock --help` quick.
@@ -20,6 +22,8 @@ SUMMARIES = {
     "transform": "Run a folder of records through a model, as a batch transform job.",
     "debug": "Judge a job's saved tensors by rules, and write a report.",
     "check": "Find what would fail on SageMaker in an artifact, code or an image.",
+    "jobs": "List, compare and plot the jobs in a folder.",
+    "clean": "Finish the jobs of commands that died, and remove what they left.",
     "push": "Push the images to Amazon ECR, or to another registry.",
 }
 INTERRUPTED = 130
@@ -48,8 +52,17 @@ class _Commands(click.Group):
 def sagedock(context: click.Context) -> None:
     """Build SageMaker images, and rehearse jobs and endpoints on this machine."""
     command = _load(str(context.invoked_subcommand))
+    if command.name != "clean":
+        _mention_leftovers()
     flags = {each.name: max(each.opts, key=len).lstrip("-") for each in command.params}
     spelling.speller.set(lambda name, value: spelling.as_flag(flags.get(name, name), value))
+
+
+def _mention_leftovers() -> None:
+    with suppress(OSError), leases.abandoned(wait=False) as found:
+        if found:
+            left = leases.tally(found)
+            say(f"Earlier runs left {left}. To finish and remove them: sagedock clean")
 
 
 def main() -> int:

@@ -9,6 +9,7 @@ import click
 
 from sagedock.containers.resources import parse_gpus
 from sagedock.images.catalogue import devices, frameworks
+from sagedock.storage.job_folder import DEFAULT_JOBS_FOLDER
 from sagedock_contract.errors import UserError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -122,6 +123,13 @@ def container(command: Command) -> Command:
     return command
 
 
+jobs_folder = click.option(
+    "--jobs-folder",
+    metavar="PATH",
+    default=DEFAULT_JOBS_FOLDER,
+    show_default=True,
+    help="Where the jobs' folders are.",
+)
 any_frameworks = click.argument(
     "frameworks",
     nargs=-1,

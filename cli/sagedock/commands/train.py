@@ -1,12 +1,14 @@
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from sagedock import terminal
 from sagedock.commands import options
 from sagedock.events import say
-from sagedock.platform.jobs import run
+from sagedock.platform.jobs.handle import JobHandle
 from sagedock.platform.jobs.hyperparameters import DISTRIBUTIONS, Typed
 from sagedock.platform.jobs.request import TrainingJob
 from sagedock.storage.job_folder import JobResult
@@ -37,7 +39,7 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
 @_repeated(
     *("-c", "--channel", "channels"),
     metavar="NAME=PATH",
-    help="Data to read: a folder, a file or an s3:// address.",
+    help="Data to read: a folder, a file, an s3:// prefix, JOB:model or JOB:output.",
 )
 @_repeated(
     *("-p", "--hyperparameter", "hyperparameters"),
@@ -45,13 +47,8 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
     help="Passed to the script as --NAME VALUE.",
 )
 @click.option("--name", help="The job's name, and its folder's.  [default: from the time]")
-@click.option(
-    "--jobs-folder",
-    metavar="PATH",
-    default=TrainingJob.jobs_folder,
-    show_default=True,
-    help="Where to make the job's folder.",
-)
+@click.option("--reuse-name", is_flag=True, help="Move a failed or stopped job of that name aside.")
+@options.jobs_folder
 @click.option(
     "--checkpoints", metavar="PATH", help="Resume from, and save to, this folder or s3:// prefix."
 )
@@ -84,6 +81,8 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
     help="Rehearse a spot interruption: stop, then start again from the checkpoints.",
 )
 @click.option("-q", "--quiet", is_flag=True, help="Write the job's output only to its log.")
+@click.option("--shell", is_flag=True, help="Open a shell in the script's place and environment.")
+@options.attach
 @options.container
 def train(hyperparameters: dict[str, str], **fields: Any) -> int:
     """Run a training job on SOURCE: a script alone, or a folder or archive of code.
@@ -94,16 +93,16 @@ def train(hyperparameters: dict[str, str], **fields: Any) -> int:
     \b
     sagedock train src/ -c train=data/ -p epochs=3
     """
+    if fields["shell"] and not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise click.UsageError("--shell needs a terminal.")
     typed = {name: Typed(value) for name, value in hyperparameters.items()}
-    return _report(run.train(TrainingJob(hyperparameters=typed, **fields)))
+    return report(terminal.run_to_end(JobHandle(TrainingJob(hyperparameters=typed, **fields))))
 
 
-def _report(result: JobResult) -> int:
+def report(result: JobResult) -> int:
     if result.status == "Completed":
         say(f"Completed. The model is {result.folder.model}")
         return 0
     say(f"{result.status}: {result.reason.splitlines()[0]}")
     say(f"What the job left is in {result.folder.path}")
-    if result.status == "Stopped":
-        return STOPPED
-    return next(code for code in result.exit_codes.values() if code)
+    return STOPPED if result.status == "Stopped" else result.exit_code

@@ -14,6 +14,7 @@ from sagedock.images import leftovers
 from sagedock.images.catalogue import Image
 from sagedock.images.engine import docker, inspect_image, platform_of, require_engine, run_docker
 from sagedock.spelling import command, option
+from sagedock.storage.links import Mounts
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
 
@@ -42,6 +43,13 @@ class DockerRunner(Runner):
 
     def base_as_seen(self, base: Path) -> PurePath:
         return DEFAULT_BASE
+
+    def mounts_of(self, launch: Launch) -> Mounts:
+        launch = self._complete(launch)
+        found = {DEFAULT_BASE / each.target: each.source for each in launch.mounts}
+        found |= {Path(each.target): each.source for each in launch.volumes}
+        found[DEFAULT_BASE] = launch.base
+        return {str(seen): os.path.realpath(source) for seen, source in found.items()}
 
     @contextmanager
     def private_network(self) -> Iterator[str]:

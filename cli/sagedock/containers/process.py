@@ -16,6 +16,7 @@ from sagedock.images.catalogue import Image
 from sagedock.images.prefix import Prefix, ensure_prefix
 from sagedock.spelling import option
 from sagedock.storage.leases import Lease, temporary_folder
+from sagedock.storage.links import THIS_MACHINE, Mounts
 from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 
@@ -42,6 +43,9 @@ class ProcessRunner(Runner):
 
     def base_as_seen(self, base: Path) -> PurePath:
         return base.absolute()
+
+    def mounts_of(self, launch: Launch) -> Mounts:
+        return THIS_MACHINE
 
     def private_network(self) -> AbstractContextManager[str]:
         raise _needs_docker("runs one host")
@@ -95,20 +99,20 @@ class _Process(Instance):
         super().close()
 
 
-def end_abandoned(lease: Lease, grace_seconds: float) -> None:
-    """Stop the program of a command that died. Each of its processes inherited the lease's name."""
+def processes_of(lease: Lease) -> list[psutil.Process]:
+    """Each of a program's processes inherits the lease's name."""
+    found = psutil.process_iter(["environ", "ppid"])
+    return [p for p in found if (p.info["environ"] or {}).get(_LEASE_VARIABLE) == lease.name]
 
-    def marked() -> list[psutil.Process]:
-        found = psutil.process_iter(["environ", "ppid"])
-        return [p for p in found if (p.info["environ"] or {}).get(_LEASE_VARIABLE) == lease.name]
 
-    family = {process.pid: process for process in marked()}
+def stop_abandoned(lease: Lease, grace_seconds: float) -> None:
+    family = {process.pid: process for process in processes_of(lease)}
     for process in family.values():
         if process.info["ppid"] not in family:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
     deadline = time.monotonic() + grace_seconds
-    while left := marked():
+    while left := processes_of(lease):
         for process in left if time.monotonic() > deadline else ():
             with suppress(psutil.NoSuchProcess):
                 process.kill()

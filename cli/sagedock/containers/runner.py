@@ -11,6 +11,7 @@ from typing import IO, Literal, Self
 
 from sagedock.containers.resources import ResourceLimits
 from sagedock.containers.volumes import Volume
+from sagedock.storage.links import Mounts
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,10 @@ class Runner(ABC):
     @abstractmethod
     def base_as_seen(self, base: Path) -> PurePath:
         """The path by which the program knows `Launch.base`."""
+
+    @abstractmethod
+    def mounts_of(self, launch: Launch) -> Mounts:
+        """What the program sees of this machine, and so where a link that it makes can lead."""
 
     @abstractmethod
     def private_network(self) -> AbstractContextManager[str]:

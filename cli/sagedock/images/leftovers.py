@@ -31,14 +31,16 @@ def leased(kind: str, **facts: Any) -> Iterator[Lease]:
         remove(lease)
 
 
+def is_running(lease: Lease) -> bool:
+    return run_docker("inspect", "--format={{.State.Running}}", lease.name).stdout == "true\n"
+
+
 def stop(lease: Lease, grace_seconds: int) -> int | None:
-    """Stop a container gracefully. Returns its exit code if it had ended by itself."""
+    """Stop a container gracefully. Returns its exit code, if it ever ran."""
+    run_docker("stop", "-t", str(grace_seconds), lease.name)
     found = run_docker("inspect", "--format={{.State.Status}} {{.State.ExitCode}}", lease.name)
     status, _, code = found.stdout.partition(" ")
-    if status == "exited":
-        return int(code)
-    run_docker("stop", "-t", str(grace_seconds), lease.name)
-    return None
+    return int(code) if status == "exited" else None
 
 
 def remove(lease: Lease) -> bool:

@@ -1,17 +1,18 @@
 """Starts the debugger on a folder of tensors, and passes on its verdicts."""
 
 import json
-import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import Any
 
-from sagedock.containers import Instance, Launch, Mount, Runner
-from sagedock.events import say, start_thread
+from sagedock.containers import ContainerOptions, Instance, Launch, Mount, Runner
+from sagedock.containers.logs import relayed
+from sagedock.events import say
 from sagedock.images.catalogue import Image
+from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.rules import parse_rule
 
@@ -36,6 +37,10 @@ def debugger_image(job_image: str | None) -> str:
     return Image("pytorch", "training").name
 
 
+def debugger_runner(kind: str, image: str) -> Runner:
+    return ContainerOptions(runner=kind, image=image, cache=False).make_runner("training")
+
+
 def check_rules(rules: Sequence[str]) -> None:
     for spec in map(parse_rule, rules):
         if spec.file and not spec.file.is_file():
@@ -57,8 +62,7 @@ def judging(
     report: bool = False,
 ) -> Iterator[Judging]:
     """By the time this is left, every verdict has been passed on."""
-    with tempfile.TemporaryDirectory(prefix="sagedock-") as scratch:
-        base = Path(scratch)
+    with temporary_folder() as base:
         seen = runner.base_as_seen(base)
         mounts = [Mount(tensors, "tensors")]
         command = ["python", "-P", "-m", "sagedock_debugger", str(seen / "tensors"), "--json"]
@@ -66,16 +70,8 @@ def judging(
         command += ["--follow"] if follow else []
         command += [f"--report={seen / _REPORT}"] if report else []
         instance = runner.start(Launch(command, base, mounts))
-        readers = [
-            _read_lines(instance.stdout, lambda line: _pass_on(line, on_verdict)),
-            _read_lines(instance.stderr, lambda line: say(line.removeprefix("sagedock: "))),
-        ]
-        try:
+        with relayed(instance, on_line=partial(_pass_on, on_verdict), echo=False):
             yield Judging(instance, base / _REPORT)
-        finally:
-            instance.close()
-            for reader in readers:
-                reader.join()
 
 
 def _as_seen(rule: str, seen: PurePath, mounts: list[Mount]) -> str:
@@ -89,17 +85,8 @@ def _as_seen(rule: str, seen: PurePath, mounts: list[Mount]) -> str:
     return f"{seen / mounts[-1].target / file.name}:{spec.name}:{parameters}"
 
 
-def _pass_on(line: str, on_verdict: Callable[[Verdict], None]) -> None:
-    if line.startswith('{"format"'):
+def _pass_on(on_verdict: Callable[[Verdict], None], line: bytes) -> None:
+    if line.startswith(b'{"format"'):
         on_verdict(json.loads(line))
-    else:  # from an image's own start-up script
-        say(line)
-
-
-def _read_lines(stream: IO[bytes], on_line: Callable[[str], None]) -> threading.Thread:
-    def read() -> None:
-        with stream:
-            for line in stream:
-                on_line(line.decode(errors="replace").rstrip())
-
-    return start_thread(read)
+    else:
+        say(line.decode(errors="replace").rstrip().removeprefix("sagedock: "))

@@ -1,37 +1,34 @@
-"""The job folder: what a job leaves behind, and the record of how it ended."""
+"""The job folder: what a job leaves behind, and its record from the first moment on."""
 
+import fcntl
 import json
-import time
-import uuid
-from dataclasses import asdict, dataclass
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sagedock.storage.links import Mounts
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import published
 
-FORMAT = 1
+FORMAT = 2
 JOB_RECORD = "job.json"
 JOB_MODEL = "model.tar.gz"
 JOB_OUTPUT = "output.tar.gz"
 JOB_LOG = "train.log"
+JOB_SOURCE = "source"
+DEFAULT_JOBS_FOLDER = "sagedock-jobs"
 
-Status = Literal["Completed", "Failed", "Stopped"]
+Status = Literal["InProgress", "Completed", "Failed", "Stopped"]
+Step = Literal["train", "pack", "upload"]
 
 
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
-
-    @classmethod
-    def create(cls, jobs_folder: str | Path, name: str | None) -> "JobFolder":
-        name = name or f"job-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-        path = Path(jobs_folder).expanduser().absolute() / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            path.mkdir()
-        except FileExistsError:
-            raise UserError(f"{path} exists already. Choose another --name.") from None
-        return cls(path)
 
     @property
     def model(self) -> Path:
@@ -46,6 +43,14 @@ class JobFolder:
         return self.path / JOB_LOG
 
     @property
+    def source(self) -> Path:
+        return self.path / JOB_SOURCE
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -55,8 +60,44 @@ class JobFolder:
 
     @property
     def scratch(self) -> Path:
-        """Holds the hosts' /opt/ml while the job runs, and afterwards only if packing failed."""
+        """Holds the hosts' /opt/ml until the job is packed."""
         return self.path / "running"
+
+    @property
+    def reserve(self) -> Path:
+        """Holds room on the disk for the record, in case the job fills the rest."""
+        return self.scratch / "reserve"
+
+    @contextmanager
+    def locked(self, *, wait: bool = False) -> Iterator[bool]:
+        """Whether we got it. Whoever runs or finishes the job holds it meanwhile."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                taken = False
+            else:
+                taken = True
+            yield taken
+        finally:
+            os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """All that another process needs in order to finish a job."""
+
+    steps: list[Step]
+    status: Status = "InProgress"
+    reason: str = ""
+    """These two say how training ended. They are the job's own once the steps are done."""
+    bases: dict[str, str] = field(default_factory=dict)
+    """For each host, the path by which it knew its tree."""
+    mounts: dict[str, Mounts] = field(default_factory=dict)
+    """For each host, where its links can lead."""
+    uploads: dict[str, str] = field(default_factory=dict)
+    """The address in S3 of each file or folder of the job's that has one."""
 
 
 @dataclass(frozen=True)
@@ -66,16 +107,48 @@ class JobResult:
     reason: str
     """Why the job failed or was stopped."""
     exit_codes: dict[str, int]
-    """By host."""
+    """By host, with the first to fail before the others."""
     metrics: dict[str, float]
     """The last value of each."""
     image: str
     runner: str
+    image_id: str | None = None
+    source: str | None = None
+    entry_point: str | None = None
+    hyperparameters: dict[str, str] = field(default_factory=dict)
+    channels: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each that the job's requirements installed."""
+    times: dict[str, str] = field(default_factory=dict)
+    """When the job was `created`, its `script_started` and it `ended`, in ISO 8601."""
+    unfinished: Unfinished | None = None
 
-    def save(self) -> None:
+    @property
+    def exit_code(self) -> int:
+        """The first failure's. A job that failed in another way has 1."""
+        return next(filter(None, self.exit_codes.values()), int(self.status == "Failed"))
+
+    def as_record(self) -> dict[str, object]:
         record = {"format": FORMAT, **asdict(self)}
         del record["folder"]
-        (self.folder.path / JOB_RECORD).write_text(json.dumps(record, indent=2) + "\n")
+        # JSON has no such numbers, so they are spelled as text.
+        record["metrics"] = {
+            name: value if math.isfinite(value) else json.dumps(value)
+            for name, value in self.metrics.items()
+        }
+        return record
+
+    def save(self) -> None:
+        text = json.dumps(self.as_record(), indent=2) + "\n"
+        for is_last_try in (False, True):
+            try:
+                with published(self.folder.path / JOB_RECORD) as file:
+                    file.write(text.encode())
+                return
+            except OSError:
+                if is_last_try:
+                    raise
+                self.folder.reserve.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, folder: str | Path) -> "JobResult":
@@ -84,8 +157,24 @@ class JobResult:
             record = json.loads(path.read_bytes())
             if record.pop("format") > FORMAT:
                 raise UserError(f"{path} was written by a newer sagedock. Upgrade this one.")
+            record["metrics"] = {name: float(value) for name, value in record["metrics"].items()}
+            if record.get("unfinished"):
+                record["unfinished"] = Unfinished(**record["unfinished"])
             return cls(JobFolder(Path(folder).absolute()), **record)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(
                 f"Cannot read {path} ({error}). Name a folder that `sagedock train` made."
             ) from None
+
+
+def jobs_in(jobs_folder: str | Path) -> list[Path]:
+    records = Path(jobs_folder).expanduser().absolute().glob(f"*/{JOB_RECORD}")
+    return sorted(record.parent for record in records)
+
+
+def find_job(name: str | Path, jobs_folder: str | Path) -> Path:
+    """The folder of the job that has this name, or this path."""
+    for folder in (Path(jobs_folder, name).expanduser(), Path(name).expanduser()):
+        if (folder / JOB_RECORD).is_file():
+            return folder.absolute()
+    raise UserError(f"There is no job {name}, in {jobs_folder} or at that path. Check the name.")

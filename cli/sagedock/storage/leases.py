@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -36,15 +37,15 @@ def unique_name() -> str:
 class Lease:
     """Taken before the thing is made, and released once it has gone."""
 
-    name: str
+    path: Path
     kind: str
     facts: dict[str, Any]
     file: IO[str] | None = None
 
     @classmethod
     def take(cls, kind: str, name: str | None = None, **facts: Any) -> "Lease":
-        lease = cls(name or unique_name(), kind, facts)
-        draft = draft_in(leases_folder())
+        lease = cls(leases_folder() / f"{name or unique_name()}.json", kind, facts)
+        draft = draft_in(lease.path.parent)
         try:
             draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with ExitStack() as stack:
@@ -53,7 +54,7 @@ class Lease:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 json.dump({"format": FORMAT, "kind": kind, "facts": facts}, file, default=str)
                 file.flush()
-                draft.rename(lease._path)
+                draft.rename(lease.path)
                 stack.pop_all()
                 lease.file = file
         except OSError as error:
@@ -62,6 +63,10 @@ class Lease:
                 f"would leave its {kind} behind. Set XDG_STATE_HOME to a writable folder."
             )
         return lease
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
 
     @property
     def label(self) -> str:
@@ -74,7 +79,7 @@ class Lease:
 
     def release(self) -> None:
         if self.file:
-            self._path.unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
         self.abandon()
 
     def abandon(self) -> None:
@@ -82,10 +87,6 @@ class Lease:
         if self.file:
             self.file.close()
         self.file = None
-
-    @property
-    def _path(self) -> Path:
-        return leases_folder() / f"{self.name}.json"
 
 
 @contextmanager
@@ -104,6 +105,13 @@ def abandoned(*, wait: bool = True) -> Iterator[list[Lease]]:
         yield found
 
 
+def tally(found: list[Lease]) -> str:
+    return ", ".join(
+        f"{count} {kind}" + ("" if count == 1 else "es" if kind.endswith("s") else "s")
+        for kind, count in sorted(Counter(each.kind for each in found).items())
+    )
+
+
 def _take_over(path: Path) -> Lease | None:
     with suppress(OSError, ValueError), ExitStack() as stack:
         file = stack.enter_context(path.open("r+"))
@@ -112,7 +120,7 @@ def _take_over(path: Path) -> Lease | None:
         # Its holder may have released it since we opened it.
         if path.exists() and content["format"] <= FORMAT:
             stack.pop_all()
-            return Lease(path.stem, content["kind"], content["facts"], file)
+            return Lease(path, content["kind"], content["facts"], file)
     return None
 
 

@@ -1,21 +1,49 @@
 """Writes gzipped tars, which appear only when they are whole."""
 
+import io
+import os
 import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from isal import igzip
 
+from sagedock import cancellation
+from sagedock.storage.links import Entry, Walk
 from sagedock_contract.files import published
 
 _BUFFER_BYTES = 1 << 18
+# The earliest that a zip can hold, should someone repack these files.
+_FIXED_TIME = 315619200
 
 
 def pack(folder: Path, archive: Path) -> None:
+    write_archive(Walk(os.path.realpath(folder), keeps_inner_links=True), archive)
+
+
+def write_archive(entries: Iterable[Entry], archive: Path, *, reproducible: bool = False) -> None:
+    """A reproducible one holds no times, owners or hard links, and only two modes."""
     # Weights barely compress, so a higher level would only cost time.
     with (
         published(archive) as file,
-        igzip.IGzipFile("", "wb", 1, file) as compressed,  # type: ignore[no-untyped-call]
+        igzip.IGzipFile("", "wb", 1, file, mtime=0) as compressed,  # type: ignore[no-untyped-call]
         tarfile.TarFile(fileobj=compressed, mode="w", copybufsize=_BUFFER_BYTES) as packed,
     ):
-        for entry in sorted(folder.iterdir()):
-            packed.add(entry, entry.name)
+        packed.dereference = reproducible
+        for name, path in entries:
+            member = packed.gettarinfo(path, name)
+            if reproducible:
+                member.mode = 0o755 if member.mode & 0o100 else 0o644
+                member.mtime, member.uid, member.gid = _FIXED_TIME, 0, 0
+                member.uname = member.gname = ""
+            if member.isreg():
+                with _CancellableFile(io.FileIO(path)) as contents:
+                    packed.addfile(member, contents)
+            else:
+                packed.addfile(member)
+
+
+class _CancellableFile(io.BufferedReader):
+    def read(self, size: int | None = -1) -> bytes:
+        cancellation.checker()()
+        return super().read(size)

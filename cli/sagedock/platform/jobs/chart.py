@@ -1,11 +1,12 @@
 """Curves over time as SVG, which spares the host a plotting library and its NumPy."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from html import escape
 
-Curve = Sequence[tuple[float, float]]
+from sagedock.platform.jobs.curves import Curve
 
-WIDTH, HEIGHT = 720, 240
+WIDTH, HEIGHT = 840, 240
 LEFT, RIGHT, TOP, BOTTOM = 80, 630, 36, 205
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
@@ -24,7 +25,9 @@ def line_charts(charts: Mapping[str, Mapping[str, Curve]]) -> str:
 
 
 def _panel(title: str, curves: Mapping[str, Curve]) -> str:
-    times, values = zip(*(point for curve in curves.values() for point in curve), strict=True)
+    lines = {label: curve.points for label, curve in curves.items()}
+    drawn = [point for line in lines.values() for point in line]
+    times, values = zip(*drawn or [(0, 0)], strict=True)
     end, low, high = max(times) or 1, min(values), max(values)
     if low == high:
         margin = abs(low) / 10 or 1
@@ -40,16 +43,19 @@ def _panel(title: str, curves: Mapping[str, Curve]) -> str:
         ]
     for index, (label, curve) in enumerate(curves.items()):
         colour = COLOURS[index % len(COLOURS)]
+        ending = "" if math.isfinite(curve.last) else f" (ends in {curve.last})"
+        parts.append(_text(RIGHT + 12, TOP + 4 + 16 * index, label + ending, f'fill="{colour}"'))
         points = [
             f"{LEFT + seconds / end * (RIGHT - LEFT):.1f},"
             f"{BOTTOM - (value - low) / (high - low) * (BOTTOM - TOP):.1f}"
-            for seconds, value in curve
+            for seconds, value in lines[label]
         ]
+        if not points:
+            continue
         line = " ".join(points)
         parts += [
             f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>',
             f'<circle transform="translate({points[-1]})" r="3" fill="{colour}"/>',
-            _text(RIGHT + 12, TOP + 4 + 16 * index, label, f'fill="{colour}"'),
         ]
     return "\n".join(parts)
 

@@ -1,74 +1,111 @@
 """Finds metrics in a job's log with the user's regular expressions, as the platform does."""
 
 import csv
-import math
+import io
 import re
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
-from pathlib import Path
+from contextlib import suppress
 
+from sagedock.events import say
 from sagedock.platform.jobs.chart import line_charts
+from sagedock.platform.jobs.curves import Curve
+from sagedock.storage.appending import AppendedFile
+from sagedock.storage.job_folder import JobFolder
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import published
 
 MAX_METRICS = 40
 MAX_PATTERN_LENGTH = 500
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    metric: str
-    host: str
-    seconds: float
-    value: float
+_COLUMNS = ("metric", "host", "seconds", "value")
+_EXPONENT = re.compile(r"[eE][-+]\d+")
 
 
 class Metrics:
-    def __init__(self, definitions: Mapping[str, str]) -> None:
-        if len(definitions) > MAX_METRICS:
-            raise UserError(f"SageMaker allows a job {MAX_METRICS} metrics. Define fewer.")
-        self._patterns = {name: _compile(name, text) for name, text in definitions.items()}
+    """What a job has reported so far."""
+
+    def __init__(self) -> None:
+        self.last_values: dict[str, float] = {}
+        self.curves: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(Curve))
+        """By metric, and then by host."""
+
+    @classmethod
+    def load(cls, folder: JobFolder) -> "Metrics":
+        metrics = cls()
+        with (
+            suppress(FileNotFoundError),
+            folder.metrics.open(newline="", encoding="utf-8", errors="replace") as file,
+        ):
+            # A command that was killed may have left half a row.
+            for row in csv.reader(line for line in file if line.endswith("\n")):
+                with suppress(ValueError):
+                    name, host, seconds, value = row
+                    metrics.add(name, host, float(seconds), float(value))
+        return metrics
+
+    def add(self, name: str, host: str, seconds: float, value: float) -> None:
+        self.curves[name][host].add(seconds, value)
+        self.last_values[name] = value
+
+    def describe(self, name: str) -> str:
+        if name not in self.curves:
+            return f"{name}: no line of the log gave a number. Check its regular expression."
+        curves = self.curves[name].values()
+        values = [value for curve in curves for _, value in curve.points]
+        extent = f"from {min(values):g} to {max(values):g}, " if values else ""
+        return f"{name}: {self.last_values[name]:g} ({extent}n={sum(c.count for c in curves)})"
+
+    def save_chart(self, folder: JobFolder) -> None:
+        if self.curves:
+            with published(folder.metrics.with_suffix(".svg")) as file:
+                file.write(line_charts(self.curves).encode())
+
+
+class MetricReader:
+    """Any thread may give it lines."""
+
+    def __init__(self, patterns: Mapping[str, re.Pattern[str]], folder: JobFolder) -> None:
+        self.metrics = Metrics()
+        self._patterns, self._table = patterns, AppendedFile(folder.metrics)
         self._started = time.monotonic()
-        self._readings: list[Reading] = []
+        self._cut_short: set[str] = set()
+        self._lock = threading.Lock()
 
     def read(self, host: str, line: bytes) -> None:
+        text = line.decode(errors="replace")
         for name, pattern in self._patterns.items():
             # A progress bar redraws itself many times within one line.
-            for match in pattern.finditer(line.decode(errors="replace")):
-                try:
-                    value = float(match[1])
-                except (TypeError, ValueError):
-                    continue
-                if math.isfinite(value):
-                    seconds = round(time.monotonic() - self._started, 3)
-                    self._readings.append(Reading(name, host, seconds, value))
+            for match in pattern.finditer(text):
+                with suppress(TypeError, ValueError), self._lock:
+                    self._record(name, host, float(match[1]))
+                    self._check_whole(name, match)
 
-    def last_values(self) -> dict[str, float]:
-        return {reading.metric: reading.value for reading in self._readings}
+    def close(self) -> None:
+        self._table.close()
 
-    def summary(self) -> list[str]:
-        lines = []
-        for name in self._patterns:
-            values = [reading.value for reading in self._readings if reading.metric == name]
-            lines.append(
-                f"{name}: {values[-1]:g} (from {min(values):g} to {max(values):g}, n={len(values)})"
-                if values
-                else f"{name}: no line of the log gave a number. Check its regular expression."
+    def _record(self, name: str, host: str, value: float) -> None:
+        seconds = round(time.monotonic() - self._started, 3)
+        rows = io.StringIO()
+        heading = [] if self.metrics.curves else [_COLUMNS]
+        csv.writer(rows).writerows([*heading, (name, host, seconds, value)])
+        self._table.write(rows.getvalue().encode(errors="replace"))
+        self.metrics.add(name, host, seconds, value)
+
+    def _check_whole(self, name: str, match: re.Match[str]) -> None:
+        if name not in self._cut_short and (rest := _EXPONENT.match(match.string, match.end(1))):
+            self._cut_short.add(name)
+            say(
+                f"The metric {name} reads {match[1]}{rest[0]} as {match[1]}, as SageMaker would. "
+                r"Capture the whole number, with ([^\s,;]+)."
             )
-        return lines
 
-    def save(self, folder: Path) -> None:
-        if not self._readings:
-            return
-        with (folder / "metrics.csv").open("w", newline="", encoding="utf-8") as file:
-            table = csv.writer(file)
-            table.writerow(("metric", "host", "seconds", "value"))
-            table.writerows(map(astuple, self._readings))
-        charts: dict[str, dict[str, list[tuple[float, float]]]] = {}
-        for reading in self._readings:
-            curve = charts.setdefault(reading.metric, {}).setdefault(reading.host, [])
-            curve.append((reading.seconds, reading.value))
-        (folder / "metrics.svg").write_text(line_charts(charts), encoding="utf-8")
+
+def compile_patterns(definitions: Mapping[str, str]) -> dict[str, re.Pattern[str]]:
+    if len(definitions) > MAX_METRICS:
+        raise UserError(f"SageMaker allows a job {MAX_METRICS} metrics. Define fewer.")
+    return {name: _compile(name, text) for name, text in definitions.items()}
 
 
 def _compile(name: str, text: str) -> re.Pattern[str]:

@@ -1,79 +1,89 @@
-"""Gathers what the hosts wrote, as the platform does when a job ends."""
+"""Gathers what the hosts wrote, as the platform does. It moves nothing, so it can be repeated."""
 
 import filecmp
-import os
+import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
 from sagedock.events import progress, say
-from sagedock.storage.job_folder import JobFolder
-from sagedock.storage.packing import pack
+from sagedock.storage.job_folder import JobFolder, Unfinished
+from sagedock.storage.links import Entry, Walk, link_or_copy, some_of
+from sagedock.storage.packing import write_archive
 from sagedock_contract.paths import Layout
 
-FAILURE_REASON_LENGTH = 1024
+# The first is packed, and the second is mounted from the job's folder.
+_NOT_SYNCED = ("data", "tensors", "failure", "success")
 
 
-def failure_reason(layout: Layout) -> str:
-    """What SageMaker would show."""
-    if layout.failure.is_symlink() or not layout.failure.is_file():
-        return ""
-    with layout.failure.open(errors="replace") as file:
-        return file.read(FAILURE_REASON_LENGTH).strip()
-
-
-def gather_outputs(layouts: Mapping[str, Layout], folder: JobFolder) -> None:
+def gather_outputs(folder: JobFolder, left: Unfinished) -> None:
     """Merge the hosts' trees and pack them. Nothing that differs between hosts is lost."""
-    merged = Layout(folder.scratch / "merged")
+    layouts = [Layout(folder.scratch / host) for host in left.bases]
+    not_synced = {each.output.resolve() / name for each in layouts for name in _NOT_SYNCED}
+
+    def merged(tree: str) -> list[Entry]:
+        walks = {
+            host: Walk(
+                posixpath.join(base, tree),
+                left.mounts[host],
+                keeps_inner_links=True,
+                leave_out=not_synced.__contains__,
+            )
+            for host, base in left.bases.items()
+        }
+        entries = merge(tree, walks, folder.path / "collisions")
+        _warn_of_links(tree, walks)
+        return entries
+
     with progress(f"Packing {folder.model.name} and {folder.output.name}"):
-        merged.model.mkdir(parents=True)
-        merged.output.mkdir()
-        for host, layout in layouts.items():
-            for marker in (layout.failure, layout.success):
-                marker.unlink(missing_ok=True)
-            for name in ("model", "output"):
-                aside = folder.path / "collisions" / host / name
-                for path in merge(layout.base / name, merged.base / name, aside):
-                    say(
-                        f"{host} and an earlier host both wrote {name}/{path.relative_to(aside)}. "
-                        f"SageMaker would keep either; {host}'s is set aside as {path}."
-                    )
-        merged.output_data.mkdir(exist_ok=True)
-        pack(merged.model, folder.model)
-        pack(merged.output_data, folder.output)
-    # The platform syncs these (TensorBoard logs, say) rather than packing them.
-    for path in merged.output.iterdir():
-        if path != merged.output_data and _holds_files(path):
-            (folder.path / "output").mkdir(exist_ok=True)
-            path.rename(folder.path / "output" / path.name)
+        write_archive(merged("model"), folder.model)
+        write_archive(merged("output/data"), folder.output)
+        # The platform syncs the rest (TensorBoard logs, say) rather than packing it.
+        for name, path in merged("output"):
+            if not _is_folder(path):
+                link_or_copy(path, folder.path / "output" / name)
 
 
-def merge(source: Path, target: Path, aside: Path) -> list[Path]:
-    """Move `source`'s contents into `target`. Return what collided and went to `aside` instead."""
-    collisions = []
-    for path in sorted(source.iterdir()) if _is_folder(source) else []:
-        destination = target / path.name
-        if not os.path.lexists(destination):
-            path.rename(destination)
-        elif _is_folder(path) and _is_folder(destination):
-            collisions += merge(path, destination, aside / path.name)
-        elif not _same(path, destination):
-            aside.mkdir(parents=True, exist_ok=True)
-            collisions.append(path.rename(aside / path.name))
-    return collisions
+def merge(tree: str, walks: Mapping[str, Walk], aside: Path) -> list[Entry]:
+    """Where hosts differ under one name the first is taken, and the others are put `aside`."""
+    entries: dict[str, Path] = {}
+    for host, walk in walks.items():
+        collision = None
+        for name, path in walk:
+            if collision is None or not name.startswith(f"{collision}/"):
+                if _same(entries.setdefault(name, path), path):
+                    continue
+                collision = name
+                say(
+                    f"{host} and an earlier host both wrote {tree}/{name}. SageMaker would keep "
+                    f"either; {host}'s is set aside as {aside / host / tree / name}."
+                )
+            if not _is_folder(path):
+                link_or_copy(path, aside / host / tree / name)
+    return list(entries.items())
+
+
+def _warn_of_links(tree: str, walks: Mapping[str, Walk]) -> None:
+    followed = sorted({link for walk in walks.values() for link in walk.followed})
+    skipped = sorted({link for walk in walks.values() for link in walk.skipped})
+    if followed:
+        say(
+            f"In {tree}/, what these links lead to is kept: {some_of(followed)}. SageMaker would "
+            "not do so, and would keep only broken links. Copy the files there instead."
+        )
+    if skipped:
+        say(
+            f"In {tree}/, these are left out, since they lead to no file that outlives the job: "
+            f"{some_of(skipped)}. Copy the files there instead."
+        )
 
 
 def _is_folder(path: Path) -> bool:
-    """A link written in a container means nothing here, so none is followed."""
     return path.is_dir() and not path.is_symlink()
 
 
 def _same(first: Path, second: Path) -> bool:
+    if first == second or (_is_folder(first) and _is_folder(second)):
+        return True
     if first.is_symlink() or second.is_symlink():
         return first.is_symlink() and second.is_symlink() and first.readlink() == second.readlink()
     return filecmp.cmp(first, second, shallow=False)
-
-
-def _holds_files(path: Path) -> bool:
-    if _is_folder(path):
-        return any(_holds_files(entry) for entry in path.iterdir())
-    return not path.is_symlink()

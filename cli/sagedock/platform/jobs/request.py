@@ -7,6 +7,8 @@ from pathlib import Path
 
 from sagedock.containers import ContainerOptions
 from sagedock.platform.jobs.hyperparameters import DISTRIBUTIONS
+from sagedock.spelling import option
+from sagedock.storage.job_folder import DEFAULT_JOBS_FOLDER
 from sagedock_contract.errors import UserError
 
 MAX_HOSTS = 64
@@ -21,7 +23,8 @@ class TrainingJob(ContainerOptions):
     channels: Mapping[str, str | Path] = field(default_factory=dict)
     hyperparameters: Mapping[str, object] = field(default_factory=dict)
     name: str | None = None
-    jobs_folder: str | Path = "sagedock-jobs"
+    jobs_folder: str | Path = DEFAULT_JOBS_FOLDER
+    reuse_name: bool = False
     checkpoints: str | Path | None = None
     upload: str | None = None
 
@@ -37,6 +40,7 @@ class TrainingJob(ContainerOptions):
     max_run: float | None = None
     interrupt_after: float | None = None
     quiet: bool = False
+    shell: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,10 +60,12 @@ class TrainingJob(ContainerOptions):
             )
         if unknown := sorted(set(self.shard) - set(self.channels)):
             raise UserError(
-                f"Cannot shard {unknown[0]!r}: it is no channel. Add it with --channel."
+                f"Cannot shard {unknown[0]!r}: it is no channel. Add it with {option('channels')}."
             )
+        if self.hosts > 1 and (self.attach or self.shell):
+            raise UserError(f"Only one host can have the terminal. Leave out {option('hosts')}.")
         if self.stop_on_rule and not self.rules:
-            raise UserError("There is no rule to stop on. Name one with --rule.")
+            raise UserError(f"There is no rule to stop on. Name one with {option('rules')}.")
         if self.upload and not self.upload.lower().startswith("s3://"):
             raise UserError(f"Cannot upload to {self.upload!r}. Give an s3:// address.")
 

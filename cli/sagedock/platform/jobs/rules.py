@@ -2,13 +2,21 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sagedock.containers import make_runner
 from sagedock.events import say
-from sagedock.platform.debugger import Verdict, check_rules, debugger_image, describe, judging
+from sagedock.platform.debugger import (
+    Verdict,
+    check_rules,
+    debugger_image,
+    debugger_runner,
+    describe,
+    judging,
+)
+from sagedock.platform.jobs.request import TrainingJob
+from sagedock.storage.appending import AppendedFile
 from sagedock.storage.job_folder import JobFolder
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import END_OF_JOB_MARKER
@@ -45,36 +53,33 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def watching(
-    rules: Sequence[str],
-    folder: JobFolder,
-    *,
-    runner: str,
-    image: str,
-    on_finding: Callable[[str], None] | None = None,
-) -> Iterator[None]:
-    """Surrounds one start of the job's hosts. `on_finding` is called from another thread."""
-    if not rules:
+def watching(job: TrainingJob, folder: JobFolder, stop: Callable[[str], None]) -> Iterator[None]:
+    """Surrounds one start of the job's hosts. `stop` is called from another thread."""
+    if not job.rules:
         yield
         return
-    folder.tensors.mkdir(exist_ok=True)
     marker = folder.tensors / END_OF_JOB_MARKER
-    marker.unlink(missing_ok=True)  # left by the start before a spot interruption
+    for stale in (marker, folder.path / VERDICTS):  # from before a spot interruption
+        stale.unlink(missing_ok=True)
 
-    with (folder.path / VERDICTS).open("w", buffering=1) as record:
+    with closing(AppendedFile(folder.path / VERDICTS)) as record:
 
         def on_verdict(verdict: Verdict) -> None:
-            record.write(json.dumps(verdict) + "\n")
+            record.write(f"{json.dumps(verdict)}\n".encode())
             say(describe(verdict))
-            if on_finding and verdict["status"] == "fired":
-                on_finding(describe(verdict))
+            if job.stop_on_rule and verdict["status"] == "fired":
+                stop(describe(verdict))
 
-        debugger = make_runner(runner, debugger_image(image))
-        with judging(debugger, folder.tensors, rules, on_verdict, follow=True) as started:
+        record.write(b"")
+        runner = debugger_runner(job.runner, debugger_image(job.image_name))
+        with judging(runner, folder.tensors, job.rules, on_verdict, follow=True) as started:
             yield
-            # A host that was killed, or whose image is not ours, has written no marker.
-            if not marker.exists():
-                marker.touch()
+            try:
+                # A host that was killed, or whose image is not ours, has written no marker.
+                if not marker.exists():
+                    marker.touch()
+            except OSError:
+                started.instance.kill()
             code = started.instance.wait()
     if code not in (0, EXIT_FIRED, EXIT_NOT_EVALUATED):
         say(f"The rules were not all evaluated: the debugger exited with code {code}.")

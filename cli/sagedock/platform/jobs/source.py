@@ -1,10 +1,11 @@
 """Stages the user's code, so that a job can never change the original."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
+from sagedock.spelling import option
 from sagedock.storage import s3
+from sagedock.storage.leases import temporary_folder
 from sagedock_contract import archives
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
@@ -16,9 +17,9 @@ _NOT_CODE = (".git", "__pycache__")
 def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> None:
     """Copy a script, a folder or an archive, local or on S3, into `target`."""
     if s3.is_address(source):
-        with tempfile.TemporaryDirectory(dir=target.parent) as download:
-            s3.download(str(source), Path(download))
-            entries = list(Path(download).iterdir())
+        with temporary_folder(target.parent) as download:
+            s3.download(str(source), download)
+            entries = list(download.iterdir())
             is_one_file = len(entries) == 1 and entries[0].is_file()
             stage_source(entries[0] if is_one_file else download, target, [])
         return
@@ -37,14 +38,16 @@ def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> Non
 def choose_entry_point(code: Path, chosen: str | None) -> str:
     if chosen:
         if not (code / chosen).is_file():
-            raise UserError(f"The code has no {chosen}. Name a file in it with --entry-point.")
+            raise UserError(
+                f"The code has no {chosen}. Name a file in it with {option('entry_point')}."
+            )
         return chosen
     # A lone file of any kind is the program, as when SOURCE is a binary.
     files = [path.name for path in code.iterdir() if path.is_file()]
     if name := default_script(code) or (files[0] if len(files) == 1 else None):
         return name
     raise UserError(
-        f"The code has no {DEFAULT_SCRIPT}. Choose its script with --entry-point: "
+        f"The code has no {DEFAULT_SCRIPT}. Choose its script with {option('entry_point')}: "
         f"{list_scripts(code)}."
     )
 

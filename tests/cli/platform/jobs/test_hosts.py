@@ -1,11 +1,13 @@
 """`sagedock train --hosts`."""
 
-import os
+import subprocess
+import sys
 
 import pytest
 
 import sagedock as api
 from sagedock.platform.jobs.outputs import merge
+from sagedock.storage.links import Walk
 from support.command import files_in, sagedock
 from support.files import write_tree
 
@@ -27,8 +29,9 @@ SUMS_ITS_SHARD = """
 
 
 def test_two_hosts_share_a_channel_and_their_outputs_merge(tmp_path, pytorch_training_image):
-    data = {"data/a.txt": "1", "data/b.txt": "20", "data/more/c.txt": "300"}
+    data = {"data/a.txt": "1", "data/b.txt": "20", "elsewhere/c.txt": "300"}
     write_tree(tmp_path, {"train.py": SUMS_ITS_SHARD, **data})
+    (tmp_path / "data/more").symlink_to("../elsewhere")
     done = sagedock(
         *("train", "train.py", "--name=job", "--hosts=2", "--distribution=torch_distributed"),
         *("--channel=train=data", "--shard=train"),
@@ -73,15 +76,34 @@ def test_a_channel_with_too_few_files_is_not_sharded(tmp_path, runtime):
         api.train(job)
 
 
-def test_merging_follows_no_link_and_loses_nothing(tmp_path):
-    outside = write_tree(tmp_path / "outside", {"precious": "kept"})
-    target = write_tree(tmp_path / "target", {"folder/first": "1", "clash/file": "a folder"})
-    source = write_tree(tmp_path / "source", {"folder/second": "2", "clash": "a file"})
-    (target / "link").mkdir()
-    (source / "link").symlink_to(outside)
+def test_merging_loses_nothing(tmp_path):
+    first = write_tree(tmp_path / "first", {"folder/a": "1", "clash/file": "2", "other": "3"})
+    second = write_tree(tmp_path / "second", {"folder/b": "4", "clash": "5", "other/file": "6"})
+    walks = {"algo-1": Walk(str(first)), "algo-2": Walk(str(second))}
 
-    aside = tmp_path / "aside"
-    assert merge(source, target, aside) == [aside / "clash", aside / "link"]
-    assert sorted(os.listdir(target / "folder")) == ["first", "second"]
-    assert (aside / "clash").read_text() == "a file"
-    assert os.listdir(outside) == ["precious"]
+    merged = merge("model", walks, tmp_path / "aside")
+    texts = {name: path.read_text() for name, path in merged if path.is_file()}
+    assert texts == {"clash/file": "2", "folder/a": "1", "folder/b": "4", "other": "3"}
+    assert (tmp_path / "aside/algo-2/model/clash").read_text() == "5"
+    assert (tmp_path / "aside/algo-2/model/other/file").read_text() == "6"
+
+
+def test_the_first_failure_gives_the_exit_code(tmp_path, pytorch_training_image):
+    """Another image's hosts know nothing of each other, so the first is stopped."""
+    program = """
+        #!/bin/sh
+        trap 'exit 143' TERM
+        [ "$(hostname)" = algo-2 ] && exit 3
+        sleep 600 & wait
+    """
+    (write_tree(tmp_path / "bin", {"train": program}) / "train").chmod(0o755)
+    impatient = (
+        "import sys; from sagedock.platform.jobs import hosts; from sagedock.commands import main; "
+        "hosts.SECONDS_TO_FOLLOW_A_FAILURE = 0; sys.exit(main.main())"
+    )
+    options = ["--name=job", "--hosts=2", "--volume=bin:/mine:ro", "--env=PATH=/mine:/usr/bin"]
+    done = subprocess.run([sys.executable, "-c", impatient, "train", *options], cwd=tmp_path)
+    assert done.returncode == 3
+    result = api.JobResult.load(tmp_path / "sagedock-jobs/job")
+    assert result.exit_codes == {"algo-2": 3, "algo-1": 143}
+    assert result.reason == "algo-2 exited with code 3"

@@ -4,11 +4,13 @@ import io
 import json
 import tarfile
 
+import boto3
 import pytest
 
 import sagedock as api
 from sagedock.storage import s3
 from sagedock_contract import aws
+from support.command import sagedock
 from support.files import write_tree
 
 SCRIPT = b"""
@@ -22,13 +24,14 @@ files = sorted(str(path.relative_to(data)) for path in data.rglob("*.csv"))
 """
 
 
-def test_code_data_checkpoints_and_artifact_travel_through_s3(tmp_path, runtime, bucket):
+def test_code_data_checkpoints_and_artifact_travel_through_s3(tmp_path, runtime, bucket, capsys):
     objects = {
         "code/fit.py": SCRIPT,
         "data/": b"",
         "data/a b.csv": b"",
         "data/more/c.csv": b"",
-        "data-old/stale.csv": b"",
+        "data-2.csv": b"",
+        "other/d.csv": b"",
         "checkpoints/step": b"41",
     }
     for key, body in objects.items():
@@ -44,11 +47,12 @@ def test_code_data_checkpoints_and_artifact_travel_through_s3(tmp_path, runtime,
         runner="process",
     )
     assert api.train(job).reason == ""
+    assert "so it also takes data-2.csv" in capsys.readouterr().err
 
     assert bucket.Object("checkpoints/step").get()["Body"].read() == b"42"
     artifact = bucket.Object("jobs/job/output/model.tar.gz").get()["Body"].read()
     with tarfile.open(fileobj=io.BytesIO(artifact)) as tar:
-        assert json.load(tar.extractfile("seen.json")) == ["a b.csv", "more/c.csv"]
+        assert json.load(tar.extractfile("seen.json")) == ["a b.csv", "data-2.csv", "more/c.csv"]
 
 
 def test_no_link_takes_a_file_from_outside_the_folder_to_s3(tmp_path, bucket):
@@ -85,11 +89,46 @@ def test_a_bad_address_is_explained(tmp_path, bucket, address, message):
     assert not (tmp_path / "escaped").exists()
 
 
-def test_a_failed_upload_loses_nothing(tmp_path, runtime, bucket):
-    script = write_tree(tmp_path, {"train.py": "print('done')"}) / "train.py"
-    job = api.TrainingJob(
-        source=script, upload="s3://absent/jobs", name="job", jobs_folder=tmp_path, runner="process"
-    )
-    with pytest.raises(api.UserError, match="Cannot upload to s3://absent"):
-        api.train(job)
-    assert api.JobResult.load(tmp_path / "job").folder.model.is_file()
+@pytest.mark.parametrize(
+    ("prefix", "names"),
+    [
+        ("data/train", ["a", "train-old/b", "train.csv"]),
+        ("data/train/", ["a"]),
+        ("data/train.csv", ["train.csv"]),
+        ("data/tr", ["train-old/b", "train.csv", "train/a"]),
+    ],
+)
+def test_a_channel_is_a_prefix_of_keys(tmp_path, bucket, prefix, names):
+    for key in ("data/train/a", "data/train.csv", "data/train-old/b", "data/test/c"):
+        bucket.put_object(Key=key, Body=b"")
+    s3.download(f"s3://{bucket.name}/{prefix}", tmp_path, as_prefix=True)
+    found = (str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file())
+    assert sorted(found) == names
+
+
+def test_two_keys_never_share_a_file(tmp_path, bucket):
+    for key in ("train/train.csv", "train.csv"):
+        bucket.put_object(Key=key, Body=b"")
+    with pytest.raises(api.UserError, match=r"would both be train\.csv"):
+        s3.download(f"s3://{bucket.name}/train", tmp_path, as_prefix=True)
+
+
+def test_a_failed_upload_is_recorded_and_can_be_repeated(tmp_path, runtime, bucket):
+    write_tree(tmp_path, {"train.py": "print('done')"})
+    later = boto3.resource("s3").Bucket(f"{bucket.name}-later")
+    train = ["train", "train.py", "--runner=process", f"--upload=s3://{later.name}/jobs"]
+    assert sagedock(*train, "--name=given-up", cwd=tmp_path).returncode == 1
+    assert sagedock("clean", cwd=tmp_path).returncode == 1
+    assert sagedock("clean", "--no-upload", cwd=tmp_path).returncode == 0
+
+    assert sagedock(*train, "--name=job", cwd=tmp_path).returncode == 1
+    failed = api.JobResult.load(tmp_path / "sagedock-jobs/job")
+    assert failed.status == "Failed"
+    assert "NoSuchBucket" in failed.reason
+    assert f"The model is in {failed.folder.model}" in failed.reason
+
+    later.create()
+    assert sagedock("clean").returncode == 0
+    assert api.JobResult.load(failed.folder.path).status == "Completed"
+    keys = [entry.key for entry in later.objects.all()]
+    assert keys == ["jobs/job/output/model.tar.gz", "jobs/job/output/output.tar.gz"]

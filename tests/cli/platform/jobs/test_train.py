@@ -76,7 +76,9 @@ def test_a_job_leaves_its_archives_and_log(tmp_path, runner):
 
     assert done.returncode == 0, done.stderr
     job = project / "sagedock-jobs/first"
-    assert sorted(os.listdir(job)) == ["job.json", "model.tar.gz", "output.tar.gz", "train.log"]
+    kept = ["job.json", "model.tar.gz", "output.tar.gz", "source", "train.log"]
+    assert sorted(os.listdir(job)) == kept
+    assert sorted(os.listdir(job / "source")) == ["sibling.py", "train.py"]
     assert files_in(job / "output.tar.gz") == {"plot.txt": "plot"}
     report = json.loads(files_in(job / "model.tar.gz")["report.json"])
     assert dict(zip(report["arguments"][::2], report["arguments"][1::2], strict=True)) == {

@@ -1,0 +1,40 @@
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from sagedock.commands import options
+from sagedock.commands.train import report
+from sagedock.events import say
+from sagedock.platform import cleaning
+from sagedock.storage.job_folder import JobResult, find_job, jobs_in
+from sagedock_contract.errors import UserError
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, metavar="[JOB]...")
+@options.jobs_folder
+@click.option("--no-upload", is_flag=True, help="Give up the uploads that jobs have left to do.")
+def clean(jobs: tuple[str, ...], jobs_folder: str, no_upload: bool) -> int:
+    """Finish the jobs of commands that died, and remove what they left.
+
+    A job that still runs without its command is stopped gracefully. Then it is packed and
+    uploaded, as is any job for which that failed. Runs whose commands live are never touched.
+
+    Name a JOB if it is outside the jobs folder and was not started by you on this machine.
+    """
+    named = [find_job(job, jobs_folder) for job in jobs]
+    named += filter(_is_unfinished, jobs_in(jobs_folder))
+    results = cleaning.clean(named, upload=not no_upload)
+    for result in results:
+        say(f"The job {result.folder.path.name}:")
+        report(result)
+    if not results:
+        say("No job is left to finish")
+    return int(any(result.unfinished for result in results))
+
+
+def _is_unfinished(folder: Path) -> bool:
+    with suppress(UserError):
+        return bool(JobResult.load(folder).unfinished)
+    return False

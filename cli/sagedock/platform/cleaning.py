@@ -1,0 +1,125 @@
+"""Finishes the jobs of commands that died, and removes what they left. Live runs hold leases."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sagedock.containers.process import processes_of, stop_abandoned
+from sagedock.events import progress, say, thread_pool
+from sagedock.images import leftovers
+from sagedock.images.engine import engine_problem
+from sagedock.platform.jobs import finishing
+from sagedock.platform.jobs.hosts import GRACE_SECONDS
+from sagedock.platform.jobs.metrics import Metrics
+from sagedock.storage import leases
+from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult
+from sagedock.storage.leases import Lease
+from sagedock_contract.errors import UserError
+from sagedock_contract.files import remove_drafts
+from sagedock_contract.paths import Layout
+
+DIED = "Its command died"
+
+
+def clean(named_jobs: Iterable[Path] = (), *, upload: bool = True) -> list[JobResult]:
+    """Returns the jobs that it took up. Those named need no lease."""
+    with leases.abandoned() as found:
+        jobs = [(Path(each.facts["folder"]), each) for each in found if each.kind == "job"]
+        folders = dict.fromkeys([*(path for path, _ in jobs), *named_jobs])
+        programs = [each for each in found if each.kind in ("container", "process")]
+        _require_engine(found)
+        running = {each.facts.get("base") for each in programs if _is_running(each)}
+        for folder in map(JobFolder, folders):
+            if any(Path(base).parent == folder.scratch for base in filter(None, running)):
+                finishing.note_stop(JobResult.load(folder.path), DIED)
+        exit_codes = _stop(programs) if programs else {}
+        for lease in found:
+            if lease.kind == "network":
+                leftovers.remove(lease)
+            elif lease.kind == "folder":
+                leases.remove_folder(Path(lease.facts["path"]))
+                lease.release()
+        if removed := [each for each in found if each.kind != "job"]:
+            say(f"Removed {leases.tally(removed)}")
+        results = {path: _take_up(JobFolder(path), exit_codes, upload) for path in folders}
+        for path, lease in jobs:
+            if not (result := results[path]) or not result.unfinished:
+                lease.release()
+    return [result for result in results.values() if result]
+
+
+def _require_engine(found: list[Lease]) -> None:
+    """A job whose containers are out of reach may still be writing, and must not be packed."""
+    for engine in {each.facts["engine"] for each in found if "engine" in each.facts}:
+        if engine != leftovers.chosen_engine():
+            raise UserError(
+                f"Containers were left on {engine}. Point Docker there, and try again. "
+                f"If that engine has gone, delete their leases in {leases.leases_folder()}."
+            )
+        if problem := engine_problem():
+            raise UserError(f"{problem}, so what was left in it cannot be removed. Start it.")
+
+
+def _is_running(lease: Lease) -> bool:
+    return bool(processes_of(lease)) if lease.kind == "process" else leftovers.is_running(lease)
+
+
+def _stop(programs: list[Lease]) -> dict[Path, int | None]:
+    """The exit code of each, by its tree. Only a parent can learn a plain process's."""
+
+    def stop(lease: Lease) -> int | None:
+        if lease.kind == "process":
+            stop_abandoned(lease, GRACE_SECONDS)
+            return None
+        code = leftovers.stop(lease, GRACE_SECONDS)
+        if not leftovers.remove(lease):
+            raise UserError(f"The container {lease.name} is still there. Remove it with Docker.")
+        return code
+
+    with (
+        progress(f"Stopping what still runs, which has {GRACE_SECONDS} s to save its work"),
+        thread_pool(len(programs)) as pool,
+    ):
+        codes = zip(programs, pool.map(stop, programs), strict=True)
+        return {Path(each.facts["base"]): code for each, code in codes if "base" in each.facts}
+
+
+def _take_up(
+    folder: JobFolder, exit_codes: Mapping[Path, int | None], upload: bool
+) -> JobResult | None:
+    if not folder.path.is_dir():
+        return None
+    with folder.locked() as is_ours:
+        if not is_ours:
+            return None
+        if not (folder.path / JOB_RECORD).exists():  # its command died in its first moment
+            remove_drafts(folder.path)
+            with suppress(OSError):
+                folder.path.rmdir()
+            return None
+        record = JobResult.load(folder.path)
+        if not record.unfinished:
+            finishing.tidy(folder)
+            return None
+        if "train" in record.unfinished.steps:
+            record = _with_verdict(record, exit_codes)
+        assert record.unfinished
+        steps = [step for step in record.unfinished.steps if upload or step != "upload"]
+        record = replace(record, unfinished=replace(record.unfinished, steps=steps))
+        return finishing.finish(record, Metrics.load(folder))
+
+
+def _with_verdict(record: JobResult, found: Mapping[Path, int | None]) -> JobResult:
+    assert record.unfinished
+    left = record.unfinished
+    codes = {}
+    for host in left.bases:
+        tree = Layout(record.folder.scratch / host)
+        marked = 0 if tree.success.exists() else 1 if tree.failure.exists() else None
+        if (code := marked if found.get(tree.base) is None else found[tree.base]) is not None:
+            codes[host] = code
+    ended = any(codes.values()) or (codes and codes.keys() == left.bases.keys())
+    if ended and left.status != "Stopped":
+        return finishing.trained(record, *finishing.judge(record.folder, codes), codes)
+    return finishing.trained(record, "Stopped", left.reason or DIED, codes)

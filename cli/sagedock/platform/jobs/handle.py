@@ -1,0 +1,173 @@
+"""A training job from start to end."""
+
+import math
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from sagedock.cancellation import Cancelled, cancelled_by
+from sagedock.events import Listener, say
+from sagedock.platform.handle import Handle
+from sagedock.platform.jobs import creation, finishing
+from sagedock.platform.jobs.channels import check_channels
+from sagedock.platform.jobs.hosts import GRACE_SECONDS, started_hosts
+from sagedock.platform.jobs.inputs import STATUS_FILE, JobInputs
+from sagedock.platform.jobs.metrics import MetricReader, compile_patterns
+from sagedock.platform.jobs.request import TrainingJob
+from sagedock.platform.jobs.rules import watching
+from sagedock.storage.appending import AppendedFile
+from sagedock.storage.job_folder import JobResult, Status
+from sagedock.storage.leases import Lease, remove_folder
+from sagedock_contract.errors import UserError
+from sagedock_contract.status import read_status
+
+
+class JobHandle(Handle[JobResult]):
+    """A script that fails gives a result. Only a job that cannot start makes `wait` raise."""
+
+    def __init__(self, job: TrainingJob) -> None:
+        super().__init__()
+        check_channels(job)
+        self._job, self.folder = job, creation.name_folder(job)
+        self._metric_reader = MetricReader(compile_patterns(job.metrics), self.folder)
+        self._runner = job.make_runner("training")
+        self._exit_codes: dict[str, int] = {}
+        self._has_run = self._finishing = False
+        self._interrupted = threading.Event()
+
+    @property
+    def log(self) -> Path:
+        return self.folder.log
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last value of each so far."""
+        return dict(self._metric_reader.metrics.last_values)
+
+    def start(self, *listeners: Listener) -> Self:
+        with ExitStack() as held, ExitStack() as undoing:
+            self._lease = Lease.take("job", folder=self.folder.path)
+            held.callback(self._lease.abandon)
+            undoing.callback(self._lease.release)
+            creation.make_folder(self._job, self.folder)
+            undoing.callback(remove_folder, self.folder.path)
+            held.enter_context(self.folder.locked(wait=True))
+            self._record = creation.write_first_record(self._job, self.folder, self._runner)
+            undoing.pop_all()
+            self._held = held.pop_all()
+        self.status = "InProgress"
+        return super().start(*listeners)
+
+    def kill(self) -> None:
+        """End the hosts with no grace, and pack what they left. A job that is packing gives up."""
+        super().kill()
+        if self._finishing:
+            self._interrupted.set()
+
+    def _run(self) -> JobResult:
+        self._announce("InProgress")
+        with self._held:
+            try:
+                status, reason = self._train()
+            except Cancelled:
+                status, reason = "Stopped", self.stop_reason
+            except (UserError, OSError) as error:
+                if not self._has_run:
+                    remove_folder(self.folder.path)  # which frees the name
+                    self._lease.release()
+                    raise
+                status, reason = "Failed", str(error)
+            self._finishing = True
+            metrics = self._metric_reader.metrics
+            record = finishing.trained(self._record, status, reason, self._exit_codes)
+            with cancelled_by(self._interrupted):
+                result = finishing.finish(record, metrics)
+            if not result.unfinished:
+                self._lease.release()
+        for name in self._job.metrics if self._has_run else ():
+            say(metrics.describe(name))
+        self._announce(result.status)
+        return result
+
+    def _train(self) -> tuple[Status, str]:
+        """Start the hosts, and start them once more if a spot interruption is to be rehearsed."""
+        job = self._job
+        with cancelled_by(self._stopped):
+            inputs = JobInputs(job, self.folder)
+        if self._stopped.is_set():
+            raise Cancelled
+        say(f"Training with {self._runner.image} in {self.folder.path}")
+        self.folder.log.touch()
+        deadline = time.monotonic() + (job.max_run or math.inf)
+        with closing(AppendedFile(self.folder.log)) as log, closing(self._metric_reader):
+            for script_seconds in (job.interrupt_after or math.inf, math.inf):
+                if self._attempt(inputs, log, deadline, script_seconds):
+                    return finishing.judge(self.folder, self._exit_codes)
+                if time.monotonic() > deadline:
+                    self.stop(f"Reached the longest allowed run, {job.max_run or 0:g} s")
+                if self._stopped.is_set():
+                    break
+                if not any(inputs.checkpoints.iterdir()):
+                    say("The job left nothing in /opt/ml/checkpoints, so all its work is lost.")
+                say("Spot interruption: starting again, with only the checkpoints kept.")
+        return "Stopped", self.stop_reason
+
+    def _attempt(
+        self, inputs: JobInputs, log: AppendedFile, deadline: float, script_seconds: float
+    ) -> bool:
+        """Whether the hosts ended by themselves."""
+        job, runner = self._job, self._runner
+        launches = inputs.lay_out(runner)
+        assert self._record.unfinished
+        left = replace(
+            self._record.unfinished,
+            bases={host: str(runner.base_as_seen(each.base)) for host, each in launches.items()},
+            mounts={host: runner.mounts_of(each) for host, each in launches.items()},
+        )
+        self._record = replace(self._record, entry_point=inputs.entry_point, unfinished=left)
+        self._record.save()
+
+        script_start = math.inf
+
+        def on_line(host: str, line: bytes) -> None:
+            log.write((f"{host} | ".encode() if job.hosts > 1 else b"") + line + b"\n")
+            self._metric_reader.read(host, line)
+
+        def is_time() -> bool:
+            nonlocal script_start
+            if self._is_preparing():
+                script_start = time.monotonic()
+            limit = min(deadline, script_start + script_seconds)
+            return self._stopped.is_set() or time.monotonic() > limit
+
+        with (
+            watching(job, self.folder, self.stop),
+            started_hosts(runner, launches, on_line=on_line, echo=not job.quiet) as hosts,
+        ):
+            self._has_run, self._exit_codes = True, hosts.exit_codes
+            script_start = time.monotonic()
+            ended = hosts.wait(until=is_time)
+            self._is_preparing()
+            if not ended:
+                finishing.note_stop(self._record, self.stop_reason)
+            hosts.stop(self._killed.is_set, self._announce_stop)
+        return ended
+
+    def _announce_stop(self) -> None:
+        say(f"Stopping the job, which has {GRACE_SECONDS} s to save its work.")
+        if self._stopped.is_set():
+            self._announce("Stopping")
+
+    def _is_preparing(self) -> bool:
+        """Whether our own `train` has yet to start the script. Its start goes in the record."""
+        found = read_status(self.folder.scratch / self._job.host_names[0] / STATUS_FILE)
+        record = self._record
+        if found and found.stage == "running" and "script_started" not in record.times:
+            times = {**record.times, "script_started": finishing.now()}
+            self._record = replace(record, packages=dict(found.packages), times=times)
+            with suppress(OSError):
+                self._record.save()
+        return bool(found and found.stage != "running")

@@ -1,0 +1,46 @@
+"""Tells a secret by the name that it is given under."""
+
+import re
+
+_SECRET_WORDS = re.compile(
+    r"secret|passw(or)?d|passphrase|credential|(auth|_pwd|pass)(?![a-z])"
+    r"|(api|access|private|licen[cs]e|crypt(ion|o)?|sign(ing)?|master|ssh|hmac|jwt|app)_?key|^key$"
+)
+# These also name what is no secret: a column, as in label_key=target, or a tokenizer's marker.
+_KEY = re.compile(r"key(?![a-z])")
+_COLUMN = re.compile(
+    r"(^|_)(label|target|sort|id|index|input|output|feature|text|image|column|field|group|join"
+    r"|partition|primary|metric|monitor|loss|split|prompt|caption|class|time|date)s?_key$"
+)
+_PLAIN_WORDS = re.compile(
+    r"[A-Za-z][a-z]{0,14}([_./ ][a-z]{1,15}|[_ ]?[A-Z][a-z]{1,14}){0,5}(_\d{1,3})?"
+)
+_TOKEN = re.compile(r"token(?![a-z])")
+_MARKER = re.compile(
+    r"(^|_)(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|placeholder)_token$"
+)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+def is_secret(name: str, value: str) -> bool:
+    name = name.lower().replace("-", "_")
+    return bool(
+        _SECRET_WORDS.search(name)
+        or (_KEY.search(name) and not (_COLUMN.search(name) and _PLAIN_WORDS.fullmatch(value)))
+        or (_TOKEN.search(name) and not _MARKER.search(name))
+    )
+
+
+def without_credentials(text: str) -> str:
+    """Hide the user and password of each address in it."""
+    return _URL_CREDENTIALS.sub("****@", text)
+
+
+def hidden(name: str, value: str) -> str:
+    """The value as it may be stored. A JSON object goes whole if one of its members is secret."""
+    members = re.findall(r'"([\w-]{1,64})"\s*:\s*"([^"]*)"', value)
+    # `max_new_token=5` and `use_auth=True` are settings.
+    is_setting = re.fullmatch(r"(?i)true|false|none|null|[\d.]{0,5}", value)
+    if (is_secret(name, value) and not is_setting) or any(is_secret(*each) for each in members):
+        return "****"
+    return without_credentials(value)
