@@ -54,7 +54,9 @@ class WorkerProcess:
         finally:
             # As much of an interpreter's exit as handlers rely on. The rest takes torch a second.
             atexit._run_exitfuncs()
-            gc.collect()
+            # With transformers imported, this would be most of what a reload adds to a load.
+            if not self.settings.reload:
+                gc.collect()
             sys.stdout.flush()
 
     def _serve(self, front: FrontSocket, order: Load, oom_score: int, reexecuted: bool) -> None:

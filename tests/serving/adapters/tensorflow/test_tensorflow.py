@@ -95,7 +95,7 @@ def test_a_reload_finds_a_new_version_and_the_only_spare_port(single, files, tmp
     env = {"SAGEDOCK_RELOAD": "true", "SAGEMAKER_SAFE_PORT_RANGE": f"{port}-{port}"}
     newest = "requests.get(context.rest_uri.removesuffix(':predict')).text"
     with single(files("keras", "1", FORWARDER), **env) as endpoint:
-        assert endpoint.ready().invoke({"instances": ROW}).json() == {"predictions": [[4, 2]]}
+        assert endpoint.ready().invoke(ROW).json() == {"predictions": [[4, 2]]}
         write_tree(tmp_path / "model", files("keras", "27", PROBE))
         endpoint.request("POST", "/reload").json()
         assert '"27"' in endpoint.evaluate(newest).json()
