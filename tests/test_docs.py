@@ -8,7 +8,7 @@ from support.containers import CHECKOUT
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 SOURCE_FOLDERS = ("cli", "docker/recipe", *package_folders())
 # Passed between our own processes.
-INTERNAL = {"SAGEDOCK_LEASE", "SAGEDOCK_STAND_IN_SOCKET"}
+INTERNAL = {"SAGEDOCK_LEASE", "SAGEDOCK_SHIM_SOCKET"}
 
 
 def anchors(page):

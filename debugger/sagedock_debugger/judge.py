@@ -11,14 +11,16 @@ from sagedock_debugger.report.summary import Summary
 from sagedock_debugger.rules import BUILT_IN
 from sagedock_debugger.rules.base import ConcludedError, Rule
 from sagedock_debugger.rules.custom import CustomRule
-from sagedock_debugger.trial import Array, DamagedError, Step, Tensor, Trial, warn_of_damage
+from sagedock_debugger.trial import Array, DamagedError, Step, Tensor, TrialReader, warn_of_damage
 from sagedock_debugger.verdicts import Verdict
 
 
 class _Case:
     """One rule that the user asked for. Each worker's tensors get an instance of their own."""
 
-    def __init__(self, spec: RuleSpec, trial: Trial, announce: Callable[[Verdict], None]) -> None:
+    def __init__(
+        self, spec: RuleSpec, trial: TrialReader, announce: Callable[[Verdict], None]
+    ) -> None:
         self._spec, self._announce = spec, announce
         self._custom = CustomRule(spec, trial) if spec.file else None
         self._rules: dict[str, Rule] = {}
@@ -59,7 +61,7 @@ _NO_STEPS = "No step was saved. The script must make an smdebug hook and registe
 
 
 def judge(
-    trial: Trial,
+    trial: TrialReader,
     steps: Iterable[tuple[Step, list[Tensor]]],
     specs: Sequence[RuleSpec],
     announce: Callable[[Verdict], None],

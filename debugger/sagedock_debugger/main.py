@@ -51,12 +51,12 @@ def _run(options: argparse.Namespace, output: TextIO, stopped: Callable[[], bool
 
     from sagedock_debugger.judge import judge
     from sagedock_debugger.report.summary import Summary
-    from sagedock_debugger.trial import Trial
+    from sagedock_debugger.trial import TrialReader
 
     def announce(verdict: Verdict) -> None:
         print(verdict.as_json() if options.json else verdict.as_text(), file=output, flush=True)
 
-    trial = Trial(options.trial)
+    trial = TrialReader(options.trial)
     if not options.follow and not trial.folder.is_dir():
         raise UserError(f"There is no folder {trial.folder}. Name the one that the hook wrote to.")
     summary = Summary() if options.report else None

@@ -70,7 +70,7 @@ class Tensor:
         return array
 
 
-class Trial:
+class TrialReader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._last_steps: dict[str, int] = {}

@@ -8,7 +8,7 @@ import pytest
 
 from sagedock.containers import ContainerOptions
 from sagedock.images.engine import engine_problem, has_image
-from sagedock_contract import gpus
+from sagedock_contract import cuda
 from support.frameworks import FRAMEWORKS, having
 
 LACKING = """
@@ -41,9 +41,9 @@ def framework(request):
 def machine(pytestconfig):
     if pytestconfig.getoption("rehearse"):
         return Machine(is_rehearsal=True, gpu_count=2)
-    if not gpus.present():
+    if not cuda.driver().gpus:
         pytest.skip("CUDA finds no GPU. To run these checks on the CPU, add --rehearse")
-    return Machine(is_rehearsal=False, gpu_count=gpus.present())
+    return Machine(is_rehearsal=False, gpu_count=cuda.driver().gpus)
 
 
 @pytest.fixture(scope="session")

@@ -98,7 +98,7 @@ def test_mpi_among_some_of_the_hosts_with_one_that_gets_no_rank(two_hosts):
 
 def test_an_option_that_mpirun_refuses_ends_every_host(two_hosts):
     with two_hosts("", MPI | {"sagemaker_mpi_custom_mpi_options": "--no-such-option"}) as job:
-        assert job.run() == [1, 1]
+        assert job.run() == [1, 143]
         assert all("no-such-option" in host.failure().splitlines()[0] for host in job.hosts)
 
 
@@ -114,14 +114,14 @@ def test_an_option_that_mpirun_refuses_ends_every_host(two_hosts):
 def test_a_rank_fails(two_hosts, engine, statement, code, cause):
     with two_hosts(OBEDIENT, engine) as job:
         order(start_obedient(job)[1], statement)
-        assert job.wait() == [code, code]
+        assert job.wait() == [143, code]
         assert_reason(job.hosts, f"{cause}\ntrain.py (rank 1 on algo-2)")
 
 
 def test_a_rank_that_aborts_is_named(two_hosts):
     with two_hosts(OBEDIENT, MPI) as job:
         order(start_obedient(job)[1], "MPI.COMM_WORLD.Abort(5)")
-        assert job.wait() == [5, 5]
+        assert job.wait() == [143, 5]
         assert_reason(job.hosts, "train.py (rank 1 on algo-2) exited with code 5")
 
 
@@ -131,7 +131,7 @@ def test_a_host_is_killed(two_hosts, engine, victim):
     with two_hosts(OBEDIENT, engine) as job:
         killed, survivor = start_obedient(job)[victim], job.hosts[1 - victim]
         killed.signal("KILL")
-        assert (killed.wait(), survivor.wait()) == (137, 1)
+        assert (killed.wait(), survivor.wait()) == (137, 143)
         assert_reason([survivor], f"The host {killed.name} was lost")
 
 

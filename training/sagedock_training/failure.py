@@ -2,9 +2,11 @@
 
 import signal
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sagedock_contract.errors import UserError
+
+STOPPED = 128 + signal.SIGTERM
 
 
 @dataclass(frozen=True)
@@ -15,9 +17,11 @@ class Failure:
     details: str = ""
     """Another program's output, or our own traceback."""
     details_were_shown: bool = False
-    is_echo: bool = False
+    is_secondary: bool = False
     """Whether it looks like the result of a failure elsewhere, which would explain more."""
     scripts_reason: str = ""
+    host: str = ""
+    """The host that failed, where one can be named."""
 
     @classmethod
     def from_exception(cls, error: Exception, where: str = "") -> "Failure":
@@ -28,7 +32,12 @@ class Failure:
         summary = f"{type(error).__name__}: {error}\nThis is a fault in sagedock's train program."
         return cls(1, summary + place, "".join(traceback.format_exception(error)))
 
+    def seen_from(self, host: str) -> "Failure":
+        """A host that only followed another ends as a stopped one does, and says so."""
+        if self.host in ("", host) or self.code == STOPPED:
+            return self
+        note = f"{host} was stopped because {self.host} failed first."
+        return replace(self, code=STOPPED, summary=f"{self.summary}\n{note}")
 
-STOPPED_BEFORE_START = Failure(
-    128 + signal.SIGTERM, "Stopped by SIGTERM before the script had started."
-)
+
+STOPPED_BEFORE_START = Failure(STOPPED, "Stopped by SIGTERM before the script had started.")

@@ -6,28 +6,29 @@ from pathlib import Path
 
 from sagedock_contract.config import read_resources
 from sagedock_contract.paths import Layout
-from sagedock_training import log, report
+from sagedock_training import log
 from sagedock_training.cluster.rendezvous import Leader, Worker
 from sagedock_training.cluster.timeouts import Timeouts
-from sagedock_training.debug_output import debug_output
+from sagedock_training.event_loop import EventLoop, Outcome
 from sagedock_training.failure import Failure
-from sagedock_training.host import Host, Outcome
-from sagedock_training.inbox import Inbox
+from sagedock_training.messages import MessageQueue
+from sagedock_training.outputs import report
+from sagedock_training.outputs.debug_output import debug_output
 
 
-def run_job(inbox: Inbox) -> int:
+def run_job(messages: MessageQueue) -> int:
     layout = Layout.from_environment()
     log.hide_secrets_among(os.environ)
     member = None
     try:
         report.prepare_folders(layout)
         timeouts = Timeouts.from_environment()
-        member = _join(layout, timeouts, inbox)
+        member = _join(layout, timeouts, messages)
         with (
             debug_output(layout),
             tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as scratch,
         ):
-            outcome = Host(layout, member, timeouts, inbox, Path(scratch)).run()
+            outcome = EventLoop(layout, member, timeouts, messages, Path(scratch)).run()
     except Exception as error:
         outcome = Outcome(Failure.from_exception(error))
 
@@ -42,12 +43,12 @@ def run_job(inbox: Inbox) -> int:
     return outcome.failure.code if outcome.failure else 0
 
 
-def _join(layout: Layout, timeouts: Timeouts, inbox: Inbox) -> Leader | Worker:
+def _join(layout: Layout, timeouts: Timeouts, messages: MessageQueue) -> Leader | Worker:
     resources = read_resources(layout)
     leader, *workers = resources.hosts
     if resources.current_host != leader:
         log.info(f"{resources.current_host} is joining the leader, {leader}")
-        return Worker(resources, timeouts, inbox)
+        return Worker(resources, timeouts, messages)
     if workers:
         log.info(f"{leader} leads, and is waiting for {', '.join(workers)}")
-    return Leader(resources, timeouts, inbox)
+    return Leader(resources, timeouts, messages)

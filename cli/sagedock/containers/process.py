@@ -17,7 +17,7 @@ from sagedock.images.prefix import Prefix, ensure_prefix
 from sagedock.spelling import option
 from sagedock.storage.leases import Lease, temporary_folder
 from sagedock.storage.links import THIS_MACHINE, Mounts
-from sagedock_contract import gpus
+from sagedock_contract import cuda
 from sagedock_contract.errors import UserError
 
 _LEASE_VARIABLE = "SAGEDOCK_LEASE"
@@ -134,7 +134,7 @@ def _require_possible(launch: Launch) -> None:
         raise _needs_docker("cannot show a folder under another path")
     if not limits.gpus:
         return
-    found = gpus.present()
+    found = cuda.driver().gpus
     if not found:
         raise UserError(
             "CUDA finds no GPU on this machine. "

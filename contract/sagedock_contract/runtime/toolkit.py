@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
-from sagedock_contract import gpus
 from sagedock_contract.config import JobConfig
 from sagedock_contract.errors import UserError
 from sagedock_contract.hyperparameters import Hyperparameter
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import gpus
 
 # The toolkit takes these for text, though a client may write a job named 2026 without quotes.
 _TEXT_NAMES = (

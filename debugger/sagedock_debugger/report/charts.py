@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sagedock_debugger.report.series import Series
+from sagedock_debugger.report.curve import Curve
 from sagedock_debugger.trial import Array
 
 COLOURS = {"TRAIN": "#0072b2", "EVAL": "#e69f00", "PREDICT": "#009e73", "GLOBAL": "#555555"}
@@ -19,7 +19,7 @@ STRIP_CELLS = 60
 _LARGEST = 1e300  # Beyond it, the arithmetic of an axis overflows.
 
 
-def curves(by_mode: Mapping[str, Series], marks: Sequence[int]) -> str:
+def curves(by_mode: Mapping[str, Curve], marks: Sequence[int]) -> str:
     axes = _axes()
     for mode in filter(by_mode.__contains__, COLOURS):
         steps, values = _finite_points(axes, by_mode[mode])
@@ -35,7 +35,7 @@ def curves(by_mode: Mapping[str, Series], marks: Sequence[int]) -> str:
     return _image(axes, marks)
 
 
-def distribution(series: Series, marks: Sequence[int]) -> str:
+def distribution(series: Curve, marks: Sequence[int]) -> str:
     axes = _axes()
     steps, values = _finite_points(axes, series)
     if len(steps) == 1:  # A band needs some width.
@@ -47,7 +47,7 @@ def distribution(series: Series, marks: Sequence[int]) -> str:
     return _image(axes, marks)
 
 
-def strip(series: Series, steps: tuple[float, float], exponents: tuple[float, float]) -> str:
+def strip(series: Curve, steps: tuple[float, float], exponents: tuple[float, float]) -> str:
     """A CSS gradient in which each cell shows the norm at the nearest saved step."""
     own_steps, values = series.points()
     nearest = np.abs(own_steps - np.linspace(*steps, STRIP_CELLS)[:, None]).argmin(axis=1)
@@ -79,7 +79,7 @@ def _axes() -> Axes:
     return axes
 
 
-def _finite_points(axes: Axes, series: Series) -> tuple[Array, Array]:
+def _finite_points(axes: Axes, series: Curve) -> tuple[Array, Array]:
     """Also puts a cross above each step at which a value is NaN or infinite."""
     steps, values = series.points()
     broken = ~np.isfinite(values).all(axis=1)

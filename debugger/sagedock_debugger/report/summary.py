@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sagedock_debugger.report.series import Series
+from sagedock_debugger.report.curve import Curve
 from sagedock_debugger.trial import Array, Step, Tensor
 
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
@@ -17,7 +17,7 @@ _ACTIVATION = re.compile(r"_(in|out)put(_\d+)?$|/outputs(_\d+)?$")
 @dataclass
 class Section:
     limit: int
-    series: dict[str, defaultdict[str, Series]] = field(default_factory=dict)
+    series: dict[str, defaultdict[str, Curve]] = field(default_factory=dict)
     """By tensor, then by mode."""
     left_out: set[str] = field(default_factory=set)
 
@@ -28,7 +28,7 @@ class Section:
         return True
 
     def add(self, tensor: Tensor, values: Array | float) -> None:
-        by_mode = self.series.setdefault(tensor.name, defaultdict(Series))
+        by_mode = self.series.setdefault(tensor.name, defaultdict(Curve))
         by_mode[tensor.step.mode].add(tensor.step.number, values)
 
 

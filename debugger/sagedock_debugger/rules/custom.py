@@ -13,7 +13,7 @@ from smdebug.trials import create_trial
 from sagedock_contract.errors import UserError
 from sagedock_contract.rules import RuleSpec
 from sagedock_debugger.rules.base import ConcludedError, Rule, describe
-from sagedock_debugger.trial import Step, Tensor, Trial
+from sagedock_debugger.trial import Step, Tensor, TrialReader
 from sagedock_debugger.verdicts import Verdict
 
 _NOT_SAVED = (
@@ -26,7 +26,7 @@ _NOT_SAVED = (
 
 
 class CustomRule(Rule):
-    def __init__(self, spec: RuleSpec, trial: Trial) -> None:
+    def __init__(self, spec: RuleSpec, trial: TrialReader) -> None:
         super().__init__(spec)
         self._class, self._trial = _load_class(spec), trial
         self._rule: Any = None

@@ -5,8 +5,8 @@ import socket
 import tempfile
 from pathlib import Path
 
-from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import gpus
 from sagedock_serving.front.spawn import spawn_zygote
 from sagedock_serving.logs import log
 from sagedock_serving.settings import SILENCE_SECONDS, Settings

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from sagedock_contract import gpus
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
-from sagedock_contract.runtime import limits, requirements
+from sagedock_contract.runtime import gpus, limits, requirements
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.protocol import Load

@@ -11,7 +11,7 @@ from torch import nn
 
 from sagedock_contract.rules import DEFAULT_RULES, hook_config, parse_rule
 from sagedock_debugger.judge import judge
-from sagedock_debugger.trial import Trial
+from sagedock_debugger.trial import TrialReader
 
 FOLDER = Path(sys.argv[1])
 RULES = [*DEFAULT_RULES, "tensor_variance:min_threshold=1e-5,max_threshold=10"]
@@ -88,7 +88,7 @@ def train(
             criterion(scores, labels[:400])
         hook.save_scalar("accuracy", (scores.argmax(1) == labels[:400]).float().mean())
     hook.close()
-    trial, lines = Trial(FOLDER / name), []
+    trial, lines = TrialReader(FOLDER / name), []
     judge(trial, trial.new_steps(), SPECS, lambda verdict: lines.append(verdict.as_json()))
     (FOLDER / f"{name}.jsonl").write_text("\n".join(lines))
 

@@ -9,10 +9,11 @@ from typing import Any
 from sagedock_contract.config import Resources
 from sagedock_contract.errors import UserError
 from sagedock_contract.settings import read_bool, read_int
-from sagedock_training import network
-from sagedock_training.cluster.link import PROTOCOL, Link, LinkError
+from sagedock_training.cluster import network
+from sagedock_training.cluster.connection import PROTOCOL, Connection, ConnectionLostError
 from sagedock_training.cluster.timeouts import Timeouts
-from sagedock_training.inbox import ORDERS, REPORTS, Inbox, Kind, Message
+from sagedock_training.failure import Failure
+from sagedock_training.messages import ORDERS, REPORTS, Kind, Message, MessageQueue
 
 _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5
@@ -22,10 +23,10 @@ _ADDRESS_SETTING = "SAGEDOCK_RENDEZVOUS_CHECK_ADDRESS"
 
 
 class _Member:
-    def __init__(self, resources: Resources, timeouts: Timeouts, inbox: Inbox) -> None:
+    def __init__(self, resources: Resources, timeouts: Timeouts, messages: MessageQueue) -> None:
         self.name, self.hosts = resources.current_host, resources.hosts
         self.local_address = ""
-        self._timeouts, self._inbox = timeouts, inbox
+        self._timeouts, self._messages = timeouts, messages
         self._port = read_int(_PORT_SETTING, 7776, minimum=1, maximum=65535)
         self._identity = {
             "protocol": PROTOCOL,
@@ -37,10 +38,10 @@ class _Member:
 class Leader(_Member):
     """The first host. A job's only host is a leader too, and opens no port."""
 
-    def __init__(self, resources: Resources, timeouts: Timeouts, inbox: Inbox) -> None:
-        super().__init__(resources, timeouts, inbox)
+    def __init__(self, resources: Resources, timeouts: Timeouts, messages: MessageQueue) -> None:
+        super().__init__(resources, timeouts, messages)
         self.refusals: dict[str, str] = {}
-        self._links: dict[str, Link] = {}
+        self._connections: dict[str, Connection] = {}
         self._checks_addresses = read_bool(_ADDRESS_SETTING, True)
         self._admitting = threading.Lock()
         if len(self.hosts) > 1:
@@ -48,22 +49,22 @@ class Leader(_Member):
         self.report(Kind.JOINED)
 
     def report(self, kind: Kind, **body: Any) -> None:
-        self._inbox.put(Message(kind, body, self.name))
+        self._messages.put(Message(kind, body, self.name))
 
     def order(self, host: str, kind: Kind, **body: Any) -> None:
         if host == self.name:
-            self._inbox.put(Message(kind, body, self.name))
-        elif link := self._links.get(host):
-            link.send(kind=kind, body=body)
+            self._messages.put(Message(kind, body, self.name))
+        elif connection := self._connections.get(host):
+            connection.send(kind=kind, body=body)
 
     def leave(self) -> None:
         """Let no host exit until all have written their results: one exit may stop the rest."""
-        links = list(self._links.values())
+        connections = list(self._connections.values())
         deadline = time.monotonic() + _PARTING_SECONDS
-        for link in links:
-            link.peer_is_leaving.wait(deadline - time.monotonic())
-        for link in links:
-            link.send(leaving=True)
+        for connection in connections:
+            connection.peer_is_leaving.wait(deadline - time.monotonic())
+        for connection in connections:
+            connection.send(leaving=True)
 
     def _listen(self) -> socket.socket:
         try:
@@ -78,29 +79,29 @@ class Leader(_Member):
     def _accept(self, listener: socket.socket) -> None:
         while True:
             try:
-                connection, (address, _) = listener.accept()
+                stream, (address, _) = listener.accept()
             except OSError:
                 time.sleep(_RETRY_SECONDS)
                 continue
-            threading.Thread(target=self._serve, args=(connection, address), daemon=True).start()
+            threading.Thread(target=self._serve, args=(stream, address), daemon=True).start()
 
-    def _serve(self, connection: socket.socket, address: str) -> None:
-        link = Link(connection, self._timeouts.silence)
+    def _serve(self, stream: socket.socket, address: str) -> None:
+        connection = Connection(stream, self._timeouts.silence)
         try:
-            hello = link.receive()
-        except LinkError:
-            link.close()
+            hello = connection.receive()
+        except ConnectionLostError:
+            connection.close()
             return
         host = str(hello.get("host"))
-        if refusal := self._objection(host, hello, address) or self._admit(host, link):
+        if refusal := self._objection(host, hello, address) or self._admit(host, connection):
             if host in self.hosts:
                 self.refusals[host] = refusal
-            link.send(refusal=refusal)
-            link.close()
+            connection.send(refusal=refusal)
+            connection.close()
             return
-        self._inbox.put(Message(Kind.JOINED, {}, host))
-        how = link.deliver(host, REPORTS, self._inbox.put)
-        self._inbox.put(Message(Kind.HOST_LOST, {"how": how}, host))
+        self._messages.put(Message(Kind.JOINED, {}, host))
+        how = connection.deliver(host, REPORTS, self._messages.put)
+        self._messages.put(Message(Kind.HOST_LOST, {"how": how}, host))
 
     def _objection(self, host: str, hello: dict[str, Any], address: str) -> str | None:
         if host not in self.hosts[1:]:
@@ -115,75 +116,73 @@ class Leader(_Member):
             )
         return None
 
-    def _admit(self, host: str, link: Link) -> str | None:
+    def _admit(self, host: str, connection: Connection) -> str | None:
         with self._admitting:
-            if host in self._links:
+            if host in self._connections:
                 return "a host of that name has joined already"
-            link.send(refusal=None)
-            self._links[host] = link
-            self.local_address = link.local_address
+            connection.send(refusal=None)
+            self._connections[host] = connection
+            self.local_address = connection.local_address
         return None
 
 
 class Worker(_Member):
-    def __init__(self, resources: Resources, timeouts: Timeouts, inbox: Inbox) -> None:
-        super().__init__(resources, timeouts, inbox)
-        self._link: Link | None = None
+    def __init__(self, resources: Resources, timeouts: Timeouts, messages: MessageQueue) -> None:
+        super().__init__(resources, timeouts, messages)
+        self._connection: Connection | None = None
         threading.Thread(target=self._follow, daemon=True).start()
 
     @property
     def has_joined(self) -> bool:
-        return self._link is not None
+        return self._connection is not None
 
     def report(self, kind: Kind, **body: Any) -> None:
-        if self._link:
-            self._link.send(kind=kind, body=body)
+        if self._connection:
+            self._connection.send(kind=kind, body=body)
 
     def leave(self) -> None:
-        if self._link:
-            self._link.send(leaving=True)
-            self._link.peer_is_leaving.wait(_PARTING_SECONDS)
+        if self._connection:
+            self._connection.send(leaving=True)
+            self._connection.peer_is_leaving.wait(_PARTING_SECONDS)
 
     def _follow(self) -> None:
         leader = self.hosts[0]
         deadline = time.monotonic() + self._timeouts.rendezvous
-        while isinstance(link := self._try_to_join(leader), str):
+        while isinstance(connection := self._try_to_join(leader), str):
             if time.monotonic() > deadline:
                 summary = self._timeouts.missed(
-                    f"The leader {leader}", f"let {self.name} join", link
+                    f"The leader {leader}", f"let {self.name} join", connection
                 )
-                self._inbox.put(Message(Kind.LEADER_LOST, {"summary": summary}))
+                self._messages.put(Message(Kind.LEADER_LOST, {"failure": Failure(1, summary)}))
                 return
             time.sleep(_RETRY_SECONDS)
-        self._link, self.local_address = link, link.local_address
-        how = link.deliver(leader, ORDERS, self._inbox.put)
-        self._inbox.put(Message(Kind.LEADER_LOST, {"summary": lost(leader, how)}))
+        self._connection, self.local_address = connection, connection.local_address
+        how = connection.deliver(leader, ORDERS, self._messages.put)
+        self._messages.put(Message(Kind.LEADER_LOST, {"failure": lost(leader, how)}))
 
-    def _try_to_join(self, leader: str) -> Link | str:
-        """The link, or what stood in the way."""
+    def _try_to_join(self, leader: str) -> Connection | str:
+        """The connection, or what stood in the way."""
         addresses = network.addresses_of(leader)
         if not addresses:
             return "its name does not resolve"
         source = (network.own_address(self.name), 0)
         try:
-            connection = socket.create_connection(
-                (addresses[0], self._port), _CONNECT_SECONDS, source
-            )
+            stream = socket.create_connection((addresses[0], self._port), _CONNECT_SECONDS, source)
         except OSError as error:
             return f"nothing answers at {addresses[0]}:{self._port} ({error.strerror or error})"
-        link = Link(connection, self._timeouts.silence)
-        link.send(host=self.name, **self._identity)
+        connection = Connection(stream, self._timeouts.silence)
+        connection.send(host=self.name, **self._identity)
         try:
-            answer = link.receive()
-        except LinkError as error:
+            answer = connection.receive()
+        except ConnectionLostError as error:
             obstacle = str(error)
         else:
             if answer == {"refusal": None}:
-                return link
+                return connection
             obstacle = f"it refused this host, because {answer.get('refusal')}"
-        link.close()
+        connection.close()
         return obstacle
 
 
-def lost(host: str, how: str) -> str:
-    return f"The host {host} was lost, with its ranks: {how}."
+def lost(host: str, how: str) -> Failure:
+    return Failure(1, f"The host {host} was lost, with its ranks: {how}.", host=host)

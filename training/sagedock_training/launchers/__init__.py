@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.settings import read_int
-from sagedock_training import network
-from sagedock_training.job import Job
+from sagedock_training.cluster import network
 from sagedock_training.launchers import mpi, tensorflow, torchrun
-from sagedock_training.launchers.plan import Group, Plan
+from sagedock_training.launchers.plan import HostGroup, Plan
+from sagedock_training.preparation.job import PreparedJob
 
-Launcher = Callable[[Group], Plan]
+Launcher = Callable[[HostGroup], Plan]
 
 # Where a job turns on several, the first wins, as it does in AWS's toolkits.
 _LAUNCHERS: dict[str, Launcher] = {
@@ -23,7 +23,7 @@ _LAUNCHERS: dict[str, Launcher] = {
 }
 
 
-def plan_launch(job: Job, local_address: str) -> Plan:
+def plan_launch(job: PreparedJob, local_address: str) -> Plan:
     resources = job.config.resources
     hosts = _distribution_hosts(job)
     launcher = _choose(job, hosts)
@@ -39,10 +39,10 @@ def plan_launch(job: Job, local_address: str) -> Plan:
         "NCCL_DEBUG": "WARN",
     }
     port = {"MASTER_PORT": str(read_int("MASTER_PORT", 7777, minimum=1, maximum=65535))}
-    return launcher(Group(job, hosts, interface, defaults | job.environment | port))
+    return launcher(HostGroup(job, hosts, interface, defaults | job.environment | port))
 
 
-def _choose(job: Job, hosts: list[str]) -> Launcher:
+def _choose(job: PreparedJob, hosts: list[str]) -> Launcher:
     switches = dict(job.toolkit.additional_framework_parameters)
     if len(hosts) == 1:
         switches["sagemaker_parameter_server_enabled"] = False
@@ -51,7 +51,7 @@ def _choose(job: Job, hosts: list[str]) -> Launcher:
     return next((_LAUNCHERS[name] for name in _LAUNCHERS if switches.get(name)), _once_per_host)
 
 
-def _distribution_hosts(job: Job) -> list[str]:
+def _distribution_hosts(job: PreparedJob) -> list[str]:
     resources = job.config.resources
     groups = job.toolkit.instance_groups_dict
     setting = "sagemaker_distribution_instance_groups"
@@ -62,6 +62,6 @@ def _distribution_hosts(job: Job) -> list[str]:
     return list(job.toolkit.distribution_hosts or resources.hosts)
 
 
-def _once_per_host(group: Group) -> Plan:
+def _once_per_host(group: HostGroup) -> Plan:
     description = "once on each host" if len(group.hosts) > 1 else ""
     return Plan(description, [group.script_per_host({})])

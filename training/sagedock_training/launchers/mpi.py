@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from sagedock_contract.errors import UserError
-from sagedock_training import stand_in
-from sagedock_training.launchers.plan import Group, Plan
-from sagedock_training.supervisor import Command, Role
+from sagedock_training.launchers.plan import HostGroup, Plan
+from sagedock_training.programs import shim
+from sagedock_training.supervision.supervisor import Command, Role
 
 _TORCH_NAMES = {
     "RANK": "OMPI_COMM_WORLD_RANK",
@@ -19,13 +19,13 @@ _TORCH_NAMES = {
 _HOST_OPTIONS = {"H", "host", "hostfile", "machinefile", "novm", "nolocal"}
 
 
-def plain(group: Group) -> Plan:
+def plain(group: HostGroup) -> Plan:
     processes = group.processes_per_host()
     total = group.count("sagemaker_mpi_num_processes", processes * len(group.hosts))
     return _plan(group, processes, total, "sagemaker_mpi_custom_mpi_options")
 
 
-def data_parallel(group: Group) -> Plan:
+def data_parallel(group: HostGroup) -> Plan:
     variables = {"SMDATAPARALLEL_USE_SINGLENODE": "1"}
     if len(group.hosts) > 1:
         variables = {
@@ -42,7 +42,7 @@ def data_parallel(group: Group) -> Plan:
     )
 
 
-def chainer(group: Group) -> Plan:
+def chainer(group: HostGroup) -> Plan:
     slots = group.count("sagemaker_process_slots_per_host", group.processes_per_host())
     total = group.count("sagemaker_num_processes", slots * len(group.hosts))
     return _plan(group, slots, total, "sagemaker_additional_mpi_options")
@@ -56,13 +56,15 @@ def daemon_request(agent_arguments: list[str]) -> tuple[str, list[str]]:
     return host, [word for word in words[start + 1 :] if word != "--daemonize"]
 
 
-def _plan(group: Group, slots: int, total: int, options_setting: str) -> Plan:
+def _plan(group: HostGroup, slots: int, total: int, options_setting: str) -> Plan:
     options = _custom_options(group, options_setting)
     environment = _parameters(group) | group.sharing_cores(slots)
 
     def rank(variables: dict[str, str], folder: Path) -> Command:
         variables = variables | {ours: variables[theirs] for ours, theirs in _TORCH_NAMES.items()}
-        return group.rank(group.job.script("-m", "sagedock_training.mpi_rank"), variables, folder)
+        return group.rank(
+            group.job.script("-m", "sagedock_training.programs.mpi_rank"), variables, folder
+        )
 
     def daemon(arguments: list[str]) -> Command:
         return group.helper("Open MPI's daemon", Role.ENGINE, ["orted", *arguments], environment)
@@ -72,14 +74,14 @@ def _plan(group: Group, slots: int, total: int, options_setting: str) -> Plan:
         return Plan(description, [], rank, daemon)
     # Open MPI knows this host only by its container's name, which need not be the job's.
     hosts = ",".join(f"{host}:{slots}" for host in ["localhost", *group.hosts[1:]])
-    arguments = ["mpirun", "--host", hosts, "-np", str(total), *options, *stand_in.COMMAND]
+    arguments = ["mpirun", "--host", hosts, "-np", str(total), *options, *shim.COMMAND]
     return Plan(description, [group.helper("mpirun", Role.ENGINE, arguments, environment)], rank)
 
 
-def _parameters(group: Group) -> dict[str, str]:
+def _parameters(group: HostGroup) -> dict[str, str]:
     """Given as variables, so that the user's own options override them rather than clash."""
     parameters = {
-        "plm_rsh_agent": " ".join(stand_in.COMMAND),
+        "plm_rsh_agent": " ".join(shim.COMMAND),
         "plm_rsh_no_tree_spawn": "1",
         "routed": "direct",
         "if_base_do_not_resolve": "1",
@@ -100,7 +102,7 @@ def _parameters(group: Group) -> dict[str, str]:
     return {f"OMPI_MCA_{name}": value for name, value in parameters.items()} | as_root
 
 
-def _custom_options(group: Group, setting: str) -> list[str]:
+def _custom_options(group: HostGroup, setting: str) -> list[str]:
     try:
         words = iter(shlex.split(group.job.setting(setting)))
     except ValueError as error:

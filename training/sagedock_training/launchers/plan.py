@@ -6,15 +6,15 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import limits
-from sagedock_training.job import Job
-from sagedock_training.supervisor import Command, Role
+from sagedock_training.preparation.job import PreparedJob
+from sagedock_training.supervision.supervisor import Command, Role
 
 
 @dataclass(frozen=True)
-class Group:
+class HostGroup:
     """The hosts that train together, and the environment that they share."""
 
-    job: Job
+    job: PreparedJob
     hosts: list[str]
     interface: str
     environment: dict[str, str]
@@ -71,6 +71,6 @@ class Plan:
     description: str
     commands: list[Command]
     rank: Callable[[dict[str, str], Path], Command] | None = None
-    """Makes a rank from the environment and folder that an engine gave its stand-in."""
+    """Makes a rank from the environment and folder that an engine gave its shim."""
     daemon: Callable[[list[str]], Command] | None = None
     """Makes Open MPI's daemon from mpirun's arguments, on a host that is to expect them."""

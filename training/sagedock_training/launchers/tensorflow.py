@@ -2,8 +2,8 @@
 
 import json
 
-from sagedock_training.launchers.plan import Group, Plan
-from sagedock_training.supervisor import Role
+from sagedock_training.launchers.plan import HostGroup, Plan
+from sagedock_training.supervision.supervisor import Role
 
 _WORKER_PORT = 2222
 _SERVER_PORT = 2223
@@ -16,13 +16,13 @@ tf.distribute.Server(config["cluster"], "ps", config["task"]["index"], "grpc").j
 """
 
 
-def multi_worker_mirrored(group: Group) -> Plan:
+def multi_worker_mirrored(group: HostGroup) -> Plan:
     cluster = {"worker": _addresses(group.hosts, _MIRRORED_PORT)}
     script = group.script_per_host(_tf_config(cluster, "worker", group.index))
     return Plan(f"as worker {group.index} of {len(group.hosts)} in TF_CONFIG", [script])
 
 
-def parameter_server(group: Group) -> Plan:
+def parameter_server(group: HostGroup) -> Plan:
     cluster = {
         "master": _addresses(group.hosts[:1], _WORKER_PORT),
         "worker": _addresses(group.hosts[1:], _WORKER_PORT),

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from sagedock_training import stand_in
-from sagedock_training.launchers.plan import Group, Plan
-from sagedock_training.supervisor import Role
+from sagedock_training.launchers.plan import HostGroup, Plan
+from sagedock_training.programs import shim
+from sagedock_training.supervision.supervisor import Role
 
 
-def torch_distributed(group: Group) -> Plan:
+def torch_distributed(group: HostGroup) -> Plan:
     processes = group.processes_per_host()
     environment = group.sharing_cores(processes)
     arguments = [
@@ -18,7 +18,7 @@ def torch_distributed(group: Group) -> Plan:
         f"--master-addr={environment['MASTER_ADDR']}",
         f"--master-port={environment['MASTER_PORT']}",
         f"--log-dir={group.job.scratch / 'torchrun'}",
-        *("--no-python", *stand_in.COMMAND),
+        *("--no-python", *shim.COMMAND),
     ]
     return Plan(
         f"as {processes * len(group.hosts)} ranks under torchrun",

@@ -8,22 +8,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sagedock_contract import gpus
 from sagedock_contract.config import JobConfig, read_config
 from sagedock_contract.errors import UserError
 from sagedock_contract.hyperparameters import Hyperparameter, is_reserved, to_arguments
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import gpus
 from sagedock_contract.runtime.toolkit import toolkit_environment
 from sagedock_contract.settings import read_choice
-from sagedock_training import advice, log
-from sagedock_training.entry_point import EntryPoint, deliver_code, find_entry_point
+from sagedock_training import log
+from sagedock_training.preparation import advice
+from sagedock_training.preparation.entry_point import EntryPoint, deliver_code, find_entry_point
 
 if TYPE_CHECKING:
     from sagedock_contract.runtime.requirements import Overlay
 
 
 @dataclass(frozen=True)
-class Job:
+class PreparedJob:
     """All that a launcher needs in order to run the script on this host."""
 
     config: JobConfig
@@ -43,7 +44,7 @@ class Job:
         return [*interpreter, *self.entry_point.arguments, *self.arguments]
 
 
-def prepare_job(layout: Layout, scratch: Path) -> Job:
+def prepare_job(layout: Layout, scratch: Path) -> PreparedJob:
     framework = os.environ.get("SAGEDOCK_FRAMEWORK", "")
     config = _with_own_model_dir(read_config(layout), framework)
     log.hide_secrets_among({name: given.text for name, given in config.hyperparameters.items()})
@@ -66,7 +67,7 @@ def prepare_job(layout: Layout, scratch: Path) -> Job:
     overlay = _install_requirements(entry_point)
     python = overlay.python if overlay else Path(sys.executable)
     environment = {**os.environ, **variables, **_python_variables(python, entry_point, scratch)}
-    return Job(
+    return PreparedJob(
         config, toolkit, framework, entry_point, str(python), arguments, environment, scratch
     )
 

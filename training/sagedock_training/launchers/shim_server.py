@@ -1,4 +1,4 @@
-"""Where `train` receives the requests of `stand_in`."""
+"""Where `train` receives the requests of `shim`."""
 
 import json
 import os
@@ -7,22 +7,22 @@ import struct
 import threading
 from contextlib import suppress
 
-from sagedock_training.inbox import Inbox, Kind, Message
+from sagedock_training.messages import Kind, Message, MessageQueue
 
 _CREDENTIALS = struct.Struct("iII")
 
 
-def open_desk(inbox: Inbox) -> str:
+def listen_for_shims(messages: MessageQueue) -> str:
     """Listen, and return the address. It is abstract, since a path may be too long."""
     address = f"sagedock-{os.urandom(16).hex()}"
     listener = socket.socket(socket.AF_UNIX)
     listener.bind("\0" + address)
     listener.listen(socket.SOMAXCONN)
-    threading.Thread(target=_serve, args=(listener, inbox), daemon=True).start()
+    threading.Thread(target=_serve, args=(listener, messages), daemon=True).start()
     return address
 
 
-def _serve(listener: socket.socket, inbox: Inbox) -> None:
+def _serve(listener: socket.socket, messages: MessageQueue) -> None:
     while True:
         connection, _ = listener.accept()
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
@@ -33,4 +33,4 @@ def _serve(listener: socket.socket, inbox: Inbox) -> None:
         with suppress(OSError, ValueError), connection.makefile("rb") as stream:
             request = json.loads(stream.readline())
             kind = Kind.DAEMON_REQUESTED if request["arguments"] else Kind.RANK_REQUESTED
-            inbox.put(Message(kind, request | {"connection": connection}))
+            messages.put(Message(kind, request | {"connection": connection}))

@@ -14,10 +14,10 @@ import psutil
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import children
-from sagedock_training import processes
 from sagedock_training.streams import STDERR, STDOUT, Relay
+from sagedock_training.supervision import processes
 
-_LAST_WORDS_SECONDS = 3
+_GRACE_SECONDS = 3
 _KILL_SECONDS = 30
 
 
@@ -119,7 +119,7 @@ class Supervisor:
         """End whatever still runs, and pass on the last of the output."""
         if self._any_left():
             processes.send(signal.SIGTERM, processes.descendants(self._supporters()))
-            deadline = time.monotonic() + _LAST_WORDS_SECONDS
+            deadline = time.monotonic() + _GRACE_SECONDS
             while time.monotonic() < deadline and self._any_script_left():
                 time.sleep(0.05)
         deadline = time.monotonic() + _KILL_SECONDS

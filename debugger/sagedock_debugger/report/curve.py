@@ -8,7 +8,7 @@ from sagedock_debugger.trial import Array
 MOST_POINTS = 400
 
 
-class Series:
+class Curve:
     """When it is full, neighbours are averaged. A NaN survives that, and so stays visible."""
 
     def __init__(self) -> None:

@@ -76,7 +76,7 @@ def test_a_parameter_server_that_ends_fails_the_job(make_job):
     """It cannot start here, where there is no TensorFlow."""
     hyperparameters = {"sagemaker_parameter_server_enabled": True}
     job = make_job("import time; time.sleep(900)", hyperparameters, hosts=2)
-    assert job.run() == [1, 1]
+    assert sorted(job.run()) == [1, 143]
     assert all("the parameter server on 127.0.0." in host.failure() for host in job.hosts)
 
 
@@ -138,6 +138,6 @@ def test_a_real_collective_does_not_hide_the_rank_that_failed(make_job):
         dist.all_reduce(torch.ones(1))
     """
     job = make_job(script, TORCHRUN, hosts=2)
-    assert job.run() == [1, 1]
+    assert job.run() == [143, 1]
     expected = "ValueError: bad shard\ntrain.py (rank 1 on 127.0.0.2)"
     assert all(host.failure().startswith(expected) for host in job.hosts)

@@ -1,38 +1,19 @@
-"""The GPUs that this image can use, and the reason when there are none.
-
-A child process asks the driver, because a process that has started CUDA cannot fork workers.
-"""
+"""The GPUs that this image can use, and the reason when there are none."""
 
 import functools
-import json
 import os
 import re
-import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
-from sagedock_contract import matrix
+from sagedock_contract import cuda
+from sagedock_contract.cuda import LIBRARY_PATH, VISIBLE, Driver
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import matrix
 from sagedock_contract.settings import read_bool
 
-_PROBE = os.path.join(os.path.dirname(__file__), "cuda_probe.py")
-_PROBE_SECONDS = 60
 _RUNTIME = re.compile(r"nvidia_cuda_runtime(?:_cu\d+)?-(\d+)\..*\.dist-info")
 _REQUIRE_SETTING, _CHECK_SETTING = "SAGEDOCK_REQUIRE_GPU", "SAGEDOCK_CHECK_GPU"
-_VISIBLE, _LIBRARY_PATH = "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"
-
-
-@dataclass(frozen=True)
-class _Driver:
-    version: str = ""
-    cuda: tuple[int, int] | None = None
-    """The newest CUDA that it supports, or None where no driver loads."""
-    gpus: int = 0
-    capabilities: Sequence[float] = ()
-    """Each GPU's compute capability."""
-    error: str = ""
 
 
 @functools.cache
@@ -47,17 +28,14 @@ def cuda_version() -> int | None:
     return max((int(match[1]) for match in map(_RUNTIME.fullmatch, names) if match), default=None)
 
 
-def present() -> int:
-    """How many GPUs the driver offers, given CUDA_VISIBLE_DEVICES."""
-    return _driver().gpus
-
-
 def count() -> int:
-    """How many of those this image's CUDA can start."""
+    """How many of the driver's GPUs this image's CUDA can start."""
     # A driver that has just been silent for a minute must not be asked again.
-    if os.environ.get(_VISIBLE) == "-1":
+    if os.environ.get(VISIBLE) == "-1":
         return 0
-    return 0 if _is_too_old(_driver()) and read_bool(_CHECK_SETTING, True) else present()
+    return (
+        0 if _is_too_old(cuda.driver()) and read_bool(_CHECK_SETTING, True) else cuda.driver().gpus
+    )
 
 
 def prepare() -> list[str]:
@@ -73,22 +51,22 @@ def prepare() -> list[str]:
             raise UserError(f"{_REQUIRE_SETTING} is set, but this image has no CUDA. Use :gpu.")
         return []
     notices = _try_forward_compatibility()
-    driver, (oldest, newest) = _driver(), _capabilities()
+    driver, (oldest, newest) = cuda.driver(), _capabilities()
     too_old = [each for each in driver.capabilities if each < oldest]
     if not count() or len(too_old) == driver.gpus:
         cause, fix = _why_none(driver, oldest)
         if required:
             raise UserError(f"{cause}, and {_REQUIRE_SETTING} is set. {fix}".strip())
         # TensorFlow would otherwise list a GPU that it cannot start, and fail on it.
-        os.environ[_VISIBLE] = "-1"
+        os.environ[VISIBLE] = "-1"
         return [f"{cause}, so this GPU image runs on the CPU. {fix}".strip()]
     if too_old:
-        given = os.environ.get(_VISIBLE)
+        given = os.environ.get(VISIBLE)
         names = given.split(",") if given else map(str, range(driver.gpus))
         kept = (
             name for name, each in zip(names, driver.capabilities, strict=False) if each >= oldest
         )
-        os.environ[_VISIBLE] = ",".join(kept)
+        os.environ[VISIBLE] = ",".join(kept)
         notices.append(f"{_no_kernels(too_old[0], oldest)}, so that GPU is hidden.")
     if (highest := max(driver.capabilities, default=0)) >= int(newest) + 1:
         notices.append(
@@ -100,21 +78,21 @@ def prepare() -> list[str]:
 
 def _try_forward_compatibility() -> list[str]:
     """NVIDIA's newer user-mode driver works on some older kernel drivers, so only a trial tells."""
-    host, folder = _driver(), os.path.join(sys.base_prefix, "cuda-compat")
+    host, folder = cuda.driver(), os.path.join(sys.base_prefix, "cuda-compat")
     if not _is_too_old(host) or not os.path.isdir(folder):
         return []
-    path = os.pathsep.join(filter(None, [folder, os.environ.get(_LIBRARY_PATH)]))
-    newer = _ask(os.environ.get(_VISIBLE), path)
+    path = os.pathsep.join(filter(None, [folder, os.environ.get(LIBRARY_PATH)]))
+    newer = cuda.ask(os.environ.get(VISIBLE), path)
     if newer.error or not newer.gpus or _is_too_old(newer):
         return []
-    os.environ[_LIBRARY_PATH] = path
+    os.environ[LIBRARY_PATH] = path
     return [
         f"The {_name(host)} is older than this image's CUDA, so NVIDIA's forward-compatibility "
         f"libraries are in use. {_newer_driver()}"
     ]
 
 
-def _why_none(driver: _Driver, oldest: float) -> tuple[str, str]:
+def _why_none(driver: Driver, oldest: float) -> tuple[str, str]:
     """The cause, and the fix."""
     if driver.capabilities and max(driver.capabilities) < oldest:
         return _no_kernels(max(driver.capabilities), oldest), "Choose a newer instance type."
@@ -124,8 +102,8 @@ def _why_none(driver: _Driver, oldest: float) -> tuple[str, str]:
         return f"The {_name(driver)} is too old (it supports CUDA {supported})", fix
     if driver.error:
         return f"CUDA cannot start ({driver.error})", "Check the host's NVIDIA driver."
-    if driver.cuda and (visible := os.environ.get(_VISIBLE)) is not None:
-        return f"No GPU was found with {_VISIBLE}={visible!r}", ""
+    if driver.cuda and (visible := os.environ.get(VISIBLE)) is not None:
+        return f"No GPU was found with {VISIBLE}={visible!r}", ""
     return "No GPU was found", "To use one, choose a GPU instance type, or pass --gpus."
 
 
@@ -153,34 +131,10 @@ def _capabilities() -> tuple[float, float]:
     return oldest, newest
 
 
-def _name(driver: _Driver) -> str:
+def _name(driver: Driver) -> str:
     return f"NVIDIA driver {driver.version}".strip()
 
 
-def _is_too_old(driver: _Driver) -> bool:
+def _is_too_old(driver: Driver) -> bool:
     """A driver runs every minor version of the CUDA that it supports."""
     return driver.cuda is not None and driver.cuda[0] < (cuda_version() or 0)
-
-
-def _driver() -> _Driver:
-    return _ask(os.environ.get(_VISIBLE), os.environ.get(_LIBRARY_PATH))
-
-
-@functools.cache
-def _ask(visible: str | None, library_path: str | None) -> _Driver:
-    """`visible` is here for the cache's sake, since the probe inherits it."""
-    try:
-        done = subprocess.run(
-            [sys.executable, "-I", "-S", _PROBE],
-            env=os.environ | ({_LIBRARY_PATH: library_path} if library_path else {}),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return _Driver(error=f"the driver gave no answer in {_PROBE_SECONDS} s")
-    if done.returncode:
-        return _Driver(error=f"the process that asked the driver ended with {done.returncode}")
-    # Some drivers and their wrappers print lines of their own.
-    answer = next(line for line in done.stdout.splitlines() if line.startswith(b'{"'))
-    return _Driver(**json.loads(answer))

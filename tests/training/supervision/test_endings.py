@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagedock_training.tracebacks import readable_lines, uncaught_exception
+from sagedock_training.supervision.tracebacks import readable_lines, uncaught_exception
 from support.files import write_tree
 
 SAVE = "import os; open(os.environ['SM_MODEL_DIR'] + '/weights', 'w')"

@@ -6,7 +6,7 @@ import socket
 import psutil
 import pytest
 
-from sagedock_training.cluster.link import PROTOCOL
+from sagedock_training.cluster.connection import PROTOCOL
 from support.files import write_tree
 from support.ranks import OBEDIENT, order, start_obedient
 from support.waiting import wait_until
@@ -63,14 +63,17 @@ def test_a_model_on_any_host_is_enough_to_avoid_the_warning(make_job):
 
 
 @pytest.mark.parametrize("rank", [0, 2])
-def test_a_failed_rank_ends_every_host_with_its_code_and_reason(make_job, rank):
+def test_a_failed_rank_keeps_its_code_and_the_other_hosts_say_that_they_followed(make_job, rank):
     job = make_job(OBEDIENT, hosts=3)
     culprit = start_obedient(job)[rank]
     write_tree(culprit.tree, {"output/failure": "in my own words"})
     order(culprit, "print('fatal: no labels', file=sys.stderr); sys.exit(7)")
-    assert job.wait() == [7, 7, 7]
+    assert job.wait() == [7 if host is culprit else 143 for host in job.hosts]
     expected = f"in my own words\n\nfatal: no labels\ntrain.py (rank {rank} on {culprit.name})"
-    assert all(host.failure().startswith(expected) for host in job.hosts)
+    for host in job.hosts:
+        assert host.failure().startswith(expected)
+        followed = f"{host.name} was stopped because {culprit.name} failed first."
+        assert (followed in host.failure()) == (host is not culprit)
 
 
 def test_a_rank_that_only_lost_its_peer_is_not_blamed_though_it_ends_first(make_job):
@@ -80,14 +83,14 @@ def test_a_rank_that_only_lost_its_peer_is_not_blamed_though_it_ends_first(make_
     pid = wait_until(leader.stdout, "the rank's id").strip()
     wait = f"while os.path.exists('/proc/{pid}'): time.sleep(0.02)"
     order(worker, f"{wait}\nraise ValueError('the true cause')")
-    assert job.wait() == [1, 1]
+    assert job.wait() == [143, 1]
     assert all(host.failure().startswith("ValueError: the true cause") for host in job.hosts)
 
 
 def test_a_failure_to_prepare_ends_every_host_before_any_script_starts(make_job):
     job = make_job("print('started')", {"sagemaker_program": "train.py"}, hosts=2)
     (job.hosts[1].tree / "code/train.py").unlink()
-    assert job.run() == [1, 1]
+    assert job.run() == [143, 1]
     for host in job.hosts:
         assert host.failure().startswith("There is no code in")
         assert "This happened on 127.0.0.2" in host.failure()
@@ -100,7 +103,7 @@ def test_a_killed_host_is_named_by_the_others(make_job, victim):
     killed = hosts[victim]
     killed.signal("KILL")
     for host in set(hosts) - {killed}:
-        assert host.wait() == 1
+        assert host.wait() == 143
         assert host.failure().startswith(f"The host {killed.name} was lost")
 
 
@@ -109,7 +112,7 @@ def test_a_frozen_host_is_noticed_by_its_silence(make_job, victim):
     hosts = start_obedient(make_job(OBEDIENT, hosts=2, env={"SAGEDOCK_HEARTBEAT_TIMEOUT": 8}))
     frozen, other = hosts[victim], hosts[1 - victim]
     frozen.signal("STOP")
-    assert other.wait() == 1
+    assert other.wait() == 143
     assert f"{frozen.name} was lost, with its ranks: it was silent for 8 s" in other.failure()
 
 
@@ -131,7 +134,7 @@ def test_a_host_that_dies_during_a_stop_does_not_cut_a_save_short(make_job):
     leader.signal("KILL")
     leader.wait()
     (worker.tree / "code/hold").unlink()
-    assert worker.wait() == 1
+    assert worker.wait() == 143
     assert (worker.tree / "model/saved-1").exists()
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from sagedock_contract.runtime import children, limits
 from sagedock_contract.runtime.absent_modules import cure_for
-from sagedock_training import log, tracebacks
+from sagedock_training import log
 from sagedock_training.failure import Failure
-from sagedock_training.supervisor import Exit, Role
+from sagedock_training.supervision import tracebacks
+from sagedock_training.supervision.supervisor import Exit, Role
 
 # SageMaker shows 1024 characters, and the rank and the cure must fit after the cause.
 _CAUSE_CHARACTERS = 500
@@ -55,7 +56,7 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
         or _stated_cause(ended, lines)
     )
     cause = cause[:_CAUSE_CHARACTERS] + "..." * (len(cause) > _CAUSE_CHARACTERS)
-    is_echo = ended.command.role == Role.ENGINE or bool(
+    is_secondary = ended.command.role == Role.ENGINE or bool(
         _LOST_PEER.search(recent if signal_name == "SIGABRT" else cause)
     )
     advice = cure_for(cause) or _channel_advice(cause, ended.command.environment)
@@ -64,7 +65,7 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
         summary="\n".join(part for part in (cause, ending, advice) if part),
         details="\n".join(lines[-_DETAIL_LINES:]),
         details_were_shown=True,
-        is_echo=is_echo,
+        is_secondary=is_secondary,
     )
 
 

@@ -11,7 +11,7 @@ def read() -> dict[str, Any]:
     # Most starts need nothing of it.
     import tomllib
 
-    return tomllib.loads((Path(__file__).parents[2] / "docker/matrix.toml").read_text())
+    return tomllib.loads((Path(__file__).parents[3] / "docker/matrix.toml").read_text())
 
 
 def own_framework() -> dict[str, Any]:

@@ -2,20 +2,20 @@
 
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from sagedock_training import network
+from sagedock_training.cluster import network
 from sagedock_training.cluster.rendezvous import Leader, lost
 from sagedock_training.cluster.timeouts import Timeouts
 from sagedock_training.failure import STOPPED_BEFORE_START, Failure
-from sagedock_training.inbox import Kind, Message
+from sagedock_training.messages import Kind, Message
 
 # A rank that lost its peer can end before the peer does, so we wait a little for the true cause.
-_ECHO_SECONDS = 10
+_TRUE_CAUSE_SECONDS = 10
 
 
-class Referee:
+class Coordinator:
     """Every host reports JOINED, READY and DONE, and none takes a step until all have reported."""
 
     def __init__(self, leader: Leader, timeouts: Timeouts) -> None:
@@ -39,9 +39,9 @@ class Referee:
         elif message.kind == Kind.STOPPING:
             self._stop()
         elif message.kind == Kind.FAILED:
-            self._fail(Failure(**body))
+            self._fail(replace(Failure(**body), host=message.sender))
         elif message.kind == Kind.HOST_LOST:
-            self._fail(Failure(1, lost(message.sender, body["how"])))
+            self._fail(lost(message.sender, body["how"]))
             if self._awaited == Kind.DONE:
                 self._arrive(message.sender)
 
@@ -85,14 +85,14 @@ class Referee:
         self._failures.append(failure)
         if self._stopping:
             return  # The other ranks may still be saving their work.
-        if failure.is_echo:
-            self._deadline = min(self._deadline, time.monotonic() + _ECHO_SECONDS)
+        if failure.is_secondary:
+            self._deadline = min(self._deadline, time.monotonic() + _TRUE_CAUSE_SECONDS)
         else:
             self._end()
 
     def _end(self) -> None:
         self._awaited = None
-        first = min(self._failures, key=lambda failure: failure.is_echo, default=None)
+        first = min(self._failures, key=lambda failure: failure.is_secondary, default=None)
         self._tell_all(Kind.END, failure=first and asdict(first), has_model=self._has_model)
 
     def _tell_all(self, kind: Kind, **body: Any) -> None:

@@ -1,20 +1,24 @@
-"""One host's part in a job: it follows the leader's orders and reports what happens."""
+"""One host's part in a job: it follows the leader's orders and reports what happens.
+
+docs/architecture.md has a drawing.
+"""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sagedock_contract.paths import Layout
-from sagedock_training import log, report
-from sagedock_training.cluster.referee import Referee
+from sagedock_training import log
+from sagedock_training.cluster.coordinator import Coordinator
 from sagedock_training.cluster.rendezvous import Leader, Worker
 from sagedock_training.cluster.timeouts import Timeouts
-from sagedock_training.execution import Execution
 from sagedock_training.failure import STOPPED_BEFORE_START, Failure
-from sagedock_training.inbox import REPORTS, Inbox, Interrupted, Kind, Message
-from sagedock_training.intermediate import IntermediateSync
-from sagedock_training.job import prepare_job
 from sagedock_training.launchers import mpi, plan_launch
-from sagedock_training.supervisor import Supervisor
+from sagedock_training.launchers.execution import Execution
+from sagedock_training.messages import REPORTS, Interrupted, Kind, Message, MessageQueue
+from sagedock_training.outputs import report
+from sagedock_training.outputs.intermediate import IntermediateSync
+from sagedock_training.preparation.job import prepare_job
+from sagedock_training.supervision.supervisor import Supervisor
 
 _TICK_SECONDS = 0.2
 
@@ -25,18 +29,18 @@ class Outcome:
     has_model: bool = False
 
 
-class Host:
+class EventLoop:
     def __init__(
         self,
         layout: Layout,
         member: Leader | Worker,
         timeouts: Timeouts,
-        inbox: Inbox,
+        messages: MessageQueue,
         scratch: Path,
     ) -> None:
         self._layout, self._member, self._timeouts = layout, member, timeouts
-        self._inbox, self._scratch = inbox, scratch
-        self._referee = Referee(member, timeouts) if isinstance(member, Leader) else None
+        self._messages, self._scratch = messages, scratch
+        self._coordinator = Coordinator(member, timeouts) if isinstance(member, Leader) else None
         self._supervisor = Supervisor()
         self._sync: IntermediateSync | None = None
         self._execution: Execution | None = None
@@ -56,11 +60,11 @@ class Host:
                 self._sync.finish()
 
     def _step(self) -> None:
-        message = self._inbox.get(_TICK_SECONDS)
-        if self._referee and (message is None or message.kind == Kind.CHILD_ENDED):
-            self._referee.check_deadline()
-        if self._referee and message and message.kind in REPORTS:
-            self._referee.handle(message)
+        message = self._messages.get(_TICK_SECONDS)
+        if self._coordinator and (message is None or message.kind == Kind.CHILD_ENDED):
+            self._coordinator.check_deadline()
+        if self._coordinator and message and message.kind in REPORTS:
+            self._coordinator.handle(message)
             return
         try:
             if message:
@@ -100,18 +104,20 @@ class Host:
             case Kind.STOP:
                 self._stop()
             case Kind.LEADER_LOST:
-                self._lost_leader = Failure(1, body["summary"])
+                self._lost_leader = body["failure"].seen_from(self._member.name)
                 if not (self._running and execution and execution.is_stopping):
                     self._outcome = Outcome(self._lost_leader)
             case Kind.END:
                 failure = Failure(**body["failure"]) if body["failure"] else None
-                self._outcome = Outcome(failure, body["has_model"])
+                self._outcome = Outcome(
+                    failure and failure.seen_from(self._member.name), body["has_model"]
+                )
 
     def _prepare(self) -> None:
-        with self._inbox.interruptible():
+        with self._messages.interruptible():
             job = prepare_job(self._layout, self._scratch)
         plan = plan_launch(job, self._member.local_address)
-        self._execution = Execution(plan, self._supervisor, self._timeouts, self._inbox)
+        self._execution = Execution(plan, self._supervisor, self._timeouts, self._messages)
         self._announcement = f"running {job.entry_point.name} {plan.description}".rstrip()
         if job.config.channels:
             self._announcement += f"; channels: {', '.join(job.config.channels)}"

@@ -58,16 +58,16 @@ class Message(NamedTuple):
 
 
 class Interrupted(BaseException):
-    """Slow work was abandoned, and the inbox holds the message that says why."""
+    """Slow work was abandoned, and the queue holds the message that says why."""
 
 
-class Inbox:
+class MessageQueue:
     def __init__(self) -> None:
         # Unlike Queue, SimpleQueue may be written from a signal handler.
         self._queue: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._main_thread = threading.get_ident()
         self._interruptible = False
-        self._doomed = False
+        self._is_ending = False
 
     def receive_signals(self) -> None:
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
@@ -75,12 +75,12 @@ class Inbox:
             if number != signal.SIGHUP or not under_nohup:
                 signal.signal(number, lambda *_: self.put(Message(Kind.SIGNAL, {})))
         signal.signal(signal.SIGCHLD, lambda *_: self.put(Message(Kind.CHILD_ENDED, {})))
-        signal.signal(signal.SIGUSR1, lambda *_: self._interrupt_if_doomed())
+        signal.signal(signal.SIGUSR1, lambda *_: self._interrupt_if_ending())
 
     def put(self, message: Message) -> None:
         self._queue.put(message)
         if message.kind in _ENDS_A_JOB_BEFORE_IT_STARTS:
-            self._doomed = True
+            self._is_ending = True
             if self._interruptible:
                 signal.pthread_kill(self._main_thread, signal.SIGUSR1)
 
@@ -95,12 +95,12 @@ class Inbox:
         """Raise Interrupted inside the block as soon as there is no point in finishing it."""
         self._interruptible = True
         try:
-            self._interrupt_if_doomed()
+            self._interrupt_if_ending()
             yield
         finally:
             self._interruptible = False
 
-    def _interrupt_if_doomed(self) -> None:
-        if self._interruptible and self._doomed:
+    def _interrupt_if_ending(self) -> None:
+        if self._interruptible and self._is_ending:
             self._interruptible = False
             raise Interrupted

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from sagedock_contract import matrix
 from sagedock_contract.config import JobConfig
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import matrix
 from sagedock_training import log
 
 if TYPE_CHECKING:

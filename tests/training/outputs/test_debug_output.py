@@ -1,4 +1,4 @@
-"""sagedock_training.debug_output"""
+"""sagedock_training.outputs.debug_output"""
 
 import json
 import os
@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from sagedock_contract.paths import Layout
-from sagedock_training.debug_output import debug_output
+from sagedock_training.outputs.debug_output import debug_output
 from support.files import write_tree
 
 MARKER = "training_job_end.ts"

@@ -7,24 +7,24 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from sagedock_training.inbox import Kind, Message
+from sagedock_training.messages import Kind, Message
 
 PROTOCOL = 1
 _MAX_LINE_BYTES = 1 << 20
 _HEARTBEAT_SECONDS = 0.5
 
 
-class LinkError(Exception):
+class ConnectionLostError(Exception):
     """Says what became of the other end."""
 
 
-class Link:
-    def __init__(self, connection: socket.socket, silence_seconds: float) -> None:
-        connection.settimeout(silence_seconds)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.local_address: str = connection.getsockname()[0]
-        self._connection, self._silence_seconds = connection, silence_seconds
-        self._reader = connection.makefile("rb")
+class Connection:
+    def __init__(self, stream: socket.socket, silence_seconds: float) -> None:
+        stream.settimeout(silence_seconds)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.local_address: str = stream.getsockname()[0]
+        self._stream, self._silence_seconds = stream, silence_seconds
+        self._reader = stream.makefile("rb")
         self._sending = threading.Lock()
         self.peer_is_leaving = threading.Event()
         self.ended = threading.Event()
@@ -32,21 +32,21 @@ class Link:
     def send(self, **content: Any) -> None:
         # The reading side notices a broken connection, and reports it once.
         with self._sending, suppress(OSError):
-            self._connection.sendall(json.dumps(content).encode() + b"\n")
+            self._stream.sendall(json.dumps(content).encode() + b"\n")
 
     def receive(self) -> dict[str, Any]:
         try:
             line = self._reader.readline(_MAX_LINE_BYTES)
         except TimeoutError:
-            raise LinkError(f"it was silent for {self._silence_seconds:g} s") from None
+            raise ConnectionLostError(f"it was silent for {self._silence_seconds:g} s") from None
         except OSError:
             line = b""
         if not line:
-            raise LinkError("its connection closed")
+            raise ConnectionLostError("its connection closed")
         with suppress(ValueError, RecursionError):
             if isinstance(content := json.loads(line), dict):
                 return content
-        raise LinkError("it does not speak this protocol")
+        raise ConnectionLostError("it does not speak this protocol")
 
     def deliver(self, sender: str, kinds: Collection[Kind], put: Callable[[Message], None]) -> str:
         """Pass messages on until the connection is lost, and return how it was lost."""
@@ -58,7 +58,7 @@ class Link:
                     self.peer_is_leaving.set()
                 elif (kind := str(content.get("kind"))) in kinds:
                     put(Message(Kind(kind), content["body"], sender))
-        except LinkError as error:
+        except ConnectionLostError as error:
             return str(error)
         finally:
             self.peer_is_leaving.set()
@@ -68,7 +68,7 @@ class Link:
         self.ended.set()
         self._reader.close()
         with self._sending:
-            self._connection.close()
+            self._stream.close()
 
     def _beat(self) -> None:
         while not self.ended.wait(_HEARTBEAT_SECONDS):

@@ -12,23 +12,25 @@ from typing import Any
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import limits
-from sagedock_training import stand_in
 from sagedock_training.cluster.timeouts import Timeouts
-from sagedock_training.diagnosis import Circumstances, diagnose
 from sagedock_training.failure import Failure
-from sagedock_training.inbox import Inbox
 from sagedock_training.launchers.plan import Plan
-from sagedock_training.stand_in_desk import open_desk
-from sagedock_training.supervisor import Command, Exit, Role, Supervisor
+from sagedock_training.launchers.shim_server import listen_for_shims
+from sagedock_training.messages import MessageQueue
+from sagedock_training.programs import shim
+from sagedock_training.supervision.diagnosis import Circumstances, diagnose
+from sagedock_training.supervision.supervisor import Command, Exit, Role, Supervisor
 
 
 class Execution:
     def __init__(
-        self, plan: Plan, supervisor: Supervisor, timeouts: Timeouts, inbox: Inbox
+        self, plan: Plan, supervisor: Supervisor, timeouts: Timeouts, messages: MessageQueue
     ) -> None:
         self._plan, self._supervisor, self._timeouts = plan, supervisor, timeouts
-        self._desk = {stand_in.ADDRESS_VARIABLE: open_desk(inbox)} if plan.rank else {}
-        self._stand_ins: dict[int, socket.socket] = {}
+        self._shim_address = (
+            {shim.ADDRESS_VARIABLE: listen_for_shims(messages)} if plan.rank else {}
+        )
+        self._shims: dict[int, socket.socket] = {}
         self._awaits_daemon = plan.daemon is not None
         self._first_rank_deadline = self._stop_deadline = math.inf
         self._oom_kills = limits.oom_kill_count()
@@ -58,16 +60,16 @@ class Execution:
 
     def start_rank(self, request: dict[str, Any]) -> bool:
         """Returns False if the job is stopping, which makes it too late."""
-        assert self._plan.rank is not None, "only a plan with ranks opens the desk"
+        assert self._plan.rank is not None, "only a plan with ranks listens for shims"
         self._first_rank_deadline = math.inf
         if self.is_stopping:
             request["connection"].close()
             return False
-        request["environment"].pop(stand_in.ADDRESS_VARIABLE)
+        request["environment"].pop(shim.ADDRESS_VARIABLE)
         pid = self._supervisor.start(
             self._plan.rank(request["environment"], Path(request["folder"]))
         )
-        self._stand_ins[pid] = request["connection"]
+        self._shims[pid] = request["connection"]
         with suppress(OSError):
             os.sched_setaffinity(pid, request["cpus"])  # What mpirun's --bind-to asked for.
         return True
@@ -80,8 +82,8 @@ class Execution:
     def failures(self) -> Iterator[Failure]:
         """Look after the processes, and yield what has gone wrong since the last call."""
         for ended in self._supervisor.exits():
-            if ended.pid in self._stand_ins:
-                self._stand_ins.pop(ended.pid).close()
+            if ended.pid in self._shims:
+                self._shims.pop(ended.pid).close()
             if ended.command.role == Role.SERVICE and self._overdue:
                 continue
             if ended.code or self._ended_too_soon(ended):
@@ -98,7 +100,9 @@ class Execution:
             yield Failure(1, self._timeouts.missed(engine, "start the ranks", why))
 
     def _start(self, command: Command) -> None:
-        self._supervisor.start(replace(command, environment=command.environment | self._desk))
+        self._supervisor.start(
+            replace(command, environment=command.environment | self._shim_address)
+        )
 
     def _ended_too_soon(self, ended: Exit) -> bool:
         return ended.command.role == Role.SERVICE or self._first_rank_deadline < math.inf

@@ -10,7 +10,7 @@ from support import nvidia
 
 ASK = """
 import json, os, sys
-from sagedock_contract import gpus
+from sagedock_contract.runtime import gpus
 sys.base_prefix = os.environ["PREFIX"]
 notice = " ".join(gpus.prepare()) or None
 print(json.dumps([notice, gpus.count(), dict(os.environ), open("/proc/self/maps").read()]))

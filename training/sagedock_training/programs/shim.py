@@ -1,4 +1,4 @@
-"""The program that an engine starts in place of a rank, and Open MPI in place of ssh.
+"""What torchrun or mpirun starts in place of a rank, and Open MPI in place of ssh.
 
 It hands the request to this host's `train`, and waits until `train` hangs up. So every rank is
 `train`'s own child: its exit code, stderr and signals are not filtered through the engine.
@@ -9,10 +9,10 @@ import os
 import socket
 import sys
 
-ADDRESS_VARIABLE = "SAGEDOCK_STAND_IN_SOCKET"
+ADDRESS_VARIABLE = "SAGEDOCK_SHIM_SOCKET"
 # -I keeps the user's modules out of our imports. Open MPI splits its agent's command at spaces,
 # so the interpreter is left for PATH to find.
-COMMAND = ["python", "-I", "-m", "sagedock_training.stand_in"]
+COMMAND = ["python", "-I", "-m", "sagedock_training.programs.shim"]
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""What a job leaves for the platform, beside what the script saves."""

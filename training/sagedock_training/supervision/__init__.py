@@ -1,0 +1,1 @@
+"""Running commands, ending them, and explaining how they ended."""
