@@ -1,1 +1,1 @@
-"""The framework-free half of the bundled classifiers: data, the loop and request formats."""
+"""What the bundled programs share. Outside pytorch/, none of it imports a framework."""

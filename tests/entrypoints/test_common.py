@@ -28,6 +28,11 @@ def test_programs_import_nothing_of_sagedock():
     assert not [module for module in imports if module.startswith("sagedock")]
 
 
+def test_programs_share_only_the_common_folder():
+    links = {path for path in ENTRYPOINTS.glob("*/*/*") if path.is_symlink()}
+    assert {link.resolve() for link in links} == {ENTRYPOINTS.resolve() / "common"}
+
+
 @pytest.mark.parametrize("separator", "-_")
 def test_hyperparameters_take_either_spelling(separator):
     settings = parse(f"--batch{separator}size", "64.0", f"--learning{separator}rate", "1e-3")

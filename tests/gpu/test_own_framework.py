@@ -20,7 +20,7 @@ OURS = {
 }
 # Few machines have TorchServe's archiver, and the weights are all that a GPU could spoil.
 WITHOUT_THE_ARCHIVER = (
-    "import artifact, model, runpy; artifact.write_artifact = model.save; "
+    "import runpy; from common.pytorch import artifact; artifact.write_artifact = artifact.save; "
     "runpy.run_path('train.py', run_name='__main__')"
 )
 SCORE = """

@@ -33,9 +33,8 @@ def count() -> int:
     # A driver that has just been silent for a minute must not be asked again.
     if os.environ.get(VISIBLE) == "-1":
         return 0
-    return (
-        0 if _is_too_old(cuda.driver()) and read_bool(_CHECK_SETTING, True) else cuda.driver().gpus
-    )
+    driver = cuda.driver()
+    return 0 if _is_too_old(driver) and read_bool(_CHECK_SETTING, True) else driver.gpus
 
 
 def prepare() -> list[str]:

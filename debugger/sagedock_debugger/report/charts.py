@@ -35,9 +35,9 @@ def curves(by_mode: Mapping[str, Curve], marks: Sequence[int]) -> str:
     return _image(axes, marks)
 
 
-def distribution(series: Curve, marks: Sequence[int]) -> str:
+def distribution(curve: Curve, marks: Sequence[int]) -> str:
     axes = _axes()
-    steps, values = _finite_points(axes, series)
+    steps, values = _finite_points(axes, curve)
     if len(steps) == 1:  # A band needs some width.
         steps, values = steps + np.array([-0.5, 0.5]), values.repeat(2, axis=0)
     for band, opacity in enumerate((0.12, 0.22, 0.32)):
@@ -47,9 +47,9 @@ def distribution(series: Curve, marks: Sequence[int]) -> str:
     return _image(axes, marks)
 
 
-def strip(series: Curve, steps: tuple[float, float], exponents: tuple[float, float]) -> str:
+def strip(curve: Curve, steps: tuple[float, float], exponents: tuple[float, float]) -> str:
     """A CSS gradient in which each cell shows the norm at the nearest saved step."""
-    own_steps, values = series.points()
+    own_steps, values = curve.points()
     nearest = np.abs(own_steps - np.linspace(*steps, STRIP_CELLS)[:, None]).argmin(axis=1)
     colours = [colour(norm, exponents) for norm in values[nearest, 0]]
     stops = [f"{c} 0 {100 * (n + 1) / STRIP_CELLS:.1f}%" for n, c in enumerate(colours)]
@@ -79,9 +79,9 @@ def _axes() -> Axes:
     return axes
 
 
-def _finite_points(axes: Axes, series: Curve) -> tuple[Array, Array]:
+def _finite_points(axes: Axes, curve: Curve) -> tuple[Array, Array]:
     """Also puts a cross above each step at which a value is NaN or infinite."""
-    steps, values = series.points()
+    steps, values = curve.points()
     broken = ~np.isfinite(values).all(axis=1)
     if broken.any():
         top, where = np.ones(broken.sum()), axes.get_xaxis_transform()

@@ -37,7 +37,7 @@ def render(verdicts: Sequence[Verdict], summary: Summary) -> str:
         drawn = "".join(
             f"<figure><figcaption>{_text(name)}</figcaption>"
             f'<img alt="Chart by step" src="{draw(by_mode, marks(name))}"></figure>'
-            for name, by_mode in section.series.items()
+            for name, by_mode in section.by_tensor.items()
         )
         return f'<div class="figures">{drawn}</div>'
 
@@ -81,7 +81,7 @@ def _findings(verdicts: Sequence[Verdict]) -> str:
 
 
 def _section(title: str, section: Section, collection: str, content: str) -> str:
-    if not section.series:
+    if not section.by_tensor:
         content = f'<p class="note">None were saved. Add the collection {collection}.</p>'
     if section.left_out:
         content += f'<p class="note">{len(section.left_out):,} more are not shown.</p>'
@@ -89,11 +89,11 @@ def _section(title: str, section: Section, collection: str, content: str) -> str
 
 
 def _note(section: Section, text: str) -> str:
-    return f'<p class="note">{text}</p>' if section.series else ""
+    return f'<p class="note">{text}</p>' if section.by_tensor else ""
 
 
 def _norms(summary: Summary) -> str:
-    layers = {name: _training(by_mode) for name, by_mode in summary.gradients.series.items()}
+    layers = {name: _training(by_mode) for name, by_mode in summary.gradients.by_tensor.items()}
     if not layers:
         return ""
     steps, norms = map(np.concatenate, zip(*(s.points() for s in layers.values()), strict=True))
@@ -103,9 +103,9 @@ def _norms(summary: Summary) -> str:
     span = float(steps.min()), float(steps.max())
     rows = "\n".join(
         f"<tr><td>{_text(name)}</td>"
-        f'<td class="strip" style="background:{charts.strip(series, span, exponents)}"></td>'
-        f"<td>{series.points()[1][-1, 0]:.2e}</td></tr>"
-        for name, series in layers.items()
+        f'<td class="strip" style="background:{charts.strip(curve, span, exponents)}"></td>'
+        f"<td>{curve.points()[1][-1, 0]:.2e}</td></tr>"
+        for name, curve in layers.items()
     )
     scale = ",".join(charts.colour(norm, exponents) for norm in np.logspace(*exponents, 9))
     return (

@@ -17,18 +17,18 @@ _ACTIVATION = re.compile(r"_(in|out)put(_\d+)?$|/outputs(_\d+)?$")
 @dataclass
 class Section:
     limit: int
-    series: dict[str, defaultdict[str, Curve]] = field(default_factory=dict)
-    """By tensor, then by mode."""
+    by_tensor: dict[str, defaultdict[str, Curve]] = field(default_factory=dict)
+    """Each has a curve for each mode."""
     left_out: set[str] = field(default_factory=set)
 
     def admits(self, name: str) -> bool:
-        if name not in self.series and len(self.series) >= self.limit:
+        if name not in self.by_tensor and len(self.by_tensor) >= self.limit:
             self.left_out.add(name)
             return False
         return True
 
     def add(self, tensor: Tensor, values: Array | float) -> None:
-        by_mode = self.series.setdefault(tensor.name, defaultdict(Curve))
+        by_mode = self.by_tensor.setdefault(tensor.name, defaultdict(Curve))
         by_mode[tensor.step.mode].add(tensor.step.number, values)
 
 

@@ -43,8 +43,8 @@ def main() -> None:
 def write_artifact(model: Classifier, model_dir: Path) -> None:
     """Store the model with the code that serves it, so that an endpoint needs no settings."""
     save(model, model_dir)
-    code, no_caches = model_dir / "code", shutil.ignore_patterns("__pycache__")
-    shutil.copytree(SOURCE / "common", code / "common", ignore=no_caches, dirs_exist_ok=True)
+    code, unused = model_dir / "code", shutil.ignore_patterns("__pycache__", "pytorch")
+    shutil.copytree(SOURCE / "common", code / "common", ignore=unused, dirs_exist_ok=True)
     shutil.copy(SOURCE / "inference.py", code)
     shutil.copy(SOURCE / "model.py", code)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from common.pixels import Shape
-from scorer import Scorer, read, write
+from common.pytorch.scorer import Scorer, read
 
 
 class Classifier(Scorer):
@@ -42,6 +42,9 @@ class Classifier(Scorer):
         scores: Tensor = self.head(self.stages(self.normalise(images)))
         return scores
 
+    def layout(self) -> dict[str, object]:
+        return {"units": self.units}
+
 
 def _stage(channels: int, filters: int) -> nn.Module:
     # Pooling first leaves a quarter of the work for the two layers after it.
@@ -51,10 +54,6 @@ def _stage(channels: int, filters: int) -> nn.Module:
         nn.BatchNorm2d(filters),
         nn.ReLU(),
     )
-
-
-def save(model: Classifier, folder: Path) -> None:
-    write(model, folder, units=model.units)
 
 
 def load(folder: Path) -> Classifier:

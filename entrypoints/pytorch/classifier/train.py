@@ -2,12 +2,12 @@
 
 import torch
 
-from artifact import write_artifact
-from cluster import choose_device, join_cluster
 from common import dataset, hyperparameters, job
 from common.errors import exit_on_input_error
 from common.loop import Loop
-from learner import TorchLearner
+from common.pytorch.artifact import write_artifact
+from common.pytorch.cluster import choose_device, join_cluster
+from common.pytorch.learner import TorchLearner
 from model import Classifier
 
 

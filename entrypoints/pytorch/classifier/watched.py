@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 
 from common.dataset import Split
-from learner import TorchLearner
+from common.pytorch.learner import TorchLearner
 from model import Classifier
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from common.pixels import Shape
-from scorer import Scorer, read, write
+from common.pytorch.scorer import Scorer, read
 
 Widths = list[tuple[int, int]]  # For each stage, the filters of its first two convolutions.
 
@@ -62,6 +62,10 @@ class Classifier(Scorer):
     def widths(self) -> Widths:
         return [(each.first[0].out_channels, each.second[0].out_channels) for each in self.stages]
 
+    def layout(self) -> dict[str, object]:
+        units = self.dense.out_features
+        return {"residual": self.residual, "widths": self.widths(), "units": units}
+
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
@@ -73,12 +77,6 @@ def unpruned_widths(shape: Shape, filters: int) -> Widths:
         width = filters * min(2 ** len(widths), 8)
         widths.append((width, width))
     return widths
-
-
-def save(model: Classifier, folder: Path) -> None:
-    """Store the widths with the weights, so that loading needs no pickled module."""
-    units = model.dense.out_features
-    write(model, folder, residual=model.residual, widths=model.widths(), units=units)
 
 
 def load(folder: Path) -> Classifier:

@@ -12,7 +12,7 @@ from torch.optim.swa_utils import update_bn
 from common import checkpoints, job, metrics
 from common.dataset import Dataset
 from common.loop import Cluster, Loop
-from learner import TorchLearner
+from common.pytorch.learner import TorchLearner
 from model import Classifier
 from ranking import taylor_importance
 from surgery import find_groups, without

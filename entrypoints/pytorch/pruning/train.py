@@ -7,10 +7,10 @@ os.environ.setdefault("SMDEBUG_LOG_LEVEL", "warning")
 
 import torch
 
-from artifact import write_artifact
-from cluster import choose_device, join_cluster
 from common import dataset, job
 from common.errors import exit_on_input_error
+from common.pytorch.artifact import write_artifact
+from common.pytorch.cluster import choose_device, join_cluster
 from model import Classifier, unpruned_widths
 from report import write_report
 from rounds import Pruning

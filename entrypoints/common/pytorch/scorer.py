@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from common.pixels import Pixels, Shape
+from ..pixels import Pixels, Shape
 
 FILE_NAME = "model.pth"
 FORMAT_VERSION = 1
@@ -14,7 +14,7 @@ SCORING_BATCH_SIZE = 256
 
 
 class Scorer(nn.Module):
-    """From raw pixels to one score per class. A subclass adds the layers and `forward`."""
+    """From raw pixels to one score per class. A subclass adds `forward` and `layout`."""
 
     # Stored with the weights, so that serving cannot normalise differently from training.
     mean: Tensor
@@ -31,6 +31,10 @@ class Scorer(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    def layout(self) -> dict[str, object]:
+        """What is stored with the weights so that the same layers can be made again."""
+        raise NotImplementedError
+
     def normalise(self, images: Tensor) -> Tensor:
         """Take images of shape (N, height, width, channels) whose pixels run from 0 to 255."""
         return (images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
@@ -43,13 +47,13 @@ class Scorer(nn.Module):
         return torch.cat([self(batch.to(self.device)).cpu() for batch in batches])
 
 
-def write(model: Scorer, folder: Path, **layout: object) -> None:
+def save(model: Scorer, folder: Path) -> None:
     """Store only plain values and tensors on the CPU, which torch.load accepts anywhere."""
     stored = {
         "format_version": FORMAT_VERSION,
         "shape": list(model.shape),
         "classes": model.classes,
-        **layout,
+        **model.layout(),
         "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
     torch.save(stored, folder / FILE_NAME)

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
-from common.dataset import Split
-from model import Classifier
+from ..dataset import Split
+from .scorer import Scorer
 
 
 class TorchLearner:
     checkpoint_name = "checkpoint.pt"
 
-    def __init__(self, model: Classifier, device: torch.device) -> None:
+    def __init__(self, model: Scorer, device: torch.device) -> None:
         self.device = device
         self.model = model.to(device)
         self.device_name = str(model.device)

@@ -1,4 +1,7 @@
-"""The handler. The server calls model_fn once, and the other three in turn for each request."""
+"""The handler. It becomes the artifact's code/inference.py, beside the program's model.py.
+
+The server calls model_fn once, and the other three in turn for each request.
+"""
 
 from pathlib import Path
 from typing import Any

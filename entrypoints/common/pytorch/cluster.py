@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import distributed
 
-from common import job
-from common.loop import Cluster
+from .. import job
+from ..loop import Cluster
 
 
 def choose_device() -> torch.device:

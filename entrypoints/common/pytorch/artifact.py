@@ -4,6 +4,7 @@ model.pth, MAR-INF/MANIFEST.json, torchserve_handler.py    what TorchServe start
 code/inference.py and the modules that it imports          what SageMaker images start from
 """
 
+import inspect
 import os
 import shutil
 import signal
@@ -11,22 +12,23 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from model import Classifier, save
-from scorer import FILE_NAME
+from .scorer import FILE_NAME, Scorer, save
 
 SOURCE = Path(__file__).parent
+# The two handlers have other places in the artifact.
+NOT_IN_COMMON = shutil.ignore_patterns("__pycache__", "inference.py", "torchserve_handler.py")
 
 
-def write_artifact(model: Classifier, model_dir: Path) -> None:
+def write_artifact(model: Scorer, model_dir: Path) -> None:
     # From here a stop could only lose the model. The archiver inherits this.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         save(model, scratch)
         code = scratch / "extra" / "code"
-        shutil.copytree(SOURCE / "common", code / "common")
-        for script in ("inference.py", "model.py", "scorer.py"):
-            shutil.copy(SOURCE / script, code)
+        shutil.copytree(SOURCE.parent, code / "common", ignore=NOT_IN_COMMON)
+        shutil.copy(SOURCE / "inference.py", code)
+        shutil.copy(inspect.getfile(type(model)), code / "model.py")
         (scratch / "archive").mkdir()
         subprocess.run(
             [

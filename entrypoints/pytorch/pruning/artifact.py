@@ -1,1 +1,0 @@
-../classifier/artifact.py

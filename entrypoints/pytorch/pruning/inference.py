@@ -1,1 +1,0 @@
-../classifier/inference.py

@@ -1,1 +1,0 @@
-../classifier/scorer.py

@@ -1,1 +1,0 @@
-../classifier/torchserve_handler.py
