@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tarfile
 
-SAGEDOCK = [sys.executable, "-m", "sagedock"]
+SAGEDOCK = [sys.executable, "-W", "error", "-m", "sagedock"]
 
 
 def sagedock(*arguments, cwd=None, environment=()):

@@ -14,18 +14,27 @@ from sagedock.storage import leases
 from sagedock_contract.errors import UserError
 
 # A command's module is imported only when it runs, which keeps `sagedock --help` quick.
-SUMMARIES = {
-    "build": "Build the training and inference images.",
-    "train": "Run a training job, and keep its artifact and log.",
-    "serve": "Serve an artifact, or a store of them, until Ctrl-C.",
-    "invoke": "Send one request to a running endpoint.",
-    "transform": "Run a folder of records through a model, as a batch transform job.",
-    "debug": "Judge a job's saved tensors by rules, and write a report.",
-    "check": "Find what would fail on SageMaker in an artifact, code or an image.",
-    "jobs": "List, compare and plot the jobs in a folder.",
-    "clean": "Finish the jobs of commands that died, and remove what they left.",
-    "push": "Push the images to Amazon ECR, or to another registry.",
+SECTIONS = {
+    "Train": {
+        "train": "Run a training job, and keep its artifact and log.",
+        "jobs": "List, compare and plot the jobs in a folder.",
+        "debug": "Judge a job's saved tensors by rules, and write a report.",
+    },
+    "Serve": {
+        "serve": "Serve an artifact, or a store of them, until Ctrl-C.",
+        "invoke": "Send one request to a running endpoint.",
+        "transform": "Run a folder of records through a model, as a batch transform job.",
+    },
+    "Deploy": {
+        "check": "Find what would fail on SageMaker in an artifact, code or an image.",
+        "build": "Build the training and inference images.",
+        "push": "Push the images to Amazon ECR, or to another registry.",
+    },
+    "Tidy up": {
+        "clean": "Finish the jobs of commands that died, and remove what they left.",
+    },
 }
+SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 INTERRUPTED = 130
 
 
@@ -42,8 +51,10 @@ class _Commands(click.Group):
         return _load(cmd_name) if cmd_name in SUMMARIES else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(SUMMARIES.items()))
+        width = max(map(len, SUMMARIES))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in section.items()])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
