@@ -8,49 +8,59 @@ from hypothesis import strategies as st
 
 import sagedock as api
 from sagedock.containers.volumes import Volume
-from support.command import files_in
+from support.containers import docker
+from support.faults import leases
 from support.files import write_tree
+from support.waiting import wait_until
 
-# Looks at the routes and calls nobody. Any way out would be by a default one.
 HANDLER = """
-    import json
-
     def model_fn(model_dir):
-        return [line.split()[1] for line in open("/proc/net/route")].count("00000000")
+        return open("/shared/note").read()
 
     def transform_fn(model, *_):
-        return json.dumps({"ways out": model, "shared": open("/shared/note").read()})
+        return model
 """
 
 
-def test_an_isolated_endpoint_answers_and_has_no_way_out(tmp_path, pytorch_inference_image):
+def internal_networks():
+    """This test's own."""
+    found = docker("network", "ls", "--format={{.Name}} {{.Internal}}").splitlines()
+    return {name for name in leases() if f"{name} true" in found}
+
+
+def networks_of_containers():
+    names = [name for name, kind in leases().items() if kind == "container"]
+    template = "--format={{range $name, $_ := .NetworkSettings.Networks}}{{$name}} {{end}}"
+    return set(docker("inspect", template, *names).split())
+
+
+def test_an_isolated_endpoint_answers(tmp_path, pytorch_inference_image):
     write_tree(tmp_path, {"model/code/inference.py": HANDLER, "shared/note": "hello"})
     options = {"network": "none", "volumes": [f"{tmp_path}/shared:/shared:ro"]}
     with api.Endpoint(tmp_path / "model", **options) as endpoint:
-        assert endpoint.invoke("[]").json() == {"ways out": 0, "shared": "hello"}
+        assert endpoint.invoke("[]").body == b"hello"
+        assert networks_of_containers() == internal_networks() != set()
 
 
-@pytest.mark.parametrize(("network", "hosts", "ways_out"), [(None, 1, "1"), ("none", 2, "0")])
-def test_a_job_has_its_network_and_volumes(
-    tmp_path, pytorch_training_image, network, hosts, ways_out
-):
+def test_isolated_hosts_meet_and_have_their_volumes(tmp_path, pytorch_training_image):
     script = """
-        cut -f2 /proc/net/route | grep -c 00000000 >"$SM_MODEL_DIR/ways"
-        touch /open/written && ! touch /closed/written
+        touch "/open/$SM_CURRENT_HOST" && ! touch /closed/written || exit 1
+        until [ -e /open/end ]; do sleep 0.05; done
     """
     write_tree(tmp_path, {"run.sh": script, "open/a": "", "closed/a": ""})
     job = api.TrainingJob(
         source=tmp_path / "run.sh",
         jobs_folder=tmp_path,
-        hosts=hosts,
-        network=network,
+        hosts=2,
+        network="none",
         volumes=[f"{tmp_path}/open:/open", f"{tmp_path}/closed:/closed:ro"],
     )
-    result = api.train(job)
-    assert result.status == "Completed"
-    assert result.image_id.startswith("sha256:")
-    assert files_in(result.folder.model) == {"ways": f"{ways_out}\n"}
-    assert (tmp_path / "open/written").exists()
+    with api.start_training(job) as handle:
+        wait_until((tmp_path / "open/algo-2").exists, "the second host")
+        assert networks_of_containers() == internal_networks() != set()
+        (tmp_path / "open/end").touch()
+        assert handle.wait().status == "Completed"
+    assert handle.wait().image_id == docker("inspect", "-f{{.Id}}", pytorch_training_image).strip()
 
 
 @given(st.lists(st.sampled_from([*"/:.x", "..", "/opt", "/ml", ":ro", ":rw"])).map("".join))

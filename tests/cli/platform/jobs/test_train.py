@@ -11,6 +11,7 @@ import sagedock as api
 from support.command import SAGEDOCK, files_in, one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
+from support.packages import wheel
 from support.waiting import wait_until
 
 REPORTER = """
@@ -227,3 +228,14 @@ def test_with_no_engine_the_error_points_to_the_process_runner(tmp_path, command
 def test_a_missing_image_is_named(tmp_path, docker_engine):
     done = sagedock("train", "--image", "sagedock-tests/never-built", cwd=tmp_path)
     assert "no image sagedock-tests/never-built here" in one_line_error(done)
+
+
+@pytest.mark.slow
+def test_the_interruption_counts_from_the_scripts_start(tmp_path, saving_job):
+    """No installation, however quick, takes as little as this."""
+    files = {"train.py": "print('started')", "requirements.txt": "greeting\n"}
+    source = write_tree(tmp_path / "code", files | wheel("wheels", "greeting", "1"))
+    job = api.TrainingJob(**saving_job | {"source": source}, interrupt_after=1, cache=False)
+    result = api.train(job)
+    assert result.status == "Completed"
+    assert "before the script had started" not in result.folder.log.read_text()
