@@ -138,11 +138,17 @@ class _Process:
     def __init__(self, command, environment, logs):
         self._logs = [Path(f"{logs}.{name}") for name in ("stdout", "stderr")]
         with self._logs[0].open("wb") as stdout, self._logs[1].open("wb") as stderr:
-            self._process = subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr)
+            self._process = subprocess.Popen(
+                command, env=environment, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr
+            )
         self.pid = self._process.pid
 
     def streams(self):
         return tuple(path.read_bytes() for path in self._logs)
+
+    def type(self, text):
+        self._process.stdin.write(text.encode())
+        self._process.stdin.flush()
 
     def running(self):
         return self._process.poll() is None
@@ -155,8 +161,8 @@ class _Process:
 
     def remove(self):
         print(b"".join(self.streams())[-8000:].decode(errors="replace"))
-        self._process.kill()
-        self._process.wait()
+        with self._process:
+            self._process.kill()
 
 
 class LocalJob(_Job):

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sagedock_contract.paths import Layout
+from sagedock_contract.status import TrainStatus
 from sagedock_training import log
 from sagedock_training.cluster.coordinator import Coordinator
 from sagedock_training.cluster.rendezvous import Leader, Worker
@@ -18,6 +19,7 @@ from sagedock_training.messages import REPORTS, Interrupted, Kind, Message, Mess
 from sagedock_training.outputs import report
 from sagedock_training.outputs.intermediate import IntermediateSync
 from sagedock_training.preparation.job import prepare_job
+from sagedock_training.rehearsal import Rehearsal
 from sagedock_training.supervision.supervisor import Supervisor
 
 _TICK_SECONDS = 0.2
@@ -36,15 +38,17 @@ class EventLoop:
         member: Leader | Worker,
         timeouts: Timeouts,
         messages: MessageQueue,
+        rehearsal: Rehearsal,
         scratch: Path,
     ) -> None:
         self._layout, self._member, self._timeouts = layout, member, timeouts
-        self._messages, self._scratch = messages, scratch
+        self._messages, self._rehearsal, self._scratch = messages, rehearsal, scratch
         self._coordinator = Coordinator(member, timeouts) if isinstance(member, Leader) else None
-        self._supervisor = Supervisor()
+        self._supervisor = Supervisor(attach=rehearsal.attach)
         self._sync: IntermediateSync | None = None
         self._execution: Execution | None = None
         self._announcement = ""
+        self._packages: dict[str, str] = {}
         self._running = self._done = False
         self._outcome: Outcome | None = None
         self._lost_leader: Failure | None = None
@@ -84,6 +88,7 @@ class EventLoop:
                 self._prepare()
             case Kind.START if execution:
                 log.info(self._announcement)
+                self._rehearsal.publish(TrainStatus("running", self._packages))
                 self._running = True
                 execution.start()
             case Kind.RANK_REQUESTED if execution:
@@ -118,6 +123,7 @@ class EventLoop:
             job = prepare_job(self._layout, self._scratch)
         plan = plan_launch(job, self._member.local_address)
         self._execution = Execution(plan, self._supervisor, self._timeouts, self._messages)
+        self._packages = job.packages
         self._announcement = f"running {job.entry_point.name} {plan.description}".rstrip()
         if job.config.channels:
             self._announcement += f"; channels: {', '.join(job.config.channels)}"

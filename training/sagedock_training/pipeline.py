@@ -6,14 +6,17 @@ from pathlib import Path
 
 from sagedock_contract.config import read_resources
 from sagedock_contract.paths import Layout
+from sagedock_contract.status import TrainStatus
 from sagedock_training import log
 from sagedock_training.cluster.rendezvous import Leader, Worker
 from sagedock_training.cluster.timeouts import Timeouts
 from sagedock_training.event_loop import EventLoop, Outcome
-from sagedock_training.failure import Failure
-from sagedock_training.messages import MessageQueue
+from sagedock_training.failure import STOPPED_BEFORE_START, Failure
+from sagedock_training.messages import Interrupted, MessageQueue
 from sagedock_training.outputs import report
 from sagedock_training.outputs.debug_output import debug_output
+from sagedock_training.rehearsal import Rehearsal
+from sagedock_training.shell import become_shell
 
 
 def run_job(messages: MessageQueue) -> int:
@@ -21,14 +24,20 @@ def run_job(messages: MessageQueue) -> int:
     log.hide_secrets_among(os.environ)
     member = None
     try:
+        rehearsal = Rehearsal.take_from_environment()
+        rehearsal.publish(TrainStatus("preparing"))
         report.prepare_folders(layout)
         timeouts = Timeouts.from_environment()
-        member = _join(layout, timeouts, messages)
         with (
             debug_output(layout),
             tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as scratch,
         ):
-            outcome = EventLoop(layout, member, timeouts, messages, Path(scratch)).run()
+            if rehearsal.shell:
+                become_shell(layout, rehearsal, messages, Path(scratch))
+            member = _join(layout, timeouts, messages)
+            outcome = EventLoop(layout, member, timeouts, messages, rehearsal, Path(scratch)).run()
+    except Interrupted:
+        outcome = Outcome(STOPPED_BEFORE_START)
     except Exception as error:
         outcome = Outcome(Failure.from_exception(error))
 

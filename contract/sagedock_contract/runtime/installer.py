@@ -8,8 +8,9 @@ from pathlib import Path
 
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
+from sagedock_contract.secrets import without_credentials
 
-_SHOWN_LINES = 25
+_SHOWN_LINES, _LINE_CHARACTERS = 12, 300
 # These would send packages somewhere other than the environment.
 _IGNORED_VARIABLES = ("PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PYTHONPATH")
 _CULPRITS = [
@@ -24,7 +25,16 @@ _CULPRITS = [
     )
 ]
 _ERROR_LINE = re.compile(r"^\s*(?:ERROR: (?!Ignored)(.+)|([\w.]*(?:Error|Exception): .+))", re.M)
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+# All but the newest three of the versions that the index has.
+_OLD_VERSIONS = re.compile(r"(?<=\(from versions: )(?:[^\s,]+, )+(?=[^\s,]+, [^\s,]+, [^\s,]+\))")
+# Progress, and what only says again that something failed.
+_CHATTER = re.compile(
+    r"\s*(Collecting |Downloading |Using cached |Processing |Obtaining |Looking in |Requirement al"
+    r"|(Preparing|Installing|Getting|Checking|Building) .*(started|finished with status|\.\.\.)"
+    r"|WARNING: Retrying |ERROR: (Ignored the following|No matching distribution)|(note|hint): "
+    r"|error: (subprocess-exited-with-error|metadata-generation-failed)|exit code: |\[\d+ lines of"
+    r"|\[end of output|[\u00d7\u2500-\u257f]|[\s~^]*$)"
+)
 
 
 class RequirementsError(UserError):
@@ -85,17 +95,19 @@ def _index_variables() -> dict[str, str]:
 
 
 def _explain(output: str, subject: str, index_unreachable: bool) -> str:
-    output = _CREDENTIALS.sub("****@", output)
+    output = _OLD_VERSIONS.sub("..., ", without_credentials(output))
     found = next((names for pattern in _CULPRITS if (names := pattern.findall(output))), None)
     # A staged project is named by its copy's path, of which the user knows only the last part.
     culprit = re.sub(r"^(file://)?[./]\S*/", "", found[-1]) if found else subject
     errors = [by_pip or raised for by_pip, raised in _ERROR_LINE.findall(output)]
-    cause = errors[0][:300].rstrip(".") if errors else "pip failed"
+    cause = errors[0][:_LINE_CHARACTERS].rstrip(".") if errors else "pip failed"
     cure = f"Correct {subject}."
     if index_unreachable:
         cure += (
             " The package index could not be reached: with no network,"
             " put the wheels in the code folder or in a folder directly inside it."
         )
-    tail = "\n".join(output.splitlines()[-_SHOWN_LINES:])
-    return f"Cannot install {culprit}: {cause}. {cure}\n\npip's last lines:\n{tail}"
+    summary = f"Cannot install {culprit}: {cause}. {cure}"
+    rest = [line for line in output.splitlines() if not _CHATTER.match(line) and cause not in line]
+    tail = "\n".join(line[:_LINE_CHARACTERS] for line in rest[-_SHOWN_LINES:])
+    return f"{summary}\n\npip also said:\n{tail}" if tail else summary

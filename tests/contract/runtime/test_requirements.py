@@ -192,3 +192,17 @@ def test_a_warm_pools_cache_is_used(tmp_path, runtime):
     command = [runtime.bin / "python", "-c", INSTALL, tmp_path / "code", "False"]
     subprocess.run(command, env=runtime.environment | variables, check=True)
     assert [path.name for path in cache.rglob("*.whl")] == ["lib-1-py3-none-any.whl"]
+
+
+@pytest.mark.slow
+def test_a_failure_is_told_once_and_briefly(install):
+    files = {"requirements.txt": "numpy\nextra==99"}
+    for version in range(1, 40):
+        files |= wheel("wheels", "extra", str(version))
+    [line] = install(files)["error"].splitlines()
+    assert line.endswith("(from versions: ..., 37, 38, 39). Correct requirements.txt.")
+
+    files["requirements.txt"] = "extra==1\nother"
+    error = install(files | wheel("wheels", "other", "1", requires=["extra>1"]))["error"]
+    assert error.count("conflicting dependencies") == 1
+    assert "other 1 depends on extra>1" in error

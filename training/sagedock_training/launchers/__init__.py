@@ -8,6 +8,7 @@ from sagedock_training.cluster import network
 from sagedock_training.launchers import mpi, tensorflow, torchrun
 from sagedock_training.launchers.plan import HostGroup, Plan
 from sagedock_training.preparation.job import PreparedJob
+from sagedock_training.supervision.supervisor import Role
 
 Launcher = Callable[[HostGroup], Plan]
 
@@ -24,6 +25,18 @@ _LAUNCHERS: dict[str, Launcher] = {
 
 
 def plan_launch(job: PreparedJob, local_address: str) -> Plan:
+    launcher, group = _form_group(job, local_address)
+    return launcher(group)
+
+
+def script_environment(job: PreparedJob) -> dict[str, str]:
+    """What the script gets, but for the variables that torchrun or mpirun gives each rank."""
+    launcher, group = _form_group(job, local_address="")
+    scripts = [command for command in launcher(group).commands if command.role == Role.SCRIPT]
+    return scripts[0].environment if scripts else group.environment
+
+
+def _form_group(job: PreparedJob, local_address: str) -> tuple[Launcher, HostGroup]:
     resources = job.config.resources
     hosts = _distribution_hosts(job)
     launcher = _choose(job, hosts)
@@ -39,7 +52,7 @@ def plan_launch(job: PreparedJob, local_address: str) -> Plan:
         "NCCL_DEBUG": "WARN",
     }
     port = {"MASTER_PORT": str(read_int("MASTER_PORT", 7777, minimum=1, maximum=65535))}
-    return launcher(HostGroup(job, hosts, interface, defaults | job.environment | port))
+    return launcher, HostGroup(job, hosts, interface, defaults | job.environment | port)
 
 
 def _choose(job: PreparedJob, hosts: list[str]) -> Launcher:

@@ -35,6 +35,8 @@ class PreparedJob:
     arguments: list[str]
     environment: dict[str, str]
     scratch: Path
+    packages: dict[str, str]
+    """The version of each that the requirements installed."""
 
     def setting(self, name: str) -> str:
         return _text(self.config, name)
@@ -67,8 +69,17 @@ def prepare_job(layout: Layout, scratch: Path) -> PreparedJob:
     overlay = _install_requirements(entry_point)
     python = overlay.python if overlay else Path(sys.executable)
     environment = {**os.environ, **variables, **_python_variables(python, entry_point, scratch)}
+    packages = dict(overlay.installed) if overlay else {}
     return PreparedJob(
-        config, toolkit, framework, entry_point, str(python), arguments, environment, scratch
+        config,
+        toolkit,
+        framework,
+        entry_point,
+        str(python),
+        arguments,
+        environment,
+        scratch,
+        packages,
     )
 
 

@@ -59,7 +59,11 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
     is_secondary = ended.command.role == Role.ENGINE or bool(
         _LOST_PEER.search(recent if signal_name == "SIGABRT" else cause)
     )
-    advice = cure_for(cause) or _channel_advice(cause, ended.command.environment)
+    advice = (
+        cure_for(cause)
+        or _channel_advice(cause, ended.command.environment)
+        or _debugger_advice(cause)
+    )
     return Failure(
         code=128 - ended.code if ended.code < 0 else ended.code or 1,
         summary="\n".join(part for part in (cause, ending, advice) if part),
@@ -79,6 +83,12 @@ def _channel_advice(cause: str, environment: dict[str, str]) -> str | None:
         return "The job has no channels. Give it the one that the script reads."
     listed = ", ".join(f"{name} (SM_CHANNEL_{name.upper()})" for name in channels)
     return f"The job's channels are: {listed}. Use one of those names, or rename the channel."
+
+
+def _debugger_advice(cause: str) -> str | None:
+    if not cause.startswith("bdb.BdbQuit"):
+        return None
+    return "The debugger was quit, or had no input. breakpoint() needs SAGEDOCK_ATTACH=true."
 
 
 def _stop_cause(signal_name: str | None, circumstances: Circumstances) -> str | None:

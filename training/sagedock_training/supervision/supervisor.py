@@ -56,8 +56,10 @@ class _Running:
 
 
 class Supervisor:
-    def __init__(self) -> None:
+    def __init__(self, *, attach: bool) -> None:
+        """With `attach`, the scripts read our standard input."""
         children.adopt_orphans()
+        self._attach = attach
         self._running: dict[int, _Running] = {}
         self._relays: list[Relay] = []
         self._spared: list[psutil.Process] = []
@@ -73,7 +75,7 @@ class Supervisor:
                 command.arguments,
                 cwd=command.folder,
                 env=command.environment,
-                stdin=subprocess.DEVNULL,
+                stdin=None if self._attach and command.role == Role.SCRIPT else subprocess.DEVNULL,
                 stdout=stdout.inlet if stdout else None,
                 stderr=stderr.inlet,
                 start_new_session=True,
