@@ -120,10 +120,10 @@ class BufferedListener:
                 self._delivering = True
                 threading.Thread(target=self._deliver, daemon=True).start()
 
-    def flush(self) -> None:
-        """Wait until the listener has had all that came so far."""
+    def flush(self, seconds: float | None = None) -> bool:
+        """Wait until the listener has had all that came so far. False if it still has not."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._backlog)
+            return self._changed.wait_for(lambda: not self._backlog, seconds)
 
     def _deliver(self) -> None:
         while True:

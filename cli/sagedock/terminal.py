@@ -13,13 +13,16 @@ from sagedock_contract.text import printable
 
 Result = TypeVar("Result")
 
+stalled = threading.Event()
+"""Set while a write that we have given up on still waits for its reader."""
 _writing = threading.Lock()
+_PATIENCE_SECONDS = 3
 
 
 def show(event: Event) -> None:
     if isinstance(event, Notice):
         event = Output("stderr", f"sagedock: {printable(event.text)}\n".encode())
-    if not isinstance(event, Output):
+    if not isinstance(event, Output) or stalled.is_set():
         return
     stream = getattr(sys, event.stream)
     # Losing the terminal, or the reader of a pipe, must change nothing.
@@ -29,6 +32,7 @@ def show(event: Event) -> None:
         else:  # a notebook's streams take only text
             stream.write(event.data.decode(errors="replace"))
         stream.flush()
+    stalled.clear()
 
 
 @contextmanager
@@ -52,7 +56,7 @@ def run_to_end(handle: Handle[Result]) -> Result:
         is_first, interrupted = not interrupted, True
         handle.stop()
         if is_first and number == signal.SIGINT:
-            show(Notice("Ending gracefully. Ctrl-C again ends it at once."))
+            handle.tell("Ending gracefully. Ctrl-C again ends it at once.")
         elif not is_first and number != signal.SIGHUP:
             handle.kill()
 
@@ -69,6 +73,10 @@ def run_to_end(handle: Handle[Result]) -> Result:
         with printing(), handle.start():
             return handle.wait()
     finally:
+        # The work is safe by now, so one who was told to go need not wait for a reader.
+        while not handle.flush(_PATIENCE_SECONDS):
+            if interrupted and _writing.locked():
+                stalled.set()
+                break
         for number, handler in taken.items():
             signal.signal(number, handler)
-        handle.flush()

@@ -1,4 +1,4 @@
-"""Loss and accuracy, in lines that a metric definition like `test_accuracy=([0-9.]+)` can match."""
+"""Loss and accuracy, in `name=value` lines that a metric definition can match."""
 
 import math
 from dataclasses import dataclass

@@ -84,6 +84,8 @@ def main() -> int:
         signal.signal(signal.SIGHUP, terminal.hang_up)
     with terminal.printing():
         code = _run()
+    if terminal.stalled.is_set():
+        os._exit(code)  # an orderly exit would wait to flush the stream
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -54,10 +54,14 @@ class Handle(ABC, Generic[Result]):
         self.stop()
         self._killed.set()
 
-    def flush(self) -> None:
-        """Wait until the listeners have had every event so far."""
-        for listener in self._listeners:
-            listener.flush()
+    def flush(self, seconds: float | None = None) -> bool:
+        """Wait until the listeners have had every event so far. False if one still has not."""
+        return all(listener.flush(seconds) for listener in self._listeners)
+
+    def tell(self, text: str) -> None:
+        """Add a notice to its events. This never blocks."""
+        with events.listening(*self._listeners):
+            events.say(text)
 
     @abstractmethod
     def _run(self) -> Result:

@@ -91,6 +91,16 @@ def test_output_that_nobody_reads_holds_nothing_up(tmp_path, runner):
     assert sum(line.isdigit() for line in output.splitlines()) == 1500
 
 
+def test_a_command_that_nobody_reads_can_still_be_ended(tmp_path, runtime):
+    job = Job(tmp_path, "job", "--runner=process", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    with job.process:
+        job.allow("go")
+        wait_until(lambda: "01500" in job.log, "more output than a pipe holds")
+        job.process.send_signal(signal.SIGINT)
+        assert job.process.wait() == 130
+    assert files_in(job.result.folder.model) == {"model": "weights\n", "stopped": "saved\n"}
+
+
 def test_a_disk_that_is_full_for_a_moment_gets_a_warning(tmp_path, runner):
     with small_disk(tmp_path / "disk") as disk:
         job = Job(
