@@ -49,6 +49,19 @@ def _leases_apart_from_other_tests(monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", f"{os.environ['XDG_STATE_HOME']}/{uuid.uuid4().hex}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_apart_from_the_users(tmp_path_factory):
+    os.environ["SAGEDOCK_RUN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache") / "session")
+
+
+@pytest.fixture(autouse=True)
+def run_cache(monkeypatch):
+    """Each test's is empty, so that nothing passes on what another test installed."""
+    folder = Path(os.environ["SAGEDOCK_RUN_CACHE_DIR"]).with_name(uuid.uuid4().hex)
+    monkeypatch.setenv("SAGEDOCK_RUN_CACHE_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def runtime():
     """The PyTorch image's Python environment, on this host."""

@@ -32,6 +32,7 @@ SECTIONS = {
     },
     "Tidy up": {
         "clean": "Finish the jobs of commands that died, and remove what they left.",
+        "cache": "List or clear the requirements and downloads that runs have kept.",
     },
 }
 SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}

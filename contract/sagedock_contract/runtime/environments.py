@@ -1,120 +1,104 @@
-"""The cache of requirement environments under /tmp, which any number of processes may share.
+"""Builds each requirement environment once: under /tmp, or in a folder that outlasts us."""
 
-A process holds a shared lock on each environment that it uses until it ends, so whatever can be
-locked exclusively is idle.
-"""
-
-import contextlib
 import errno
-import fcntl
+import math
 import os
 import shutil
 import stat
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from sagedock_contract.cache_entries import FOLDER_VARIABLE, CacheEntry, entries_in, statuses_below
 from sagedock_contract.errors import UserError
-from sagedock_contract.folders import fill_once
+from sagedock_contract.folders import Waiting, fill_once
 
-_FORMAT = 2
 # A model that is evicted often comes back, so a few idle environments stay while there is room.
 _MAX_IDLE = 4
 _IDLE_SHARE_OF_FREE_SPACE = 0.1
-_SIZE_FILE = "complete"
 
 
-def provide(key: str, build: Callable[[Path], None]) -> Path:
+def lasting_folder() -> Path | None:
+    """The one that the host offers, if this user can write to it."""
+    offered = os.environ.get(FOLDER_VARIABLE, "").strip()
+    return Path(offered).absolute() if os.access(offered, os.W_OK) else None
+
+
+def provide(
+    key: str,
+    build: Callable[[Path], None],
+    lasting: Path | None = None,
+    waiting: Waiting = nullcontext,
+) -> Path:
     """The environment that `build` has made once for this key. It stays until we end."""
-    entry = _cache_folder() / f"{_FORMAT}-{key}"
-    descriptor = _claim(entry)
+    entry = CacheEntry.for_key(lasting or _temporary_folder(), key)
+    descriptor = entry.hold()
+    # A worker may start over in the environment's own interpreter.
+    os.set_inheritable(descriptor, True)
     try:
-        fill_once(entry / "env", lambda root: _build(root, build), marker=entry / _SIZE_FILE)
+        fill_once(
+            entry.environment,
+            lambda _: _build(entry, build, lasting),
+            marker=entry.marker,
+            waiting=waiting,
+        )
     except BaseException:
         os.close(descriptor)
-        prune()
+        prune(lasting)
         raise
-    os.utime(entry)
-    return entry / "env"
+    with suppress(PermissionError):
+        os.utime(entry.path)
+    return entry.environment
 
 
-def prune(most_idle: int = _MAX_IDLE) -> bool:
-    """Remove unfinished builds, and the idle environments that were used longest ago.
+def prune(lasting: Path | None = None, *, all_idle: bool = False) -> bool:
+    """Remove unfinished builds, and from /tmp the idle environments that were used longest ago.
 
-    Returns whether a whole one went.
+    Returns whether a whole one went. A lasting folder's size is for its owner to limit.
     """
     removed = False
-    with contextlib.suppress(OSError, UserError):
-        entries = sorted(_cache_folder(create=False).glob(f"{_FORMAT}-*"), key=_last_use)
-        room = shutil.disk_usage(tempfile.gettempdir()).free * _IDLE_SHARE_OF_FREE_SPACE
-        for entry in reversed(entries):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-                descriptor = os.open(entry, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not _is_at(descriptor, entry):
-                    continue
-                size = _size(entry)
-                if size and size <= room and most_idle:
-                    room, most_idle = room - size, most_idle - 1
-                    continue
-                (entry / _SIZE_FILE).unlink(missing_ok=True)
-                shutil.rmtree(entry)
-                removed = removed or bool(size)
+    with suppress(OSError, UserError):
+        folder = lasting or _temporary_folder(create=False)
+        room = math.inf if lasting else shutil.disk_usage(folder).free * _IDLE_SHARE_OF_FREE_SPACE
+        places = 0 if all_idle else math.inf if lasting else _MAX_IDLE
+        for entry in entries_in(folder):
+            with suppress(OSError), entry.if_idle() as is_idle:
+                size = entry.size
+                if is_idle and 0 < size <= room and places:
+                    room, places = room - size, places - 1
+                elif is_idle:
+                    entry.remove()
+                    removed = removed or bool(size)
     return removed
 
 
-def _build(root: Path, build: Callable[[Path], None]) -> None:
-    prune()
+def _build(entry: CacheEntry, build: Callable[[Path], None], lasting: Path | None) -> None:
+    prune(lasting)
     while True:
-        shutil.rmtree(root, ignore_errors=True)
         try:
-            build(root)
+            build(entry.environment)
             break
         except (OSError, UserError) as error:
-            if os.strerror(errno.ENOSPC) not in str(error) or not prune(most_idle=0):
+            if os.strerror(errno.ENOSPC) not in str(error) or not prune(lasting, all_idle=True):
                 raise
-    files = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
-    size = sum(os.lstat(file).st_blocks * 512 for file in files)
-    root.with_name(_SIZE_FILE).write_text(str(size))
+            shutil.rmtree(entry.environment, ignore_errors=True)
+    # The folder's owner must be able to remove what root installs.
+    owner, size = entry.path.parent.stat(), 0
+    for path, status in statuses_below(entry.path):
+        size += status.st_blocks * 512
+        _give(path, owner)
+    entry.marker.write_text(str(size))
+    _give(entry.marker, owner)
 
 
-def _claim(entry: Path) -> int:
-    while True:
-        entry.mkdir(exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            descriptor = os.open(entry, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-            if _is_at(descriptor, entry):
-                # A worker may start over in the environment's own interpreter.
-                os.set_inheritable(descriptor, True)
-                return descriptor
-            os.close(descriptor)
+def _give(path: str | Path, owner: os.stat_result) -> None:
+    if owner.st_uid != os.getuid():
+        with suppress(PermissionError):
+            os.lchown(path, owner.st_uid, owner.st_gid)
 
 
-def _is_at(descriptor: int, entry: Path) -> bool:
-    """False if the folder was pruned between our opening it and our locking it."""
-    try:
-        return os.path.samestat(os.fstat(descriptor), entry.stat())
-    except FileNotFoundError:
-        return False
-
-
-def _size(entry: Path) -> int:
-    try:
-        return int((entry / _SIZE_FILE).read_text())
-    except (OSError, ValueError):
-        return 0
-
-
-def _last_use(entry: Path) -> float:
-    try:
-        return entry.stat().st_mtime
-    except FileNotFoundError:
-        return 0
-
-
-def _cache_folder(create: bool = True) -> Path:
+def _temporary_folder(create: bool = True) -> Path:
     folder = Path(tempfile.gettempdir(), f"sagedock-requirements-{os.getuid()}")
     if create:
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -25,6 +25,7 @@ _CULPRITS = [
     )
 ]
 _ERROR_LINE = re.compile(r"^\s*(?:ERROR: (?!Ignored)(.+)|([\w.]*(?:Error|Exception): .+))", re.M)
+_NATIVE_WHEEL = re.compile(r"Created wheel for \S+ filename=\S+(?<!-any)\.whl")
 # All but the newest three of the versions that the index has.
 _OLD_VERSIONS = re.compile(r"(?<=\(from versions: )(?:[^\s,]+, )+(?=[^\s,]+, [^\s,]+, [^\s,]+\))")
 # Progress, and what only says again that something failed.
@@ -47,15 +48,16 @@ class Installer:
     ) -> None:
         self._python, self._code_dir, self._scratch = python, code_dir, scratch
         self._links = [f"--find-links={folder}" for folder in wheel_folders]
+        self.has_compiled = False
+        """Whether pip has built a wheel that is not pure Python."""
 
     def install(self, *arguments: str, subject: str) -> None:
         """Install from what the image and the code folder hold, or else from the index."""
         install = ["install", *self._links, *arguments]
         offline = self._pip([*install, "--no-index", "--no-build-isolation"])
-        if offline.returncode == 0:
-            return
-        online = self._pip(install, _index_variables())
+        online = self._pip(install, _index_variables()) if offline.returncode else offline
         if online.returncode == 0:
+            self.has_compiled |= bool(_NATIVE_WHEEL.search(online.stdout))
             return
         # With no index pip cannot fetch even the build tools, which hides what is really wrong.
         lacks_tools = "Installing build dependencies: finished with status 'error'" in online.stdout

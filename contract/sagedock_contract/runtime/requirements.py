@@ -3,31 +3,25 @@
 The image's own site-packages is never written, so this works under any UID on a read-only root.
 """
 
-import hashlib
-import os
+import functools
 import re
-import shlex
 import shutil
-import sys
-import sysconfig
 import tempfile
-import venv
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from sagedock_contract.code import copy_folder
 from sagedock_contract.requirement_files import RequirementsFile, fingerprint, wheels_in
-from sagedock_contract.runtime import environments, opencv
+from sagedock_contract.runtime import cache_keys, environments, opencv, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 __all__ = ["BAKED", "Overlay", "RequirementsError", "baked_record", "install"]
 
-# Not sys.prefix, which is the overlay itself once a worker has started over in it.
-_IMAGE = Path(sys.base_prefix)
-BAKED = _IMAGE / "baked-requirements.txt"
-_INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "CA_REPOSITORY_ARN")
+BAKED = venvs.IMAGE / "baked-requirements.txt"
+_COMPILED_ON = "compiled-on"
 
 
 @dataclass(frozen=True)
@@ -46,14 +40,18 @@ class Overlay:
     """The top-level modules that both the image and the overlay have."""
 
 
-def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
+def install(
+    code_dir: Path, *, package: bool = False, installing: Callable[[], object] = lambda: None
+) -> Overlay | None:
     """Install `code_dir`'s requirements.txt and, with `package`, the folder itself.
 
     Returns None if the image already has all that is asked for, and raises RequirementsError.
     Callers who ask for the same things share one environment, whichever folder they ask from.
+    `installing` is called once if there is pip to wait for.
     """
     code_dir = code_dir.absolute()
     listing = code_dir / "requirements.txt"
+    lasting = environments.lasting_folder()
     try:
         requirements = RequirementsFile(listing, code_dir) if listing.is_file() else None
         # pip would fetch a git+ or other direct address again, even with the package in place.
@@ -61,17 +59,20 @@ def install(code_dir: Path, *, package: bool = False) -> Overlay | None:
             requirements = None
         if not requirements and not package:
             return None
-        wheels = wheels_in(code_dir)
-        root = environments.provide(
-            _cache_key(requirements, [code_dir] if package else wheels),
-            lambda root: _build(root, code_dir, requirements, wheels, package),
-        )
+        layers = _Layers(code_dir, lasting, installing)
+        # Apart, so that an edit to the package does not cost the requirements.
+        if requirements:
+            layers.add_requirements(requirements)
+        if package:
+            layers.add_package()
+        if lasting:
+            layers.add_private()
     except OSError as error:
         raise RequirementsError(
             f"Cannot install the requirements of {code_dir}: {error}. "
-            f"The code must be readable, and {tempfile.gettempdir()} must have room."
+            f"The code must be readable, and {lasting or tempfile.gettempdir()} must have room."
         ) from error
-    overlay = _describe(root)
+    overlay = _describe(layers.roots)
     return overlay if overlay.installed else None
 
 
@@ -80,65 +81,86 @@ def baked_record(requirements: RequirementsFile) -> str:
     return f"format 1\n{requirements.fingerprint()}\n"
 
 
-def _cache_key(requirements: RequirementsFile | None, sources: list[Path]) -> str:
-    image = (sys.base_prefix, _site_packages(_IMAGE).stat().st_mtime_ns)
-    index = [os.environ.get(name) for name in _INDEX_VARIABLES]
-    wanted = [requirements and requirements.fingerprint(), *map(fingerprint, sources)]
-    return hashlib.sha256(repr((image, index, wanted)).encode()).hexdigest()[:20]
+class _Layers:
+    """Environments, each of which sees those that were added before it."""
+
+    def __init__(
+        self, code_dir: Path, lasting: Path | None, installing: Callable[[], object]
+    ) -> None:
+        self._code_dir, self._lasting = code_dir, lasting
+        self._installing = functools.cache(installing)
+        self._wheels = wheels_in(code_dir)
+        self.roots: list[Path] = []
+        """The top one first."""
+
+    def add_requirements(self, requirements: RequirementsFile) -> None:
+        def fill(root: Path, installer: Installer) -> None:
+            staged = requirements.stage(root / "requirements")
+            installer.install("-r", str(staged), subject="requirements.txt")
+
+        settings = cache_keys.pip_settings(requirements.variables())
+        self._add(fill, requirements.fingerprint(), settings, *map(fingerprint, self._wheels))
+
+    def add_package(self) -> None:
+        def fill(root: Path, installer: Installer) -> None:
+            copy = root / "package" / self._code_dir.name
+            copy_folder(self._code_dir, copy)
+            installer.install(str(copy), subject="the package in the code folder")
+            shutil.rmtree(copy.parent)
+
+        self._add(fill, fingerprint(self._code_dir), cache_keys.pip_settings(set()))
+
+    def add_private(self) -> None:
+        """An empty one, so that what a script installs by itself reaches no other run."""
+
+        def build(root: Path) -> None:
+            venvs.create(root, self.roots)
+            venvs.adopt_files(root, self.roots)
+
+        self.roots.insert(0, environments.provide(cache_keys.digest(self.roots), build))
+
+    def _add(self, fill: Callable[[Path, Installer], None], *wanted: str) -> None:
+        def build(root: Path) -> None:
+            self._installing()
+            self._build(root, fill)
+
+        def provide(key: str) -> Path:
+            return environments.provide(
+                key, build, self._lasting, lambda: nullcontext(self._installing())
+            )
+
+        # An environment's own path is written into it.
+        key = cache_keys.digest(cache_keys.python_packages(), self._lasting, self.roots, wanted)
+        root = provide(key)
+        # What another image compiled would hide that this one has no compiler.
+        compiled = root / _COMPILED_ON
+        if compiled.exists() and compiled.read_text() != (system := cache_keys.system_packages()):
+            root = provide(cache_keys.digest(key, system))
+        self.roots.insert(0, root)
+
+    def _build(self, root: Path, fill: Callable[[Path, Installer], None]) -> None:
+        venvs.create(root, self.roots)
+        # Here, what a killed pip leaves goes with the unfinished environment.
+        scratch = root / "tmp"
+        scratch.mkdir()
+        wheel_folders = sorted({wheel.parent for wheel in self._wheels})
+        installer = Installer(root / "bin/python", self._code_dir, wheel_folders, scratch)
+        if not self.roots:
+            opencv.declare_headless_as_desktop(venvs.site_packages(root))
+        fill(root, installer)
+        opencv.swap_desktop_builds(venvs.site_packages(root), installer)
+        venvs.adopt_files(root, self.roots)
+        if installer.has_compiled:
+            (root / _COMPILED_ON).write_text(cache_keys.system_packages())
 
 
-def _build(
-    root: Path,
-    code_dir: Path,
-    requirements: RequirementsFile | None,
-    wheels: list[Path],
-    package: bool,
-) -> None:
-    venv.create(root, system_site_packages=True, symlinks=True)
-    # Here, what a killed pip leaves goes with the unfinished environment.
-    scratch = root / "tmp"
-    scratch.mkdir()
-    installer = Installer(
-        root / "bin/python", code_dir, sorted({w.parent for w in wheels}), scratch
-    )
-    opencv.declare_headless_as_desktop(_site_packages(root))
-    if requirements:
-        staged = requirements.stage(root / "requirements")
-        installer.install("-r", str(staged), subject="requirements.txt")
-    if package:
-        copy = root / "package" / code_dir.name
-        copy_folder(code_dir, copy)
-        installer.install(str(copy), subject="the package in the code folder")
-        shutil.rmtree(copy)
-    opencv.swap_desktop_builds(_site_packages(root), installer)
-    _adopt_scripts(root / "bin")
-
-
-def _adopt_scripts(bin_folder: Path) -> None:
-    """Make the image's Python programs, such as torchrun, run in the overlay too."""
-    for script in (_IMAGE / "bin").iterdir():
-        wrapper = bin_folder / script.name
-        if wrapper.exists() or not script.is_file():
-            continue
-        with script.open("rb") as stream:
-            if not re.match(rb"#!(/bin/sh\n'''exec')?.*python", stream.read(512)):
-                continue
-        command = shlex.join([str(bin_folder / "python"), str(script)])
-        wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        wrapper.chmod(0o755)
-
-
-def _site_packages(root: Path) -> Path:
-    return Path(sysconfig.get_path("purelib", "venv", {"base": str(root)}))
-
-
-def _describe(root: Path) -> Overlay:
-    site_packages = _site_packages(root)
-    image = _site_packages(_IMAGE)
+def _describe(roots: list[Path]) -> Overlay:
+    top, folders = roots[0], [venvs.site_packages(root) for root in roots]
+    image = venvs.site_packages(venvs.IMAGE)
     # The record that stands in for opencv-python has no installer, and holds nothing.
     installed = {
         re.sub(r"[-_.]+", "-", found.name).lower(): found.version
-        for found in metadata.distributions(path=[str(site_packages)])
+        for found in metadata.distributions(path=[*map(str, reversed(folders))])
         if found.read_text("INSTALLER")
     }
     replaced = {
@@ -146,8 +168,8 @@ def _describe(root: Path) -> Overlay:
         for name in installed
         for found in metadata.distributions(name=name, path=[str(image)])
     }
-    modules = _top_level_modules(site_packages) & _top_level_modules(image)
-    return Overlay(root / "bin/python", root / "bin", site_packages, installed, replaced, modules)
+    modules = _top_level_modules(image) & set().union(*map(_top_level_modules, folders))
+    return Overlay(top / "bin/python", top / "bin", folders[0], installed, replaced, modules)
 
 
 def _top_level_modules(site_packages: Path) -> frozenset[str]:

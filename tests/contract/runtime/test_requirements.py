@@ -43,19 +43,20 @@ def output_of(runtime, tmp_path):
     inherited = {k: v for k, v in runtime.environment.items() if not k.startswith("PIP_")}
     variables = {"TMPDIR": str(tmp_path / "tmp"), "PIP_CONFIG_FILE": "/dev/null"}
 
-    def run(*command, index=None):
+    def run(*command, index=None, **more):
         source = {"PIP_INDEX_URL": index, "PIP_RETRIES": "1"} if index else {"PIP_NO_INDEX": "1"}
-        return subprocess.check_output(command, env=inherited | variables | source, text=True)
+        environment = inherited | variables | source | more
+        return subprocess.check_output(command, env=environment, text=True)
 
     return run
 
 
 @pytest.fixture
 def install(runtime, tmp_path, output_of):
-    def run(files, name="my code", package=False, index=None):
+    def run(files, name="my code", package=False, **settings):
         folder = write_tree(tmp_path / name, files)
         python = runtime.bin / "python"
-        return json.loads(output_of(python, "-c", INSTALL, folder, str(package), index=index))
+        return json.loads(output_of(python, "-c", INSTALL, folder, str(package), **settings))
 
     return run
 
@@ -206,3 +207,45 @@ def test_a_failure_is_told_once_and_briefly(install):
     error = install(files | wheel("wheels", "other", "1", requires=["extra>1"]))["error"]
     assert error.count("conflicting dependencies") == 1
     assert "other 1 depends on extra>1" in error
+
+
+@pytest.fixture
+def lasting(tmp_path):
+    (tmp_path / "lasting").mkdir()
+    return tmp_path / "lasting"
+
+
+@pytest.mark.slow
+def test_a_lasting_environment_offers_its_programs_and_data_and_survives_edits(
+    install, output_of, lasting, tmp_path
+):
+    extras = "entry_points={'console_scripts': ['hello=lib:main']}"
+    files = {
+        "requirements.txt": "-e ./lib",
+        "lib/setup.py": f"{SETUP[:-1]}, scripts=['greet'], {extras})",
+        "lib/lib.py": "def main():\n import mine; print(mine.VERSION)",
+        "lib/greet": "#!/bin/sh\necho hi",
+        "x": "data",
+        "setup.py": SETUP.replace("lib", "mine")[:-1] + ", data_files=[('share', ['x'])])",
+    }
+    for version in "12":
+        edited = files | {"mine.py": f"VERSION = {version}"}
+        overlay = install(edited, package=True, SAGEDOCK_REQUIREMENTS_CACHE=lasting)
+        assert set(overlay["installed"]) == {"lib", "mine"}
+        assert output_of(f"{overlay['bin']}/hello") == f"{version}\n"
+    assert len(list(lasting.iterdir())) == 3, "one for the requirements, and one for each edit"
+    assert output_of(f"{overlay['bin']}/greet") == "hi\n"
+    assert Path(overlay["bin"], "../share/x").read_text() == "data"
+    again = [overlay["python"], "-c", INSTALL, tmp_path / "my code", "True"]
+    assert json.loads(output_of(*again, SAGEDOCK_REQUIREMENTS_CACHE=lasting)) == overlay
+
+
+@pytest.mark.slow
+def test_what_steers_pip_gets_an_environment_of_its_own(install, lasting, tmp_path):
+    files = {"requirements.txt": "extra<${BELOW}"}
+    files |= wheel(".", "extra", "1") | wheel(".", "extra", "2")
+    constraints = tmp_path / "constraints.txt"
+    settings = {"SAGEDOCK_REQUIREMENTS_CACHE": lasting, "PIP_CONSTRAINT": constraints}
+    for below, constraint, version in [("3", "", "2"), ("2", "", "1"), ("3", "extra==1", "1")]:
+        constraints.write_text(constraint)
+        assert install(files, BELOW=below, **settings)["installed"] == {"extra": version}

@@ -138,8 +138,11 @@ def _install_requirements(entry_point: EntryPoint) -> "Overlay | None":
     # Most jobs have nothing to install, and this import would delay them all.
     from sagedock_contract.runtime import requirements
 
-    log.info(f"installing {' and '.join(wanted)}")
-    overlay = requirements.install(entry_point.folder, package=entry_point.is_package)
+    overlay = requirements.install(
+        entry_point.folder,
+        package=entry_point.is_package,
+        installing=lambda: log.info(f"installing {' and '.join(wanted)}"),
+    )
     if overlay:
         advice.about_the_overlay(overlay)
     else:

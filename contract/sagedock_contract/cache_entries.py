@@ -1,0 +1,100 @@
+"""A folder of requirement environments, which images fill and both they and the host prune.
+
+A process holds a shared lock on each entry that it uses until it ends, so whatever can be locked
+exclusively is idle.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT = 3
+FOLDER_VARIABLE = "SAGEDOCK_REQUIREMENTS_CACHE"
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    path: Path
+
+    @classmethod
+    def for_key(cls, folder: Path, key: str) -> "CacheEntry":
+        return cls(folder / f"{FORMAT}-{key}")
+
+    @property
+    def environment(self) -> Path:
+        return self.path / "env"
+
+    @property
+    def marker(self) -> Path:
+        """Written last. It holds the size in bytes, so that nobody need measure again."""
+        return self.path / "complete"
+
+    @property
+    def size(self) -> int:
+        """0 until the environment is whole."""
+        try:
+            return int(self.marker.read_text())
+        except (OSError, ValueError):
+            return 0
+
+    @property
+    def last_use(self) -> float:
+        try:
+            return self.path.stat().st_mtime
+        except FileNotFoundError:
+            return 0
+
+    def hold(self) -> int:
+        """Make the entry if need be. It stays for as long as the returned descriptor is open."""
+        while True:
+            self.path.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                descriptor = os.open(self.path, os.O_RDONLY)
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                if self._is_open_as(descriptor):
+                    return descriptor
+                os.close(descriptor)
+
+    @contextmanager
+    def if_idle(self) -> Iterator[bool]:
+        """Whether it is idle. If so, it stays idle within the block."""
+        with ExitStack() as stack:
+            try:
+                descriptor = os.open(self.path, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_idle = self._is_open_as(descriptor)
+            except (BlockingIOError, FileNotFoundError):
+                is_idle = False
+            yield is_idle
+
+    def remove(self) -> None:
+        """Only within `if_idle`."""
+        self.marker.unlink(missing_ok=True)
+        shutil.rmtree(self.path)
+
+    def _is_open_as(self, descriptor: int) -> bool:
+        """False if the folder was pruned between our opening it and our locking it."""
+        try:
+            return os.path.samestat(os.fstat(descriptor), self.path.stat())
+        except FileNotFoundError:
+            return False
+
+
+def entries_in(folder: Path) -> list[CacheEntry]:
+    """Of any format, with the last used first."""
+    entries = map(CacheEntry, folder.glob("[0-9]*-*"))
+    return sorted(entries, key=lambda entry: entry.last_use, reverse=True)
+
+
+def statuses_below(path: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Each file, link and folder, with the path itself last. No link is followed."""
+    walk = () if path.is_symlink() else os.walk(path, topdown=False)
+    below = (os.path.join(top, name) for top, folders, files in walk for name in files + folders)
+    for each in (*below, str(path)):
+        with suppress(FileNotFoundError):
+            yield each, os.lstat(each)

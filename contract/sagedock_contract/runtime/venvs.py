@@ -1,0 +1,47 @@
+"""Virtual environments that see the image's packages, and those of other environments below."""
+
+import os
+import re
+import shlex
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+# Not sys.prefix, which is an environment itself once a worker has started over in it.
+IMAGE = Path(sys.base_prefix)
+_PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec')?.*python")
+_WRAPPER = b"#!/bin/sh\n# Runs a program in this environment.\n"
+
+
+def site_packages(root: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", {"base": str(root)}))
+
+
+def create(root: Path, below: list[Path]) -> None:
+    """The first of `below` hides the rest. pip will change none of them."""
+    venv.create(root, system_site_packages=True, symlinks=True)
+    if below:
+        calls = [f"site.addsitedir({str(site_packages(each))!a})" for each in below]
+        (site_packages(root) / "sagedock-layers.pth").write_text(f"import site; {'; '.join(calls)}")
+
+
+def adopt_files(root: Path, below: list[Path]) -> None:
+    """Offer the programs and data of those below, and run the image's, such as torchrun, here."""
+    for source in (*below, IMAGE):
+        for program in (source / "bin").iterdir():
+            own = root / "bin" / program.name
+            if os.path.lexists(own) or not program.is_file():
+                continue
+            with program.open("rb") as stream:
+                start = stream.read(512)
+            if _PYTHON_SCRIPT.match(start):
+                command = shlex.join([str(root / "bin/python"), str(program)])
+                own.write_bytes(_WRAPPER + os.fsencode(f'exec {command} "$@"\n'))
+                own.chmod(0o755)
+            elif source != IMAGE and not start.startswith(_WRAPPER):
+                own.symlink_to(program)
+    # Packages look for their data files under sys.prefix.
+    for folder in (path for source in below for path in source.iterdir() if path.is_dir()):
+        if not os.path.lexists(root / folder.name):
+            (root / folder.name).symlink_to(folder)

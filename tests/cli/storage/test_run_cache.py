@@ -1,0 +1,71 @@
+"""The limit, and `sagedock cache`."""
+
+import os
+
+import pytest
+
+from sagedock.storage.run_cache import RunCache
+from sagedock_contract.cache_entries import CacheEntry
+from support.command import one_line_error, sagedock
+from support.files import write_tree
+
+MB = 1 << 20
+
+
+@pytest.fixture
+def filled(run_cache):
+    """Four things of 1 MB, used in this order."""
+    environment = "requirements/3-abc"
+    files = {
+        "huggingface/models--org--old/blobs/a": os.urandom(MB),
+        f"{environment}/complete": str(MB),
+        "torch/hub-repo/hubconf.py": os.urandom(MB),
+        "torch/checkpoints/new.pth": os.urandom(MB),
+    }
+    asked_for = f"{environment}/env/lib/python3/site-packages/extra-1.dist-info/REQUESTED"
+    write_tree(run_cache, files | {asked_for: ""})
+    for second, name in enumerate(files, 1):
+        os.utime(run_cache / name.removesuffix("/complete"), (second, second))
+    return run_cache
+
+
+def names(folder):
+    return [item.name for item in RunCache(folder, 0).items()]
+
+
+def test_the_end_of_a_run_removes_what_was_used_longest_ago(filled):
+    with RunCache(filled, 2.5 * MB).in_use():
+        assert names(filled) == ["new.pth", "hub-repo", "extra-1", "org/old"]
+    assert names(filled) == ["new.pth", "hub-repo"]
+
+
+def test_clearing_spares_what_a_run_may_be_using(filled):
+    held = CacheEntry(filled / "requirements/3-abc").hold()
+    with RunCache.from_environment().in_use():
+        done = sagedock("cache", "--clear")
+        assert (done.returncode, len(names(filled))) == (1, 4)
+        assert "clear again when it has ended" in done.stderr
+    assert sagedock("cache", "--clear").returncode == 1
+    assert names(filled) == ["extra-1"]
+    os.close(held)
+    assert sagedock("cache", "--clear").returncode == 0
+    assert names(filled) == []
+
+
+def test_clearing_follows_no_link(filled, tmp_path):
+    outside = write_tree(tmp_path, {"precious": "kept"})
+    for link in ("huggingface/checkpoints", "torch/hub-repo/link"):
+        (filled / link).symlink_to(outside)
+    assert sagedock("cache", "--clear").returncode == 0
+    assert (names(filled), os.listdir(outside)) == ([], ["precious"])
+
+
+def test_the_list_gives_each_thing_and_the_limit(filled):
+    *rows, total = sagedock("cache").stdout.splitlines()[1:]
+    assert [(*row.split()[:2], row.split()[-1]) for row in rows[2:]] == [
+        ("requirements", "1.0", "extra-1"),
+        ("huggingface", "1.0", "org/old"),
+    ]
+    assert total == f"0.00 GB of 20 GB in {filled}"
+    done = sagedock("cache", environment={"SAGEDOCK_RUN_CACHE_GB": "lots"})
+    assert "SAGEDOCK_RUN_CACHE_GB is 'lots'" in one_line_error(done)
