@@ -1,21 +1,29 @@
 """The Python API. Calls that block print what the commands print; a handle reports events."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import fields
 from functools import wraps
 from typing import ParamSpec, Self, TypeVar
 
 from sagedock import terminal
+from sagedock.containers import client
 from sagedock.events import Listener
 from sagedock.images.building import images
 from sagedock.images.pushing import run as pushing
-from sagedock.platform.endpoints import endpoint
+from sagedock.platform.artifacts import DEFAULT_FRAMEWORK
+from sagedock.platform.endpoints.config import EndpointConfig
 from sagedock.platform.jobs.handle import JobHandle
 from sagedock.platform.jobs.request import TrainingJob
-from sagedock.platform.transforms import run as transforms
+from sagedock.platform.transforms.progress import TransformResult
+from sagedock.platform.transforms.settings import TransformJob
 from sagedock.storage.job_folder import JobResult
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_READER_SECONDS = 10
 
 
 def _printing(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -38,12 +46,109 @@ def start_training(job: TrainingJob, *listeners: Listener) -> JobHandle:
     return JobHandle(job).start(*listeners)
 
 
-class Endpoint(endpoint.Endpoint):
+class Endpoint:
+    """Serves an artifact, or a store of them, for the length of a `with` block.
+
+    `path` is an archive, an unpacked folder, a job folder, or a store of archives, on disk or
+    at an s3:// address. The other arguments are the options of `sagedock serve`, with `memory`
+    in bytes. `quiet` hides the line for each request, and the container's log unless it fails.
+    Entering returns once the endpoint is ready, or raises UserError.
+    """
+
+    url: str
+    """Where it listens. Give this to boto3 as `endpoint_url`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        code: str | os.PathLike[str] | None = None,
+        framework: str = DEFAULT_FRAMEWORK,
+        image: str | None = None,
+        runner: str = "docker",
+        environment: Mapping[str, str] | None = None,
+        memory: int | None = None,
+        cpus: float | None = None,
+        gpus: str | int | None = None,
+        device: str | None = None,
+        volumes: Sequence[str] = (),
+        network: str | None = None,
+        cache: bool = True,
+        attach: bool = False,
+        name: str | None = None,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        store: bool | None = None,
+        max_models: int | None = None,
+        reload: bool = False,
+        async_output: str | os.PathLike[str] | None = None,
+        quiet: bool = False,
+    ) -> None:
+        environment = dict(environment or {})
+        given = locals()
+        self._config = EndpointConfig(
+            **{each.name: given[each.name] for each in fields(EndpointConfig)}
+        )
+
     def __enter__(self) -> Self:
-        with terminal.printing():
-            return super().__enter__()
+        # These bring in aiohttp, which the rest of the API can do without.
+        from sagedock.platform.endpoints.endpoint import EndpointHandle
+        from sagedock.platform.endpoints.router import Router
+
+        with terminal.printing(), ExitStack() as stack:
+            # Ours, so that the port goes on answering if the container ends.
+            router = stack.enter_context(Router(self._config.host, self._config.port))
+            self.url, self._handle = router.url, EndpointHandle(self._config, router).start()
+            stack.callback(self._stop)
+            self._handle.wait_until_ready()
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def invoke(
+        self,
+        body: bytes | str,
+        *,
+        content_type: str = "application/json",
+        accept: str | None = None,
+        model: str | None = None,
+    ) -> client.Reply:
+        """Send one request. `model` is an archive's path in the store.
+
+        A refusal or a crash comes back as a Reply with its status; it is not raised.
+        """
+        data = body.encode() if isinstance(body, str) else body
+        return client.invoke(self.url, data, content_type, accept, model)
+
+    def wait(self) -> None:
+        """Block until interrupted. Raises UserError if the container ends first."""
+        self._handle.wait()
+
+    def _stop(self) -> None:
+        try:
+            self._handle.__exit__()
+        except KeyboardInterrupt:
+            self._handle.kill()
+            self._handle.__exit__()
+            raise
+        self._handle.flush(_READER_SECONDS)
+
+
+def transform(job: TransformJob) -> TransformResult:
+    """Write `<name>.out` for each input that succeeds, and say which did not.
+
+    Raises UserError if the job cannot start, or if its container ends before it does.
+    """
+    from sagedock.platform.transforms.transform import TransformHandle  # and so aiohttp
+
+    handle = TransformHandle(job)
+    result = terminal.run_to_end(handle)
+    if handle.status == "Stopped":
+        raise KeyboardInterrupt
+    return result
 
 
 build_images = _printing(images.build_images)
 push_images = _printing(pushing.push_images)
-transform = _printing(transforms.transform)

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from sagedock.containers import ContainerOptions, Mount, make_runner
-from sagedock.containers.server import ServingContainer
+from sagedock.containers import ContainerOptions, Mount
+from sagedock.containers.server import Server
 from support.endpoints import Client
 from support.files import write_tree
 from support.frameworks import FRAMEWORKS
@@ -30,9 +30,9 @@ def transform_fn(values, body, content_type, accept):
 """
 
 
-class Server(Client):
-    def __init__(self, container):
-        self.http_port, self.store = container.instance.port, container.base / "models"
+class ServerClient(Client):
+    def __init__(self, server):
+        self.http_port, self.store = server.container.instance.port, server.base / "models"
 
 
 @pytest.fixture
@@ -49,13 +49,12 @@ def serve(options_for, tmp_path):
             # Each model has its own temporary folder, and all must find this file.
             variables["PLACES"] = str(tmp_path / "places")
             options = ContainerOptions(**options_for(framework, "inference"))
-            container = ServingContainer(
-                make_runner(options.runner, options.image_for("inference")),
+            server = Server(
+                options.make_runner("inference"),
                 [Mount(tmp_path, "models") if is_store else Mount(tmp_path / "model", "model")],
                 {"SAGEMAKER_MULTI_MODEL": json.dumps(is_store), **variables},
-                options.limits,
             )
-            return Server(running.enter_context(container))
+            return ServerClient(running.enter_context(server))
 
         yield start
 

@@ -7,8 +7,8 @@ import tarfile
 import numpy as np
 import pytest
 
+from sagedock import Endpoint
 from sagedock.images.catalogue import read_matrix
-from sagedock.platform.endpoints.endpoint import Endpoint
 from sagedock.storage.packing import pack
 from support.containers import CHECKOUT
 from support.files import write_tree

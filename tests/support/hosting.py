@@ -70,6 +70,12 @@ ThreadingHTTPServer.request_queue_size = 128
 port = int(os.environ["SAGEMAKER_BIND_TO_PORT"])
 ThreadingHTTPServer(("127.0.0.1", port), Request).serve_forever()
 """
+# The model for which each request is a line of Python to run.
+OBEDIENT = {"answer.py": "def answer(request, body): exec(body)"}
+
+
+def answering(word):
+    return {"answer.py": f"def answer(request, body): request.reply(b'{word}')"}
 
 
 def plain_server(folder):

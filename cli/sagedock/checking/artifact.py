@@ -2,52 +2,57 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from sagedock.checking.contents import Contents
+from sagedock.checking.harness import Harness, last_words, why_unhealthy
 from sagedock.checking.report import Finding
+from sagedock.checking.requirements import check_requirements
 from sagedock.checking.sample import Sample, judge
-from sagedock.checking.trial import Bench, Trial
+from sagedock.containers.server import Container
+from sagedock.spelling import command, option
 
 _FINDINGS = "findings.jsonl"
 _INSPECT = 'python -P -m sagedock_serving.inspection "$0" "$1"'
 _WORKERS = re.compile(rb'^sagedock_workers\{model="model",state="(\w+)"\} (\d+)', re.MULTILINE)
 
 
-def check_in_image(bench: Bench, contents: Contents, sample: Sample | None) -> list[Finding]:
-    base = bench.new_folder()
-    seen = bench.runner.base_as_seen(base)
+def check_in_image(harness: Harness, contents: Contents, sample: Sample | None) -> list[Finding]:
+    base = harness.new_folder()
+    seen = harness.runner.base_as_seen(base)
     # One container does both, so that the requirements are installed once.
     serves = bool(sample) or not contents.is_code
     script = f"{_INSPECT} && exec serve" if serves else _INSPECT
-    command = [
+    arguments = [
         "sh",
         "-c",
         script,
         str(seen / _FINDINGS),
         "code" if contents.is_code else "artifact",
     ]
-    code = {"SAGEMAKER_SUBMIT_DIRECTORY": str(seen / "code")} if contents.separate_code else {}
-    with bench.start(
-        command, base=base, mounts=contents.mounts(), environment=code, listens=serves
-    ) as trial:
-        healthy = trial.await_health()
-        findings = _read(base / _FINDINGS)
+    mounts, seconds = [contents.mount()], harness.startup_seconds
+    with harness.start(
+        arguments, base=base, mounts=mounts, environment=contents.environment, listens=serves
+    ) as container:
+        healthy = container.await_health(seconds)
+        findings = list(_with_warnings(_read(base / _FINDINGS), contents))
         statuses = {finding.check: finding.status for finding in findings}
         if "load" not in statuses and "fail" not in statuses.values():
-            findings.append(_unfinished(trial, "load" if findings else "requirements"))
+            findings.append(_unfinished(container, "load" if findings else "requirements", seconds))
         if healthy:
-            findings += _workers(trial)
+            findings += _workers(container, seconds)
         elif serves and not sample and statuses.get("load") == "pass":
-            findings.append(Finding("workers", "fail", trial.why_unhealthy()))
+            findings.append(Finding("workers", "fail", why_unhealthy(container)))
         if sample and healthy:
-            findings.append(judge(sample.send(trial, "/invocations"), trial))
+            findings.append(judge(sample.send(container, "/invocations"), container))
         elif sample and statuses.get("load") == "pass":
-            findings.append(Finding("request", "fail", trial.why_unhealthy()))
+            findings.append(Finding("request", "fail", why_unhealthy(container)))
         elif sample:
             findings.append(Finding("request", "skip", "The model must load first."))
         else:
-            findings.append(Finding("request", "skip", "Give one with --sample or --data."))
+            cure = f"Give one with {option('sample')} or {option('data')}."
+            findings.append(Finding("request", "skip", cure))
     return findings
 
 
@@ -56,42 +61,50 @@ def _read(path: Path) -> list[Finding]:
     return [Finding(**json.loads(line)) for line in lines]
 
 
-def _workers(trial: Trial) -> list[Finding]:
+def _with_warnings(findings: list[Finding], contents: Contents) -> Iterator[Finding]:
+    for finding in findings:
+        yield finding
+        if finding.check == "requirements":
+            yield from check_requirements(contents.code, finding)
+
+
+def _workers(container: Container, seconds: float) -> list[Finding]:
     """An endpoint is healthy with its first worker, so wait to see what becomes of the others."""
     counts: dict[bytes, int] = {}
 
     def settled() -> bool:
-        page = trial.ask("GET", "/metrics").body
+        page = container.ask("GET", "/metrics").body
         counts.update((state, int(count)) for state, count in _WORKERS.findall(page))
         return not counts.get(b"loading")
 
-    trial.await_condition(settled, trial.startup_seconds)
+    container.await_condition(settled, seconds)
     if not counts:  # an image from before these metrics, or one with many models
         return []
     ready, planned = counts[b"ready"], sum(counts.values())
-    if ready == planned and trial.exit_code is None:
+    if ready == planned and container.exit_code is None:
         return [Finding("workers", "pass", f"{ready} of {planned} loaded.")]
     return [
         Finding(
             "workers",
             "warn",
             f"Only {ready} of {planned} loaded. Add memory, or lower "
-            f"SAGEMAKER_MODEL_SERVER_WORKERS. {trial.last_words()}",
+            f"SAGEMAKER_MODEL_SERVER_WORKERS. {last_words(container)}",
         )
     ]
 
 
-def _unfinished(trial: Trial, step: str) -> Finding:
-    if trial.exit_code is None:
+def _unfinished(container: Container, step: str, seconds: float) -> Finding:
+    if container.exit_code is None:
         return Finding(
             step,
             "fail",
-            f"It had not finished after {trial.startup_seconds:g} s. Make it quicker, or raise "
-            f"the endpoint's start-up timeout and --startup-timeout. {trial.last_words()}",
+            f"It had not finished after {seconds:g} s. Make it quicker, or raise "
+            f"the endpoint's start-up timeout and {option('startup_timeout')}. "
+            f"{last_words(container)}",
         )
     return Finding(
         step,
         "fail",
-        f"The inspection ended with code {trial.exit_code}. {trial.last_words()} "
-        "If the image is older than this command, run: sagedock build",
+        f"The inspection ended with code {container.exit_code}. {last_words(container)} "
+        f"If the image is older than this command, run: {command('build')}",
     )

@@ -2,21 +2,24 @@
 
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from sagedock.checking.report import Finding
 from sagedock.containers import Mount
 from sagedock.events import progress
-from sagedock.images.catalogue import model_suffixes, read_matrix
+from sagedock.images.catalogue import read_matrix
 from sagedock.platform import artifacts
-from sagedock.storage import s3
+from sagedock.platform.artifacts import MODEL_FOLDERS, Artifact, ModelOptions
+from sagedock.platform.model_folder import ModelFolder
+from sagedock.spelling import command
+from sagedock.storage import s3, stores
+from sagedock.storage.job_folder import JobResult
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 
 _SAVED_MODEL = "saved_model.pb"
-_TOP_FOLDERS = ("code", "MAR-INF")
 _IMPORT = re.compile(rb"^\s*(?:import|from) (\w+)", re.MULTILINE)
 _READ_BYTES = 1 << 16
 _NO_LINKS = (
@@ -31,11 +34,17 @@ class Contents:
 
     folder: Path
     is_code: bool
-    separate_code: Path | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """What tells an image of code that was added."""
 
-    def mounts(self, target: str = "model", *, writable: bool = False) -> list[Mount]:
-        own = Mount(self.folder, f"{target}/code" if self.is_code else target, writable)
-        return [own, *([Mount(self.separate_code, "code")] if self.separate_code else [])]
+    @property
+    def code(self) -> Path:
+        """Where the handler and its requirements are."""
+        below = self.folder / "code"
+        return below if below.is_dir() and not self.is_code else self.folder
+
+    def mount(self, target: str = "model", *, writable: bool = False) -> Mount:
+        return Mount(self.folder, f"{target}/code" if self.is_code else target, writable)
 
     def guess_framework(self) -> str:
         """By a file that only one framework writes, or else by the scripts' imports."""
@@ -44,7 +53,7 @@ class Contents:
             if any(name.endswith(tuple(section.get("marker-files", ()))) for name in names):
                 return str(framework)
         imported = set()
-        for folder in filter(None, (self.separate_code, self.folder / "code", self.folder)):
+        for folder in (self.folder / "code", self.folder):
             for script in filter(Path.is_file, folder.glob("*.py")):
                 with script.open("rb") as file:
                     imported |= {name.decode() for name in _IMPORT.findall(file.read(_READ_BYTES))}
@@ -52,9 +61,10 @@ class Contents:
         return str(next(found, next(iter(sections))))
 
 
-def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | None, list[Finding]]:
+def examine(
+    source: Artifact, job: JobResult | None, options: ModelOptions, scratch: Path
+) -> tuple[Contents | None, list[Finding]]:
     """The contents come back as they would be once mended, so that one run shows every fault."""
-    source = _identify(path)
     local = Path(source.location)
     if s3.is_address(source.location):
         s3.download(source.location, scratch / "download")
@@ -63,12 +73,12 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
     if source.packed:
         try:
             with progress(f"Unpacking {source.location}"):
-                oddities = artifacts.unpack(local, scratch / "model", shown_as=source.location)
+                oddities = stores.unpack(local, scratch / "unpacked", shown_as=source.location)
         except UserError as error:
             return None, [Finding("archive", "fail", str(error))]
         findings.append(_format(local, oddities))
-        local = scratch / "model"
-    elif not code and _is_code_folder(local):
+        local = scratch / "unpacked"
+    elif not options.code and artifacts.is_code_alone(local):
         return Contents(local, is_code=True), []
     elif link := next((path for path in local.rglob("*") if path.is_symlink()), None):
         detail = f"{link.relative_to(local)} is a symbolic link. {_NO_LINKS}"
@@ -82,6 +92,10 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
         detail = f"It holds only {names[0]}, which SageMaker will not unpack. Deploy that instead."
         return None, [*findings, Finding("layout", "fail", detail)]
     extra = _extra_folders(names)
+    try:
+        code = artifacts.choose_code(local, job, options.code, options.environment)
+    except UserError as error:
+        return None, [*findings, Finding("handler", "fail", str(error))]
     if len(extra.parts) == 1 and (local / extra / "MAR-INF/MANIFEST.json").is_file():
         findings.append(Finding("layout", "pass", f"TorchServe's, inside {extra}/."))
     elif code and extra.parts:
@@ -91,33 +105,22 @@ def examine(path: str, code: Path | None, scratch: Path) -> tuple[Contents | Non
     else:
         findings.append(_layout(extra, names))
     findings += _saved_models(_names(local / extra))
-    return Contents(local / extra, is_code=False, separate_code=code), findings
-
-
-def _identify(path: str) -> artifacts.Artifact:
-    source = artifacts.identify(path)
-    if isinstance(source, artifacts.Artifact):
-        return source
-    if not any(Path(path).glob("*.py")):
-        if not source.models:
-            raise UserError(f"There is nothing in {path}. Check the path.")
-        example = shlex.quote(f"{path.rstrip('/')}/{source.models[0]}")
-        raise UserError(f"{path} is a store of artifacts. Check one: sagedock check {example}")
-    return artifacts.Artifact(path, packed=False)
+    if not code:
+        return Contents(local / extra, is_code=False), findings
+    if not options.code:
+        detail = (
+            f"The artifact has no handler, so the job's {code.program} is added, as "
+            f"estimator.deploy() would. For one archive with both: {command('pack')}"
+        )
+        findings.append(Finding("code", "pass", detail))
+    whole = ModelFolder(Artifact(str(local / extra), packed=False), job, options, scratch)
+    whole.update()
+    return Contents(whole.path, is_code=False, environment=whole.environment), findings
 
 
 def _names(folder: Path) -> list[str]:
     return sorted(
         name for name in artifacts.visible_files(folder) if not name.startswith("__MACOSX")
-    )
-
-
-def _is_code_folder(folder: Path) -> bool:
-    suffixes = (*model_suffixes(doubtful=True), ".mar")
-    return (
-        any(folder.glob("*.py"))
-        and not any((folder / name).is_dir() for name in _TOP_FOLDERS)
-        and not any(name.lower().endswith(suffixes) for name in _names(folder))
     )
 
 
@@ -140,13 +143,13 @@ def _extra_folders(names: list[str]) -> PurePosixPath:
     extra = PurePosixPath()
     paths = [PurePosixPath(name).parts for name in names]
     while len({parts[0] for parts in paths}) == 1 and all(len(parts) > 1 for parts in paths):
-        if paths[0][0] in _TOP_FOLDERS:
+        if paths[0][0] in MODEL_FOLDERS:
             return extra
         extra /= paths[0][0]
         paths = [parts[1:] for parts in paths]
     # A SavedModel is found at any depth. Only code beside it has to be at the top.
     only_saved_models = any(parts[-1] == _SAVED_MODEL for parts in paths) and not any(
-        parts[0] in (*_TOP_FOLDERS, "inference.py") for parts in paths
+        parts[0] in (*MODEL_FOLDERS, artifacts.HANDLER) for parts in paths
     )
     return PurePosixPath() if only_saved_models else extra
 

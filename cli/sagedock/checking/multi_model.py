@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlencode
 
+from sagedock.checking.harness import outcome, why_unhealthy
 from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample
 from sagedock.checking.serving import NO_SUCH_ROUTE, ServingChecks
-from sagedock.checking.trial import Trial, outcome
 from sagedock.containers import quotas
-from sagedock.containers.client import Reply
-from sagedock.platform.endpoints.headers import TARGET_MODEL
+from sagedock.containers.client import TARGET_MODEL, Reply
+from sagedock.containers.server import Container
 
 _NAMES = ("first", "second")
 _QUICK_REQUEST = Sample(b"[[0]]", "application/json")
@@ -22,16 +22,15 @@ class _Breach(Exception):
 
 
 def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
-    mounts = [serving.model.mounts(f"models/{name}/model")[0] for name in _NAMES]
-    mounts += serving.model.mounts()[1:]
+    mounts = [serving.model.mount(f"models/{name}/model") for name in _NAMES]
     environment = serving.environment | {"SAGEMAKER_MULTI_MODEL": "true"}
-    with serving.bench.start(["serve"], mounts=mounts, environment=environment) as trial:
-        if not trial.await_health():
+    with serving.harness.start(["serve"], mounts=mounts, environment=environment) as container:
+        if not container.await_health(serving.harness.startup_seconds):
             cure = "With SAGEMAKER_MULTI_MODEL=true it must be healthy before any model is loaded."
-            yield Finding("models: start", "fail", f"{trial.why_unhealthy()} {cure}")
+            yield Finding("models: start", "fail", f"{why_unhealthy(container)} {cure}")
             return
         yield Finding("models: start", "pass", "It is healthy with no model.")
-        routes = _Routes(trial, serving.sample)
+        routes = _Routes(container, serving.sample)
         steps: dict[str, Callable[[], str]] = {
             "load": routes.load,
             "list": routes.list_and_describe,
@@ -51,8 +50,8 @@ def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
 class _Routes:
     """Each step returns what it saw, or raises _Breach."""
 
-    def __init__(self, trial: Trial, sample: Sample | None) -> None:
-        self._trial, self._sample = trial, sample
+    def __init__(self, container: Container, sample: Sample | None) -> None:
+        self._container, self._sample = container, sample
         self.loaded = False
 
     def load(self) -> str:
@@ -66,10 +65,12 @@ class _Routes:
         if (listed := self._listed()) != sorted(_NAMES):
             raise _Breach(f"GET /models lists {listed}. It must list {list(_NAMES)}.")
         route = f"/models/{_NAMES[0]}"
-        described = _document(self._trial.ask("GET", route), f"GET {route}")
+        described = _document(self._container.ask("GET", route), f"GET {route}")
         if not isinstance(described, dict) or described.get("modelName") != _NAMES[0]:
             raise _Breach(f'GET {route} must answer {{"modelName": ..., "modelUrl": ...}}.')
-        _expect(self._trial.ask("GET", "/models/absent"), 404, "GET for a model that is not loaded")
+        _expect(
+            self._container.ask("GET", "/models/absent"), 404, "GET for a model that is not loaded"
+        )
         return "Both models are listed, and an unknown one gets 404."
 
     def invoke(self) -> str:
@@ -83,9 +84,9 @@ class _Routes:
     def unload(self) -> str:
         gone, kept = _NAMES
         route = f"/models/{gone}"
-        _expect(self._trial.ask("DELETE", route), 200, f"DELETE {route}")
+        _expect(self._container.ask("DELETE", route), 200, f"DELETE {route}")
         _expect(self._invoke(gone), 404, "Invoking a model after its DELETE")
-        _expect(self._trial.ask("DELETE", route), 404, "DELETE for a model that is not loaded")
+        _expect(self._container.ask("DELETE", route), 404, "DELETE for a model that is not loaded")
         if (reply := self._invoke(kept)).status in NO_SUCH_ROUTE:
             _expect(reply, 200, "Invoking a model after another's DELETE")
         _expect(self._load(gone), 200, "POST /models for a model that was unloaded")
@@ -94,19 +95,21 @@ class _Routes:
     def _load(self, name: str) -> Reply:
         order = json.dumps({"model_name": name, "url": f"/opt/ml/models/{name}/model"})
         headers = {"Content-Type": "application/json"}
-        return self._trial.ask(
+        return self._container.ask(
             "POST", "/models", order.encode(), headers, quotas.MODEL_LOAD_SECONDS
         )
 
     def _invoke(self, name: str) -> Reply:
         target = {TARGET_MODEL: f"{name}.tar.gz"}
-        return (self._sample or _QUICK_REQUEST).send(self._trial, f"/models/{name}/invoke", target)
+        return (self._sample or _QUICK_REQUEST).send(
+            self._container, f"/models/{name}/invoke", target
+        )
 
     def _listed(self) -> list[str]:
         names: list[str] = []
         query = ""
         for _ in range(len(_NAMES) + 1):
-            page = _document(self._trial.ask("GET", f"/models{query}"), "GET /models")
+            page = _document(self._container.ask("GET", f"/models{query}"), "GET /models")
             try:
                 names += [str(model["modelName"]) for model in page["models"]]
             except (KeyError, TypeError):

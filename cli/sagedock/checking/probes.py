@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from sagedock.checking.contents import Contents
+from sagedock.platform.artifacts import HANDLER
 
-HANDLER = "inference.py"
 SCRIPT = "probe.sh"
 FAILURE_CODE = 3
 

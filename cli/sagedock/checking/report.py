@@ -1,21 +1,14 @@
-"""What the checks found, as a table or as JSON."""
+"""What the checks found, and its form as JSON."""
 
 import json
-import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-import click
-
-from sagedock_contract.text import printable
-
 Status = Literal["pass", "warn", "fail", "skip"]
 
 _JSON_FORMAT = 1
-_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": None}
-_NARROWEST_DETAIL = 40
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return not self._counts()["fail"]
+        return not self.counts()["fail"]
 
     def as_json(self) -> str:
         findings = [
@@ -46,30 +39,5 @@ class Report:
         document = {"format": _JSON_FORMAT, "passed": self.passed, "findings": findings}
         return json.dumps(document, indent=2)
 
-    def as_table(self, width: int | None) -> str:
-        """With no width, each finding keeps to one line, for grep."""
-        lines = []
-        for subject, findings in self.subjects.items():
-            lines.append(click.style(printable(subject), bold=True))
-            column = max(len(finding.check) for finding in findings)
-            indent = " " * (column + len("  PASS    "))
-            for finding in findings:
-                detail = printable(" ".join(finding.detail.split()))
-                if width:
-                    room = max(width - len(indent), _NARROWEST_DETAIL)
-                    parts = textwrap.wrap(
-                        detail, room, break_long_words=False, break_on_hyphens=False
-                    )
-                    detail = f"\n{indent}".join(parts)
-                status = click.style(finding.status.upper(), fg=_COLOURS[finding.status])
-                lines.append(f"  {status}  {finding.check:<{column}}  {detail}")
-            lines.append("")
-        counts = self._counts()
-        total = (
-            f"{counts['pass']} passed, {counts['fail']} failed, "
-            f"{counts['warn']} warned, {counts['skip']} skipped"
-        )
-        return "\n".join([*lines, total])
-
-    def _counts(self) -> Counter[Status]:
+    def counts(self) -> Counter[Status]:
         return Counter(finding.status for own in self.subjects.values() for finding in own)

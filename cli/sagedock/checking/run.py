@@ -1,6 +1,5 @@
 """Decides which checks a request calls for, and runs them."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,72 +7,98 @@ from pathlib import Path
 from sagedock.checking import labels
 from sagedock.checking.artifact import check_in_image
 from sagedock.checking.contents import Contents, examine
+from sagedock.checking.harness import Harness
 from sagedock.checking.labels import Declared
 from sagedock.checking.multi_model import check_multi_model
 from sagedock.checking.report import Finding, Report
 from sagedock.checking.sample import Sample
 from sagedock.checking.serving import ServingChecks
 from sagedock.checking.training import check_training
-from sagedock.checking.trial import Bench
-from sagedock.containers import ContainerOptions, make_runner, quotas
+from sagedock.containers import quotas
 from sagedock.events import progress
+from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions, identify
+from sagedock.storage.leases import temporary_folder
+from sagedock_contract.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(ContainerOptions):
+class CheckRequest(ModelOptions):
     """The arguments of `sagedock check`. It names a path, an image, or both."""
 
     path: str | None = None
-    code: Path | None = None
+    store: bool | None = None
     sample: Sample | None = None
     job: str | None = None
-    guesses_framework: bool = False
-    """Whether the artifact's files are to choose it."""
     startup_timeout: float = quotas.STARTUP_SECONDS
 
 
-def run_checks(request: Request) -> Report:
-    report = Report()
-    with tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as folder:
-        scratch, contents, sample = Path(folder), None, request.sample
-        if request.path:
-            contents, findings = examine(request.path, request.code, scratch)
-            report.add(request.path, findings)
-            if not contents:
-                return report
-            if request.guesses_framework:
-                request = replace(request, framework=contents.guess_framework())
-        image = request.image_for("inference")
-        bench = Bench(
-            make_runner(request.runner, image, request.limits),
-            scratch,
-            request.environment,
-            request.limits,
-            request.startup_timeout,
-        )
-        declared = Declared.by(image) if request.image else None
-        if request.path and contents and (not declared or declared.ours):
-            with progress(f"Loading {request.path} in {image}"):
-                report.add(request.path, check_in_image(bench, contents, sample))
-            # Its faults are known now, and must not be laid at the image's door.
-            contents, sample = None, None
-        if declared:
-            job = request.job or ("inference" if request.path or sample else declared.job)
-            with progress(f"Testing {image} for {job}"):
-                findings = [labels.check_platform(declared)]
-                if job == "training":
-                    findings += check_training(bench)
-                else:
-                    findings += _check_serving(bench, declared, contents, sample)
-            report.add(f"{image} ({job})", findings)
+def run_checks(request: CheckRequest) -> Report:
+    report, artifacts = Report(), _artifacts(request)
+    image = Declared.by(request.make_runner("inference").image) if request.image else None
+    # Another's image can be tested only with a model of its own kind, and the first will do.
+    foreign = image if image and not image.ours else None
+    untested = image
+    for subject, artifact in artifacts.items():
+        with temporary_folder() as scratch:
+            job = artifact.fetch_job(scratch)
+            contents, findings = examine(artifact, job, request, scratch)
+            report.add(subject, findings)
+            if contents and not foreign:
+                report.add(subject, _load(request.following(job), subject, contents, scratch))
+            elif contents and untested:
+                _check_image(request, untested, contents, report, scratch)
+                untested = None
+    if untested and not (foreign and artifacts):
+        with temporary_folder() as scratch:
+            _check_image(request, untested, None, report, scratch)
     return report
 
 
+def _artifacts(request: CheckRequest) -> dict[str, Artifact]:
+    """By their names in the report."""
+    if not (path := request.path):
+        return {}
+    program = request.environment.get(PROGRAM)
+    holds_program = bool(program) and Path(path, str(program)).is_file()
+    source = identify(path, False if request.store is None and holds_program else request.store)
+    if isinstance(source, Artifact):
+        return {path: source}
+    if not source.models:
+        raise UserError(f"There is nothing in {path}. Check the path.")
+    source.refuse_code(request)
+    locations = (f"{path.rstrip('/')}/{name}" for name in source.models)
+    return {location: Artifact(location, packed=True) for location in locations}
+
+
+def _load(request: CheckRequest, subject: str, contents: Contents, scratch: Path) -> list[Finding]:
+    if not request.names_framework:
+        request = replace(request, framework=contents.guess_framework())
+    harness = Harness(request.make_runner("inference"), scratch, request.startup_timeout)
+    with progress(f"Loading {subject} in {harness.runner.image}"):
+        return check_in_image(harness, contents, request.sample)
+
+
+def _check_image(
+    request: CheckRequest, image: Declared, model: Contents | None, report: Report, scratch: Path
+) -> None:
+    job = request.job or ("inference" if request.path or request.sample else image.job)
+    harness = Harness(request.make_runner(job), scratch, request.startup_timeout)
+    # The faults of a model that has been checked must not be laid at the image's door.
+    sample = request.sample if model or not request.path else None
+    with progress(f"Testing {image.name} for {job}"):
+        findings = [labels.check_platform(image)]
+        if job == "training":
+            findings += check_training(harness)
+        else:
+            findings += _check_serving(harness, image, model, sample)
+    report.add(f"{image.name} ({job})", findings)
+
+
 def _check_serving(
-    bench: Bench, image: Declared, model: Contents | None, sample: Sample | None
+    harness: Harness, image: Declared, model: Contents | None, sample: Sample | None
 ) -> Iterator[Finding]:
     yield from labels.check_labels(image)
-    serving = ServingChecks(bench, model, sample)
+    serving = ServingChecks(harness, model, sample)
     yield from serving.single_model()
     if serving.seconds_to_start is not None:
         yield serving.broken_model()

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from sagedock.checking.harness import last_words, outcome
 from sagedock.checking.report import Finding
-from sagedock.checking.trial import Trial, outcome
 from sagedock.containers import quotas
 from sagedock.containers.client import Reply
+from sagedock.containers.server import Container
+from sagedock.spelling import option
 
 _SHOWN_CHARACTERS = 100
 
@@ -17,14 +19,14 @@ class Sample:
     content_type: str
     accept: str | None = None
 
-    def send(self, trial: Trial, path: str, more: Mapping[str, str] | None = None) -> Reply:
+    def send(self, container: Container, path: str, more: Mapping[str, str] | None = None) -> Reply:
         headers = {"Content-Type": self.content_type, **(more or {})}
         if self.accept:
             headers["Accept"] = self.accept
-        return trial.ask("POST", path, self.body, headers)
+        return container.ask("POST", path, self.body, headers)
 
 
-def judge(reply: Reply, trial: Trial) -> Finding:
+def judge(reply: Reply, container: Container) -> Finding:
     if len(reply.body) > quotas.PAYLOAD_BYTES:
         return Finding(
             "request",
@@ -34,9 +36,10 @@ def judge(reply: Reply, trial: Trial) -> Finding:
         )
     if not 200 <= reply.status < 300:
         advice = (
-            "Correct the sample, its --content-type or --accept, or the handler."
+            f"Correct the sample, its {option('content_type')} or {option('accept')}, "
+            "or the handler."
             if 400 <= reply.status < 500
-            else trial.last_words()
+            else last_words(container)
         )
         return Finding("request", "fail", f"/invocations {outcome(reply)}. {advice}")
     return Finding("request", "pass", f"{reply.status} {reply.content_type}: {_glimpse(reply)}")

@@ -8,14 +8,17 @@ from dataclasses import replace
 
 from sagedock.checking import probes
 from sagedock.checking.contents import Contents
+from sagedock.checking.harness import Harness, last_words, outcome, why_unhealthy
 from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample, judge
-from sagedock.checking.trial import Bench, Trial, outcome
 from sagedock.containers import quotas
 from sagedock.containers.client import Reply
+from sagedock.containers.server import Container
+from sagedock.platform.artifacts import HANDLER, PROGRAM
+from sagedock.spelling import command, option
 
 NO_SUCH_ROUTE = (0, 404, 405, 501)
-OWN_MODEL_HINT = "If it needs a model of its own kind: sagedock check ARTIFACT --image NAME"
+OWN_MODEL_HINT = f"If it needs a model of its own kind: {command('check ARTIFACT', image='NAME')}"
 _OTHER_PORT = "8085"
 _ENDED_BY_SIGTERM = 143
 # Long enough for a ping that waits behind it to be late.
@@ -24,24 +27,22 @@ _SLACK_SECONDS = 30
 
 
 class ServingChecks:
-    def __init__(self, bench: Bench, model: Contents | None, sample: Sample | None) -> None:
-        self.bench, self.sample = bench, sample
-        self.model = model or probes.model(bench.new_folder())
+    def __init__(self, harness: Harness, model: Contents | None, sample: Sample | None) -> None:
+        self.harness, self.sample = harness, sample
+        self.model = model or probes.model(harness.new_folder())
         self.hint = "" if model else OWN_MODEL_HINT
-        self.environment = {} if model else {"SAGEMAKER_PROGRAM": probes.HANDLER}
-        if self.model.separate_code:
-            self.environment["SAGEMAKER_SUBMIT_DIRECTORY"] = "/opt/ml/code"
+        self.environment = dict(model.environment) if model else {PROGRAM: HANDLER}
         self.seconds_to_start: float | None = None
         """Known once it has started with a read-only model."""
 
     def single_model(self) -> Iterator[Finding]:
-        with self._serve(self.model) as trial:
-            if trial.await_health():
-                self.seconds_to_start = trial.age
-                yield Finding("start", "pass", f"`serve` was healthy after {trial.age:.1f} s.")
-                yield from self._running(trial)
+        with self._serve(self.model) as container:
+            if container.await_health(self.harness.startup_seconds):
+                self.seconds_to_start = container.age
+                yield Finding("start", "pass", f"`serve` was healthy after {container.age:.1f} s.")
+                yield from self._running(container)
                 return
-            problem, ended = trial.why_unhealthy(), trial.exit_code is not None
+            problem, ended = why_unhealthy(container), container.exit_code is not None
         if ended and self._starts_with_writable_model():
             yield Finding(
                 "read-only model",
@@ -55,9 +56,9 @@ class ServingChecks:
 
     def broken_model(self) -> Finding:
         patience = self._patience()
-        model = probes.model(self.bench.new_folder(), broken=True)
-        with self._serve(model, SAGEMAKER_PROGRAM=probes.HANDLER) as trial:
-            healthy, code = trial.await_health(patience), trial.exit_code
+        model = probes.model(self.harness.new_folder(), broken=True)
+        with self._serve(model, SAGEMAKER_PROGRAM=HANDLER) as container:
+            healthy, code = container.await_health(patience), container.exit_code
         if healthy:
             return Finding(
                 "broken model",
@@ -72,50 +73,50 @@ class ServingChecks:
         return Finding("broken model", "pass", f"With a model that cannot load, it {ending}.")
 
     def other_port(self) -> Finding:
-        with self._serve(self.model, SAGEMAKER_BIND_TO_PORT=_OTHER_PORT) as trial:
-            if trial.await_health(self._patience()):
+        with self._serve(self.model, SAGEMAKER_BIND_TO_PORT=_OTHER_PORT) as container:
+            if container.await_health(self._patience()):
                 return Finding("port", "pass", "It follows SAGEMAKER_BIND_TO_PORT.")
             return Finding(
                 "port",
                 "fail",
                 f"It is not healthy on port {_OTHER_PORT}. Listen on SAGEMAKER_BIND_TO_PORT, or "
-                f"remove the accept-bind-to-port label. {trial.why_unhealthy()}",
+                f"remove the accept-bind-to-port label. {why_unhealthy(container)}",
             )
 
     def _patience(self) -> float:
         """How long to wait for a later start, now that we know what one takes."""
         assert self.seconds_to_start is not None
-        return min(3 * self.seconds_to_start + _SLACK_SECONDS, self.bench.startup_seconds)
+        return min(3 * self.seconds_to_start + _SLACK_SECONDS, self.harness.startup_seconds)
 
-    def _serve(self, model: Contents, **variables: str) -> AbstractContextManager[Trial]:
-        return self.bench.start(
+    def _serve(self, model: Contents, **variables: str) -> AbstractContextManager[Container]:
+        return self.harness.start(
             ["serve"],
-            mounts=model.mounts(),
+            mounts=[model.mount()],
             environment=self.environment | variables,
         )
 
     def _starts_with_writable_model(self) -> bool:
         # Below the base, where the runner gives back what the container writes.
-        base = self.bench.new_folder()
+        base = self.harness.new_folder()
         copy = replace(self.model, folder=base / "copy")
         shutil.copytree(self.model.folder, copy.folder, symlinks=True)
-        mounts = copy.mounts(writable=True)
-        with self.bench.start(
+        mounts = [copy.mount(writable=True)]
+        with self.harness.start(
             ["serve"], base=base, mounts=mounts, environment=self.environment
-        ) as trial:
-            return trial.await_health()
+        ) as container:
+            return container.await_health(self.harness.startup_seconds)
 
-    def _running(self, trial: Trial) -> Iterator[Finding]:
-        by_post = trial.ask("POST", "/ping", b"")
+    def _running(self, container: Container) -> Iterator[Finding]:
+        by_post = container.ask("POST", "/ping", b"")
         with ThreadPoolExecutor() as pool:
-            request = pool.submit((self.sample or _SLOW_REQUEST).send, trial, "/invocations")
+            request = pool.submit((self.sample or _SLOW_REQUEST).send, container, "/invocations")
             healthy_when_busy = True
             try:
                 while healthy_when_busy and wait([request], 0.2).not_done:
-                    healthy_when_busy = trial.is_healthy()
+                    healthy_when_busy = container.ping().status == 200
                 reply = request.result()
             except KeyboardInterrupt:
-                trial.instance.kill()  # or the pool would wait for the answer
+                container.instance.kill()  # or the pool would wait for the answer
                 raise
         if b"Read-only file system" in reply.body:
             detail = f"/invocations {outcome(reply)}. Write under /tmp, not /opt/ml/model."
@@ -123,8 +124,8 @@ class ServingChecks:
         else:
             yield Finding("read-only model", "pass", "It runs with /opt/ml/model read-only.")
         yield _ping(by_post, healthy_when_busy)
-        yield judge(reply, trial) if self.sample else _made_up_request(reply)
-        yield from _stop(trial)
+        yield judge(reply, container) if self.sample else _made_up_request(reply)
+        yield from _stop(container)
 
 
 def _ping(by_post: Reply, healthy_when_busy: bool) -> Finding:
@@ -146,19 +147,20 @@ def _made_up_request(reply: Reply) -> Finding:
         detail = f"POST /invocations {outcome(reply)}. Serve predictions on that route."
         return Finding("request", "fail", detail)
     if reply.status >= 300:
-        detail = f"/invocations {outcome(reply)} to a made-up request. Give one with --sample."
+        cure = f"Give one with {option('sample')}."
+        detail = f"/invocations {outcome(reply)} to a made-up request. {cure}"
         return Finding("request", "warn", detail)
     return Finding("request", "pass", f"/invocations answered {reply.status}.")
 
 
-def _stop(trial: Trial) -> Iterator[Finding]:
-    if (code := trial.exit_code) is not None:
+def _stop(container: Container) -> Iterator[Finding]:
+    if (code := container.exit_code) is not None:
         detail = f"It ended by itself, with code {code}. Keep serving until SIGTERM."
-        yield Finding("signals", "fail", f"{detail} {trial.last_words()}")
+        yield Finding("signals", "fail", f"{detail} {last_words(container)}")
         return
-    asked = trial.age
-    trial.instance.terminate()
-    code = trial.instance.wait(quotas.STOP_SECONDS)
+    asked = container.age
+    container.instance.terminate()
+    code = container.instance.wait(quotas.STOP_SECONDS)
     if code is None:
         yield Finding(
             "signals",
@@ -167,9 +169,9 @@ def _stop(trial: Trial) -> Iterator[Finding]:
             "ignores a signal that it has no handler for: handle it, and `exec` from any shell.",
         )
         return
-    yield Finding("signals", "pass", f"It ended {trial.age - asked:.1f} s after SIGTERM.")
+    yield Finding("signals", "pass", f"It ended {container.age - asked:.1f} s after SIGTERM.")
     if code in (0, _ENDED_BY_SIGTERM):
         yield Finding("exit code", "pass", f"{code} after SIGTERM.")
     else:
         detail = f"It exited {code} after SIGTERM, as if it had crashed. Exit 0."
-        yield Finding("exit code", "fail", f"{detail} {trial.last_words()}")
+        yield Finding("exit code", "fail", f"{detail} {last_words(container)}")

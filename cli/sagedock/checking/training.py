@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sagedock.checking import probes
+from sagedock.checking.harness import Harness, last_words
 from sagedock.checking.report import Finding
-from sagedock.checking.trial import Bench, Trial
 from sagedock.containers import quotas
+from sagedock.containers.server import Container
+from sagedock.spelling import command, option
 from sagedock.storage.packing import pack
+from sagedock_contract.config import write_config
 from sagedock_contract.paths import Layout
 
 STOP_SECONDS = 120
@@ -16,27 +19,18 @@ _CANNOT_RUN = ("executable file not found", "no such file or directory", "permis
 _SHELL_CANNOT_RUN = (126, 127)
 # Not /opt/ml/code, where the image may keep a program of its own.
 _SOURCE = "input/sourcedir.tar.gz"
-_CONFIG = {
-    "hyperparameters": {
-        "sagemaker_program": json.dumps(probes.SCRIPT),
-        "sagemaker_submit_directory": json.dumps(f"/opt/ml/{_SOURCE}"),
-        "sagemaker_region": json.dumps("us-east-1"),
-        "epochs": "1",
-    },
-    "inputdataconfig": {"training": {"TrainingInputMode": "File"}},
-    "resourceconfig": {
-        "current_host": "algo-1",
-        "hosts": ["algo-1"],
-        "network_interface_name": "eth0",
-        "current_instance_type": "local",
-    },
+_HYPERPARAMETERS = {
+    "sagemaker_program": json.dumps(probes.SCRIPT),
+    "sagemaker_submit_directory": json.dumps(f"/opt/ml/{_SOURCE}"),
+    "sagemaker_region": json.dumps("us-east-1"),
+    "epochs": "1",
 }
 
 
-def check_training(bench: Bench) -> Iterator[Finding]:
-    with _job(bench, "succeed") as (trial, layout):
-        code = trial.instance.wait(bench.startup_seconds)
-        log = trial.last_words()
+def check_training(harness: Harness) -> Iterator[Finding]:
+    with _job(harness, "succeed") as (container, layout):
+        code = container.instance.wait(harness.startup_seconds)
+        log = last_words(container)
     if not (layout.output_data / "started").exists():
         yield from _own_program(code, log, layout)
         return
@@ -48,31 +42,26 @@ def check_training(bench: Bench) -> Iterator[Finding]:
         ending = "kept running" if code is None else f"exited {code}"
         yield Finding("success", "fail", f"It {ending} after the script's end. Exit 0. {log}")
 
-    with _job(bench, "fail") as (trial, layout):
-        code = trial.instance.wait(bench.startup_seconds)
+    with _job(harness, "fail") as (container, layout):
+        code = container.instance.wait(harness.startup_seconds)
     yield from _failure(code, layout, f"the script exited {probes.FAILURE_CODE}")
 
-    with _job(bench, "wait") as (trial, layout):
-        yield _stop(trial, layout)
+    with _job(harness, "wait") as (container, layout):
+        yield _stop(container, layout, harness.startup_seconds)
 
 
 @contextmanager
-def _job(bench: Bench, behaviour: str) -> Iterator[tuple[Trial, Layout]]:
-    layout = Layout(bench.new_folder())
-    files = {
-        layout.data / "training/data.txt": "1\n",
-        **{layout.config / f"{name}.json": json.dumps(value) for name, value in _CONFIG.items()},
-    }
-    for folder in (layout.model, layout.output_data, *(path.parent for path in files)):
-        folder.mkdir(parents=True, exist_ok=True)
-    for path, text in files.items():
-        path.write_text(text)
-    pack(probes.script(bench.new_folder(), behaviour), layout.base / _SOURCE)
+def _job(harness: Harness, behaviour: str) -> Iterator[tuple[Container, Layout]]:
+    layout = Layout(harness.new_folder())
+    write_config(layout, _HYPERPARAMETERS, {"training": False})
+    (layout.data / "training").mkdir()
+    (layout.data / "training/data.txt").write_text("1\n")
+    pack(probes.script(harness.new_folder(), behaviour), layout.base / _SOURCE)
     for path in layout.base.rglob("*"):
         path.chmod(0o777)
     job = {"TRAINING_JOB_NAME": "sagedock-check"}
-    with bench.start(["train"], base=layout.base, environment=job, listens=False) as trial:
-        yield trial, layout
+    with harness.start(["train"], base=layout.base, environment=job, listens=False) as container:
+        yield container, layout
 
 
 def _own_program(code: int | None, log: str, layout: Layout) -> Iterator[Finding]:
@@ -86,10 +75,10 @@ def _own_program(code: int | None, log: str, layout: Layout) -> Iterator[Finding
         "start",
         "warn",
         "`train` ignores sagemaker_program, so only a built-in algorithm can run, and signals "
-        f"are untested. Try it on real data with `sagedock train --image`. {log}",
+        f"are untested. Try it on real data with `{command('train', image=True)}`. {log}",
     )
     if code is None:
-        yield Finding("exit code", "skip", "It was still running at --startup-timeout.")
+        yield Finding("exit code", "skip", f"It was still running at {option('startup_timeout')}.")
     elif code == 0 and any(layout.model.iterdir()) and not layout.failure.exists():
         yield Finding("success", "pass", "It wrote a model and exited 0.")
     else:
@@ -122,15 +111,15 @@ def _failure(code: int | None, layout: Layout, event: str) -> Iterator[Finding]:
         yield Finding("failure reason", "warn", detail)
 
 
-def _stop(trial: Trial, layout: Layout) -> Finding:
+def _stop(container: Container, layout: Layout, seconds: float) -> Finding:
     started, signalled, saved = (layout.output_data / n for n in ("started", "signalled", "saved"))
-    if not trial.await_condition(started.exists, trial.startup_seconds):
-        return Finding("signals", "fail", f"The script did not start. {trial.last_words()}")
-    trial.instance.terminate()
-    if not trial.await_condition(signalled.exists, quotas.STOP_SECONDS):
+    if not container.await_condition(started.exists, seconds):
+        return Finding("signals", "fail", f"The script did not start. {last_words(container)}")
+    container.instance.terminate()
+    if not container.await_condition(signalled.exists, quotas.STOP_SECONDS):
         detail = "SIGTERM never reached the script, so a spot job cannot checkpoint. Pass it on."
         return Finding("signals", "fail", detail)
-    if trial.instance.wait(STOP_SECONDS) is None:
+    if container.instance.wait(STOP_SECONDS) is None:
         detail = f"It still ran {STOP_SECONDS} s after SIGTERM. End when the script has ended."
         return Finding("signals", "fail", detail)
     if not saved.exists():

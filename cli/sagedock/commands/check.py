@@ -1,19 +1,25 @@
 import os
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sagedock.checking.run import Request, run_checks
+from sagedock.checking.report import Report
+from sagedock.checking.run import CheckRequest, run_checks
 from sagedock.checking.sample import Sample
-from sagedock.commands import options
+from sagedock.commands import model_options, options
 from sagedock.containers import quotas
 from sagedock.images.catalogue import JOBS, frameworks
 from sagedock.images.engine import engine_problem, has_image
 from sagedock.platform import media
 from sagedock.storage import s3
+from sagedock_contract.text import printable
+
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": None}
+_NARROWEST_DETAIL = 40
 
 
 def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -28,8 +34,9 @@ def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     "--code",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="FOLDER",
-    help="The handler's folder, for an artifact that holds none.",
+    help="The handler's folder, in place of the artifact's code/ or the job's source.",
 )
+@model_options.store
 @click.option(
     "--sample",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -70,6 +77,9 @@ def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | No
 @options.memory
 @options.cpus
 @options.gpus
+@options.volumes
+@options.network
+@options.cache
 def check(
     path: str | None,
     image: str | None,
@@ -83,9 +93,9 @@ def check(
 ) -> int:
     """Find what would fail on SageMaker, and say how to mend it.
 
-    PATH is an artifact (an archive, an unpacked folder or a job folder, on disk or in S3), or a
-    folder of handler code. An image, ours or not, is tested against the container contract.
-    The exit code is 1 if any check fails.
+    PATH is an artifact (an archive, an unpacked folder or a job folder, on disk or in S3), a
+    store of archives, or a folder of handler code. An image, ours or not, is tested against the
+    container contract. The exit code is 1 if any check fails.
 
     \b
     Examples:
@@ -107,10 +117,10 @@ def check(
     if settings["job"] == "training" and (path or request):
         raise click.UsageError("--job training takes no artifact and no request.")
 
-    settings |= {"framework": framework} if framework else {"guesses_framework": True}
-    report = run_checks(Request(path=path, image=image, sample=request, **settings))
+    settings |= {"framework": framework} if framework else {}
+    report = run_checks(CheckRequest(path=path, image=image, sample=request, **settings))
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    click.echo(report.as_json() if as_json else report.as_table(width))
+    click.echo(report.as_json() if as_json else as_table(report, width))
     return 0 if report.passed else 1
 
 
@@ -141,3 +151,27 @@ def _sample(
     if not content_type:
         raise click.UsageError("The sample's media type is not evident. Give --content-type.")
     return Sample(body, content_type, accept)
+
+
+def as_table(report: Report, width: int | None) -> str:
+    """With no width, each finding keeps to one line, for grep."""
+    lines = []
+    for subject, findings in report.subjects.items():
+        lines.append(click.style(printable(subject), bold=True))
+        column = max(len(finding.check) for finding in findings)
+        indent = " " * (column + len("  PASS    "))
+        for finding in findings:
+            detail = printable(" ".join(finding.detail.split()))
+            if width:
+                room = max(width - len(indent), _NARROWEST_DETAIL)
+                parts = textwrap.wrap(detail, room, break_long_words=False, break_on_hyphens=False)
+                detail = f"\n{indent}".join(parts)
+            status = click.style(finding.status.upper(), fg=_COLOURS[finding.status])
+            lines.append(f"  {status}  {finding.check:<{column}}  {detail}")
+        lines.append("")
+    counts = report.counts()
+    total = (
+        f"{counts['pass']} passed, {counts['fail']} failed, "
+        f"{counts['warn']} warned, {counts['skip']} skipped"
+    )
+    return "\n".join([*lines, total])

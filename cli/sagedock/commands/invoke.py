@@ -48,7 +48,7 @@ def invoke(
     port: int,
     url: str | None,
 ) -> None:
-    """Send FILE, or standard input, to a running endpoint, and print the answer.
+    """Send FILE, or standard input, to a running endpoint, and print the answer as it comes.
 
     \b
     Examples:
@@ -60,10 +60,19 @@ def invoke(
     content_type = content_type or media.by_name(file or "") or media.by_content(body)
     if content_type is None:
         raise UserError("The body's media type is not evident. Name it with --content-type.")
-    reply = client.invoke(url or f"http://127.0.0.1:{port}", body, content_type, accept, model)
+    last = b"\n"
+
+    def show(piece: bytes) -> None:
+        nonlocal last
+        last = piece
+        click.echo(piece, nl=False)
+
+    url = url or f"http://127.0.0.1:{port}"
+    reply = client.invoke(url, body, content_type, accept, model, on_piece=show)
+    if sys.stdout.isatty() and not last.endswith(b"\n"):
+        click.echo()
     if reply.status >= 300:
         raise UserError(f"The endpoint answered {reply.status}: {client.summary(reply.body)}")
-    click.echo(reply.body, nl=sys.stdout.isatty() and not reply.body.endswith(b"\n"))
 
 
 def _body(file: str | None, data: str | None) -> bytes:

@@ -2,13 +2,29 @@ from typing import Any
 
 import click
 
-from sagedock.commands import options
+from sagedock import terminal
+from sagedock.commands import model_options, options
+from sagedock.commands.main import INTERRUPTED
 from sagedock.events import say
-from sagedock.platform.endpoints.endpoint import Endpoint
+from sagedock.platform.endpoints.config import EndpointConfig
+from sagedock.platform.endpoints.endpoint import EndpointHandle
+
+
+class _Foreground(EndpointHandle):
+    ended_gracefully = False
+
+    def _announce(self, status: str) -> None:
+        if status == "InService":
+            say(f"Ready at {self.url} (Ctrl-C stops it)")
+        elif status == "Stopping":
+            say("Stopping once the requests in hand are answered")
+        self.ended_gracefully = self.status == "Stopping" and not self._killed.is_set()
+        super()._announce(status)
 
 
 @click.command()
 @click.argument("path")
+@model_options.code
 @click.option(
     "--name", metavar="ENDPOINT", help="Answer boto3 under this name only, not under any."
 )
@@ -27,25 +43,22 @@ from sagedock.platform.endpoints.endpoint import Endpoint
     show_default=True,
     help="Listen here. Callers are not authenticated.",
 )
-@click.option(
-    "--store/--artifact",
-    default=None,
-    help="Take a folder as a store of archives, or as one model, whatever it holds.",
-)
+@model_options.store
 @click.option(
     "--max-models",
     type=click.IntRange(min=1),
     metavar="N",
     help="Keep at most N of a store's models loaded.",
 )
-@click.option("--reload", is_flag=True, help="Restart a model when its files change.")
+@click.option("--reload", is_flag=True, help="Reload a model when its files change.")
 @click.option(
     "--async-output",
     metavar="FOLDER",
     help="Keep the results of asynchronous calls here, or below an s3:// prefix.",
 )
 @options.container
-def serve(path: str, **settings: Any) -> None:
+@options.attach
+def serve(**settings: Any) -> int:
     """Serve PATH as a SageMaker endpoint until Ctrl-C.
 
     PATH is one artifact (model.tar.gz, a .mar, an unpacked folder or a job folder), or a store of
@@ -57,12 +70,9 @@ def serve(path: str, **settings: Any) -> None:
     \b
     Examples:
       sagedock serve model.tar.gz
-      sagedock serve my-model/ --reload
+      sagedock serve sagedock-jobs/first --code src/ --reload
       sagedock serve s3://bucket/models/ --max-models 5
     """
-    with Endpoint(path, **settings) as endpoint:
-        try:
-            say(f"Ready at {endpoint.url} (Ctrl-C stops it)")
-            endpoint.wait()
-        except KeyboardInterrupt:
-            say("Stopping once the requests in hand are answered (Ctrl-C again stops at once)")
+    endpoint = _Foreground(EndpointConfig(**model_options.chosen(settings)))
+    terminal.run_to_end(endpoint)
+    return 0 if endpoint.ended_gracefully else INTERRUPTED

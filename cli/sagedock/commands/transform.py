@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
-from sagedock.commands import options
-from sagedock.platform.transforms import run
+from sagedock import api
+from sagedock.commands import model_options, options
 from sagedock.platform.transforms.settings import (
     COMPRESSIONS,
     HEADERS,
@@ -20,6 +20,7 @@ from sagedock_contract.errors import UserError
 @click.argument("model")
 @click.argument("input")
 @click.argument("output")
+@model_options.code
 @click.option(
     "--content-type", metavar="TYPE", help="The inputs' type, if their names do not tell."
 )
@@ -103,7 +104,7 @@ def transform(**settings: Any) -> None:
       sagedock transform model.tar.gz rows/ results/ --input-filter '$[1:]' --join-source input
       sagedock transform model.tar.gz s3://bucket/photos/ s3://bucket/labels/
     """
-    result = run.transform(TransformJob(**settings))
+    result = api.transform(TransformJob(**model_options.chosen(settings)))
     if failed := len(result.failures):
         total = failed + len(result.outputs)
         raise UserError(f"{failed:,} of {total:,} files failed, for the reasons above.")

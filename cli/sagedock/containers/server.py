@@ -1,26 +1,112 @@
-"""Starts an image's `serve`, waits for /ping, and stops it as SageMaker does."""
+"""Starts an image's program, waits for its /ping, and stops it as SageMaker does."""
 
-import sys
-import tempfile
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path, PurePath
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
 from typing import Self
 
-from sagedock.containers import Instance, Launch, Mount, ResourceLimits, Runner, client, quotas
+from sagedock import cancellation
+from sagedock.containers import Instance, Launch, Mount, Runner, client, quotas
+from sagedock.containers.client import Reply
 from sagedock.containers.logs import relayed
+from sagedock.events import Output, emit
+from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
 
+RELOADABLE = {"SAGEDOCK_RELOAD": "true"}
+"""With this, our images offer POST /reload, and outlive a failed load."""
 _KEPT_LINES = 200
+_LOG_LAG_SECONDS = 2
 
 
-class ServingContainer:
-    """Ready inside `with`, and gone after it. Once stopped, it can be started again."""
+class Container:
+    """One run of an image's program, which may go wrong in any way."""
 
-    instance: Instance
+    def __init__(self, instance: Instance) -> None:
+        self.instance = instance
+        self._started = time.monotonic()
+        self._log: deque[bytes] = deque(maxlen=_KEPT_LINES)
+
+    @classmethod
+    @contextmanager
+    def run(cls, runner: Runner, launch: Launch, *, echo: bool) -> Iterator[Self]:
+        container = cls(runner.start(launch))
+        with relayed(container.instance, on_line=container._log.append, echo=echo):
+            yield container
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.instance.wait(0)
+
+    def last_lines(self) -> list[bytes]:
+        # Other threads read the streams, and close them at their end.
+        deadline = time.monotonic() + _LOG_LAG_SECONDS
+        while self.exit_code is not None and time.monotonic() < deadline:
+            if self.instance.stdout.closed and self.instance.stderr.closed:
+                break
+            time.sleep(0.01)
+        return list(self._log)
+
+    def ask(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        seconds: float = quotas.INVOCATION_SECONDS,
+    ) -> Reply:
+        """When no answer comes, the status is 0 and the body says why."""
+        if not self.instance.port:
+            return Reply(0, "", b"the container is not running")
+        # One byte past the limit shows an answer to be too long, even an endless one.
+        most = quotas.PAYLOAD_BYTES + 1
+        try:
+            return client.request(method, self.instance.url + path, body, headers, seconds, most)
+        except TimeoutError:
+            return Reply(0, "", f"none within {seconds:g} s".encode())
+        except OSError as error:
+            return Reply(0, "", str(error).encode())
+
+    def ping(self) -> Reply:
+        return self.ask("GET", "/ping", seconds=quotas.PING_SECONDS)
+
+    def await_condition(self, condition: Callable[[], bool], seconds: float | None) -> bool:
+        """False if the program ends, or the time runs out, before the condition holds."""
+        deadline = time.monotonic() + (seconds or math.inf)
+        while not condition():
+            if self.instance.wait(0.05) is not None or time.monotonic() > deadline:
+                return condition()
+        return True
+
+    def await_health(self, seconds: float | None, *, outlives_failure: bool = False) -> bool:
+        """One of our images that outlives a failed load answers /ping with 500 after it."""
+        status = 0
+
+        def has_settled() -> bool:
+            nonlocal status
+            cancellation.checker()()
+            status = self.ping().status
+            return status == 200 or (status == 500 and outlives_failure and self.is_ours())
+
+        return self.await_condition(has_settled, seconds) and status == 200
+
+    def is_ours(self) -> bool:
+        page = self.ask("GET", "/metrics")
+        return page.status == 200 and b" sagedock_" in page.body
+
+
+class Server:
+    """An image's `serve`: ready inside `with`, and gone after it. It can be started again."""
+
+    container: Container
     base: PurePath
     """The path by which the program knows /opt/ml."""
 
@@ -29,16 +115,17 @@ class ServingContainer:
         runner: Runner,
         mounts: Sequence[Mount],
         environment: Mapping[str, str],
-        limits: ResourceLimits,
         *,
         quiet: bool = False,
+        attached: bool = False,
+        no_grace: threading.Event | None = None,
     ) -> None:
-        """When quiet, its log is shown only if it fails."""
-        self._runner, self._mounts, self._environment = runner, mounts, environment
-        self._limits, self._quiet = limits, quiet
-        self._log: deque[bytes] = deque(maxlen=_KEPT_LINES)
+        """When quiet, its log is shown only if it fails. Once `no_grace` is set, a stop kills."""
+        self.environment = environment
+        self._runner, self._mounts = runner, mounts
+        self._quiet, self._attached = quiet and not attached, attached
+        self._no_grace = no_grace or threading.Event()
         self._running = ExitStack()
-        self._abandoned = threading.Event()
 
     def __enter__(self) -> Self:
         self.start()
@@ -49,72 +136,53 @@ class ServingContainer:
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.instance.port}"
+        return self.container.instance.url
+
+    @property
+    def ended(self) -> bool:
+        return self.container.exit_code is not None
+
+    def patience(self, seconds: float | None) -> float | None:
+        """A time limit on the user's code. There is none while it may be at a breakpoint."""
+        return None if self._attached else seconds
 
     def start(self) -> None:
-        self._log.clear()
         with ExitStack() as stack:
-            scratch = tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True)
-            base = Path(stack.enter_context(scratch))
+            base = stack.enter_context(temporary_folder())
             base.chmod(0o755)  # for an image that runs as another user
             self.base = self._runner.base_as_seen(base)
-            launch = Launch(
-                ["serve"],
-                base,
-                self._mounts,
-                self._environment,
-                listens=True,
-                limits=self._limits,
-            )
-            self.instance = self._runner.start(launch)
-            stack.enter_context(
-                relayed(self.instance, on_line=self._log.append, echo=not self._quiet)
-            )
-            problem = self._await_ping()
-            if problem is None:
+            launch = Launch(["serve"], base, self._mounts, self.environment, listens=True)
+            run = Container.run(self._runner, launch, echo=not self._quiet)
+            self.container = stack.enter_context(run)
+            seconds = self.patience(quotas.STARTUP_SECONDS)
+            reloadable = RELOADABLE.items() <= self.environment.items()
+            if self.container.await_health(seconds, outlives_failure=reloadable):
                 stack.callback(self._end_gracefully)
                 self._running = stack.pop_all()
                 return
-        raise self._failure(problem)
+            code, ping = self.container.exit_code, self.container.ping()
+        if code is None and reloadable and ping.status == 500:
+            raise self._failure(f"is not ready: {client.summary(ping.body).rstrip('.')}")
+        if code is None:
+            raise self._failure(f"did not answer /ping with 200 within {quotas.STARTUP_SECONDS} s")
+        raise self._failure(f"ended with {_describe_exit(code)} before it was ready")
 
     def stop(self) -> None:
         self._running.close()
 
-    def abandon(self) -> None:
-        """From any thread: let a start give up, and a stop skip its grace."""
-        self._abandoned.set()
-
     def require_running(self) -> None:
-        if (code := self.instance.wait(0)) is not None:
+        if (code := self.container.exit_code) is not None:
             self.stop()
             raise self._failure(f"ended with {_describe_exit(code)}")
 
-    def _await_ping(self) -> str | None:
-        """What went wrong, if anything did."""
-        deadline = time.monotonic() + quotas.STARTUP_SECONDS
-        while (code := self.instance.wait(0.1)) is None:
-            if self.instance.port and self._answers_ping():
-                return None
-            if self._abandoned.is_set():
-                return "was stopped before it was ready"
-            if time.monotonic() > deadline:
-                return f"did not answer /ping with 200 within {quotas.STARTUP_SECONDS} s"
-        return f"ended with {_describe_exit(code)} before it was ready"
-
-    def _answers_ping(self) -> bool:
-        try:
-            reply = client.request("GET", f"{self.url}/ping", seconds=quotas.PING_SECONDS)
-        except OSError:
-            return False
-        return reply.status == 200
-
     def _end_gracefully(self) -> None:
-        if not self._abandoned.is_set():
-            self.instance.stop(quotas.STOP_SECONDS)
+        if not self._no_grace.is_set():
+            self.container.instance.terminate()
+            self.container.await_condition(self._no_grace.is_set, quotas.STOP_SECONDS)
 
     def _failure(self, problem: str) -> UserError:
         if self._quiet:
-            sys.stderr.writelines(f"{line.decode(errors='replace')}\n" for line in self._log)
+            emit(Output("stderr", b"".join(line + b"\n" for line in self.container.last_lines())))
         return UserError(f"The container {problem}. Its log is above.")
 
 

@@ -1,25 +1,78 @@
-"""Tells one artifact from a store of them, on disk or in S3."""
+"""Tells one artifact from a store of them, on disk or in S3, and which code goes with it."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
 
-from sagedock.events import progress
-from sagedock.images.catalogue import model_suffixes
+from sagedock.containers import ContainerOptions
+from sagedock.events import progress, say
+from sagedock.images.catalogue import Image, model_suffixes
+from sagedock.spelling import option
 from sagedock.storage import s3
-from sagedock.storage.job_folder import JOB_LOG, JOB_MODEL, JOB_OUTPUT, JOB_RECORD
+from sagedock.storage.job_folder import JOB_LOG, JOB_MODEL, JOB_RECORD, JobFolder, JobResult
+from sagedock.storage.stores import is_archive_name, job_record_beside, unpack
 from sagedock_contract import archives, aws
 from sagedock_contract.errors import UserError
+from sagedock_contract.paths import DEFAULT_BASE
+from sagedock_contract.scripts import default_script, list_scripts
 
-# At the top of a folder, these mark an unpacked model even if it also holds archives.
-_MODEL_PARTS = ("code", "MAR-INF", "inference.py")
+HANDLER = "inference.py"
+PROGRAM = "SAGEMAKER_PROGRAM"
+SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"
+DEPLOYED_CODE = DEFAULT_BASE / "model/code"
+MODEL_FOLDERS = ("code", "MAR-INF")
+"""What a loader looks for at the top of an artifact."""
+# The formats in which models are deployed. Any other archive may as well be part of a model.
+_DEPLOYED = (".tar.gz", ".tgz", ".mar")
+# A script may also take its hooks from another module. An input_fn alone often feeds training.
+_MAY_HAVE_HOOKS = re.compile(
+    rb"\b((model|predict|output|transform)_fn|(input|output)_handler)\b"
+    rb"|\binput_fn\([^)]*content_type|\bimport \*"
+)
+
+
+class _Unnamed(str):
+    """A default that can be told from the same word given by the user."""
+
+
+DEFAULT_FRAMEWORK = _Unnamed("pytorch")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(ContainerOptions):
+    """The options of all that loads a model: an endpoint, a transform or a check."""
+
+    framework: str = DEFAULT_FRAMEWORK
+    """If none is named, a job's own is used."""
+    code: str | os.PathLike[str] | None = None
+    """A folder that takes the place of the artifact's code/."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.code is not None and not os.path.isdir(self.code):
+            raise UserError(f"There is no folder {self.code}. Give {option('code')} the handler's.")
+
+    @property
+    def names_framework(self) -> bool:
+        return bool(self.image) or not isinstance(self.framework, _Unnamed)
+
+    def following(self, job: JobResult | None) -> Self:
+        """With the job's framework, unless one is named."""
+        if job is None or self.names_framework:
+            return self
+        ours = Image.named(job.image) or Image.identify(job.image)
+        return replace(self, framework=ours.framework) if ours else self
 
 
 @dataclass(frozen=True)
 class Artifact:
     location: str
     packed: bool
+    job: str | None = None
+    """The job folder that was named in its place."""
 
     def __str__(self) -> str:
         return f"{self.location} as one {'artifact' if self.packed else 'unpacked artifact'}"
@@ -38,6 +91,20 @@ class Artifact:
             with progress(f"Unpacking {self.location}"):
                 unpack(archive, self.folder(scratch), shown_as=self.location)
 
+    def fetch_job(self, scratch: Path) -> JobResult | None:
+        """The job's record, whose folder holds its source."""
+        if self.job is None:
+            return None
+        folder = JobFolder(scratch / "job" if s3.is_address(self.job) else Path(self.job))
+        if s3.is_address(self.job):
+            s3.download(f"{self.job}/{JOB_RECORD}", folder.path)
+            s3.download(f"{self.job}/{folder.source.name}/", folder.source, may_be_empty=True)
+        try:
+            return JobResult.load(folder.path)
+        except UserError as error:
+            say(f"Using the model alone. {error}")
+            return None
+
 
 @dataclass(frozen=True)
 class StoreListing:
@@ -48,6 +115,22 @@ class StoreListing:
         count = f"{len(self.models):,} artifact{'' if len(self.models) == 1 else 's'}"
         example = f", such as {self.models[0]}" if self.models else ""
         return f"{self.location} as a store of {count}{example}"
+
+    def refuse_code(self, options: ModelOptions) -> None:
+        if options.code:
+            raise UserError(
+                f"{option('code')} is for one model, but found {self}. Pack the code in each, "
+                f"or name shared code with {SUBMIT_DIRECTORY}."
+            )
+
+
+@dataclass(frozen=True)
+class Code:
+    """What belongs in an artifact's code/."""
+
+    folder: Path
+    program: str
+    """The handler, named from the folder."""
 
 
 def identify(path: str | Path, store: bool | None = None) -> Artifact | StoreListing:
@@ -69,29 +152,49 @@ def identify(path: str | Path, store: bool | None = None) -> Artifact | StoreLis
     if store:
         return StoreListing(location, models)
     if JOB_RECORD in names and JOB_MODEL in names:
-        return Artifact(f"{location.rstrip('/')}/{JOB_MODEL}", packed=True)
+        job = location.rstrip("/")
+        return Artifact(f"{job}/{JOB_MODEL}", packed=True, job=job)
     if JOB_RECORD in names and JOB_LOG in names:
         raise UserError(f"The job in {location} left no {JOB_MODEL}. Its {JOB_LOG} says why.")
-    if store is False or (names and not models) or any(map(_marks_a_model, names)):
+    if store is False or (names and not models) or _is_unpacked_model(names, models):
         return Artifact(location, packed=False)
     return StoreListing(location, models)
 
 
-def is_archive_name(name: str) -> bool:
-    return name.lower().endswith(archives.SUFFIXES)
+def choose_code(
+    model: Path,
+    job: JobResult | None,
+    code: str | os.PathLike[str] | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Code | None:
+    """The code to put in an unpacked model's code/, or None to leave the model as it is.
+
+    That is `code` or, as with `estimator.deploy()`, the job's source if the model has no handler.
+    The handler is SAGEMAKER_PROGRAM, or else inference.py, or else the training script.
+    """
+    named, entry_point = (environment or {}).get(PROGRAM), job.entry_point if job else None
+    if code is not None:
+        folder = Path(code)
+        if program := _handler_in(folder, named, entry_point or default_script(folder)):
+            return Code(folder, program)
+        raise UserError(
+            f"There is no {named or HANDLER} in {folder}. Add it, or set {PROGRAM} to "
+            f"the handler's name: {list_scripts(folder)}."
+        )
+    if job is None or _has_handler(model, environment or {}):
+        return None
+    program = _handler_in(job.folder.source, named, entry_point)
+    return Code(job.folder.source, program) if program else None
 
 
-def job_record_beside(name: str) -> str | None:
-    """The file whose presence would make this one a job's output, and so no model."""
-    path = PurePosixPath(name)
-    return str(path.with_name(JOB_RECORD)) if path.name == JOB_OUTPUT else None
-
-
-def unpack(archive: Path, folder: Path, shown_as: str) -> archives.Oddities:
-    try:
-        return archives.unpack(archive, folder)
-    except UserError as error:
-        raise UserError(str(error).replace(str(archive), shown_as, 1)) from None
+def is_code_alone(folder: Path) -> bool:
+    """Whether it holds scripts and no model."""
+    suffixes = (*model_suffixes(doubtful=True), ".mar")
+    return (
+        any(folder.glob("*.py"))
+        and not any((folder / name).is_dir() for name in MODEL_FOLDERS)
+        and not any(name.lower().endswith(suffixes) for name in visible_files(folder))
+    )
 
 
 def visible_files(folder: Path) -> Iterator[str]:
@@ -107,9 +210,49 @@ def _is_model(name: str, names: set[str]) -> bool:
     return is_archive_name(name) and job_record_beside(name) not in names
 
 
-def _marks_a_model(name: str) -> bool:
-    top = name.partition("/")[0]
-    return top in _MODEL_PARTS or top.lower().endswith(model_suffixes())
+def _is_unpacked_model(names: Collection[str], models: Collection[str]) -> bool:
+    """Of a folder that also holds archives, by what is at its top."""
+    tops = {name.partition("/")[0] for name in names}
+    if any(
+        top in (*MODEL_FOLDERS, HANDLER) or top.lower().endswith(model_suffixes()) for top in tops
+    ):
+        return True
+    # These lie beside a store's archives too, as labels.pkl or client.py might.
+    suffixes = (*model_suffixes(doubtful=True), ".py")
+    doubtful = [top for top in map(str.lower, tops) if top.endswith(suffixes)]
+    if any(re.search(r"(model|weights)\.(?!py$)\w+$", top) for top in doubtful):
+        return True
+    return bool(doubtful) and not any(name.lower().endswith(_DEPLOYED) for name in models)
+
+
+def _has_handler(model: Path, environment: Mapping[str, str]) -> bool:
+    named = environment.get(PROGRAM) or HANDLER
+    # The SDK's own setting only names the artifact's code/.
+    apart = environment.get(SUBMIT_DIRECTORY, "").rstrip("/") not in ("", str(DEPLOYED_CODE))
+    return (
+        apart
+        or bool(environment.get("SAGEMAKER_HANDLER"))
+        or any(any(model.glob(pattern)) for pattern in ("MAR-INF", "*/MAR-INF", "*.mar"))
+        or any(_holds(folder, named) for folder in (model / "code", model))
+    )
+
+
+def _handler_in(folder: Path, named: str | None, script: str | None) -> str | None:
+    if _holds(folder, named or HANDLER):
+        return named or HANDLER
+    if named or not script or not script.endswith(".py") or not (folder / script).is_file():
+        return None
+    # One without hooks would add nothing to the default handler, and might train when imported.
+    return script if _MAY_HAVE_HOOKS.search((folder / script).read_bytes()) else None
+
+
+def _holds(folder: Path, program: str) -> bool:
+    """A program may be written as a file or as a module."""
+    module = program.removesuffix(".py")
+    stems = (module, module.replace(".", "/"))
+    return any(
+        (folder / f"{stem}{end}").is_file() for stem in stems for end in (".py", "/__init__.py")
+    )
 
 
 def _names_on_disk(path: Path) -> set[str] | None:

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, so that callers can be synchronous and take Ctrl-C."""
+"""An event loop on a thread of its own, so that its callers can be synchronous."""
 
 import asyncio
 import threading

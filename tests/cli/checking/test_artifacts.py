@@ -6,7 +6,9 @@ import subprocess
 import pytest
 
 from support.checks import assert_row, checked, packed
+from support.command import sagedock
 from support.files import write_tree
+from support.hosting import write_archive
 from support.packages import wheel
 
 DOUBLER = "def model_fn(model_dir):\n    return lambda rows: rows * 2\n"
@@ -223,3 +225,29 @@ def test_workers_that_do_not_load_and_settings_that_do_nothing_are_warned_of(che
     rows = check(packed(tmp_path, {"code/inference.py": script}), *settings)
     assert_row(rows["workers"], "warn", "Only 1 of 2 loaded")
     assert_row(rows["settings"], "warn", "TS_JOB_QUEUE_SIZE")
+
+
+@pytest.mark.slow
+def test_requirements_from_an_index_are_warned_of_but_not_the_images_own(check, tmp_path):
+    links = write_tree(tmp_path / "index", wheel(".", "tiny", "1.0"))
+    files = {"code/inference.py": DOUBLER, "code/requirements.txt": "numpy\nTiny>=1\n"}
+    rows = check(packed(tmp_path, files), *NO_INDEX, "-e", f"PIP_FIND_LINKS={links}")
+    installed, unpinned, fetched = rows["requirements"].splitlines()
+    assert_row(installed, "pass", "tiny 1.0")
+    assert_row(unpinned, "warn", "named for tiny, so")
+    assert_row(fetched, "warn", "fetches tiny from", "pack --wheels", "build --requirements")
+
+
+@pytest.mark.slow
+def test_each_model_of_a_store_is_checked(runtime, tmp_path):
+    write_archive(tmp_path / "team/good.tar.gz", {"code/inference.py": DOUBLER})
+    write_tree(tmp_path, {"cut.tar.gz": b"\x1f\x8b", "client.py": ""})
+    done = sagedock("check", tmp_path, "--runner=process", "--json", "--data=[[1]]")
+    found = {(f["subject"], f["check"], f["status"]) for f in json.loads(done.stdout)["findings"]}
+    assert {row for row in found if row[2] != "pass"} == {
+        (f"{tmp_path}/cut.tar.gz", "archive", "fail")
+    }
+    assert ((f"{tmp_path}/team/good.tar.gz", "request", "pass") in found, done.returncode) == (
+        True,
+        1,
+    )

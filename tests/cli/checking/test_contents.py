@@ -6,13 +6,18 @@ import tarfile
 import pytest
 
 from sagedock.checking.contents import examine
+from sagedock.platform.artifacts import ModelOptions, identify
 from support.checks import assert_row, checked, packed, verdicts
 from support.files import write_tree
 
 
+def examined(path, scratch):
+    return examine(identify(path), None, ModelOptions(), scratch)
+
+
 @pytest.fixture
 def look(tmp_path):
-    return lambda path: verdicts(map(vars, examine(str(path), None, tmp_path / "scratch")[1]))
+    return lambda path: verdicts(map(vars, examined(path, tmp_path / "scratch")[1]))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,7 @@ def test_an_artifact_may_be_in_s3(look, tmp_path, bucket):
     ],
 )
 def test_the_framework_is_told_from_the_files(tmp_path, files, framework):
-    contents, _ = examine(str(write_tree(tmp_path / "model", files)), None, tmp_path)
+    contents, _ = examined(write_tree(tmp_path / "model", files), tmp_path)
     assert contents.guess_framework() == framework
 
 

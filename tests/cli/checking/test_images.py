@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from sagedock.checking import training
-from sagedock.checking.run import Request, run_checks
+from sagedock.checking.run import CheckRequest, run_checks
 from sagedock.checking.sample import Sample
 from sagedock.containers import quotas
 from sagedock.images.building.base_image import ensure_base_image
@@ -118,7 +118,7 @@ def foreign(docker_engine, tmp_path_factory):
 
 
 def findings_for(image, faults="", **options):
-    report = run_checks(Request(image=image, environment={"FAULTS": faults}, **options))
+    report = run_checks(CheckRequest(image=image, environment={"FAULTS": faults}, **options))
     findings = [finding for own in report.subjects.values() for finding in own]
     print(report.as_table(None))
     return findings

@@ -3,6 +3,7 @@
 import pytest
 
 from sagedock.checking.report import Finding, Report
+from sagedock.commands.check import as_table
 from support.checks import packed
 from support.command import one_line_error, sagedock
 from support.files import write_tree
@@ -13,7 +14,8 @@ from support.files import write_tree
     [
         ([], "Give an artifact"),
         (["absent.tar.gz"], "There is nothing at absent.tar.gz"),
-        (["store"], "sagedock check store/a.tar.gz"),
+        (["store", "--code=store"], "--code is for one model"),
+        (["store/a.tar.gz", "--code=absent"], "'absent' does not exist"),
         (["store/a.tar.gz", "--sample=large.csv"], "at most 26,214,400 bytes"),
         (["store/a.tar.gz", "--data=hello"], "--content-type"),
         (["store/a.tar.gz", "--data=1", "--accept=a\nb"], "not a media type"),
@@ -39,4 +41,6 @@ def test_the_table_has_a_row_for_each_finding_and_shows_control_characters(tmp_p
 def test_a_terminal_gets_details_wrapped_in_their_column():
     report = Report({"model": [Finding("load", "warn", "word " * 20)]})
     assert report.passed
-    assert report.as_table(60).splitlines()[2] == " " * len("  WARN  load  ") + "word " * 8 + "word"
+    assert (
+        as_table(report, 60).splitlines()[2] == " " * len("  WARN  load  ") + "word " * 8 + "word"
+    )

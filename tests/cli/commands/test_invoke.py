@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from sagedock.platform.endpoints.endpoint import Endpoint
+from sagedock import Endpoint
 from support.command import SAGEDOCK, one_line_error, sagedock
 from support.files import write_tree
 from support.hosting import plain_server
@@ -15,6 +15,12 @@ MIRROR = """
     def answer(request, body):
         if body == b"[0]":
             request.reply({"error": "Send more.\\n\\x1b[2J"}, 400)
+        elif request.headers["Accept"] == "a/stream":
+            request.begin(200, {"Transfer-Encoding": "chunked"})
+            request.chunk(b"first")
+            wait(body.decode())
+            request.chunk(b"second")
+            request.close_connection = True
         elif request.headers["Accept"] == "the/same":
             request.reply(body)
         else:
@@ -49,6 +55,17 @@ def test_bytes_pass_through_a_pipe_unchanged(url):
     port = url.rpartition(":")[2]
     command = [*SAGEDOCK, "invoke", "--port", port, "--content-type=a/b", "--accept=the/same"]
     assert subprocess.check_output(command, input=bytes(range(256))) == bytes(range(256))
+
+
+def test_an_answer_is_printed_as_it_comes_and_a_break_is_a_failure(url, tmp_path):
+    options = (f"--url={url}", "--content-type=a/b", "--accept=a/stream", f"-d{tmp_path}/gate")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*SAGEDOCK, "invoke", *options], **pipes) as process:
+        assert process.stdout.read(5) == b"first"
+        (tmp_path / "gate").touch()
+        assert process.stdout.read() == b"second"
+        assert b"broke off" in process.stderr.read()
+    assert process.returncode == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`sagedock serve`, as a user starts and stops it."""
 
+import concurrent.futures
+import signal
 import socket
 import subprocess
 import zipfile
@@ -9,19 +11,13 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from sagedock import Endpoint
 from sagedock.containers import client
-from sagedock.platform.endpoints.endpoint import Endpoint
 from sagedock_contract.errors import UserError
-from support.command import one_line_error, sagedock
+from support.command import SAGEDOCK, one_line_error, sagedock
 from support.files import write_tree
-from support.hosting import Running, plain_server, saying, write_archive
+from support.hosting import OBEDIENT, Running, answering, plain_server, saying, write_archive
 from support.waiting import wait_until
-
-OBEDIENT = {"answer.py": "def answer(request, body): exec(body)"}
-
-
-def answering(word):
-    return {"answer.py": f"def answer(request, body): request.reply(b'{word}')"}
 
 
 def ask(url, body="1", model=None):
@@ -121,6 +117,33 @@ def test_ctrl_c_waits_for_requests_in_hand_unless_repeated(serve, tmp_path, impa
     assert "Traceback" not in running.log()
 
 
+def test_hang_ups_stop_it_gracefully_however_many(serve, tmp_path):
+    with serve(write_tree(tmp_path / "model", OBEDIENT)) as running, ThreadPoolExecutor() as pool:
+        slow = pool.submit(ask, running.url, f"wait('{tmp_path}/gate'); request.reply(b'done')")
+        wait_until((tmp_path / "gate.entered").exists, "the request")
+        running.process.send_signal(signal.SIGHUP)
+        running.await_log("Stopping once")
+        running.process.send_signal(signal.SIGHUP)
+        assert not concurrent.futures.wait([slow], 0.5).done
+        (tmp_path / "gate").touch()
+        assert (slow.result().body, running.wait()) == (b"done", 0)
+    assert list(running.temp.iterdir()) == []
+
+
+def test_output_that_nobody_reads_stalls_no_request(environment, tmp_path):
+    model = write_tree(tmp_path / "model", OBEDIENT)
+    options = ("--runner=process", "--port=0", f"--env=PATH={environment['PATH']}")
+    with subprocess.Popen([*SAGEDOCK, "serve", model, *options], stderr=subprocess.PIPE) as process:
+        try:
+            url = next(line for line in process.stderr if b"Ready at" in line).split()[3].decode()
+            chatter = "os.write(2, b'x' * 10**6); request.reply(b'done')"
+            assert [ask(url, chatter).body for _ in range(3)] == [b"done"] * 3
+        finally:
+            process.terminate()
+            process.stderr.read()
+    assert process.returncode == 0
+
+
 def test_ctrl_c_during_a_slow_start_cleans_up(serve, tmp_path):
     model = write_tree(tmp_path / "model", {"answer.py": f"wait('{tmp_path}/gate')"})
     with serve(model) as running:
@@ -189,6 +212,8 @@ def test_a_taken_port_is_one_line(tmp_path):
         (["absent"], "There is nothing at absent"),
         ([".", "--name=a_b"], "cannot name an endpoint"),
         ([".", "--max-models=0"], "--max-models"),
+        ([".", "--code=absent"], "There is no folder absent. Give --code"),
+        ([".", "--code=."], "--code is for one model"),
         ([".", "--artifact"], "There is nothing in"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import re
 import shutil
 import tempfile
@@ -11,23 +12,24 @@ import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from sagedock.containers import quotas
 from sagedock.platform.endpoints import headers
+from sagedock.platform.endpoints.connection import Invocation, Models, require_success
 from sagedock.platform.endpoints.errors import PlatformError, ServiceUnavailable, ValidationError
-from sagedock.platform.endpoints.link import Call, Models, require_success
 from sagedock.storage import s3
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import published
 
 MAX_QUEUED = 1000
 _AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Invocation:
+class _Queued:
     inference_id: str
     source: str | bytes
     """An address in S3, or the body itself."""
@@ -44,11 +46,12 @@ class AsyncQueue:
         self._in_s3 = s3.is_address(destination)
         self._destination = destination.rstrip("/") if self._in_s3 else Path(destination).absolute()
         self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        """By where each will answer."""
         self._client: Any = None
         self._client_lock = threading.Lock()
 
-    def accept(self, received: Mapping[str, str], body: bytes) -> Invocation:
+    def accept(self, received: Mapping[str, str], body: bytes) -> _Queued:
         passed = headers.for_container(received, prefixed=("Content-Type", "Accept"))
         address = _text(received, "InputLocation", r"s3://[^/]+/.+", 1024, "an s3:// object")
         if bool(address) == bool(body):
@@ -58,8 +61,8 @@ class AsyncQueue:
         stem = uuid.uuid4()
         folder = _text(received, "S3OutputPathExtension", r"[\w!.*'()/-]+", 512, "a relative path")
         name = _text(received, "Filename", r"[a-zA-Z0-9][\w.-]*", 32, "a file's name")
-        place = "/".join([str(self._destination), *filter(None, folder.split("/"))])
-        invocation = Invocation(
+        place = "/".join([str(self._destination), *PurePosixPath(folder.lstrip("/")).parts])
+        queued = _Queued(
             inference_id=passed.setdefault(headers.INFERENCE_ID, str(stem)),
             source=address or body,
             headers=passed,
@@ -68,50 +71,55 @@ class AsyncQueue:
             output=f"{place}/{name or f'{stem}.out'}",
             failure=f"{place}/{stem}-error.out",
         )
-        task = asyncio.create_task(self._run(invocation))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return invocation
+        if queued.output in self._tasks or (not self._in_s3 and os.path.lexists(queued.output)):
+            raise ValidationError(f"{queued.output} is taken. Give another Filename, or none.")
+        if not self._in_s3 and not _is_within(place, self._destination):
+            raise ValidationError("S3OutputPathExtension leads through a link. Give another.")
+        task = self._tasks[queued.output] = asyncio.create_task(self._run(queued))
+        task.add_done_callback(lambda _: self._tasks.pop(queued.output))
+        return queued
 
     async def drain(self) -> None:
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=quotas.STOP_SECONDS)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+            await asyncio.wait(self._tasks.values())
 
-    async def _run(self, invocation: Invocation) -> None:
+    async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await self.drain()
+
+    async def _run(self, queued: _Queued) -> None:
         try:
             async with self._turns:
-                await self._answer(invocation)
+                await self._answer(queued)
         except (PlatformError, UserError, OSError) as error:
-            await self._record_failure(invocation, str(error))
+            await self._record_failure(queued, str(error))
         except asyncio.CancelledError:
-            await self._record_failure(invocation, "The endpoint stopped before it could answer.")
+            await self._record_failure(queued, "The endpoint stopped before it could answer.")
             raise
         else:
-            self._report(f"{invocation.inference_id}: answered in {invocation.output}")
+            self._report(f"{queued.inference_id}: answered in {queued.output}")
 
-    async def _answer(self, invocation: Invocation) -> None:
-        if time.monotonic() > invocation.expires:
+    async def _answer(self, queued: _Queued) -> None:
+        if time.monotonic() > queued.expires:
             raise UserError("The request expired in the queue. Raise RequestTTLSeconds.")
         with tempfile.TemporaryFile() as download, tempfile.TemporaryFile() as answer:
             body: bytes | IO[bytes] = download
-            if isinstance(invocation.source, bytes):
-                body = invocation.source
+            if isinstance(queued.source, bytes):
+                body = queued.source
             else:
-                await asyncio.to_thread(self._download, invocation.source, download)
-            call = Call(body, invocation.headers, invocation.seconds, ready_seconds=None)
-            async with self._models.invoke(call) as response:
+                await asyncio.to_thread(self._download, queued.source, download)
+            invocation = Invocation(body, queued.headers, queued.seconds, ready_seconds=None)
+            async with self._models.invoke(invocation) as response:
                 await require_success(response)
                 async for chunk in response.content.iter_any():
                     answer.write(chunk)
-            await asyncio.to_thread(self._save, answer, invocation.output)
+            await asyncio.to_thread(self._save, answer, queued.output)
 
-    async def _record_failure(self, invocation: Invocation, cause: str) -> None:
-        self._report(f"{invocation.inference_id}: failed: {cause}")
+    async def _record_failure(self, queued: _Queued, cause: str) -> None:
+        self._report(f"{queued.inference_id}: failed: {cause}")
         try:
-            await asyncio.to_thread(self._save, io.BytesIO(cause.encode()), invocation.failure)
+            await asyncio.to_thread(self._save, io.BytesIO(cause.encode()), queued.failure)
         except (UserError, OSError) as error:
             self._report(str(error))
 
@@ -126,27 +134,29 @@ class AsyncQueue:
         file.seek(0)
 
     def _save(self, file: IO[bytes], location: str) -> None:
+        """A caller chooses the name, so nothing is ever replaced."""
         file.seek(0)
         if self._in_s3:
+            bucket, key = aws.split_s3_address(location)
             with aws.explained(f"upload to {location}"):
-                self._s3().upload_fileobj(file, *aws.split_s3_address(location))
+                self._s3().put_object(Bucket=bucket, Key=key, Body=file, IfNoneMatch="*")
             return
-        # Callers poll for the file, so it must appear whole.
         path = Path(location)
-        partial = path.with_name(f".{uuid.uuid4()}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with published(path) as copy:  # callers poll for it, so it must appear whole
+            shutil.copyfileobj(file, copy)
+            if os.path.lexists(path):
+                raise UserError(f"{path} is taken. Give another Filename, or none.")
 
     def _s3(self) -> Any:
         """A client is safe to share between threads, but not to create in several."""
         with self._client_lock:
             self._client = self._client or aws.s3_client()
         return self._client
+
+
+def _is_within(place: str, folder: str | Path) -> bool:
+    return Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder))
 
 
 def _text(received: Mapping[str, str], name: str, pattern: str, longest: int, what: str) -> str:

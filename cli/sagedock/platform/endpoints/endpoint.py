@@ -1,213 +1,146 @@
-"""A local SageMaker endpoint, for `sagedock serve` and for users' own tests."""
+"""An endpoint from its start to its end."""
 
-import errno
+import concurrent.futures
+import math
 import os
-import socket
-import tempfile
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Self
 
-from sagedock.containers import ContainerOptions, Mount, client, make_runner
-from sagedock.containers.client import Reply
-from sagedock.containers.server import ServingContainer
+from sagedock.cancellation import Cancelled, cancelled_by
+from sagedock.containers import Mount, Runner, quotas
+from sagedock.containers.server import RELOADABLE, Server
 from sagedock.events import progress, say
 from sagedock.platform.artifacts import Artifact, StoreListing, identify
-from sagedock.platform.endpoints import headers
-from sagedock.platform.endpoints.front import Front
-from sagedock.platform.endpoints.link import Link, Models
+from sagedock.platform.endpoints.async_queue import AsyncQueue
+from sagedock.platform.endpoints.config import EndpointConfig
+from sagedock.platform.endpoints.connection import Connection, Models
+from sagedock.platform.endpoints.deployment import Deployment
 from sagedock.platform.endpoints.multi_model import MultiModel
+from sagedock.platform.endpoints.router import Router
 from sagedock.platform.endpoints.single_model import ReloadingModel, SingleModel
-from sagedock.platform.endpoints.stamps import Stamp, stamp
-from sagedock.platform.endpoints.stores import FolderStore, open_store
-from sagedock.platform.event_loop import BackgroundLoop
-from sagedock.storage import s3
-from sagedock_contract.errors import UserError
+from sagedock.platform.handle import Handle
+from sagedock.platform.model_folder import ModelFolder, requirements_notice
+from sagedock.storage.leases import temporary_folder
 
-__all__ = ["Endpoint", "Reply"]
+_POLL_SECONDS = 0.1
 
 
-class Endpoint:
-    """Serves an artifact, or a store of them, for the length of a `with` block.
+class EndpointHandle(Handle[None]):
+    """Creating, InService, Stopping and Stopped. It fails if its container ends by itself.
 
-    `path` is an archive, an unpacked folder, a job folder, or a store of archives, on disk or
-    at an s3:// address. The other arguments are the options of `sagedock serve`, with `memory`
-    in bytes. `quiet` hides the line for each request, and the container's log unless it fails.
-    Entering returns once the endpoint is ready, or raises UserError.
+    With no router it has one of its own, at the config's host and port. On a shared one, an
+    endpoint that has failed keeps its name, and answers with errors.
     """
 
     url: str
-    """Where it listens. Give this to boto3 as `endpoint_url`."""
+    """Where it listens, once it is in service."""
 
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        framework: str = "pytorch",
-        image: str | None = None,
-        runner: str = "docker",
-        environment: Mapping[str, str] | None = None,
-        memory: int | None = None,
-        cpus: float | None = None,
-        gpus: str | int | None = None,
-        device: str | None = None,
-        name: str | None = None,
-        host: str = "127.0.0.1",
-        port: int = 0,
-        store: bool | None = None,
-        max_models: int | None = None,
-        reload: bool = False,
-        async_output: str | os.PathLike[str] | None = None,
-        quiet: bool = False,
-    ) -> None:
-        self._path = os.fspath(path)
-        if name is not None and not headers.NAME.fullmatch(name):
-            raise UserError(f"{name!r} cannot name an endpoint. Use {headers.NAME_RULE}.")
-        if max_models is not None and max_models < 1:
-            raise UserError(f"max_models is {max_models}. It must be 1 or more.")
-        if reload and s3.is_address(self._path):
-            raise UserError("Only local files can be watched. Download them, or do not reload.")
-        options = ContainerOptions(
-            framework=framework, image=image, memory=memory, cpus=cpus, gpus=gpus, device=device
-        )
-        self._image, self._limits = options.image_for("inference"), options.limits
-        self._runner, self._environment, self._quiet = runner, dict(environment or {}), quiet
-        self._name, self._host, self._port = name, host, port
-        self._store, self._max_models, self._reload = store, max_models, reload
-        self._async_output = async_output
+    def __init__(self, config: EndpointConfig, router: Router | None = None) -> None:
+        super().__init__()
+        self._config, self._shared = config, router
+        self._in_service = threading.Event()
 
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            source = identify(self._path, self._store)
-            listener = stack.enter_context(_listen(self._host, self._port))
-            self.url = _url(listener)
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sagedock-")))
-            watched = self._reload and isinstance(source, Artifact)
-            served = stamp(Path(source.location)) if watched else None
-            self._container = self._prepare_container(source, scratch)
-            stack.callback(self._container.stop)
-            with progress(f"Starting {self._image}"):
-                self._container.start()
-            loop = stack.enter_context(BackgroundLoop())
-            front = loop.run(self._open_front(source, scratch, served, listener))
-            stack.callback(self._drain, loop, front)
-            self._watched = watched
-            self._running = stack.pop_all()
-        return self
+    def wait_until_ready(self) -> bool:
+        """False if it was stopped first. Raises what kept it from starting."""
+        while not self._in_service.wait(0.01):
+            if self.done and not self._in_service.is_set():
+                self.wait()
+                return False
+        return True
 
-    def __exit__(self, *_: object) -> None:
-        self._running.close()
+    def _run(self) -> None:
+        config = self._config
+        self._announce("Creating")
+        with suppress(Cancelled), cancelled_by(self._stopped), ExitStack() as stack:
+            source = identify(os.fspath(config.path), config.store)
+            router = self._shared or stack.enter_context(Router(config.host, config.port))
+            self.url = router.url
+            scratch = stack.enter_context(temporary_folder())
+            if isinstance(source, Artifact):
+                server, make_models = self._one_model(source, scratch)
+            else:
+                server, make_models = self._store(source, scratch)
+            stack.callback(server.stop)
+            deployment = router.loop.run(self._deploy(router, server, make_models))
+            stack.callback(lambda: router.loop.run(deployment.close()))
+            self._announce("InService")
+            self._in_service.set()
+            while not self._stopped.wait(_POLL_SECONDS):
+                # With a reload, the next change to its files starts another.
+                if not isinstance(deployment.models, ReloadingModel):
+                    server.require_running()
+            self._announce("Stopping")
+            self._drain(router, deployment)
+        self._announce("Stopped")
 
-    def invoke(
-        self,
-        body: bytes | str,
-        *,
-        content_type: str = "application/json",
-        accept: str | None = None,
-        model: str | None = None,
-    ) -> Reply:
-        """Send one request. `model` is an archive's path in the store.
+    def _one_model(
+        self, artifact: Artifact, scratch: Path
+    ) -> tuple[Server, Callable[[Connection], Models]]:
+        job = artifact.fetch_job(scratch)
+        config = self._config.following(job)
+        runner = config.make_runner("inference")
+        say(f"Serving {artifact}")
+        folder = ModelFolder(artifact, job, config, scratch)
+        folder.update()
+        environment = folder.environment | (RELOADABLE if config.reload else {})
+        server = self._start(runner, folder.mount, environment)
+        return server, partial(ReloadingModel, folder=folder) if config.reload else SingleModel
 
-        A refusal or a crash comes back as a Reply with its status; it is not raised.
-        """
-        data = body.encode() if isinstance(body, str) else body
-        return client.invoke(self.url, data, content_type, accept, model)
-
-    def wait(self) -> None:
-        """Block until interrupted. Raises UserError if the container ends first."""
-        if self._watched:  # the next change to its files starts another
-            threading.Event().wait()
-        self._container.instance.wait()
-        self._container.require_running()
-
-    def _prepare_container(
-        self, source: Artifact | StoreListing, scratch: Path
-    ) -> ServingContainer:
-        runner = make_runner(self._runner, self._image, self._limits)
-        say(f"Serving {source}")
-        if isinstance(source, Artifact):
-            source.fetch(scratch)
-            mount, environment = Mount(source.folder(scratch), "model"), self._environment
-        else:
-            mount = Mount(scratch / "models", "models")
-            mount.source.mkdir()
-            if Path(source.location, "code").is_dir():
-                say(
-                    "The store's code/ is not used, since SageMaker fetches only the archives. "
-                    "Name shared code with SAGEMAKER_SUBMIT_DIRECTORY"
-                )
-            environment = self._environment | {"SAGEMAKER_MULTI_MODEL": "true"}
-        return ServingContainer(runner, [mount], environment, self._limits, quiet=self._quiet)
-
-    async def _open_front(
-        self,
-        source: Artifact | StoreListing,
-        scratch: Path,
-        served: Stamp | None,
-        listener: socket.socket,
-    ) -> Front:
-        link = Link(self._container)
-        models: Models
-        if isinstance(source, StoreListing):
-            store = open_store(source.location)
-            models = MultiModel(
-                link,
-                store,
-                scratch / "models",
-                self._container.base / "models",
-                self._max_models,
-                store.stamp if self._reload and isinstance(store, FolderStore) else None,
-                self._report,
+    def _store(
+        self, store: StoreListing, scratch: Path
+    ) -> tuple[Server, Callable[[Connection], Models]]:
+        config, folder = self._config, scratch / "models"
+        store.refuse_code(config)
+        runner = config.make_runner("inference")
+        say(f"Serving {store}")
+        if Path(store.location, "code").is_dir():
+            say(
+                "The store's code/ is not used, since SageMaker fetches only the archives. "
+                "Name shared code with SAGEMAKER_SUBMIT_DIRECTORY"
             )
-        elif served is None:
-            models = SingleModel(link)
-        else:
-            models = ReloadingModel(link, self._container, source, scratch, served, say)
-        front = Front(
-            link,
-            models,
-            name=self._name,
-            is_store=isinstance(source, StoreListing),
-            async_output=os.fspath(self._async_output or scratch / "async"),
-            report=self._report,
+        folder.mkdir()
+        server = self._start(runner, Mount(folder, "models"), {"SAGEMAKER_MULTI_MODEL": "true"})
+        return server, lambda connection: MultiModel(
+            connection, store.location, folder, config.max_models, config.reload, self._report
         )
-        await front.open(listener)
-        return front
 
-    def _drain(self, loop: BackgroundLoop, front: Front) -> None:
-        closing = loop.start(front.close())
+    def _start(self, runner: Runner, mount: Mount, environment: Mapping[str, str]) -> Server:
+        quiet, attached = self._config.quiet, self._config.attach
+        server = Server(
+            runner, [mount], environment, quiet=quiet, attached=attached, no_grace=self._killed
+        )
+        with progress(f"Starting {runner.image}{requirements_notice(mount.source)}"):
+            server.start()
+        return server
+
+    async def _deploy(
+        self, router: Router, server: Server, make_models: Callable[[Connection], Models]
+    ) -> Deployment:
+        connection = Connection(server)
         try:
-            closing.result()
-        except KeyboardInterrupt:
-            # The requests in hand fail with the container, and so each caller still gets a reply.
-            self._container.abandon()
-            self._container.instance.kill()
-            closing.result()
+            models = make_models(connection)
+        except BaseException:
+            await connection.close()
             raise
+        results = os.fspath(self._config.async_output or router.async_output)
+        queue = AsyncQueue(models, results, self._report)
+        deployment = Deployment(self._config.name, connection, models, queue)
+        await router.add(deployment)
+        return deployment
+
+    def _drain(self, router: Router, deployment: Deployment) -> None:
+        router.loop.run(router.remove(deployment) if self._shared else router.close_port())
+        seconds = deployment.connection.server.patience(quotas.STOP_SECONDS) or math.inf
+        deadline = time.monotonic() + seconds
+        draining = router.loop.start(deployment.drain())
+        while not (draining.done() or self._killed.is_set() or time.monotonic() > deadline):
+            concurrent.futures.wait([draining], _POLL_SECONDS)
+        draining.cancel()
 
     def _report(self, message: str) -> None:
-        if not self._quiet:
+        if not self._config.quiet:
             say(message)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """Done first, so that a port in use is reported at once. Early callers wait in the backlog."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise UserError(
-                f"Port {port} is taken. Choose another with --port, or 0 for a free one."
-            ) from None
-        raise UserError(
-            f"Cannot listen on {host} port {port}: {error.strerror}. Change --host or --port."
-        ) from None
-
-
-def _url(listener: socket.socket) -> str:
-    address, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -14,6 +14,10 @@ class ValidationError(PlatformError):
     status = 400
 
 
+class AccessDeniedException(PlatformError):
+    status = 403
+
+
 class ModelNotReadyException(PlatformError):
     status = 429
 

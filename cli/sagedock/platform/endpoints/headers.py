@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from sagedock.containers.client import TARGET_MODEL
 from sagedock.platform.endpoints.errors import ValidationError
 
 PREFIX = "X-Amzn-SageMaker-"
-TARGET_MODEL = f"{PREFIX}Target-Model"
 INFERENCE_ID = f"{PREFIX}Inference-Id"
 _CUSTOM_ATTRIBUTES = f"{PREFIX}Custom-Attributes"
 _FROM_CONTAINER = (

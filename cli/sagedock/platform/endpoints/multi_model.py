@@ -3,26 +3,29 @@
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
-from pathlib import Path, PurePath
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 
 from sagedock.containers import client, quotas
+from sagedock.containers.client import TARGET_MODEL
+from sagedock.platform.endpoints.connection import Connection, Invocation, require_success
 from sagedock.platform.endpoints.errors import (
+    InternalDependencyException,
     ModelError,
     ModelNotReadyException,
     PlatformError,
     ValidationError,
     missed_deadline,
 )
-from sagedock.platform.endpoints.headers import TARGET_MODEL
-from sagedock.platform.endpoints.link import Call, Link, require_success
-from sagedock.platform.endpoints.residents import Model, Residents
-from sagedock.platform.endpoints.stamps import Stamp
-from sagedock.platform.endpoints.stores import Store, model_name
+from sagedock.platform.endpoints.model_cache import CachedModel, ModelCache, as_called
+from sagedock.platform.model_folder import Stamp, requirements_notice, stamp
+from sagedock.spelling import as_flag, command
+from sagedock.storage import stores
+from sagedock_contract.errors import UserError
 
 NO_ROOM = 507
 LOADS_AT_ONCE = 4
@@ -32,43 +35,62 @@ SPARE_DISK_BYTES = 4 * 2**30
 class MultiModel:
     def __init__(
         self,
-        link: Link,
-        store: Store,
+        connection: Connection,
+        location: str,
         folder: Path,
-        folder_as_seen: PurePath,
         max_models: int | None,
-        stamp_of: Callable[[str], Stamp] | None,
+        reload: bool,
         report: Callable[[str], None],
     ) -> None:
-        """With `stamp_of`, a model whose archive has changed is fetched again."""
-        self._link, self._store, self._report = link, store, report
-        self._folder, self._folder_as_seen = folder, folder_as_seen
-        self._max_models, self._stamp_of = max_models, stamp_of
-        self._models: dict[str, Model] = {}
-        self._residents = Residents(self._evict)
+        """The container has `folder` as /opt/ml/models. `reload` refetches a changed archive."""
+        self._connection, self._report, self._folder = connection, report, folder
+        self._location, self._store = location, stores.open_store(location)
+        self._max_models, self._reload = max_models, reload
+        self._models: dict[str, CachedModel] = {}
+        self._cache = ModelCache(self._evict)
         self._together, self._alone = asyncio.Semaphore(LOADS_AT_ONCE), asyncio.Lock()
         self._memory_is_short = False
         self._attempts = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
+    @property
+    def loaded(self) -> list[str]:
+        return sorted(name for name, model in self._models.items() if model.loaded)
+
+    @property
+    def loading(self) -> list[str]:
+        return sorted(name for name, model in self._models.items() if model.loading)
+
     @asynccontextmanager
-    async def invoke(self, call: Call) -> AsyncIterator[aiohttp.ClientResponse]:
-        if TARGET_MODEL not in call.headers:
+    async def invoke(self, invocation: Invocation) -> AsyncIterator[aiohttp.ClientResponse]:
+        if TARGET_MODEL not in invocation.headers:
             raise ValidationError(
                 "This endpoint serves a store, so name a model: TargetModel in boto3, "
-                f"--model in sagedock invoke, or the header {TARGET_MODEL}."
+                f"{as_flag('model')} in {command('invoke')}, or the header {TARGET_MODEL}."
             )
-        name = model_name(call.headers[TARGET_MODEL])
+        with _as_platform_errors():
+            name = stores.model_name(invocation.headers[TARGET_MODEL])
+        try:
+            async with self._answer(name, invocation) as response:
+                yield response
+        except ModelError as error:
+            message = as_called(error.original_message, name)
+            raise ModelError(error.original_status, message) from error.__cause__
+
+    @asynccontextmanager
+    async def _answer(
+        self, name: str, invocation: Invocation
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         started, reloaded = time.perf_counter(), False
         while True:
             async with (
-                self._held(name, call.ready_seconds) as (model, hit),
-                self._link.send(f"/models/{model.key}/invoke", call) as response,
+                self._held(name, invocation.ready_seconds) as (model, hit),
+                self._connection.send(f"/models/{model.key}/invoke", invocation) as response,
             ):
                 if response.status == 404 and not reloaded and await self._was_dropped(model):
                     reloaded = True
-                elif response.status == NO_ROOM and self._residents.idle():
-                    await self._residents.shrink_to(len(self._residents) - 1, "memory is short")
+                elif response.status == NO_ROOM and self._cache.idle():
+                    await self._cache.shrink_to(len(self._cache) - 1, "memory is short")
                 else:
                     milliseconds = (time.perf_counter() - started) * 1e3
                     outcome = "hit" if hit else "miss"
@@ -82,12 +104,14 @@ class MultiModel:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     @asynccontextmanager
-    async def _held(self, name: str, seconds: float | None) -> AsyncIterator[tuple[Model, bool]]:
+    async def _held(
+        self, name: str, seconds: float | None
+    ) -> AsyncIterator[tuple[CachedModel, bool]]:
         """The model, loaded and safe from eviction, and whether it was loaded already."""
         model = None
         try:
             try:
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout(self._connection.server.patience(seconds)):
                     model = await self._admit(name)
                     if not (hit := model.loaded):
                         model.loading = model.loading or self._spawn(self._load(model))
@@ -97,24 +121,27 @@ class MultiModel:
             yield model, hit
         finally:
             if model:
-                self._residents.release(model)
+                self._cache.release(model)
 
-    async def _admit(self, name: str) -> Model:
+    async def _admit(self, name: str) -> CachedModel:
         while True:
-            model = self._models.setdefault(name, Model(name))
+            model = self._models.setdefault(name, CachedModel(name))
             if self._is_stale(model):
                 model.leaving = self._spawn(self._unload(model, "its archive changed", forget=True))
-            if self._residents.admits(model):
+            if self._cache.admits(model):
                 model.callers += 1
                 return model
-            await self._residents.change()
+            await self._cache.change()
 
-    def _is_stale(self, model: Model) -> bool:
-        if not self._stamp_of or not model.on_disk or model.loading or model.leaving:
+    def _is_stale(self, model: CachedModel) -> bool:
+        if not self._reload or not model.on_disk or model.loading or model.leaving:
             return False
-        return self._stamp_of(model.name) != model.stamp
+        return self._stamp(model) != model.stamp
 
-    async def _load(self, model: Model) -> None:
+    def _stamp(self, model: CachedModel) -> Stamp:
+        return stamp(Path(self._location, model.name)) if self._reload else {}
+
+    async def _load(self, model: CachedModel) -> None:
         started = time.perf_counter()
         try:
             async with self._together:
@@ -125,44 +152,46 @@ class MultiModel:
                 await self._load_alone(model)
         except Exception as error:
             cause = error.original_message if isinstance(error, ModelError) else str(error)
-            self._report(f"{model.name}: not loaded: {client.summary(cause.encode())}")
+            gist = client.summary(as_called(cause, model.name).encode())
+            self._report(f"{model.name}: not loaded: {gist}")
             # Forgotten, so that a mended archive is fetched afresh.
             await self._forget(model)
             raise
         finally:
             model.loading = None
-            self._residents.notify()
-        seconds, count = time.perf_counter() - started, self._residents.loaded
+            self._cache.notify()
+        seconds, count = time.perf_counter() - started, self._cache.loaded
         self._report(f"{model.name}: loaded in {seconds:.2f} s ({count} in memory)")
 
-    async def _load_alone(self, model: Model) -> None:
+    async def _load_alone(self, model: CachedModel) -> None:
         """Loads that compete for the last of the memory would only defeat each other."""
         async with self._alone:
-            await self._residents.until(lambda: not self._attempts)
+            await self._cache.until(lambda: not self._attempts)
             while True:
-                others = len(self._residents)
+                others = len(self._cache)
                 refusal = await self._attempt(model)
                 if refusal is None:
                     return
                 if not others:
                     raise refusal
-                await self._residents.shrink_to(others - 1, "memory is short")
+                await self._cache.shrink_to(others - 1, "memory is short")
 
-    async def _attempt(self, model: Model) -> ModelError | None:
+    async def _attempt(self, model: CachedModel) -> ModelError | None:
         """Ask the container to load it. Returns the refusal if there is no room."""
-        order = {"model_name": model.key, "url": str(self._folder_as_seen / model.key / "model")}
+        server = self._connection.server
+        order = {"model_name": model.key, "url": f"{server.base}/models/{model.key}/model"}
         self._attempts += 1
         try:
             if self._max_models:
                 reason = f"the limit is {self._max_models} in memory"
-                await self._residents.shrink_to(self._max_models - 1, reason)
-            self._residents.add(model)
-            seconds = quotas.MODEL_LOAD_SECONDS
-            async with self._link.request("POST", "/models", seconds, json=order) as response:
+                await self._cache.shrink_to(self._max_models - 1, reason)
+            self._cache.add(model)
+            seconds = server.patience(quotas.MODEL_LOAD_SECONDS)
+            async with self._connection.request("POST", "/models", seconds, json=order) as response:
                 if response.status != 409:
                     await require_success(response)
         except ModelError as error:
-            self._residents.remove(model)
+            self._cache.remove(model)
             if missed_deadline(error):  # it may yet load, and hold memory that nobody frees
                 self._spawn(self._ask("DELETE", model))
             if error.original_status != NO_ROOM:
@@ -172,18 +201,22 @@ class MultiModel:
         finally:
             self._attempts -= 1
         model.loaded = True
-        self._residents.notify()
+        self._cache.notify()
         return None
 
-    async def _fetch(self, model: Model) -> None:
+    async def _fetch(self, model: CachedModel) -> None:
         if model.on_disk:
             return
         await self._free_disk()
         self._report(f"{model.name}: fetching")
-        model.stamp = self._stamp_of(model.name) if self._stamp_of else {}
-        (self._folder / model.key).mkdir(exist_ok=True)
-        await asyncio.to_thread(self._store.fetch, model.name, self._folder / model.key / "model")
+        model.stamp = self._stamp(model)
+        folder = self._folder / model.key / "model"
+        folder.parent.mkdir(exist_ok=True)
+        with _as_platform_errors():
+            await asyncio.to_thread(self._store.fetch, model.name, folder)
         model.on_disk = True
+        if installing := requirements_notice(folder):
+            self._report(f"{model.name}: loading{installing}")
 
     async def _free_disk(self) -> None:
         """Evicted models stay unpacked for a quick return, until space runs short."""
@@ -194,12 +227,12 @@ class MultiModel:
             model.leaving = self._spawn(self._unload(model, "disk is short", forget=True))
             await model.leaving
 
-    def _evict(self, model: Model, reason: str) -> None:
+    def _evict(self, model: CachedModel, reason: str) -> None:
         model.leaving = self._spawn(self._unload(model, reason))
 
-    async def _unload(self, model: Model, reason: str, forget: bool = False) -> None:
+    async def _unload(self, model: CachedModel, reason: str, forget: bool = False) -> None:
         try:
-            await self._residents.until(lambda: not model.callers)
+            await self._cache.until(lambda: not model.callers)
             if model.loaded:
                 await self._ask("DELETE", model)
                 self._report(f"{model.name}: evicted, since {reason}")
@@ -209,22 +242,22 @@ class MultiModel:
             if forget:
                 await self._forget(model)
             model.leaving = None
-            self._residents.remove(model)
+            self._cache.remove(model)
 
-    async def _forget(self, model: Model) -> None:
+    async def _forget(self, model: CachedModel) -> None:
         await asyncio.to_thread(shutil.rmtree, self._folder / model.key, ignore_errors=True)
         del self._models[model.name]
 
-    async def _was_dropped(self, model: Model) -> bool:
+    async def _was_dropped(self, model: CachedModel) -> bool:
         """A 404 may be the handler's own, or mean that the container has lost the model."""
         dropped = await self._ask("GET", model) == 404
         if dropped and model.loaded:
-            self._residents.remove(model)
+            self._cache.remove(model)
         return dropped
 
-    async def _ask(self, method: str, model: Model) -> int:
+    async def _ask(self, method: str, model: CachedModel) -> int:
         path = f"/models/{model.key}"
-        async with self._link.request(method, path, quotas.INVOCATION_SECONDS) as response:
+        async with self._connection.request(method, path, quotas.INVOCATION_SECONDS) as response:
             return response.status
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
@@ -234,3 +267,13 @@ class MultiModel:
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return task
+
+
+@contextmanager
+def _as_platform_errors() -> Iterator[None]:
+    try:
+        yield
+    except stores.StoreUnreadable as error:
+        raise InternalDependencyException(str(error)) from None
+    except UserError as error:
+        raise ValidationError(str(error)) from None

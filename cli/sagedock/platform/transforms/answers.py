@@ -8,6 +8,7 @@ from sagedock.platform import media
 from sagedock.platform.transforms.requests import Request
 from sagedock.platform.transforms.sender import Answer
 from sagedock.platform.transforms.settings import MIB
+from sagedock.spelling import option
 from sagedock_contract import tables
 from sagedock_contract.errors import UserError
 
@@ -34,8 +35,9 @@ def compare(request: Request, answer: Answer) -> str | None:
     if count > records or not by_line or (count == 1 and _holds_several(answer.body, records)):
         return f"{mismatch}, so the output does not line up with the input"
     raise UserError(
-        f"{mismatch}. Find the ones that it leaves out with --strategy single-record, "
-        "which also lets it answer with any number of lines."
+        f"{mismatch}. Find the ones that it leaves out with "
+        f"{option('strategy', 'single-record')}, which also lets it answer with any number of "
+        "lines."
     )
 
 

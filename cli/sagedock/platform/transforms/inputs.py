@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from sagedock.platform import media
 from sagedock.platform.transforms.settings import TransformJob
+from sagedock.spelling import option
 from sagedock.storage import s3
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
@@ -56,17 +57,19 @@ def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> In
     content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name))
     if content_type is None:
         raise UserError(
-            f"The media type of {name} is not evident. Name it with --content-type, "
+            f"The media type of {name} is not evident. Name it with {option('content_type')}, "
             "or move the file away if it is not an input."
         )
     split = job.split == "line" if job.split else _is_text(content_type)
     if job.skip_lines and not split:
-        raise UserError(f"{name} is sent whole, so no line can be skipped. Add --split line.")
+        raise UserError(
+            f"{name} is sent whole, so no line can be skipped. Add {option('split', 'line')}."
+        )
     if split and (found := _ABOUT_THE_WHOLE_FILE.search(content_type)):
         raise UserError(
             f"{found[0]!r} would not be true of each request once {name} is split. Leave it out: "
-            "--header present marks a header, --skip-lines 1 drops it, and a byte order mark shows "
-            "the encoding."
+            f"{option('header', 'present')} marks a header, {option('skip_lines')} 1 drops it, "
+            "and a byte order mark shows the encoding."
         )
     essence = media.essence(content_type)
     if job.processes_data:
@@ -80,9 +83,13 @@ def _require_processable(name: str, essence: str, split: bool, job: TransformJob
     if essence not in formats:
         raise UserError(f"{name} is {essence}, but filters and joins need CSV, JSON or JSON Lines.")
     if not split and essence != media.JSON:
-        raise UserError(f"Filters and joins work on each line of {name}. Use --split line.")
+        raise UserError(
+            f"Filters and joins work on each line of {name}. Use {option('split', 'line')}."
+        )
     if job.rewrites_answers and media.essence(job.accept or essence) not in formats:
-        raise UserError(f"The answers must be in the format of {name}. Use --accept {essence}.")
+        raise UserError(
+            f"The answers must be in the format of {name}. Use {option('accept', essence)}."
+        )
 
 
 def _on_disk(source: Path, output: str) -> dict[str, Callable[[Path], Path]]:
@@ -118,7 +125,7 @@ def _in_place(path: Path, _: Path) -> Path:
 def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
     bucket, _ = aws.split_s3_address(address)
     outputs = f"{output.rstrip('/')}/"
-    outputs_are_inside = outputs.startswith(f"{address.rstrip('/')}/")
+    outputs_are_inside = outputs.startswith(address)
 
     def download(key: str, path: Path) -> Path:
         with aws.explained(f"download s3://{bucket}/{key}"):
@@ -131,8 +138,15 @@ def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
 
     with aws.explained(f"list {address}"):
         client = aws.s3_client()
-        listed = aws.list_objects(client, address)
-        return {str(name): partial(download, key) for key, name in listed if wanted(key, name)}
+        listed = aws.list_objects(client, address, as_prefix=True)
+        keys: dict[str, str] = {}
+        for key, name in listed:
+            if wanted(key, name) and keys.setdefault(str(name), key) != key:
+                raise UserError(
+                    f"{keys[str(name)]} and {key} would both be answered in {name}{SUFFIX}. "
+                    "For the folder alone, end the address with a slash."
+                )
+    return {name: partial(download, key) for name, key in keys.items()}
 
 
 def _is_text(content_type: str) -> bool:

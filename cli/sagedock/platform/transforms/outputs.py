@@ -7,7 +7,7 @@ from typing import Protocol
 
 from sagedock.platform.transforms.inputs import SUFFIX
 from sagedock.storage import s3
-from sagedock_contract import aws
+from sagedock_contract import aws, files
 from sagedock_contract.errors import UserError
 
 
@@ -39,15 +39,12 @@ class _Folder:
             ) from None
 
     def draft(self) -> Path:
-        # On the same disk, so that publishing is one rename.
-        return self._root / f".{uuid.uuid4().hex}.partial"
+        return files.draft_in(self._root)
 
     def publish(self, draft: Path, name: str) -> str:
         path = self._root / f"{name}{SUFFIX}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+        files.publish(draft, path)
         return str(path)
 
     def holds(self, name: str) -> bool:

@@ -14,7 +14,7 @@ from sagedock.platform.transforms import answers
 from sagedock.platform.transforms.inputs import SUFFIX, Input
 from sagedock.platform.transforms.outputs import Destination
 from sagedock.platform.transforms.progress import Progress
-from sagedock.platform.transforms.requests import HEADER_ADVICE, Request, Requests
+from sagedock.platform.transforms.requests import Request, Requests, header_advice
 from sagedock.platform.transforms.sender import Answer, Sender
 from sagedock.platform.transforms.settings import TransformJob, Tuning
 from sagedock_contract.errors import UserError
@@ -182,5 +182,5 @@ def _explain(error: Exception, request: Request) -> str:
 
     text = _LINE_OF_REQUEST.sub(renumber, str(error))
     is_first = batch.records == 1 or re.search(rf"CSV line {batch.lines[0]}\b", text)
-    advice = f" {HEADER_ADVICE}" if request.opens_with_words and is_first else ""
+    advice = f" {header_advice()}" if request.opens_with_words and is_first else ""
     return f"{batch}: {text}{advice}"

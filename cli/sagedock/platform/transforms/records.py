@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from sagedock.spelling import option
 from sagedock_contract import tables
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import detect_encoding
@@ -138,5 +139,5 @@ def batches(records: Iterable[Record], payload: int, single_record: bool) -> Ite
 def _too_long(number: int, longest: int) -> UserError:
     return UserError(
         f"Line {number} is longer than the payload limit of {longest / 2**20:g} MB. "
-        "Raise --max-payload."
+        f"Raise {option('max_payload_mb')}."
     )

@@ -15,14 +15,12 @@ from sagedock.platform.transforms.inputs import Input
 from sagedock.platform.transforms.processing import Processing
 from sagedock.platform.transforms.records import UNDECODABLE, Batch, Note, Record
 from sagedock.platform.transforms.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
+from sagedock.spelling import option
 from sagedock_contract import archives, tables, text
 from sagedock_contract.errors import UserError
 
 # SageMaker's filters know only the comma, so it wins a tie.
 _SEPARATORS = ",;\t|"
-HEADER_ADVICE = (
-    "If that line is a header, pass --header present, and if it is not, --header absent."
-)
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ class Requests:
         if path.stat().st_size > self._payload and (self._tuning.payload_mb or self.processing):
             raise UserError(
                 f"It is larger than the payload limit of {self._payload // MIB} MB. "
-                "Raise --max-payload, or use --split line."
+                f"Raise {option('max_payload_mb')}, or use {option('split', 'line')}."
             )
         if self.processing:
             row = tables.Row(1, text.decode(path.read_bytes(), errors=UNDECODABLE), [])
@@ -162,13 +160,13 @@ class Requests:
         if header == "doubtful":
             doubt = f"Line {line} may be the column numbers that pandas writes as a header."
             if self.processing or self._tuning.single_record:
-                raise UserError(f"{doubt} {HEADER_ADVICE}")
-            say(f"{name}: {doubt} {HEADER_ADVICE}")
+                raise UserError(f"{doubt} {header_advice()}")
+            say(f"{name}: {doubt} {header_advice()}")
         elif header == "present" and is_judged:
             say(f"{name}: line {line} is a header, and needs no answer. SageMaker would not know")
         elif is_judged and _is_all_words(first):
             # Above rows of text, a header looks like any other row.
-            say(f"{name}: line {line} is all words, and is sent as a record. {HEADER_ADVICE}")
+            say(f"{name}: line {line} is all words, and is sent as a record. {header_advice()}")
         if columns < len(first.cells):
             self._note("took the empty cells that end every row for padding")
 
@@ -183,13 +181,19 @@ class Requests:
         return row.line, sent.encode(errors=UNDECODABLE), kept.encode(errors=UNDECODABLE)
 
 
+def header_advice() -> str:
+    present, absent = option("header", "present"), option("header", "absent")
+    return f"If that line is a header, pass {present}, and if it is not, {absent}."
+
+
 def _layout_headers(header: str, columns: int) -> dict[str, str]:
     """Only our images' default decoders read this. Hooks get what SageMaker would send."""
     return {tables.LAYOUT_HEADER: f"header={header}" + (f"; columns={columns}" if columns else "")}
 
 
 def _is_all_words(row: tables.Row) -> bool:
-    return all(cell.strip()[:1].isalpha() for cell in row.cells if cell)
+    filled = [cell.strip() for cell in row.cells if cell.strip()]
+    return bool(filled) and all(cell[0].isalpha() for cell in filled)
 
 
 def _unsaid(change: str) -> None:

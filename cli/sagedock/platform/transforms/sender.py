@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from sagedock.containers import client
-from sagedock.containers.server import ServingContainer
+from sagedock.containers.server import Server
 from sagedock.events import say
+from sagedock.platform.endpoints.connection import Connection, Invocation, require_success
 from sagedock.platform.endpoints.errors import ModelError
-from sagedock.platform.endpoints.link import Call, Link, require_success
 from sagedock.platform.transforms.settings import MIB, TransformJob, Tuning
 from sagedock_contract.errors import UserError
 
@@ -27,14 +27,14 @@ class Answer(NamedTuple):
 
 
 class Sender:
-    def __init__(self, container: ServingContainer, job: TransformJob, tuning: Tuning) -> None:
-        self._container, self._job, self._tuning = container, job, tuning
-        self._link = Link(container)
+    def __init__(self, server: Server, job: TransformJob, tuning: Tuning) -> None:
+        self._server, self._job, self._tuning = server, job, tuning
+        self._connection = Connection(server)
         self._turns = asyncio.Semaphore(tuning.concurrency)
 
     @property
     def container_ended(self) -> bool:
-        return self._container.instance.wait(0) is not None
+        return self._server.ended
 
     async def send(self, body: bytes | Path, headers: dict[str, str], label: str) -> Answer:
         """A UserError says why there is no answer."""
@@ -54,17 +54,17 @@ class Sender:
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
     async def aclose(self) -> None:
-        await self._link.close()
+        await self._connection.close()
 
     async def _try(self, body: bytes | Path, headers: dict[str, str]) -> Answer:
         # With no length, the body is sent in chunks, as SageMaker does when there is no limit.
         if self._tuning.payload_mb:
             size = body.stat().st_size if isinstance(body, Path) else len(body)
             headers = headers | {"Content-Length": str(size)}
-        call = Call(_pieces(body), headers, self._job.timeout, ready_seconds=None)
+        invocation = Invocation(_pieces(body), headers, self._job.timeout, ready_seconds=None)
         with ExitStack() as unless_answered:
             answer = unless_answered.enter_context(tempfile.SpooledTemporaryFile(MIB // 4))
-            async with self._link.send("/invocations", call) as response:
+            async with self._connection.send("/invocations", invocation) as response:
                 await require_success(response)
                 async for chunk in response.content.iter_any():
                     answer.write(chunk)

@@ -6,8 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Literal
 
-from sagedock.containers import ContainerOptions, client
+from sagedock.containers import client
+from sagedock.platform.artifacts import ModelOptions
 from sagedock.platform.transforms.jsonpath import compile_path
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 MIB = 2**20
@@ -23,7 +25,7 @@ _PARAMETERS_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class TransformJob(ContainerOptions):
+class TransformJob(ModelOptions):
     """The arguments and options of `sagedock transform`."""
 
     model: str | PathLike[str]
@@ -89,8 +91,7 @@ class TransformJob(ContainerOptions):
             "SAGEMAKER_MAX_PAYLOAD_IN_MB": self.max_payload_mb,
             "SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": self.concurrency,
         }
-        told = {name: str(value) for name, value in chosen.items() if value is not None}
-        return {**self.environment, **told}
+        return {name: str(value) for name, value in chosen.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -113,13 +114,11 @@ def negotiate(job: TransformJob, container_url: str) -> Tuning:
     strategy = job.strategy or str(wishes.get("BatchStrategy", "MULTI_RECORD"))
     spelling = strategy.lower().replace("-", "").replace("_", "")
     if spelling not in ("multirecord", "singlerecord"):
-        raise _bad_wish("BatchStrategy", strategy, "--strategy")
+        raise _bad_wish("BatchStrategy", strategy, "strategy")
     payload_mb = job.max_payload_mb
     if payload_mb is None:
-        payload_mb = _count(wishes, "MaxPayloadInMB", _DEFAULT_PAYLOAD_MB, 0, "--max-payload")
-    concurrency = job.concurrency or _count(
-        wishes, "MaxConcurrentTransforms", 1, 1, "--concurrency"
-    )
+        payload_mb = _count(wishes, "MaxPayloadInMB", _DEFAULT_PAYLOAD_MB, 0, "max_payload_mb")
+    concurrency = job.concurrency or _count(wishes, "MaxConcurrentTransforms", 1, 1, "concurrency")
     _require_room(concurrency, payload_mb)
     return Tuning(spelling == "singlerecord", payload_mb, concurrency)
 
@@ -141,18 +140,18 @@ def _execution_parameters(url: str) -> Mapping[str, object]:
     )
 
 
-def _count(wishes: Mapping[str, object], name: str, default: int, least: int, option: str) -> int:
+def _count(wishes: Mapping[str, object], name: str, default: int, least: int, setting: str) -> int:
     value = wishes.get(name, default)
     with suppress(ValueError):
         if (count := int(str(value))) >= least:
             return count
-    raise _bad_wish(name, value, option)
+    raise _bad_wish(name, value, setting)
 
 
-def _bad_wish(name: str, value: object, option: str) -> UserError:
+def _bad_wish(name: str, value: object, setting: str) -> UserError:
     return UserError(
         f"The container's /execution-parameters gave {value!r} as {name}. "
-        f"Mend it, or override it with {option}."
+        f"Mend it, or override it with {option(setting)}."
     )
 
 
@@ -160,5 +159,5 @@ def _require_room(concurrency: int, payload_mb: int) -> None:
     if concurrency * payload_mb > MAX_MB_IN_FLIGHT:
         raise UserError(
             f"{concurrency} at a time of {payload_mb} MB each is more than SageMaker's "
-            f"{MAX_MB_IN_FLIGHT} MB. Lower --concurrency or --max-payload."
+            f"{MAX_MB_IN_FLIGHT} MB. Lower {option('concurrency')} or {option('max_payload_mb')}."
         )

@@ -7,17 +7,16 @@ from types import SimpleNamespace
 
 import boto3
 import pytest
+import requests
 from botocore.exceptions import ClientError, EventStreamError
 
+from sagedock import Endpoint
 from sagedock.containers import client, quotas
 from sagedock.platform.endpoints import async_queue
-from sagedock.platform.endpoints.endpoint import Endpoint
 from support.files import write_tree
-from support.hosting import plain_server, runtime_client
+from support.hosting import OBEDIENT, plain_server, runtime_client
 from support.waiting import wait_until
 
-# Each request is a line of Python for the server to run.
-OBEDIENT = {"answer.py": "def answer(request, body): exec(body)"}
 ECHO_HEADERS = "request.reply(dict(request.headers))"
 CHUNKED = "request.begin(200, {'Transfer-Encoding': 'chunked', 'Content-Type': 'text/plain'})"
 
@@ -276,3 +275,50 @@ def test_ping_follows_the_container(start):
         assert client.request("GET", f"{endpoint.url}/ping").status == 200
         assert endpoint.invoke("os._exit(1)").status == 502
         assert client.request("GET", f"{endpoint.url}/ping").status == 503
+
+
+def test_an_asynchronous_call_replaces_no_file(start, tmp_path, gate):
+    results = write_tree(tmp_path / "results", {"notes.txt": "mine"})
+    (results / "away").symlink_to(write_tree(tmp_path / "elsewhere", {}))
+    with start(async_output=results) as endpoint:
+        call = runtime_client(endpoint.url).invoke_endpoint_async
+        assert "is taken" in str(refusal(call, Filename="notes.txt"))
+        assert "through a link" in str(refusal(call, S3OutputPathExtension="away"))
+        late = call(EndpointName="a", Body=f"wait('{gate}'); request.reply(1)", Filename="late")
+        assert "is taken" in str(refusal(call, Filename="late", S3OutputPathExtension="."))
+        write_tree(results, {"late": "also mine"})
+        gate.touch()
+        assert "is taken" in await_file(late["FailureLocation"])
+    assert [(results / name).read_text() for name in ("notes.txt", "late")] == ["mine", "also mine"]
+
+
+def test_an_asynchronous_call_replaces_no_object(start, bucket):
+    bucket.put_object(Key="notes.txt", Body="mine")
+    with start(async_output=f"s3://{bucket.name}") as endpoint:
+        call = runtime_client(endpoint.url).invoke_endpoint_async
+        reply = call(EndpointName="a", Body="request.reply(1)", Filename="notes.txt")
+    failure = bucket.Object(reply["FailureLocation"].rpartition("/")[2])
+    assert b"PreconditionFailed" in failure.get()["Body"].read()
+    assert bucket.Object("notes.txt").get()["Body"].read() == b"mine"
+
+
+def test_the_plain_route_streams_and_shows_a_break(endpoint, gate):
+    body = f"{CHUNKED}; request.chunk(b'a'); wait('{gate}'); request.close_connection = True"
+    with requests.post(f"{endpoint.url}/invocations", body, stream=True) as response:
+        parts = response.iter_content(None)
+        assert (response.headers["Content-Type"], next(parts)) == ("text/plain", b"a")
+        gate.touch()
+        with pytest.raises(requests.exceptions.ChunkedEncodingError):
+            next(parts)
+    assert endpoint.invoke(body).status == 502
+
+
+def test_with_attach_no_limit_ends_a_request(start, monkeypatch):
+    for limit in ("STARTUP", "INVOCATION", "STREAM", "STOP"):
+        monkeypatch.setattr(quotas, f"{limit}_SECONDS", 0.001)
+    pause = "time.sleep(0.3); request.reply(b'done')"
+    with start(attach=True) as endpoint:
+        aws = runtime_client(endpoint.url)
+        assert aws.invoke_endpoint(EndpointName="a", Body=pause)["Body"].read() == b"done"
+        reply = aws.invoke_endpoint_with_response_stream(EndpointName="a", Body=pause)
+        assert [event["PayloadPart"]["Bytes"] for event in reply["Body"]] == [b"done"]

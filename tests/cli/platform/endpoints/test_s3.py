@@ -2,8 +2,8 @@
 
 import pytest
 
+from sagedock import Endpoint
 from sagedock.platform.artifacts import identify
-from sagedock.platform.endpoints.endpoint import Endpoint
 from sagedock_contract.errors import UserError
 from support.hosting import plain_server, runtime_client, saying, write_archive
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
+from sagedock import Endpoint
 from sagedock.containers import client, quotas
 from sagedock.platform.endpoints import multi_model
-from sagedock.platform.endpoints.endpoint import Endpoint
 from support.endpoints import PUPPET
 from support.files import write_tree
 from support.hosting import runtime_client, saying, write_archive
@@ -30,7 +30,8 @@ def shared(runtime, tmp_path_factory):
 class Shelf:
     """A test's own subfolder of the store, whose archives all come after the endpoint's start."""
 
-    def __init__(self, shared, name):
+    def __init__(self, shared, name, capsys):
+        self._handle, self._capsys = shared.endpoint._handle, capsys
         self.name, self.folder, self.aws = name, shared.root / name, shared.aws
 
     def add(self, model, on_load=""):
@@ -46,16 +47,21 @@ class Shelf:
         )
         return json.load(reply["Body"])
 
-    def evicted(self, log):
-        return re.findall(rf"{self.name}/(\w+)\.tar\.gz: evicted", log)
+    def log(self):
+        """What has been printed since the last call."""
+        self._handle.flush()
+        return self._capsys.readouterr().err
+
+    def evicted(self):
+        return re.findall(rf"{self.name}/(\w+)\.tar\.gz: evicted", self.log())
 
 
 @pytest.fixture
-def shelf(shared, tmp_path):
-    return Shelf(shared, tmp_path.name)
+def shelf(shared, tmp_path, capsys):
+    return Shelf(shared, tmp_path.name, capsys)
 
 
-def test_a_model_is_fetched_and_loaded_once_however_many_ask(shelf, tmp_path, capsys):
+def test_a_model_is_fetched_and_loaded_once_however_many_ask(shelf, tmp_path):
     shelf.add("a", f"wait('{tmp_path}/gate')")
     with ThreadPoolExecutor(12) as pool:
         answers = pool.map(shelf.ask, ["a"] * 12)
@@ -64,30 +70,30 @@ def test_a_model_is_fetched_and_loaded_once_however_many_ask(shelf, tmp_path, ca
         assert list(answers) == ["a"] * 12
     assert shelf.ask("./a") == "a"
     assert len((tmp_path / "gate.entered").read_text().split()) == 1
-    log = capsys.readouterr().err
+    log = shelf.log()
     assert log.count("a.tar.gz: fetching") == log.count("a.tar.gz: loaded in") == 1
     assert re.search(r"a\.tar\.gz: miss, 200 in [\d.]+ ms", log)
     assert re.search(r"a\.tar\.gz: hit, 200 in [\d.]+ ms", log)
 
 
-def test_the_least_recently_used_model_is_evicted_and_returns_from_disk(shelf, capsys):
+def test_the_least_recently_used_model_is_evicted_and_returns_from_disk(shelf):
     for name in "abcd":
         shelf.add(name)
     assert [shelf.ask(name) for name in "abcad"] == list("abcad")
     (shelf.folder / "b.tar.gz").unlink()
     assert shelf.ask("b") == "b"
-    assert shelf.evicted(capsys.readouterr().err) == ["b", "c"]
+    assert shelf.evicted() == ["b", "c"]
 
 
-def test_evicted_files_are_removed_when_the_disk_is_short(shelf, monkeypatch, capsys):
+def test_evicted_files_are_removed_when_the_disk_is_short(shelf, monkeypatch):
     monkeypatch.setattr(multi_model, "SPARE_DISK_BYTES", 2**62)
     for name in "abcde":
         shelf.add(name)
     assert [shelf.ask(name) for name in "abcdea"] == list("abcdea")
-    assert capsys.readouterr().err.count("a.tar.gz: fetching") == 2
+    assert shelf.log().count("a.tar.gz: fetching") == 2
 
 
-def test_a_busy_model_is_not_evicted(shelf, tmp_path, capsys):
+def test_a_busy_model_is_not_evicted(shelf, tmp_path):
     for name in "abcd":
         shelf.add(name)
     with ThreadPoolExecutor() as pool:
@@ -96,17 +102,17 @@ def test_a_busy_model_is_not_evicted(shelf, tmp_path, capsys):
         assert [shelf.ask(name) for name in "bcd"] == list("bcd")
         (tmp_path / "gate").touch()
         assert slow.result() == "a"
-    assert shelf.evicted(capsys.readouterr().err) == ["b"]
+    assert shelf.evicted() == ["b"]
 
 
-def test_many_callers_across_more_models_than_fit_all_get_their_own(shelf, capsys):
+def test_many_callers_across_more_models_than_fit_all_get_their_own(shelf):
     names = [f"m{number}" for number in range(8)]
     for name in names:
         shelf.add(name)
     calls = random.Random(0).choices(names, k=60)
     with ThreadPoolExecutor(10) as pool:
         assert list(pool.map(shelf.ask, calls)) == calls
-    counts = re.findall(r"\((\d+) in memory\)", capsys.readouterr().err)
+    counts = re.findall(r"\((\d+) in memory\)", shelf.log())
     assert max(map(int, counts)) == MAX_MODELS
 
 
@@ -140,11 +146,11 @@ def test_an_overwritten_archive_is_not_fetched_again(shelf):
     assert shelf.ask("a") == "a"
 
 
-def test_a_model_that_the_container_lost_is_loaded_again(shared, shelf):
+def test_a_model_that_the_container_lost_is_loaded_again(shelf):
     shelf.add("a")
-    folder = shelf.ask("a", "os.getcwd()")
+    folder, port = shelf.ask("a", "[os.getcwd(), os.environ['SAGEMAKER_BIND_TO_PORT']]")
     key = folder.split("/")[-2]
-    assert client.request("DELETE", f"{shared.endpoint._container.url}/models/{key}").status == 200
+    assert client.request("DELETE", f"http://127.0.0.1:{port}/models/{key}").status == 200
     assert shelf.ask("a") == "a"
 
 
@@ -179,6 +185,35 @@ def test_a_call_that_names_no_model_is_refused(shared, operation):
         getattr(shared.aws, operation)(EndpointName="any", Body="1")
 
 
+def test_an_error_names_the_model_as_its_caller_did(shared, shelf):
+    name = f"{shelf.name}/a.tar.gz"
+    shelf.add("a", "raise ValueError(os.getcwd())")
+    with pytest.raises(shelf.aws.exceptions.ModelError, match=f"models/{name}/model"):
+        shelf.ask("a")
+    assert f"models/{name}/model" in re.search("not loaded: .*", shelf.log())[0]
+    shelf.add("a")
+    crash = "open(os.getcwd() + '/absent')"
+    with pytest.raises(shelf.aws.exceptions.ModelError, match=f"models/{name}/model"):
+        shelf.ask("a", crash)
+    reply = shared.endpoint.invoke(json.dumps(crash), model=name)
+    assert f"models/{name}/model" in str(reply.json())
+
+
+def test_the_endpoint_lists_its_models(shared, shelf, tmp_path):
+    def listing():
+        return client.request("GET", f"{shared.endpoint.url}/models").json()
+
+    name = f"{shelf.name}/a.tar.gz"
+    shelf.add("a", f"wait('{tmp_path}/gate')")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(shelf.ask, "a")
+        wait_until((tmp_path / "gate.entered").exists, "the load")
+        during = listing()
+        (tmp_path / "gate").touch()
+    assert (during["loading"], {"modelName": name} in during["models"]) == ([name], False)
+    assert (listing()["loading"], {"modelName": name} in listing()["models"]) == ([], True)
+
+
 def test_the_python_api_names_a_model(shared, shelf):
     write_archive(shelf.folder / "with space.tar.gz", saying("hello"))
     reply = shared.endpoint.invoke("1", model=f"{shelf.name}/with space.tar.gz")
@@ -186,20 +221,20 @@ def test_the_python_api_names_a_model(shared, shelf):
 
 
 # Last, since the endpoint loads one model at a time once memory has run short.
-def test_a_507_evicts_and_retries_until_nothing_is_left_to_evict(shelf, capsys):
+def test_a_507_evicts_and_retries_until_nothing_is_left_to_evict(shelf):
     shelf.add("a")
     shelf.add("b")
     pid_of_a = shelf.ask("a", "os.getpid()")
     shelf.ask("b")
     shelf.add("large", f"if os.path.exists('/proc/{pid_of_a}'): raise MemoryError")
     assert shelf.ask("large") == "large"
-    assert shelf.evicted(capsys.readouterr().err) == ["a"]
+    assert shelf.evicted() == ["a"]
 
     shelf.add("huge", "raise MemoryError")
     with pytest.raises(ClientError) as caught:
         shelf.ask("huge")
     assert caught.value.response["OriginalStatusCode"] == 507
-    assert shelf.evicted(capsys.readouterr().err) == ["b", "large"]
+    assert shelf.evicted() == ["b", "large"]
     assert shelf.ask("a") == "a"
 
 

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sagedock import terminal
 from sagedock.platform.transforms import requests
 from sagedock.platform.transforms.inputs import find_inputs
 from sagedock.platform.transforms.jsonpath import NoMatch, compile_path
@@ -52,7 +53,7 @@ def run(tmp_path_factory):
         job, progress = TransformJob("", folder / name, folder / "out", **options), Progress(1)
         destination = open_destination(str(job.output), folder)
         tuning = Tuning(single_record, payload, concurrency=2)
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, terminal.printing():
             patch.setattr(requests, "MIB", 1)
             pipeline = Pipeline(job, tuning, Doubler(), destination, folder, progress)
             asyncio.run(pipeline.run(find_inputs(job)))
@@ -139,8 +140,8 @@ def test_each_line_of_json_gets_its_own_answer(run, name, rows, payload, single_
         ("id,x,y,\na,3,,\nb,5,6,", "a,nan\nb,12.0\n"),
         ("a;1,5;2\nb;3,25;4", "both ',' and ';'"),
         ('"a;",3\n"b;",4', "a;,6.0\nb;,8.0\n"),
-        (",0,1\n0,3,4", "--header present"),
-        ("id,0,1\na,3,4", "--header present"),
+        (",0,1\n0,3,4", "`header='present'`"),
+        ("id,0,1\na,3,4", "`header='present'`"),
     ],
 )
 def test_a_filter_shifts_no_row_or_column(run, text, outcome):
@@ -166,7 +167,7 @@ def test_json_records_gain_their_answer_as_on_sagemaker(run):
 
 def test_the_header_option_settles_a_doubt(run, capsys):
     text = "0,1,2\n3,4,5\n"
-    assert "--header present" in run("a.csv", text, join_source="input")
+    assert "`header='present'`" in run("a.csv", text, join_source="input")
     assert run("a.csv", text, header="present") == "6.0,8.0,10.0\n"
     assert run("a.csv", text, header="absent") == "0.0,2.0,4.0\n6.0,8.0,10.0\n"
     assert run("a.csv", "a,b,\n1,2,\n", split="none") == "2.0,4.0\n"
@@ -180,6 +181,8 @@ def test_the_header_option_settles_a_doubt(run, capsys):
         ("text\nDull\n", None, True),
         ("id,review\na1,Dull\n", "absent", False),
         ("a1,3\na2,4\n", None, False),
+        (",,\n1,2,3\n", None, False),
+        (" , \n1,2\n", None, False),
     ],
 )
 def test_a_first_row_that_may_head_rows_of_text_is_announced(run, capsys, text, header, announced):

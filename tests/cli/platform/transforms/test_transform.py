@@ -3,12 +3,14 @@
 import gzip
 import json
 import textwrap
+import threading
 
 import pytest
 
+from sagedock import transform
 from sagedock.platform.transforms import progress, sender
-from sagedock.platform.transforms.run import transform
 from sagedock.platform.transforms.settings import TransformJob
+from sagedock.platform.transforms.transform import TransformHandle
 from sagedock_contract.errors import UserError
 from support.command import one_line_error, sagedock
 from support.files import write_tree
@@ -93,8 +95,8 @@ def test_the_jobs_settings_beat_the_containers(run, out, wishes, options, sizes)
 @pytest.mark.parametrize(
     ("wishes", "message"),
     [
-        ({"MaxPayloadInMB": "lots"}, "override it with --max-payload"),
-        ({"BatchStrategy": "ALL"}, "override it with --strategy"),
+        ({"MaxPayloadInMB": "lots"}, "override it with `max_payload_mb`"),
+        ({"BatchStrategy": "ALL"}, "override it with `strategy`"),
         ({"MaxConcurrentTransforms": 17}, "more than SageMaker's 100 MB"),
         (b"<html>", "no JSON object"),
     ],
@@ -199,7 +201,7 @@ def test_a_file_that_fails_midway_leaves_no_output_and_spares_the_rest(run, out,
     result = run(code, files, strategy="single-record", concurrency=2)
     assert contents(out) == {"again.csv.out": b"earlier", "c.csv.out": b"6\n"}
     assert result.failures["a.csv"].startswith("line 4: ")
-    assert "pass --header present" in result.failures["again.csv"]
+    assert "pass `header='present'`" in result.failures["again.csv"]
     assert "line 3" in result.failures["b.csv"]
     assert "again.csv.out is from an earlier run" in capsys.readouterr().err
 
@@ -247,10 +249,15 @@ def test_outputs_among_the_inputs_are_not_transformed_again(run, tmp_path):
 def test_linked_folders_are_followed_short_of_a_loop(run, tmp_path):
     inputs = write_tree(tmp_path / "in", {})
     (inputs / "linked").symlink_to(write_tree(tmp_path / "elsewhere", {"a.csv": "1"}))
+    (inputs / "twice").symlink_to("linked")
+    (tmp_path / "elsewhere/deep").symlink_to(write_tree(tmp_path / "far", {"b.csv": "2"}))
     (inputs / "loop").symlink_to(inputs)
     (inputs / "broken.csv").symlink_to("absent")
     result = run(ECHO, {})
-    assert (list(result.outputs), list(result.failures)) == (["linked/a.csv"], ["broken.csv"])
+    assert list(result.outputs) == [
+        *("linked/a.csv", "linked/deep/b.csv", "twice/a.csv", "twice/deep/b.csv")
+    ]
+    assert list(result.failures) == ["broken.csv"]
 
 
 def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkeypatch):
@@ -258,7 +265,7 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkey
     model = write_archive(tmp_path / "model.tar.gz", {"answer.py": code})
     good = {f"part/{number}.csv": b"%d\n" % number for number in range(5)}
     objects = {f"in/{name}": body for name, body in good.items()}
-    objects |= {"in/bad.csv": b"bad", "in-other/x.csv": b"1", "model.tar.gz": model.read_bytes()}
+    objects |= {"in/bad.csv": b"bad", "other/x.csv": b"1", "model.tar.gz": model.read_bytes()}
     objects["in/results/old.csv.out"] = b"old"
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
     s3, root = bucket.meta.client, f"s3://{bucket.name}"
@@ -273,11 +280,49 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkey
     assert written == {f"in/results/{k}.out": v for k, v in (good | {"old.csv": b"old"}).items()}
 
 
+def test_an_s3_input_is_a_prefix_of_keys(run, bucket, out):
+    root = f"s3://{bucket.name}/data"
+    for key in (
+        "train/a.csv",
+        "train-2.csv",
+        "train-more/b.csv",
+        "test.csv",
+        "train-out/c.csv.out",
+    ):
+        bucket.put_object(Key=f"data/{key}", Body=key)
+    result = run(ECHO, {}, input=f"{root}/train", output=f"{root}/train-out")
+    assert list(result.outputs) == ["a.csv", "train-2.csv", "train-more/b.csv"]
+    run(ECHO, {}, input=f"{root}/train/")
+    assert contents(out) == {"a.csv.out": b"train/a.csv\n"}
+
+    bucket.put_object(Key="data/train/train-2.csv", Body="1")
+    with pytest.raises(UserError, match="would both be answered in train-2"):
+        run(ECHO, {}, input=f"{root}/train", output=f"{root}/train-out")
+
+
+def test_a_handle_is_watched_and_stopped_whatever_its_listeners_do(runtime, tmp_path, out):
+    code = f"def answer(r, body): wait('{tmp_path}/gate') if b'2' in body else r.reply(body)"
+    model = write_tree(tmp_path / "model", {"answer.py": code})
+    inputs = write_tree(tmp_path / "in", {"a.csv": "1\n", "b.csv": "2\n"})
+    environment = plain_server(tmp_path / "bin")
+    job = TransformJob(model, inputs, out, runner="process", environment=environment)
+    released = threading.Event()
+    with TransformHandle(job).start(lambda _: released.wait(), lambda _: 1 / 0) as handle:
+        wait_until((out / "a.csv.out").exists, "the first output")
+        wait_until((tmp_path / "gate.entered").exists, "the last request")
+        assert handle.status == "InProgress"
+        handle.stop()
+        assert (list(handle.wait().outputs), handle.status) == (["a.csv"], "Stopped")
+    released.set()
+    assert contents(out) == {"a.csv.out": b"1\n"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("absent in out", "There is nothing at absent"),
         ("store in out", "takes one model"),
+        ("model in out --code=absent", "There is no folder absent"),
         ("model absent out", "no file to transform"),
         ("model notes.txt out", "--content-type"),
         ("model in notes.txt", "Cannot write in notes.txt"),
@@ -348,4 +393,4 @@ def test_real_rows_through_the_real_server(runtime, tmp_path, out):
     assert written == {"missing.csv.out": b"1.0,2.0,nan\n"}
     assert f"CSV line {2**18 + 1}, column 1: 'bad'" in failures["bad-at-the-cut.csv"]
     assert "CSV line 3 has no values" in failures["unused-row.csv"]
-    assert "--header present" in failures["pandas.csv"]
+    assert "`header='present'`" in failures["pandas.csv"]

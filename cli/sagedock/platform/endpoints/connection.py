@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 import aiohttp
 
-from sagedock.containers.server import ServingContainer
+from sagedock.containers.server import Server
 from sagedock.platform.endpoints.errors import ModelError
 
 _LONGEST_COMPLAINT = 1 << 16
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     body: Any
     """Bytes, or an open file."""
     headers: Mapping[str, str]
@@ -27,14 +27,22 @@ class Call:
 class Models(Protocol):
     """What stands behind an endpoint: one model, or a store of them."""
 
-    def invoke(self, call: Call) -> AbstractAsyncContextManager[aiohttp.ClientResponse]: ...
+    @property
+    def loaded(self) -> list[str]: ...
+
+    @property
+    def loading(self) -> list[str]: ...
+
+    def invoke(
+        self, invocation: Invocation
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]: ...
 
     async def close(self) -> None: ...
 
 
-class Link:
-    def __init__(self, container: ServingContainer) -> None:
-        self._container = container
+class Connection:
+    def __init__(self, server: Server) -> None:
+        self.server = server
         self._session = aiohttp.ClientSession(
             # gunicorn closes an idle connection after 2 s, and a POST cannot be sent twice.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
@@ -48,10 +56,12 @@ class Link:
         self, method: str, path: str, seconds: float | None, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises ModelError if the answer is late or broken, even while it is being read."""
+        if self._session.closed:
+            raise ModelError(0, "The container has ended.")
         try:
             async with self._session.request(
                 method,
-                self._container.url + path,
+                self.server.url + path,
                 timeout=aiohttp.ClientTimeout(total=seconds),
                 allow_redirects=False,
                 **options,
@@ -62,8 +72,11 @@ class Link:
         except aiohttp.ClientError as error:
             raise ModelError(0, f"The container gave no whole answer: {error}") from error
 
-    def send(self, path: str, call: Call) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self.request("POST", path, call.seconds, data=call.body, headers=call.headers)
+    def send(
+        self, path: str, invocation: Invocation
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        seconds = self.server.patience(invocation.seconds)
+        return self.request("POST", path, seconds, data=invocation.body, headers=invocation.headers)
 
     async def close(self) -> None:
         await self._session.close()

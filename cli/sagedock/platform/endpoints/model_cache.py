@@ -2,15 +2,16 @@
 
 import asyncio
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sagedock.platform.endpoints.stamps import Stamp
+from sagedock.platform.model_folder import Stamp
 
 
 @dataclass(eq=False)
-class Model:
+class CachedModel:
     name: str
     callers: int = 0
     """Those who await its load count too, so that it is not evicted before they are served."""
@@ -26,16 +27,25 @@ class Model:
 
     @property
     def key(self) -> str:
-        """Its name in the container: safe in a URL or path, and recognisable in a log."""
-        digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
-        return f"m{digest}-{re.sub(r'[^a-zA-Z0-9]', '-', self.name)[-40:]}"
+        return _key(self.name)
 
 
-class Residents:
-    def __init__(self, evict: Callable[[Model, str], None]) -> None:
-        """`evict` must set `Model.leaving` at once, and `remove` the model when it has left."""
+def as_called(message: str, name: str) -> str:
+    """A container's message, with the model under the name that its caller knows."""
+    return message.replace(_key(name), json.dumps(name)[1:-1] if message[:1] == "{" else name)
+
+
+def _key(name: str) -> str:
+    """Its name in the container: safe in a URL or path, and recognisable in a log."""
+    digest = hashlib.sha256(name.encode()).hexdigest()[:16]
+    return f"m{digest}-{re.sub(r'[^a-zA-Z0-9]', '-', name)[-40:]}"
+
+
+class ModelCache:
+    def __init__(self, evict: Callable[[CachedModel, str], None]) -> None:
+        """`evict` must set the model's `leaving` at once, and `remove` it when it has left."""
         self._evict = evict
-        self._by_last_use: dict[Model, None] = {}
+        self._by_last_use: dict[CachedModel, None] = {}
         self._awaiting_idle = 0
         self._changed = asyncio.Event()
 
@@ -47,15 +57,15 @@ class Residents:
         """The rest hold a place while they load."""
         return sum(model.loaded for model in self._by_last_use)
 
-    def add(self, model: Model) -> None:
+    def add(self, model: CachedModel) -> None:
         self._by_last_use[model] = None
 
-    def remove(self, model: Model) -> None:
+    def remove(self, model: CachedModel) -> None:
         model.loaded = False
         self._by_last_use.pop(model, None)
         self.notify()
 
-    def release(self, model: Model) -> None:
+    def release(self, model: CachedModel) -> None:
         """A caller has finished with it."""
         model.callers -= 1
         if model in self._by_last_use:
@@ -63,11 +73,11 @@ class Residents:
             self.add(model)
         self.notify()
 
-    def admits(self, model: Model) -> bool:
+    def admits(self, model: CachedModel) -> bool:
         """While a load needs an idle model, new callers wait. Else they could starve it."""
         return not model.leaving and not (model.loaded and self._awaiting_idle)
 
-    def idle(self) -> Model | None:
+    def idle(self) -> CachedModel | None:
         """The least recently used model that nobody is calling."""
         return next(
             (m for m in self._by_last_use if m.loaded and not (m.callers or m.leaving)), None

@@ -1,0 +1,33 @@
+"""What the caller asks of an endpoint."""
+
+import os
+from dataclasses import dataclass
+
+from sagedock.platform.artifacts import ModelOptions
+from sagedock.platform.endpoints import headers
+from sagedock.storage import s3
+from sagedock_contract.errors import UserError
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndpointConfig(ModelOptions):
+    path: str | os.PathLike[str]
+    name: str | None = None
+    """With none, it answers to any that no other endpoint has."""
+    host: str = "127.0.0.1"
+    port: int = 0
+    store: bool | None = None
+    max_models: int | None = None
+    reload: bool = False
+    async_output: str | os.PathLike[str] | None = None
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.name is not None and not headers.NAME.fullmatch(self.name):
+            raise UserError(f"{self.name!r} cannot name an endpoint. Use {headers.NAME_RULE}.")
+        if self.max_models is not None and self.max_models < 1:
+            raise UserError(f"max_models is {self.max_models}. It must be 1 or more.")
+        if self.reload and s3.is_address(os.fspath(self.path)):
+            raise UserError("Only local files can be watched. Download them, or do not reload.")
+        self.image_for("inference")

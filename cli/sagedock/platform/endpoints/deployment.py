@@ -1,0 +1,53 @@
+"""A container and its models, as the router sees them."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sagedock import events
+from sagedock.platform.endpoints.async_queue import AsyncQueue
+from sagedock.platform.endpoints.connection import Connection, Models
+from sagedock.platform.endpoints.errors import ServiceUnavailable
+from sagedock.platform.endpoints.multi_model import MultiModel
+
+
+class Deployment:
+    """It lives on the router's event loop, and reports to those who listened when it was made."""
+
+    def __init__(
+        self, name: str | None, connection: Connection, models: Models, queue: AsyncQueue
+    ) -> None:
+        self.name, self.connection, self.models, self.queue = name, connection, models, queue
+        self.is_store = isinstance(models, MultiModel)
+        self._listeners = events.listeners()
+        self._in_hand = 0
+        self._draining, self._answered = False, asyncio.Event()
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Holds one request."""
+        if self._draining:
+            raise ServiceUnavailable("The endpoint is stopping.")
+        self._in_hand += 1
+        try:
+            with events.listening(*self._listeners):
+                yield
+        finally:
+            self._in_hand -= 1
+            self._answered.set()
+
+    async def drain(self) -> None:
+        """Take no more requests, and wait for the answers to those that were taken."""
+        self._draining = True
+        while self._in_hand:
+            self._answered.clear()
+            await self._answered.wait()
+        await self.queue.drain()
+
+    async def close(self) -> None:
+        """Whatever is still in hand fails, and so each caller gets a reply."""
+        try:
+            await self.queue.close()
+        finally:
+            await self.connection.close()
+            await self.models.close()
