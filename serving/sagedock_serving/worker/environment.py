@@ -12,6 +12,7 @@ from typing import Any
 from sagedock_contract.runtime import requirements
 from sagedock_contract.runtime.requirements import Overlay
 from sagedock_serving.handling.artifact import Artifact, open_artifact
+from sagedock_serving.logs import log
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings
 
@@ -20,7 +21,10 @@ def provide(order: Load, settings: Settings) -> tuple[Artifact, Overlay | None]:
     """The first half of a load, which needs no framework: the model's files and requirements."""
     artifact = open_artifact(Path(order.path), Path(order.scratch), settings)
     _ensure_home(Path(order.home))
-    return artifact, requirements.install(artifact.requirements_folder)
+    return artifact, requirements.install(
+        artifact.requirements_folder,
+        installing=lambda: log.info("Model %r: installing its requirements", order.name),
+    )
 
 
 def _ensure_home(home: Path) -> None:

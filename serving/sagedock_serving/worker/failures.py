@@ -6,6 +6,7 @@ import re
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_contract.runtime.requirements import RequirementsError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError, describe
 from sagedock_serving.handling.refusals import as_http_error, is_a
@@ -28,6 +29,12 @@ _LASTING_GPU_ERROR = re.compile(
 
 def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
     status = 507 if _is_exhaustion(error, adapter) else 500
+    if isinstance(error, RequirementsError):
+        # Like a traceback, pip's own lines go only to the log.
+        summary, _, details = _encodable(str(error)).partition("\n")
+        if details:
+            log.error("Model %r: %s", model, details.strip())
+        return LoadFailed(status, summary)
     if isinstance(error, UserError):
         return LoadFailed(status, _encodable(str(error)))
     log.error("Model %r raised an exception while loading", model, exc_info=error)

@@ -12,6 +12,7 @@ from support.packages import wheel
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
+INSTALLING = "installing its requirements"
 FACTS = "[__import__('sibling').VALUE, open('weights').read()]"
 
 
@@ -68,6 +69,7 @@ def test_an_archive_is_unpacked_again(endpoint):
 
 
 def test_the_framework_the_home_and_the_requirements_are_kept(endpoint):
+    installations = endpoint.log().count(INSTALLING)
     files = {"source/requirements.txt": "greeting", **wheel("source", "greeting", "1.0")}
     reload(endpoint, files).json()
     installed = "os.stat(__import__('greeting').__file__).st_ctime_ns"
@@ -77,6 +79,7 @@ def test_the_framework_the_home_and_the_requirements_are_kept(endpoint):
     assert reload(endpoint, {"model/on_load.py": "1 / 0"}).status == 500
     reload(endpoint, {"model/on_load.py": ""}).json()
     assert endpoint.evaluate(kept).json() == before
+    assert endpoint.log().count(INSTALLING) == installations + 1
 
     files = {"source/requirements.txt": "greeting==2.0", **wheel("source", "greeting", "2.0")}
     reload(endpoint, files).json()
