@@ -2,10 +2,8 @@
 
 from pathlib import PurePath
 
-from sagedock_contract.media_types import CSV, JSON, JSON_LINES, JSON_LINES_TYPES, NPY, essence
+from sagedock_contract.media_types import CSV, JSON, JSON_LINES, NPY
 from sagedock_contract.text import decode
-
-__all__ = ["CSV", "JSON", "JSON_LINES", "JSON_LINES_TYPES", "by_content", "by_name", "essence"]
 
 _PNG, _JPEG = "image/png", "image/jpeg"
 

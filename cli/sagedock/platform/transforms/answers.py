@@ -4,12 +4,11 @@ import json
 from contextlib import suppress
 from typing import IO
 
-from sagedock.platform import media
 from sagedock.platform.transforms.requests import Request
 from sagedock.platform.transforms.sender import Answer
 from sagedock.platform.transforms.settings import MIB
 from sagedock.spelling import option
-from sagedock_contract import tables
+from sagedock_contract import media_types, tables
 from sagedock_contract.errors import UserError
 
 # Parsed, JSON takes many times its size in memory.
@@ -18,10 +17,10 @@ _LARGEST_COUNTED_JSON = 4 * MIB
 
 def compare(request: Request, answer: Answer) -> str | None:
     """Raise UserError if rows were lost, and return a warning if the count differs otherwise."""
-    kind, records = media.essence(answer.content_type), request.records
-    by_line = kind in (media.CSV, *media.JSON_LINES_TYPES)
+    kind, records = media_types.essence(answer.content_type), request.records
+    by_line = kind in (media_types.CSV, *media_types.JSON_LINES_TYPES)
     count = _count_lines(answer.body, records, kind) if by_line else None
-    if kind != media.CSV and count in (None, 1) and records > 1:
+    if kind != media_types.CSV and count in (None, 1) and records > 1:
         in_json = _count_in_json(answer.body)
         count, by_line = (count, by_line) if in_json is None else (in_json, False)
     if count is None or count == records:
@@ -47,7 +46,7 @@ def _count_lines(body: IO[bytes], expected: int, kind: str) -> int:
     if sum(1 for _ in body) == expected:
         return expected
     body.seek(0)
-    if kind == media.CSV:
+    if kind == media_types.CSV:
         with suppress(tables.TableError):
             return sum(1 for _ in tables.rows((line.decode("latin-1") for line in body), ","))
     body.seek(0)

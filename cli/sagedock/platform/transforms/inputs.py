@@ -11,7 +11,7 @@ from sagedock.platform import media
 from sagedock.platform.transforms.settings import TransformJob
 from sagedock.spelling import option
 from sagedock.storage import s3
-from sagedock_contract import aws
+from sagedock_contract import aws, media_types
 from sagedock_contract.errors import UserError
 
 SUFFIX = ".out"
@@ -33,7 +33,7 @@ class Input:
 
     @property
     def is_csv(self) -> bool:
-        return media.essence(self.content_type) == media.CSV
+        return media_types.essence(self.content_type) == media_types.CSV
 
     @property
     def declared_header(self) -> str | None:
@@ -71,22 +71,26 @@ def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> In
             f"{option('header', 'present')} marks a header, {option('skip_lines')} 1 drops it, "
             "and a byte order mark shows the encoding."
         )
-    essence = media.essence(content_type)
+    essence = media_types.essence(content_type)
     if job.processes_data:
         _require_processable(name, essence, split, job)
-    is_textual = split or essence.startswith(("text/", media.JSON)) or _is_text(essence)
+    is_textual = split or essence.startswith(("text/", media_types.JSON)) or _is_text(essence)
     return Input(name, content_type, split, is_textual or not job.content_type, fetch)
 
 
 def _require_processable(name: str, essence: str, split: bool, job: TransformJob) -> None:
-    formats = [media.CSV] if essence == media.CSV else [media.JSON, *media.JSON_LINES_TYPES]
+    formats = (
+        [media_types.CSV]
+        if essence == media_types.CSV
+        else [media_types.JSON, *media_types.JSON_LINES_TYPES]
+    )
     if essence not in formats:
         raise UserError(f"{name} is {essence}, but filters and joins need CSV, JSON or JSON Lines.")
-    if not split and essence != media.JSON:
+    if not split and essence != media_types.JSON:
         raise UserError(
             f"Filters and joins work on each line of {name}. Use {option('split', 'line')}."
         )
-    if job.rewrites_answers and media.essence(job.accept or essence) not in formats:
+    if job.rewrites_answers and media_types.essence(job.accept or essence) not in formats:
         raise UserError(
             f"The answers must be in the format of {name}. Use {option('accept', essence)}."
         )
@@ -150,4 +154,4 @@ def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
 
 
 def _is_text(content_type: str) -> bool:
-    return media.essence(content_type) in (media.CSV, *media.JSON_LINES_TYPES)
+    return media_types.essence(content_type) in (media_types.CSV, *media_types.JSON_LINES_TYPES)

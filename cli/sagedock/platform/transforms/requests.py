@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.events import say
-from sagedock.platform import media
 from sagedock.platform.transforms import records
 from sagedock.platform.transforms.inputs import Input
 from sagedock.platform.transforms.processing import Processing
 from sagedock.platform.transforms.records import UNDECODABLE, Batch, Note, Record
 from sagedock.platform.transforms.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
 from sagedock.spelling import option
-from sagedock_contract import archives, tables, text
+from sagedock_contract import archives, media_types, tables, text
 from sagedock_contract.errors import UserError
 
 # SageMaker's filters know only the comma, so it wins a tie.
@@ -102,7 +101,7 @@ class Requests:
         layout = self._survey(path, gzipped) if self._source.is_csv else _CsvLayout()
         header, job = layout.header, self._job
         with records.opened(path, gzipped) as (contents, share):
-            is_json = media.essence(self._source.content_type) == media.JSON
+            is_json = media_types.essence(self._source.content_type) == media_types.JSON
             if self._source.is_text or is_json or self.processing:
                 lines = records.text_lines(contents, self._payload, job.skip_lines, self._note)
                 rows = self._rows(lines, layout.separator, self._note)
