@@ -70,9 +70,10 @@ def test_a_shell_has_the_jobs_environment(tmp_path, runner):
     options = ["--name=job", "--shell", "-ctrain=data", "-pepochs=3", "--runner", runner]
     with in_terminal(tmp_path, "train", "code", *options) as user:
         user.expect(r"[#$] $")
-        user.sendline("sleep 600")
-        user.expect_exact("sleep 600\r\n")
+        user.sendline("sh -c 'echo a''sleep; exec sleep 600'")
+        user.expect_exact("asleep")
         user.sendintr()  # ends the shell's command, and not the job
+        user.expect(r"[#$] $")
         user.sendline('test -t 0 && python -c "import greeting" && ls train.py && echo "it"works')
         user.expect_exact("itworks")
         user.sendline('echo "$SM_HP_EPOCHS" | cat - "$SM_CHANNEL_TRAIN/rows" >"$SM_MODEL_DIR/seen"')
