@@ -80,9 +80,10 @@ audit: setup ## Look for known vulnerabilities in the locked packages
 lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy $(PACKAGES) benchmarks examples tools
+	$(BIN)/mypy $(PACKAGES) benchmarks examples/*.py tools
 	$(BIN)/mypy docker/recipe
-	for program in entrypoints/*/*/train.py; do $(BIN)/mypy --config-file=entrypoints/mypy.ini "$${program%/*}" || exit; done
+	for program in entrypoints/*/*/train.py examples/*/src/inference.py; do \
+		$(BIN)/mypy --config-file=entrypoints/mypy.ini "$${program%/*}" || exit; done
 	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/hadolint docker/*/Dockerfile
 	$(BIN)/shellcheck $(SCRIPTS)

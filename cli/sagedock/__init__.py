@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sagedock.api import Endpoint as Endpoint
     from sagedock.api import build_images as build_images
+    from sagedock.api import pack as pack
     from sagedock.api import push_images as push_images
     from sagedock.api import start_training as start_training
     from sagedock.api import train as train
@@ -38,6 +39,7 @@ _HOMES = {
     "transform": "sagedock.api",
     "TransformJob": "sagedock.platform.transforms.settings",
     "TransformResult": "sagedock.platform.transforms.progress",
+    "pack": "sagedock.api",
     "push_images": "sagedock.api",
     "Pushed": "sagedock.images.pushing.run",
     "UserError": "sagedock_contract.errors",

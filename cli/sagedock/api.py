@@ -16,6 +16,7 @@ from sagedock.platform.artifacts import DEFAULT_FRAMEWORK
 from sagedock.platform.endpoints.config import EndpointConfig
 from sagedock.platform.jobs.handle import JobHandle
 from sagedock.platform.jobs.request import TrainingJob
+from sagedock.platform.packaging import run as packaging
 from sagedock.platform.transforms.progress import TransformResult
 from sagedock.platform.transforms.settings import TransformJob
 from sagedock.storage.job_folder import JobResult
@@ -151,4 +152,5 @@ def transform(job: TransformJob) -> TransformResult:
 
 
 build_images = _printing(images.build_images)
+pack = _printing(packaging.pack)
 push_images = _printing(pushing.push_images)

@@ -28,6 +28,9 @@ _PROJECT = re.compile(
     r"([^\s\[;#]+(?: [^\s\[;#-][^\s\[;#]*)*)(.*)"
 )
 _EDITABLE = re.compile(r"^(-e\s*|--editable[=\s]\s*)")
+_INDEX_OPTION = re.compile(
+    r"-[if]|--(index-url|extra-index-url|no-index|find-links|trusted-host|(no|only|prefer)-binary)"
+)
 _PACKAGES = (".whl", ".zip", ".tar.gz")
 _LINKED = (*_PACKAGES, ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".html")
 _UNHASHED_FOLDERS = {"__pycache__", ".git"}
@@ -94,6 +97,16 @@ class RequirementsFile:
             if isinstance(line, _Reference) and line.included:
                 names |= line.included.variables()
         return names
+
+    def index_options(self) -> Iterator[str]:
+        """The lines that say where packages come from, here and in the files that it includes."""
+        for line in self._lines:
+            if isinstance(line, str):
+                yield from [line] if _INDEX_OPTION.match(line) else []
+            elif line.included is not None:
+                yield from line.included.index_options()
+            elif line.kind == "links":
+                yield f"--find-links {shlex.quote(str(line.path))}"
 
     def stage(self, folder: Path, editable: bool = True) -> Path:
         """Write an equivalent file in `folder`, with copies of the projects that pip must build.

@@ -27,6 +27,7 @@ SECTIONS = {
     },
     "Deploy": {
         "check": "Find what would fail on SageMaker in an artifact, code or an image.",
+        "pack": "Write a deployable model.tar.gz from a model and its code.",
         "build": "Build the training and inference images.",
         "push": "Push the images to Amazon ECR, or to another registry.",
     },

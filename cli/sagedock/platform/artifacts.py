@@ -175,7 +175,7 @@ def choose_code(
     named, entry_point = (environment or {}).get(PROGRAM), job.entry_point if job else None
     if code is not None:
         folder = Path(code)
-        if program := _handler_in(folder, named, entry_point or default_script(folder)):
+        if program := handler_in(folder, named, entry_point or default_script(folder)):
             return Code(folder, program)
         raise UserError(
             f"There is no {named or HANDLER} in {folder}. Add it, or set {PROGRAM} to "
@@ -183,8 +183,25 @@ def choose_code(
         )
     if job is None or _has_handler(model, environment or {}):
         return None
-    program = _handler_in(job.folder.source, named, entry_point)
+    program = handler_in(job.folder.source, named, entry_point)
     return Code(job.folder.source, program) if program else None
+
+
+def handler_in(folder: Path, named: str | None, script: str | None) -> str | None:
+    if find_program(folder, named or HANDLER):
+        return named or HANDLER
+    if named or not script or not script.endswith(".py") or not (folder / script).is_file():
+        return None
+    # One without hooks would add nothing to the default handler, and might train when imported.
+    return script if _MAY_HAVE_HOOKS.search((folder / script).read_bytes()) else None
+
+
+def find_program(folder: Path, program: str) -> str | None:
+    """The path within the folder of a program, which may be written as a file or as a module."""
+    module = program.removesuffix(".py")
+    stems = (module, module.replace(".", "/"))
+    paths = (stem + end for stem in stems for end in (".py", "/__init__.py"))
+    return next((path for path in paths if (folder / path).is_file()), None)
 
 
 def is_code_alone(folder: Path) -> bool:
@@ -233,25 +250,7 @@ def _has_handler(model: Path, environment: Mapping[str, str]) -> bool:
         apart
         or bool(environment.get("SAGEMAKER_HANDLER"))
         or any(any(model.glob(pattern)) for pattern in ("MAR-INF", "*/MAR-INF", "*.mar"))
-        or any(_holds(folder, named) for folder in (model / "code", model))
-    )
-
-
-def _handler_in(folder: Path, named: str | None, script: str | None) -> str | None:
-    if _holds(folder, named or HANDLER):
-        return named or HANDLER
-    if named or not script or not script.endswith(".py") or not (folder / script).is_file():
-        return None
-    # One without hooks would add nothing to the default handler, and might train when imported.
-    return script if _MAY_HAVE_HOOKS.search((folder / script).read_bytes()) else None
-
-
-def _holds(folder: Path, program: str) -> bool:
-    """A program may be written as a file or as a module."""
-    module = program.removesuffix(".py")
-    stems = (module, module.replace(".", "/"))
-    return any(
-        (folder / f"{stem}{end}").is_file() for stem in stems for end in (".py", "/__init__.py")
+        or any(find_program(folder, named) for folder in (model / "code", model))
     )
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import tarfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from sagedock.storage.links import Entry, Walk
 from sagedock_contract.files import published
 
 _BUFFER_BYTES = 1 << 18
-# The earliest that a zip can hold, should someone repack these files.
-_FIXED_TIME = 315619200
+# Just after the earliest that a zip can hold, should someone repack these files. No other tool's
+# fixed time has these seconds, so they also tell our archives from theirs.
+_FIXED_TIME = 315619242
 
 
 def pack(folder: Path, archive: Path) -> None:
@@ -41,6 +43,18 @@ def write_archive(entries: Iterable[Entry], archive: Path, *, reproducible: bool
                     packed.addfile(member, contents)
             else:
                 packed.addfile(member)
+
+
+def is_reproducible(path: Path) -> bool:
+    """Whether `write_archive` wrote it so, going by its first entry."""
+    if not (path.name.endswith(".tar.gz") and path.is_file()):
+        return False
+    try:
+        with tarfile.open(path, "r:gz") as packed:
+            first = packed.next()
+    except (tarfile.TarError, OSError, EOFError, zlib.error):
+        return False
+    return first is not None and first.mtime == _FIXED_TIME
 
 
 class _CancellableFile(io.BufferedReader):

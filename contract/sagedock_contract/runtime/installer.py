@@ -64,6 +64,14 @@ class Installer:
         output = offline.stdout if lacks_tools else online.stdout
         raise RequirementsError(_explain(output, subject, "Retrying (" in online.stdout))
 
+    def make_wheels(self, pins: Path, target: Path) -> None:
+        """Download or build a wheel for each line of the file, and for nothing else."""
+        arguments = ["wheel", "--no-deps", *self._links, f"--wheel-dir={target}", "-r", str(pins)]
+        done = self._pip(arguments, _index_variables())
+        if done.returncode:
+            unreachable = "Retrying (" in done.stdout
+            raise RequirementsError(_explain(done.stdout, "requirements.txt", unreachable))
+
     def uninstall(self, name: str) -> None:
         done = self._pip(["uninstall", "--yes", name])
         if done.returncode:

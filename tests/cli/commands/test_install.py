@@ -1,14 +1,17 @@
-"""sagedock installed away from the checkout, as a user installs it."""
+"""sagedock installed away from the checkout, as a user installs it.
+
+tests/examples takes real projects through an installed wheel.
+"""
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
 
 from support.containers import CHECKOUT
 from support.files import write_tree
+from support.installation import git_address, install, run, wheel
 
 pytestmark = pytest.mark.slow
 
@@ -25,33 +28,9 @@ PROJECT = {
 }
 
 
-def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def wheel(folder):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=CHECKOUT)
-    return next(folder.glob("*.whl"))
-
-
-def git_address(folder):
-    """A repository of the working tree, so that uncommitted work is tested too."""
-    git = ["git", f"--git-dir={folder}/repository", f"--work-tree={CHECKOUT}"]
-    run("git", "init", "--quiet", "--bare", folder / "repository")
-    run(*git, "add", "--all")
-    run(*git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test")
-    return f"git+file://{folder}/repository"
-
-
 @pytest.fixture(scope="module", params=[wheel, git_address])
 def installed(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install")
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
-    run(*pip, "install", "--quiet", "--no-compile", request.param(folder))
-    return folder / "venv/bin"
+    return install(request.param, tmp_path_factory.mktemp("install"))
 
 
 def contents(folder):

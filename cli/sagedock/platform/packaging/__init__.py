@@ -1,0 +1,1 @@
+"""Makes a deployable model.tar.gz from a model and its code."""

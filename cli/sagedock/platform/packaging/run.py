@@ -1,0 +1,207 @@
+"""Lays out a model and its code as SageMaker expects them, and writes the archive."""
+
+import os
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from sagedock.events import progress, say
+from sagedock.platform import artifacts
+from sagedock.platform.artifacts import HANDLER, PROGRAM, Artifact, Code, ModelOptions
+from sagedock.platform.packaging import loaders
+from sagedock.platform.packaging.selection import Files, Selection
+from sagedock.platform.packaging.wheels import FOLDER, gather_wheels
+from sagedock.spelling import option
+from sagedock.storage import s3
+from sagedock.storage.job_folder import JOB_MODEL, JobResult
+from sagedock.storage.leases import temporary_folder
+from sagedock.storage.links import some_of
+from sagedock.storage.packing import write_archive
+from sagedock_contract import aws
+from sagedock_contract.errors import UserError
+from sagedock_contract.scripts import default_script
+
+_CODE = "code/"
+_REQUIREMENTS = "requirements.txt"
+_NAMES_SHOWN = 8
+
+
+def pack(
+    path: str | Path,
+    output: str | Path,
+    *,
+    wheels: bool = False,
+    torchserve: bool = False,
+    **settings: Any,
+) -> str:
+    """Write a job, an archive or a folder as a deployable artifact, and return where it is.
+
+    The settings are `code`, and those that choose and run the image which gathers `wheels`.
+    """
+    options, target = ModelOptions(**settings), _target(str(output))
+    selection = Selection(None if s3.is_address(target) else Path(target))
+    artifact = _identify(path, target)
+    with temporary_folder() as scratch:
+        job = artifact.fetch_job(scratch)
+        options = options.following(job)
+        if torchserve and options.framework != "pytorch":
+            raise UserError(f"{option('torchserve')} is only for PyTorch's models. Leave it out.")
+        if job and job.status != "Completed":
+            say(f"This job's status is {job.status}, so its model may be unfinished.")
+        artifact.fetch(scratch)
+        archive = selection.output or scratch / JOB_MODEL
+        # First, so that it is there in every run if it lies within what is packed.
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        files = _lay_out(artifact.folder(scratch), job, options, selection, scratch)
+        if torchserve and loaders.MANIFEST in files:
+            say(f"The model has a {loaders.MANIFEST} of its own, which is kept.")
+        elif torchserve:
+            _add_texts(files, loaders.torchserve_files(_requirements_in(files)), scratch)
+        if wheels:
+            _add_wheels(files, options, scratch)
+        _describe(files, selection)
+        with progress(f"Packing {target}"):
+            write_archive(sorted(files.items()), archive, reproducible=True)
+        size = _size(archive.stat().st_size)
+        if not selection.output:
+            s3.upload(archive, target)
+    say(f"Wrote {target} ({size})")
+    return target
+
+
+def _target(output: str) -> str:
+    if s3.is_address(output) and not aws.split_s3_address(output)[1]:
+        output = output.rstrip("/") + "/"
+    if output.endswith("/") or os.path.isdir(output):
+        return os.path.join(output, JOB_MODEL)
+    if not output.endswith(".tar.gz"):
+        raise UserError(f"SageMaker takes only a .tar.gz. End {option('output')} with that, or /.")
+    return output
+
+
+def _identify(path: str | Path, target: str) -> Artifact:
+    found = artifacts.identify(path)
+    if not isinstance(found, Artifact):
+        # Jobs and earlier outputs make a project's folder look like a store.
+        models = set(found.models)
+        if not s3.is_address(path):
+            models &= set(Selection(Path(target)).take(Path(path)))
+        if models:
+            raise UserError(f"Found {found}. Name one of them, or a folder that is one model.")
+        return Artifact(str(path), packed=False)
+    if os.path.realpath(found.location) == os.path.realpath(target):
+        raise UserError(f"{target} is what is to be packed. Give {option('output')} another file.")
+    return found
+
+
+def _lay_out(
+    model: Path, job: JobResult | None, options: ModelOptions, selection: Selection, scratch: Path
+) -> Files:
+    model = _unwrapped(model)
+    code = artifacts.choose_code(model, job, options.code, options.environment)
+    code = code or _own_code(model, options)
+    if code is None:
+        prefix, files = "", selection.take(model)
+    elif not code.folder.samefile(model):
+        prefix, files = _CODE, selection.take(model, apart=[model / _CODE, code.folder])
+        files |= {"code": code.folder.resolve(), **selection.take(code.folder, _CODE, [model])}
+    elif artifacts.is_code_alone(model):
+        prefix, files = _CODE, {"code": model.resolve(), **selection.take(model, _CODE)}
+    else:
+        # Weights and code lie together, and the code may count on that.
+        prefix, files = "", selection.take(model)
+    if not any(path.is_file() for path in files.values()):
+        raise UserError("There is no model and no handler to pack. Check the path.")
+    if code and (script := _script_of(code)) != HANDLER:
+        if prefix + HANDLER in files:
+            raise UserError(
+                f"The handler is {script}, but a server would take the {HANDLER} beside it. "
+                f"Rename that, or leave out {PROGRAM}."
+            )
+        _add_texts(files, {prefix + HANDLER: loaders.forwarder(script)}, scratch)
+        say(f"The handler is {script}, so an {HANDLER} that imports it is added.")
+    return files
+
+
+def _unwrapped(model: Path) -> Path:
+    """The commonest mistake is an archive of the folder, rather than of what is in it."""
+    tops = list(model.glob("[!.]*"))
+    if len(tops) == 1 and any((tops[0] / name).is_dir() for name in artifacts.MODEL_FOLDERS):
+        return model if tops[0].name in artifacts.MODEL_FOLDERS else tops[0]
+    return model
+
+
+def _own_code(model: Path, options: ModelOptions) -> Code | None:
+    """The handler that the model already holds. A named one must be there."""
+    named = options.environment.get(PROGRAM)
+    folders = [folder for folder in (model / _CODE, model) if folder.is_dir()]
+    choices: list[tuple[Path, str | None]] = [(folder, None) for folder in folders]
+    # TorchServe's handler comes before a script that only happens to be there.
+    if not (model / loaders.MANIFEST).exists():
+        choices += [(folder, default_script(folder)) for folder in folders]
+    for folder, script in choices:
+        if program := artifacts.handler_in(folder, named, script):
+            return Code(folder, program)
+    if named:
+        raise UserError(f"{PROGRAM} is {named}, which the model lacks. Give {option('code')}.")
+    return None
+
+
+def _script_of(code: Code) -> str:
+    script = artifacts.find_program(code.folder, code.program)
+    assert script, "a handler is chosen only if it is there"
+    return script
+
+
+def _requirements_in(files: Files) -> str | None:
+    """The one that a server would install: beside the handler."""
+    at_top = _CODE + HANDLER not in files and (HANDLER in files or loaders.MANIFEST in files)
+    names = [_REQUIREMENTS, _CODE + _REQUIREMENTS] if at_top else [_CODE + _REQUIREMENTS]
+    return next((name for name in names if name in files), None)
+
+
+def _add_wheels(files: Files, options: ModelOptions, scratch: Path) -> None:
+    if not (listing := _requirements_in(files)):
+        say(f"There is no {_REQUIREMENTS} beside a handler, so no wheels are added.")
+        return
+    prefix = listing.removesuffix(_REQUIREMENTS)
+    code = {name[len(prefix) :]: path for name, path in files.items() if name.startswith(prefix)}
+    wheels = gather_wheels(code, options, scratch / "gathering")
+    for wheel in wheels:
+        _add(files, f"{prefix}{FOLDER}/{wheel.name}", wheel)
+    say(f"Added {_count(len(wheels), 'wheel')}. The requirements now need no package index.")
+
+
+def _add_texts(files: Files, texts: dict[str, str], scratch: Path) -> None:
+    for name, text in texts.items():
+        path = scratch / "written" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        _add(files, name, path)
+
+
+def _add(files: Files, name: str, path: Path) -> None:
+    folder = str(PurePosixPath(name).parent)
+    if folder != "." and not files.setdefault(folder, path.parent).is_dir():
+        raise UserError(f"{name} cannot be added, since {folder} is a file. Rename that.")
+    files[name] = path
+
+
+def _describe(files: Files, selection: Selection) -> None:
+    sizes = {name: path.stat().st_size for name, path in sorted(files.items()) if path.is_file()}
+    code = {name[len(_CODE) :]: sizes.pop(name) for name in list(sizes) if name.startswith(_CODE)}
+    for title, part in (("Model", sizes), (f"In {_CODE}", code)):
+        tops = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in part))
+        more = f" and {len(tops) - _NAMES_SHOWN:,} more" if len(tops) > _NAMES_SHOWN else ""
+        total = f"{_count(len(part), 'file')}, {_size(sum(part.values()))}"
+        listing = f"{', '.join(tops[:_NAMES_SHOWN])}{more} ({total})"
+        say(f"{title}: {listing if part else 'no files'}")
+    for reason, names in selection.left_out.items():
+        say(f"Left out {reason}: {some_of(names)}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:,.1f} KiB"
