@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests spend much of their time waiting for other processes, so three suit two cores.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+PYTEST := -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 PACKAGES := cli $(shell cat docker/sources.txt)
 SCRIPTS := .ci/run benchmarks/serving/install-peers compat/mpirun docker/stages/* tools/install-system-packages
 COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \
@@ -47,11 +47,14 @@ test: lint ## Run lint, types and every test
 	@tools/install-system-packages dataset-fashion-mnist openjdk-17-jre-headless
 	$(if $(HAS_DOCKER),$(MAKE) $(BIN)/docker-registry images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
 	$(BIN)/sagedock build --runner process
-	$(PYTEST) $(PYTEST_OPTIONS)
+	@rm -rf .venv/coverage
+	$(BIN)/coverage run $(PYTEST) $(PYTEST_OPTIONS)
+	@$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 test-fast: setup ## Run the quick tests, which need no image
 	$(BIN)/sagedock build pytorch --runner process
-	$(PYTEST) -m "not slow and not image" $(PYTEST_OPTIONS)
+	$(BIN)/python $(PYTEST) -m "not slow and not image" $(PYTEST_OPTIONS)
 
 test-gpu-images: setup ## Build the GPU images, and test what needs no GPU
 	@tools/install-system-packages dataset-fashion-mnist mmdebstrap

@@ -1,4 +1,4 @@
-"""What import-linter cannot see: that only the commands name their flags."""
+"""What import-linter cannot see: that only the commands print, or name their flags."""
 
 import ast
 import re
@@ -23,3 +23,17 @@ def test_no_message_below_the_commands_names_a_flag():
         if not OTHER_PROGRAMS.search(node.value)
     ]
     assert named == []
+
+
+def test_nothing_below_the_terminal_prints():
+    # The inventory is a script that runs in images.
+    allowed = ("commands/", "terminal.py", "images/building/inventory.py")
+    printing = [
+        f"{path.relative_to(HOST)}:{node.lineno}"
+        for path in HOST.rglob("*.py")
+        if not path.relative_to(HOST).as_posix().startswith(allowed)
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Name | ast.Attribute)
+        if ast.unparse(node) in ("print", "sys.stdout", "sys.stderr")
+    ]
+    assert printing == []
