@@ -31,3 +31,7 @@ def checker() -> Callable[..., None]:
             raise Cancelled
 
     return check
+
+
+def check_cancelled() -> None:
+    checker()()

@@ -55,9 +55,10 @@ def run_to_end(handle: Handle[Result]) -> Result:
         nonlocal interrupted
         is_first, interrupted = not interrupted, True
         handle.stop()
-        if is_first and number == signal.SIGINT:
+        # The others come in pairs with nobody meaning it: from `timeout`, or when a session ends.
+        if number == signal.SIGINT and is_first:
             handle.tell("Ending gracefully. Ctrl-C again ends it at once.")
-        elif not is_first and number != signal.SIGHUP:
+        elif number == signal.SIGINT:
             handle.kill()
 
     # Only those that would raise KeyboardInterrupt: the program may have its own plans.

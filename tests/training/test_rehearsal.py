@@ -84,3 +84,10 @@ def test_a_stop_ends_the_wait_for_a_shell(make_job):
         with silent_s3.accept()[0]:
             job.leader.signal("TERM")
             assert job.wait() == [143]
+
+
+def test_a_stop_ends_the_shell(make_job):
+    host = make_job("", env={"SAGEDOCK_SHELL": "true"}).start().leader
+    wait_until(lambda: "(sagedock) " in host.stderr(), "the prompt")
+    host.signal("TERM")
+    wait_until(lambda: not host.running(), "the shell's end")

@@ -20,6 +20,7 @@ from sagedock_training.rehearsal import Rehearsal
 # In place of ~/.bashrc, which could change the environment. Nothing here is exported.
 _START_UP = """\
 PS1='(sagedock) \\w \\$ '
+trap 'exit 143' TERM
 unset HISTFILE
 history -c
 history -s -- {command}

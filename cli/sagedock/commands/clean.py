@@ -14,7 +14,9 @@ from sagedock_contract.errors import UserError
 @click.command()
 @click.argument("jobs", nargs=-1, metavar="[JOB]...")
 @options.jobs_folder
-@click.option("--no-upload", is_flag=True, help="Give up the uploads that jobs have left to do.")
+@click.option(
+    "--no-upload", is_flag=True, help="Give up what each JOB, or else all, has to upload."
+)
 def clean(jobs: tuple[str, ...], jobs_folder: str, no_upload: bool) -> int:
     """Finish the jobs of commands that died, and remove what they left.
 
@@ -24,14 +26,19 @@ def clean(jobs: tuple[str, ...], jobs_folder: str, no_upload: bool) -> int:
     Name a JOB if it is outside the jobs folder and was not started by you on this machine.
     """
     named = [find_job(job, jobs_folder) for job in jobs]
-    named += filter(_is_unfinished, jobs_in(jobs_folder))
-    results = cleaning.clean(named, upload=not no_upload)
-    for result in results:
+
+    def gives_up_upload(folder: Path) -> bool:
+        return no_upload and (not named or any(map(folder.samefile, named)))
+
+    results = cleaning.clean(
+        [*named, *filter(_is_unfinished, jobs_in(jobs_folder))], gives_up_upload
+    )
+    for result in filter(None, results.values()):
         say(f"The job {result.folder.path.name}:")
         report(result)
     if not results:
         say("No job is left to finish")
-    return int(any(result.unfinished for result in results))
+    return int(any(not result or result.unfinished for result in results.values()))
 
 
 def _is_unfinished(folder: Path) -> bool:

@@ -12,7 +12,14 @@ from sagedock.containers.docker_options import create_options, environment_optio
 from sagedock.containers.runner import Instance, Launch, Runner
 from sagedock.images import leftovers
 from sagedock.images.catalogue import Image
-from sagedock.images.engine import docker, inspect_image, platform_of, require_engine, run_docker
+from sagedock.images.engine import (
+    docker,
+    engine_problem,
+    inspect_image,
+    platform_of,
+    require_engine,
+    run_docker,
+)
 from sagedock.spelling import command, option
 from sagedock.storage.links import Mounts
 from sagedock_contract.errors import UserError
@@ -65,6 +72,8 @@ class _Container(Instance):
         _make_mount_points(launch)
         written = [each.source.absolute() for each in launch.mounts if each.writable]
         written += [each.source for each in launch.volumes if each.writable]
+        # Root's files in these become the caller's, which must not happen to /tmp or /data.
+        written = [folder for folder in written if folder.stat().st_uid == os.getuid()]
         facts = {"image": image, "platform": platform, "base": launch.base.absolute()}
         lease = stack.enter_context(leftovers.leased("container", **facts, shared=written))
         self._name = lease.name
@@ -115,6 +124,13 @@ class _Container(Instance):
 
     def kill(self) -> None:
         run_docker("kill", self._name)
+
+
+def containers_using(base: str) -> list[str]:
+    if engine_problem():
+        return []
+    names = docker("ps", "--format={{.Names}}", f"--filter=volume={base}").split()
+    return [f"container {name}" for name in names]
 
 
 def _source_of(image: str) -> str:

@@ -20,7 +20,7 @@ from sagedock.storage.links import THIS_MACHINE, Mounts
 from sagedock_contract import cuda
 from sagedock_contract.errors import UserError
 
-_LEASE_VARIABLE = "SAGEDOCK_LEASE"
+_BASE_VARIABLE, _LEASE_VARIABLE = "SAGEMAKER_BASE_DIR", "SAGEDOCK_LEASE"
 
 
 class ProcessRunner(Runner):
@@ -42,7 +42,7 @@ class ProcessRunner(Runner):
             return _Process(self._prefix, self._job, launch, stack)
 
     def base_as_seen(self, base: Path) -> PurePath:
-        return base.absolute()
+        return base.resolve()
 
     def mounts_of(self, launch: Launch) -> Mounts:
         return THIS_MACHINE
@@ -69,7 +69,7 @@ class _Process(Instance):
             "MASTER_PORT": str(_free_port()),
             **_showing_only(launch.limits.gpus),
             **launch.environment,
-            "SAGEMAKER_BASE_DIR": str(launch.base.absolute()),
+            _BASE_VARIABLE: str(launch.base.resolve()),
             "TMPDIR": str(scratch),
             _LEASE_VARIABLE: lease.name,
             # Mounts are only links here, so nothing else keeps bytecode out of the user's folders.
@@ -101,8 +101,16 @@ class _Process(Instance):
 
 def processes_of(lease: Lease) -> list[psutil.Process]:
     """Each of a program's processes inherits the lease's name."""
+    return _inheriting(_LEASE_VARIABLE, lease.name)
+
+
+def processes_using(base: str) -> list[str]:
+    return [f"process {each.pid}" for each in _inheriting(_BASE_VARIABLE, base)]
+
+
+def _inheriting(name: str, value: str) -> list[psutil.Process]:
     found = psutil.process_iter(["environ", "ppid"])
-    return [p for p in found if (p.info["environ"] or {}).get(_LEASE_VARIABLE) == lease.name]
+    return [each for each in found if (each.info["environ"] or {}).get(name) == value]
 
 
 def stop_abandoned(lease: Lease, grace_seconds: float) -> None:

@@ -1,11 +1,12 @@
 """Finishes the jobs of commands that died, and removes what they left. Live runs hold leases."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sagedock.containers.process import processes_of, stop_abandoned
+from sagedock.containers.docker import containers_using
+from sagedock.containers.process import processes_of, processes_using, stop_abandoned
 from sagedock.events import progress, say, thread_pool
 from sagedock.images import leftovers
 from sagedock.images.engine import engine_problem
@@ -13,8 +14,9 @@ from sagedock.platform.jobs import finishing
 from sagedock.platform.jobs.hosts import GRACE_SECONDS
 from sagedock.platform.jobs.metrics import Metrics
 from sagedock.storage import leases
-from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult
+from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult, Status
 from sagedock.storage.leases import Lease
+from sagedock.storage.links import some_of
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
@@ -22,8 +24,10 @@ from sagedock_contract.paths import Layout
 DIED = "Its command died"
 
 
-def clean(named_jobs: Iterable[Path] = (), *, upload: bool = True) -> list[JobResult]:
-    """Returns the jobs that it took up. Those named need no lease."""
+def clean(
+    named_jobs: Iterable[Path], gives_up_upload: Callable[[Path], bool]
+) -> dict[Path, JobResult | None]:
+    """The unfinished jobs' results, or None where it had to leave one. Named ones need no lease."""
     with leases.abandoned() as found:
         jobs = [(Path(each.facts["folder"]), each) for each in found if each.kind == "job"]
         folders = dict.fromkeys([*(path for path, _ in jobs), *named_jobs])
@@ -32,7 +36,10 @@ def clean(named_jobs: Iterable[Path] = (), *, upload: bool = True) -> list[JobRe
         running = {each.facts.get("base") for each in programs if _is_running(each)}
         for folder in map(JobFolder, folders):
             if any(Path(base).parent == folder.scratch for base in filter(None, running)):
-                finishing.note_stop(JobResult.load(folder.path), DIED)
+                # The folder may have been deleted, and its name taken by a live job.
+                with suppress(UserError, OSError), folder.locked() as is_ours:
+                    if is_ours:
+                        finishing.note_stop(JobResult.load(folder.path), DIED)
         exit_codes = _stop(programs) if programs else {}
         for lease in found:
             if lease.kind == "network":
@@ -42,11 +49,18 @@ def clean(named_jobs: Iterable[Path] = (), *, upload: bool = True) -> list[JobRe
                 lease.release()
         if removed := [each for each in found if each.kind != "job"]:
             say(f"Removed {leases.tally(removed)}")
-        results = {path: _take_up(JobFolder(path), exit_codes, upload) for path in folders}
+        results: dict[Path, JobResult | None] = {}
+        for path in folders:
+            try:
+                if result := _take_up(JobFolder(path), exit_codes, gives_up_upload):
+                    results[path] = result
+            except (UserError, OSError) as error:
+                say(str(error))
+                results[path] = None
         for path, lease in jobs:
-            if not (result := results[path]) or not result.unfinished:
+            if path not in results or ((result := results[path]) and not result.unfinished):
                 lease.release()
-    return [result for result in results.values() if result]
+    return results
 
 
 def _require_engine(found: list[Lease]) -> None:
@@ -86,7 +100,9 @@ def _stop(programs: list[Lease]) -> dict[Path, int | None]:
 
 
 def _take_up(
-    folder: JobFolder, exit_codes: Mapping[Path, int | None], upload: bool
+    folder: JobFolder,
+    exit_codes: Mapping[Path, int | None],
+    gives_up_upload: Callable[[Path], bool],
 ) -> JobResult | None:
     if not folder.path.is_dir():
         return None
@@ -103,23 +119,41 @@ def _take_up(
             finishing.tidy(folder)
             return None
         if "train" in record.unfinished.steps:
+            _require_stopped(record)
             record = _with_verdict(record, exit_codes)
-        assert record.unfinished
-        steps = [step for step in record.unfinished.steps if upload or step != "upload"]
-        record = replace(record, unfinished=replace(record.unfinished, steps=steps))
+        if record.unfinished and gives_up_upload(folder.path):
+            steps = [step for step in record.unfinished.steps if step != "upload"]
+            record = replace(record, unfinished=replace(record.unfinished, steps=list(steps)))
         return finishing.finish(record, Metrics.load(folder))
+
+
+def _require_stopped(record: JobResult) -> None:
+    """Its hosts may run under leases that we cannot see, such as another user's."""
+    assert record.unfinished
+    left = record.unfinished
+    using = containers_using if record.runner == "docker" else processes_using
+    trees = (left.mounts[host].get(base, base) for host, base in left.bases.items())
+    if running := [name for tree in trees for name in using(tree)]:
+        raise UserError(
+            f"The job in {record.folder.path} still runs, in {some_of(running)}, under no lease "
+            "of yours. Clean up as whoever started it, or stop it and try again."
+        )
 
 
 def _with_verdict(record: JobResult, found: Mapping[Path, int | None]) -> JobResult:
     assert record.unfinished
     left = record.unfinished
     codes = {}
+    last_signs = [record.folder.path / JOB_RECORD, record.folder.log]
     for host in left.bases:
         tree = Layout(record.folder.scratch / host)
+        last_signs += [tree.success, tree.failure]
         marked = 0 if tree.success.exists() else 1 if tree.failure.exists() else None
         if (code := marked if found.get(tree.base) is None else found[tree.base]) is not None:
             codes[host] = code
-    ended = any(codes.values()) or (codes and codes.keys() == left.bases.keys())
-    if ended and left.status != "Stopped":
-        return finishing.trained(record, *finishing.judge(record.folder, codes), codes)
-    return finishing.trained(record, "Stopped", left.reason or DIED, codes)
+    verdict: tuple[Status, str] = ("Stopped", left.reason or DIED)
+    has_ended = any(codes.values()) or (codes and codes.keys() == left.bases.keys())
+    if has_ended and left.status != "Stopped":
+        verdict = finishing.judge(record.folder, codes)
+    ended = max(path.stat().st_mtime for path in last_signs if path.exists())
+    return finishing.trained(record, *verdict, codes, ended)

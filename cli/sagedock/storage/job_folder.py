@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -165,6 +166,15 @@ class JobResult:
             raise UserError(
                 f"Cannot read {path} ({error}). Name a folder that `sagedock train` made."
             ) from None
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def is_job_folder(path: Path) -> bool:
+    """Other things have a job.json too."""
+    return (path / JOB_RECORD).is_file() and (path / JOB_LOG).is_file()
 
 
 def jobs_in(jobs_folder: str | Path) -> list[Path]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from sagedock import cancellation
+from sagedock.cancellation import check_cancelled
 
 Mounts = dict[str, str]
 """For each path that a program knows, the real path here. A link can lead nowhere else."""
@@ -40,9 +40,8 @@ class Walk:
             yield from self._walk(root, "", (root,))
 
     def _walk(self, folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[Entry]:
-        check = cancellation.checker()
         for base_name in sorted(os.listdir(self._here(folder) or "")):
-            check()
+            check_cancelled()
             name, seen = prefix + base_name, posixpath.join(folder, base_name)
             path = original = self._here(seen)
             assert original
@@ -102,6 +101,7 @@ def holds_links(folder: Path) -> bool:
     """Much quicker than a Walk, since it asks nothing of each file."""
     folders = [os.fspath(folder)]
     while folders:
+        check_cancelled()
         if os.access(current := folders.pop(), os.R_OK | os.X_OK):
             with os.scandir(current) as entries:
                 for entry in entries:
@@ -111,8 +111,13 @@ def holds_links(folder: Path) -> bool:
     return False
 
 
+def is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
 def link_or_copy(source: Path, target: Path) -> None:
     """Give a file, or a symbolic link, a second name."""
+    check_cancelled()
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:

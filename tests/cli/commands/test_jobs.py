@@ -85,7 +85,11 @@ def test_only_a_job_that_did_not_complete_gives_up_its_name(tmp_path, runtime):
     train = ["train", "run.sh", "--runner=process", "--name=job"]
     assert sagedock(*train, "--env=CODE=3", cwd=tmp_path).returncode == 3
     assert "--reuse-name" in one_line_error(sagedock(*train, cwd=tmp_path))
+    resuming = ["--env=CODE=0", "--channel=base=job:model"]
+    assert "would move" in one_line_error(sagedock(*train, *resuming, "--reuse-name", cwd=tmp_path))
+    other = sagedock(*train[:-1], "--name=other", *resuming, cwd=tmp_path)
+    assert (other.returncode, "whose status is Failed" in other.stderr) == (0, True)
     assert sagedock(*train, "--env=CODE=0", "--reuse-name", cwd=tmp_path).returncode == 0
     assert "completed" in one_line_error(sagedock(*train, "--reuse-name", cwd=tmp_path))
-    assert sorted(os.listdir(tmp_path / "sagedock-jobs")) == ["job", "job.1"]
+    assert sorted(os.listdir(tmp_path / "sagedock-jobs")) == ["job", "job.1", "other"]
     assert api.JobResult.load(tmp_path / "sagedock-jobs/job.1").exit_code == 3

@@ -1,10 +1,13 @@
 """The debugger's prompt and the shell, through a real terminal."""
 
+import tarfile
+
 import pexpect
 import pytest
 
 import sagedock as api
 from support.command import SAGEDOCK, files_in, one_line_error, sagedock
+from support.containers import docker
 from support.files import write_tree
 from support.packages import wheel
 
@@ -86,3 +89,13 @@ def test_a_shell_has_the_jobs_environment(tmp_path, runner):
 
 def test_a_shell_needs_a_terminal(tmp_path):
     assert "needs a terminal" in one_line_error(sagedock("train", "--shell", cwd=tmp_path))
+
+
+def test_a_shell_needs_an_image_of_ours(tmp_path, docker_engine):
+    tarfile.open(tmp_path / "empty.tar", "w").close()
+    image = docker("import", tmp_path / "empty.tar").strip()
+    try:
+        with pytest.raises(api.UserError, match="would train rather than open a shell"):
+            api.train(api.TrainingJob(image=image, shell=True, jobs_folder=tmp_path))
+    finally:
+        docker("image", "rm", image)

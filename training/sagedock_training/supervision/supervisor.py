@@ -66,7 +66,9 @@ class Supervisor:
 
     def start(self, command: Command) -> int:
         stderr = Relay(STDERR, whole_lines=command.shares_output)
-        stdout = Relay(STDOUT, whole_lines=True) if command.shares_output else None
+        # A script that wrote to our own pipe would die with that pipe's reader.
+        is_relayed = command.shares_output or not os.isatty(1)
+        stdout = Relay(STDOUT, whole_lines=command.shares_output) if is_relayed else None
         relays = [stderr, stdout] if stdout else [stderr]
         self._relays += relays
         try:

@@ -2,15 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from sagedock.containers import Mount
 from sagedock.events import progress, say
 from sagedock.platform.jobs.request import TrainingJob
+from sagedock.spelling import command
 from sagedock.storage import s3
-from sagedock.storage.job_folder import JOB_RECORD, JobResult, find_job
-from sagedock.storage.links import Entry, Walk, holds_links, link_or_copy, some_of
+from sagedock.storage.job_folder import JobResult, find_job, is_job_folder
+from sagedock.storage.links import Entry, Walk, holds_links, is_plain_folder, link_or_copy, some_of
 from sagedock_contract import archives
 from sagedock_contract.config import validate_channel_name
 from sagedock_contract.errors import UserError
@@ -24,7 +24,7 @@ def check_channels(job: TrainingJob) -> None:
         if not (
             s3.is_address(location)
             or Path(location).expanduser().exists()
-            or _archive_of_a_job(job, location)
+            or archive_of_a_job(job, location)
         ):
             raise UserError(
                 f"There is no folder {location} for the channel {name}. Check the path."
@@ -51,24 +51,28 @@ def _fetch(job: TrainingJob, location: str | Path, folder: Path) -> Path:
     if s3.is_address(location):
         s3.download(str(location), folder, as_prefix=True)
         return folder
-    if archive := _archive_of_a_job(job, location):
+    if archive := archive_of_a_job(job, location):
+        if (status := JobResult.load(archive.parent).status) != "Completed":
+            say(f"{location} comes from a job whose status is {status}.")
         with progress(f"Unpacking {archive}"):
             archives.unpack(archive, folder)
         return folder
     path = Path(location).expanduser()
-    if (path / JOB_RECORD).is_file():
+    if is_job_folder(path):
         say(f"{location} is a whole job folder. For its model unpacked, give {location}:model")
     return path
 
 
-def _archive_of_a_job(job: TrainingJob, location: str | Path) -> Path | None:
+def archive_of_a_job(job: TrainingJob, location: str | Path) -> Path | None:
     match = _PART_OF_A_JOB.fullmatch(str(location))
     if not match or Path(location).expanduser().exists():
         return None
     earlier = JobResult.load(find_job(match[1], job.jobs_folder))
     archive = earlier.folder.model if match[2] == "model" else earlier.folder.output
     if not archive.is_file():
-        raise UserError(f"The job {match[1]} has no {archive.name}: it is not packed. Finish it.")
+        raise UserError(
+            f"The job {match[1]} has no {archive.name}. Wait for it, or run: {command('clean')}"
+        )
     return archive
 
 
@@ -80,7 +84,7 @@ def _with_links_followed(name: str, source: Path, copy: Path) -> Path:
         return source
     with progress(f"Gathering what the channel {name} links to"):
         for relative, path in entries:
-            if path.is_dir() and not path.is_symlink():
+            if is_plain_folder(path):
                 (copy / relative).mkdir(parents=True)
             else:
                 link_or_copy(path, copy / relative)
@@ -100,7 +104,7 @@ def _shard(name: str, source: Path, shards: list[Path]) -> None:
         link_or_copy(path, shards[index % len(shards)] / relative)
 
 
-def _entries(name: str, walk: Walk) -> Iterable[Entry]:
+def _entries(name: str, walk: Walk) -> list[Entry]:
     entries = list(walk)
     if walk.skipped:
         say(f"In the channel {name}, these lead to no file or folder: {some_of(walk.skipped)}")

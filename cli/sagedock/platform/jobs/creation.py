@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sagedock.containers import Runner
 from sagedock.events import say
-from sagedock.platform.jobs.finishing import now
+from sagedock.platform.jobs.channels import archive_of_a_job
 from sagedock.platform.jobs.hyperparameters import encode
 from sagedock.platform.jobs.request import TrainingJob
 from sagedock.spelling import command, option
@@ -20,6 +20,7 @@ from sagedock.storage.job_folder import (
     JobResult,
     Step,
     Unfinished,
+    timestamp,
 )
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
@@ -65,7 +66,7 @@ def write_first_record(job: TrainingJob, folder: JobFolder, runner: Runner) -> J
         source=None if job.source is None else _whole(job.source),
         hyperparameters={name: hidden(name, text) for name, text in hyperparameters.items()},
         channels={name: _whole(location) for name, location in job.channels.items()},
-        times={"created": now()},
+        times={"created": timestamp(time.time())},
         unfinished=Unfinished(steps, uploads=uploads),
     )
     record.save()
@@ -82,7 +83,8 @@ def _set_aside(job: TrainingJob, earlier: JobResult) -> None:
         )
     if earlier.status == "Completed":
         raise UserError(f"The job in {path} completed. Choose another {option('name')}.")
-    for needed in filter(None, (job.source, job.checkpoints, *job.channels.values())):
+    data = (archive_of_a_job(job, location) or location for location in job.channels.values())
+    for needed in filter(None, (job.source, job.checkpoints, job.hook_config, *data)):
         if Path(needed).expanduser().resolve().is_relative_to(path.resolve()):
             raise UserError(
                 f"{needed} would move with the earlier job. Choose another {option('name')}."

@@ -4,7 +4,6 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from sagedock.cancellation import Cancelled
 from sagedock.events import say
@@ -12,21 +11,16 @@ from sagedock.platform.jobs.metrics import Metrics
 from sagedock.platform.jobs.outputs import gather_outputs
 from sagedock.spelling import command
 from sagedock.storage import s3
-from sagedock.storage.job_folder import JobFolder, JobResult, Status, Step, Unfinished
+from sagedock.storage.job_folder import JobFolder, JobResult, Status, Step, Unfinished, timestamp
 from sagedock.storage.leases import remove_folder
 from sagedock.storage.links import some_of
-from sagedock_contract.errors import UserError
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
 
 FAILURE_REASON_LENGTH = 1024
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
-
-
-def failure_reason(layout: Layout) -> str:
+def _failure_reason(layout: Layout) -> str:
     """What SageMaker would show."""
     if layout.failure.is_symlink() or not layout.failure.is_file():
         return ""
@@ -36,15 +30,15 @@ def failure_reason(layout: Layout) -> str:
 
 def judge(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status, str]:
     """How training went, if its hosts ended by themselves."""
-    failed = {host: code for host, code in by_blame(exit_codes).items() if code}
+    failed = {host: code for host, code in _by_blame(exit_codes).items() if code}
     reasons = [
-        *filter(None, (failure_reason(Layout(folder.scratch / host)) for host in failed)),
+        *filter(None, (_failure_reason(Layout(folder.scratch / host)) for host in failed)),
         *(f"{host} exited with code {code}" for host, code in failed.items()),
     ]
     return ("Failed", reasons[0]) if failed else ("Completed", "")
 
 
-def by_blame(exit_codes: Mapping[str, int]) -> dict[str, int]:
+def _by_blame(exit_codes: Mapping[str, int]) -> dict[str, int]:
     """In order of ending, but a host that got SIGTERM may be seen to end before the cause."""
     return dict(sorted(exit_codes.items(), key=lambda item: item[1] == 128 + signal.SIGTERM))
 
@@ -57,7 +51,7 @@ def note_stop(record: JobResult, reason: str) -> None:
 
 
 def trained(
-    record: JobResult, status: Status, reason: str, exit_codes: Mapping[str, int]
+    record: JobResult, status: Status, reason: str, exit_codes: Mapping[str, int], ended: float
 ) -> JobResult:
     """The record once its hosts have gone. A job that never had any has nothing to pack."""
     assert record.unfinished
@@ -65,8 +59,8 @@ def trained(
     steps = left.steps[1:] if left.bases else []
     return replace(
         record,
-        exit_codes=by_blame(exit_codes),
-        times={**record.times, "ended": now()},
+        exit_codes=_by_blame(exit_codes),
+        times={**record.times, "ended": timestamp(ended)},
         unfinished=replace(left, steps=steps, status=status, reason=reason),
     )
 
@@ -85,7 +79,7 @@ def finish(record: JobResult, metrics: Metrics) -> JobResult:
             remove_folder(folder.scratch)
         try:
             _take(step, folder, left, metrics)
-        except (Cancelled, UserError, OSError) as error:
+        except Exception as error:
             cause = getattr(error, "strerror", None) or str(error) or "it was interrupted"
             reason = (
                 f"The job's {step} step did not finish: {cause.rstrip('.')}. {place} "

@@ -10,19 +10,21 @@ from typing import Self
 
 from sagedock.cancellation import Cancelled, cancelled_by
 from sagedock.events import Listener, say
+from sagedock.images.catalogue import Image
 from sagedock.platform.handle import Handle
 from sagedock.platform.jobs import creation, finishing
 from sagedock.platform.jobs.channels import check_channels
 from sagedock.platform.jobs.hosts import GRACE_SECONDS, started_hosts
-from sagedock.platform.jobs.inputs import STATUS_FILE, JobInputs
+from sagedock.platform.jobs.inputs import JobInputs
 from sagedock.platform.jobs.metrics import MetricReader, compile_patterns
 from sagedock.platform.jobs.request import TrainingJob
 from sagedock.platform.jobs.rules import watching
+from sagedock.spelling import option
 from sagedock.storage.appending import AppendedFile
-from sagedock.storage.job_folder import JobResult, Status
+from sagedock.storage.job_folder import JobResult, Status, timestamp
 from sagedock.storage.leases import Lease, remove_folder
 from sagedock_contract.errors import UserError
-from sagedock_contract.status import read_status
+from sagedock_contract.status import TrainStatus
 
 
 class JobHandle(Handle[JobResult]):
@@ -34,9 +36,14 @@ class JobHandle(Handle[JobResult]):
         self._job, self.folder = job, creation.name_folder(job)
         self._metric_reader = MetricReader(compile_patterns(job.metrics), self.folder)
         self._runner = job.make_runner("training")
+        if job.shell and job.image and not Image.identify(job.image):
+            raise UserError(
+                f"{job.image} is not built on a sagedock image, so it would train rather than "
+                f"open a shell. Leave out {option('shell')}."
+            )
         self._exit_codes: dict[str, int] = {}
         self._has_run = self._finishing = False
-        self._interrupted = threading.Event()
+        self._finishing_cancelled = threading.Event()
 
     @property
     def log(self) -> Path:
@@ -65,7 +72,7 @@ class JobHandle(Handle[JobResult]):
         """End the hosts with no grace, and pack what they left. A job that is packing gives up."""
         super().kill()
         if self._finishing:
-            self._interrupted.set()
+            self._finishing_cancelled.set()
 
     def _run(self) -> JobResult:
         self._announce("InProgress")
@@ -74,16 +81,16 @@ class JobHandle(Handle[JobResult]):
                 status, reason = self._train()
             except Cancelled:
                 status, reason = "Stopped", self.stop_reason
-            except (UserError, OSError) as error:
+            except Exception as error:
                 if not self._has_run:
                     remove_folder(self.folder.path)  # which frees the name
                     self._lease.release()
                     raise
-                status, reason = "Failed", str(error)
+                status, reason = "Failed", str(error) or repr(error)
             self._finishing = True
             metrics = self._metric_reader.metrics
-            record = finishing.trained(self._record, status, reason, self._exit_codes)
-            with cancelled_by(self._interrupted):
+            record = finishing.trained(self._record, status, reason, self._exit_codes, time.time())
+            with cancelled_by(self._finishing_cancelled):
                 result = finishing.finish(record, metrics)
             if not result.unfinished:
                 self._lease.release()
@@ -106,9 +113,7 @@ class JobHandle(Handle[JobResult]):
             for script_seconds in (job.interrupt_after or math.inf, math.inf):
                 if self._attempt(inputs, log, deadline, script_seconds):
                     return finishing.judge(self.folder, self._exit_codes)
-                if time.monotonic() > deadline:
-                    self.stop(f"Reached the longest allowed run, {job.max_run or 0:g} s")
-                if self._stopped.is_set():
+                if self._must_stop(deadline):
                     break
                 if not any(inputs.checkpoints.iterdir()):
                     say("The job left nothing in /opt/ml/checkpoints, so all its work is lost.")
@@ -138,19 +143,21 @@ class JobHandle(Handle[JobResult]):
 
         def is_time() -> bool:
             nonlocal script_start
-            if self._is_preparing():
+            if (found := hosts.status(job.host_names[0])) and found.stage == "preparing":
                 script_start = time.monotonic()
-            limit = min(deadline, script_start + script_seconds)
-            return self._stopped.is_set() or time.monotonic() > limit
+            elif found:
+                self._note_script_start(found)
+            return self._must_stop(deadline) or time.monotonic() > script_start + script_seconds
 
         with (
-            watching(job, self.folder, self.stop),
+            watching(job, self.folder, self.stop, self._killed.is_set),
             started_hosts(runner, launches, on_line=on_line, echo=not job.quiet) as hosts,
         ):
             self._has_run, self._exit_codes = True, hosts.exit_codes
             script_start = time.monotonic()
             ended = hosts.wait(until=is_time)
-            self._is_preparing()
+            if found := hosts.status(job.host_names[0]):
+                self._note_script_start(found)
             if not ended:
                 finishing.note_stop(self._record, self.stop_reason)
             hosts.stop(self._killed.is_set, self._announce_stop)
@@ -161,13 +168,15 @@ class JobHandle(Handle[JobResult]):
         if self._stopped.is_set():
             self._announce("Stopping")
 
-    def _is_preparing(self) -> bool:
-        """Whether our own `train` has yet to start the script. Its start goes in the record."""
-        found = read_status(self.folder.scratch / self._job.host_names[0] / STATUS_FILE)
+    def _must_stop(self, deadline: float) -> bool:
+        if time.monotonic() > deadline:
+            self.stop(f"Reached the longest allowed run, {self._job.max_run or 0:g} s")
+        return self._stopped.is_set()
+
+    def _note_script_start(self, found: TrainStatus) -> None:
         record = self._record
-        if found and found.stage == "running" and "script_started" not in record.times:
-            times = {**record.times, "script_started": finishing.now()}
+        if found.stage == "running" and "script_started" not in record.times:
+            times = {**record.times, "script_started": timestamp(time.time())}
             self._record = replace(record, packages=dict(found.packages), times=times)
             with suppress(OSError):
                 self._record.save()
-        return bool(found and found.stage != "running")

@@ -9,17 +9,23 @@ from functools import partial
 
 from sagedock.containers import Instance, Launch, Runner
 from sagedock.containers.logs import relayed
+from sagedock_contract.status import TrainStatus, read_status
 
+STATUS_FILE = "status.json"
 GRACE_SECONDS = 120
 # Our own images end together at once. Others may need a push.
 SECONDS_TO_FOLLOW_A_FAILURE = 30
 
 
 class Hosts:
-    def __init__(self, instances: Mapping[str, Instance]) -> None:
-        self._instances = instances
+    def __init__(self, launches: Mapping[str, Launch], instances: Mapping[str, Instance]) -> None:
+        self._launches, self._instances = launches, instances
         self.exit_codes: dict[str, int] = {}
         """In the order in which they ended."""
+
+    def status(self, host: str) -> TrainStatus | None:
+        """None until our own `train` has started, and always with another image's."""
+        return read_status(self._launches[host].base / STATUS_FILE)
 
     def wait(self, until: Callable[[], bool]) -> bool:
         """For all to end, or one to fail and the rest to follow. False if `until` comes first."""
@@ -32,20 +38,29 @@ class Hosts:
     def stop(self, is_forced: Callable[[], bool], announce: Callable[[], None]) -> None:
         if running := self._wait(lambda: True, 0):
             announce()
-        for instance in running:
-            instance.terminate()
-        for instance in self._wait(is_forced, GRACE_SECONDS):
-            instance.kill()
+        # A container's first process loses a signal that comes before it has a handler.
+        starting = {host for host in running if not self.status(host)}
+        for host in running:
+            self._instances[host].terminate()
+
+        def is_over() -> bool:
+            for host in [host for host in starting if self.status(host)]:
+                starting.remove(host)
+                self._instances[host].terminate()
+            return is_forced()
+
+        for host in self._wait(is_over, GRACE_SECONDS):
+            self._instances[host].kill()
         self._wait(lambda: False, math.inf)
 
-    def _wait(self, until: Callable[[], bool], seconds: float) -> list[Instance]:
+    def _wait(self, until: Callable[[], bool], seconds: float) -> list[str]:
         """Return those that still run."""
         deadline = time.monotonic() + seconds
         while True:
             for host, instance in self._instances.items():
                 if host not in self.exit_codes and (code := instance.wait(0)) is not None:
                     self.exit_codes[host] = code
-            running = [v for host, v in self._instances.items() if host not in self.exit_codes]
+            running = [host for host in self._instances if host not in self.exit_codes]
             if not running or until() or time.monotonic() > deadline:
                 return running
             time.sleep(0.05)
@@ -68,4 +83,4 @@ def started_hosts(
             prefix = f"{host} | " if several else ""
             relay = relayed(instance, prefix=prefix, on_line=partial(on_line, host), echo=echo)
             instances[host] = stack.enter_context(relay)
-        yield Hosts(instances)
+        yield Hosts(launches, instances)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sagedock.containers import Launch, Mount, Runner
 from sagedock.platform.jobs.channels import channel_mounts
+from sagedock.platform.jobs.hosts import STATUS_FILE
 from sagedock.platform.jobs.hyperparameters import distribution_settings, encode
 from sagedock.platform.jobs.request import TrainingJob
 from sagedock.platform.jobs.rules import hook_configs
@@ -14,9 +15,8 @@ from sagedock.storage import s3
 from sagedock.storage.job_folder import JobFolder
 from sagedock.storage.leases import remove_folder
 from sagedock_contract.config import write_config
+from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
-
-STATUS_FILE = "status.json"
 
 
 class JobInputs:
@@ -30,6 +30,8 @@ class JobInputs:
             s3.download(str(job.checkpoints), self.checkpoints, may_be_empty=True)
         elif job.checkpoints:
             self.checkpoints = Path(job.checkpoints).expanduser().absolute()
+            if self.checkpoints.is_file():
+                raise UserError(f"{job.checkpoints} is a file. Give the checkpoints' folder.")
         self.entry_point = self._stage_code()
         """With no source, it names a program in the image."""
         self._hyperparameters = self._encode_hyperparameters()

@@ -20,6 +20,7 @@ from sagedock_contract.files import published
 MAX_METRICS = 40
 MAX_PATTERN_LENGTH = 500
 _COLUMNS = ("metric", "host", "seconds", "value")
+_ANY_NUMBER = r"([-+.\w]+)"
 _EXPONENT = re.compile(r"[eE][-+]\d+")
 
 
@@ -70,7 +71,7 @@ class MetricReader:
         self.metrics = Metrics()
         self._patterns, self._table = patterns, AppendedFile(folder.metrics)
         self._started = time.monotonic()
-        self._cut_short: set[str] = set()
+        self._warned: set[str] = set()
         self._lock = threading.Lock()
 
     def read(self, host: str, line: bytes) -> None:
@@ -78,9 +79,8 @@ class MetricReader:
         for name, pattern in self._patterns.items():
             # A progress bar redraws itself many times within one line.
             for match in pattern.finditer(text):
-                with suppress(TypeError, ValueError), self._lock:
-                    self._record(name, host, float(match[1]))
-                    self._check_whole(name, match)
+                with self._lock:
+                    self._take(name, host, match)
 
     def close(self) -> None:
         self._table.close()
@@ -93,13 +93,22 @@ class MetricReader:
         self._table.write(rows.getvalue().encode(errors="replace"))
         self.metrics.add(name, host, seconds, value)
 
-    def _check_whole(self, name: str, match: re.Match[str]) -> None:
-        if name not in self._cut_short and (rest := _EXPONENT.match(match.string, match.end(1))):
-            self._cut_short.add(name)
-            say(
-                f"The metric {name} reads {match[1]}{rest[0]} as {match[1]}, as SageMaker would. "
-                r"Capture the whole number, with ([^\s,;]+)."
-            )
+    def _take(self, name: str, host: str, match: re.Match[str]) -> None:
+        if not (text := match[1]):
+            return
+        try:
+            value = float(text)
+        except ValueError:
+            self._warn(name, f"skips {text[:40]!r}, which is no number")
+            return
+        self._record(name, host, value)
+        if rest := _EXPONENT.match(match.string, match.end(1)):
+            self._warn(name, f"reads {text}{rest[0]} as {text}, as SageMaker would")
+
+    def _warn(self, name: str, fault: str) -> None:
+        if name not in self._warned:
+            self._warned.add(name)
+            say(f"The metric {name} {fault}. {_ANY_NUMBER} captures any number, and no more.")
 
 
 def compile_patterns(definitions: Mapping[str, str]) -> dict[str, re.Pattern[str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sagedock.events import progress, say
 from sagedock.storage.job_folder import JobFolder, Unfinished
-from sagedock.storage.links import Entry, Walk, link_or_copy, some_of
+from sagedock.storage.links import Entry, Mounts, Walk, is_plain_folder, link_or_copy, some_of
 from sagedock.storage.packing import write_archive
 from sagedock_contract.paths import Layout
 
@@ -24,7 +24,7 @@ def gather_outputs(folder: JobFolder, left: Unfinished) -> None:
         walks = {
             host: Walk(
                 posixpath.join(base, tree),
-                left.mounts[host],
+                _after_a_move(left.mounts[host], base, folder),
                 keeps_inner_links=True,
                 leave_out=not_synced.__contains__,
             )
@@ -35,12 +35,26 @@ def gather_outputs(folder: JobFolder, left: Unfinished) -> None:
         return entries
 
     with progress(f"Packing {folder.model.name} and {folder.output.name}"):
-        write_archive(merged("model"), folder.model)
-        write_archive(merged("output/data"), folder.output)
+        for tree, archive in (("model", folder.model), ("output/data", folder.output)):
+            # One from an earlier try is whole, and its tree may have been deleted to make room.
+            if not archive.exists():
+                write_archive(merged(tree), archive)
         # The platform syncs the rest (TensorBoard logs, say) rather than packing it.
         for name, path in merged("output"):
-            if not _is_folder(path):
+            if not is_plain_folder(path):
                 link_or_copy(path, folder.path / "output" / name)
+
+
+def _after_a_move(mounts: Mounts, base: str, folder: JobFolder) -> Mounts:
+    """The job's folder may have been moved since it ran, as to a larger disk."""
+    was, now = Path(mounts.get(base, base)).parents[1], folder.path.resolve()
+    moved = dict(mounts)
+    for seen, real in mounts.items():
+        if Path(real).is_relative_to(was):
+            moved[seen] = str(now / Path(real).relative_to(was))
+        elif was.is_relative_to(real):
+            moved[str(seen / was.relative_to(real))] = str(now)
+    return moved
 
 
 def merge(tree: str, walks: Mapping[str, Walk], aside: Path) -> list[Entry]:
@@ -57,7 +71,7 @@ def merge(tree: str, walks: Mapping[str, Walk], aside: Path) -> list[Entry]:
                     f"{host} and an earlier host both wrote {tree}/{name}. SageMaker would keep "
                     f"either; {host}'s is set aside as {aside / host / tree / name}."
                 )
-            if not _is_folder(path):
+            if not is_plain_folder(path):
                 link_or_copy(path, aside / host / tree / name)
     return list(entries.items())
 
@@ -77,12 +91,8 @@ def _warn_of_links(tree: str, walks: Mapping[str, Walk]) -> None:
         )
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
 def _same(first: Path, second: Path) -> bool:
-    if first == second or (_is_folder(first) and _is_folder(second)):
+    if first == second or (is_plain_folder(first) and is_plain_folder(second)):
         return True
     if first.is_symlink() or second.is_symlink():
         return first.is_symlink() and second.is_symlink() and first.readlink() == second.readlink()

@@ -66,7 +66,7 @@ class TrainingJob(ContainerOptions):
             raise UserError(f"Only one host can have the terminal. Leave out {option('hosts')}.")
         if self.stop_on_rule and not self.rules:
             raise UserError(f"There is no rule to stop on. Name one with {option('rules')}.")
-        if self.upload and not self.upload.lower().startswith("s3://"):
+        if self.upload and not re.match(r"(?i)s3://[^/]", self.upload):
             raise UserError(f"Cannot upload to {self.upload!r}. Give an s3:// address.")
 
     @property

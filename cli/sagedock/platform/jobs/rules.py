@@ -53,7 +53,9 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def watching(job: TrainingJob, folder: JobFolder, stop: Callable[[str], None]) -> Iterator[None]:
+def watching(
+    job: TrainingJob, folder: JobFolder, stop: Callable[[str], None], is_killed: Callable[[], bool]
+) -> Iterator[None]:
     """Surrounds one start of the job's hosts. `stop` is called from another thread."""
     if not job.rules:
         yield
@@ -80,7 +82,9 @@ def watching(job: TrainingJob, folder: JobFolder, stop: Callable[[str], None]) -
                     marker.touch()
             except OSError:
                 started.instance.kill()
-            code = started.instance.wait()
+            while (code := started.instance.wait(0.1)) is None:
+                if is_killed():
+                    started.instance.kill()
     if code not in (0, EXIT_FIRED, EXIT_NOT_EVALUATED):
         say(f"The rules were not all evaluated: the debugger exited with code {code}.")
     if list(folder.tensors.iterdir()) == [marker]:

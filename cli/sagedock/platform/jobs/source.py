@@ -3,8 +3,10 @@
 import shutil
 from pathlib import Path
 
+from sagedock.cancellation import check_cancelled
 from sagedock.spelling import option
 from sagedock.storage import s3
+from sagedock.storage.job_folder import is_job_folder
 from sagedock.storage.leases import temporary_folder
 from sagedock_contract import archives
 from sagedock_contract.code import copy_folder
@@ -37,7 +39,8 @@ def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> Non
 
 def choose_entry_point(code: Path, chosen: str | None) -> str:
     if chosen:
-        if not (code / chosen).is_file():
+        path = (code / chosen).resolve()
+        if not (path.is_file() and path.is_relative_to(code.resolve())):
             raise UserError(
                 f"The code has no {chosen}. Name a file in it with {option('entry_point')}."
             )
@@ -54,8 +57,9 @@ def choose_entry_point(code: Path, chosen: str | None) -> str:
 
 def _copy_code(source: Path, target: Path, leave_out: set[Path]) -> None:
     def is_not_code(path: Path) -> bool:
-        is_environment = (path / "pyvenv.cfg").exists()
-        return path.name in _NOT_CODE or path.resolve() in leave_out or is_environment
+        check_cancelled()
+        is_generated = (path / "pyvenv.cfg").exists() or is_job_folder(path)
+        return path.name in _NOT_CODE or path.resolve() in leave_out or is_generated
 
     copy_folder(source, target, is_not_code)
     for folder in (target, *(path for path in target.rglob("*") if path.is_dir())):

@@ -5,7 +5,12 @@ import threading
 import pytest
 
 import sagedock as api
+from sagedock.cancellation import Cancelled, cancelled_by
+from sagedock.images.engine import inspect_image, variables_of
+from sagedock.platform.jobs.source import stage_source
+from sagedock_contract.paths import END_OF_JOB_MARKER
 from support.command import files_in
+from support.faults import leases
 from support.files import write_tree
 from support.waiting import wait_until
 
@@ -56,3 +61,56 @@ def test_two_jobs_run_side_by_side_whatever_their_listeners_do(tmp_path, runner,
 def test_an_error_names_an_argument_and_not_a_flag():
     with pytest.raises(api.UserError, match="Name one with `rules`"):
         api.TrainingJob(stop_on_rule=True)
+
+
+def test_a_stop_that_comes_before_train_can_hear_it_is_repeated(tmp_path, pytorch_training_image):
+    slow_start = """
+        #!/bin/sh
+        trap 'missed=1' TERM
+        echo starting
+        until [ "$missed" ]; do sleep 0.02; done
+        PATH=${PATH#*:} exec train
+    """
+    (write_tree(tmp_path / "bin", {"train": slow_start}) / "train").chmod(0o755)
+    path = variables_of(inspect_image(pytorch_training_image))["PATH"]
+    job = api.TrainingJob(
+        source=write_tree(tmp_path / "code", {"run.sh": "sleep 600"}),
+        jobs_folder=tmp_path,
+        volumes=[f"{tmp_path}/bin:/mine:ro"],
+        environment={"PATH": f"/mine:{path}"},
+    )
+    with api.start_training(job) as handle:
+        wait_until(lambda: handle.log.exists() and handle.log.read_text(), "the container")
+    assert handle.wait().exit_codes == {"algo-1": 143}
+
+
+def test_a_kill_ends_the_wait_for_a_rule(tmp_path, runtime):
+    write_tree(tmp_path, {"run.sh": "true", "rules/slow.py": "import time; time.sleep(600)"})
+    job = api.TrainingJob(
+        source=tmp_path / "run.sh",
+        jobs_folder=tmp_path,
+        runner="process",
+        rules=[f"{tmp_path}/rules/slow.py:Slow"],
+    )
+    with api.start_training(job) as handle:
+        wait_until((handle.folder.tensors / END_OF_JOB_MARKER).exists, "the script's end")
+        handle.kill()
+        assert handle.wait(120).status == "Completed"
+
+
+def test_a_stop_ends_the_copying_of_code(tmp_path):
+    stopped = threading.Event()
+    stopped.set()
+    with cancelled_by(stopped), pytest.raises(Cancelled):
+        stage_source(write_tree(tmp_path / "code", {"train.py": ""}), tmp_path / "copy", [])
+
+
+def test_any_error_before_the_start_frees_the_name(tmp_path, runtime):
+    source = write_tree(tmp_path / "code", {"run.sh": ""})
+    job = api.TrainingJob(
+        source=source, name="job", jobs_folder=tmp_path, runner="process", environment={"A": "\0"}
+    )
+    with pytest.raises(ValueError, match="null byte"):
+        api.train(job)
+    assert not (tmp_path / "job").exists()
+    assert not leases()

@@ -49,6 +49,7 @@ def test_the_true_values_are_reported(tmp_path, runtime):
         for step in range(20_000):
             print(f"\rstep {step} score: 0.123456", end="")
         print("\nloss: 0.5, rate: 9e-05")
+        print("loss: 0.25\b\b\rloss: 0.75]")  # as Keras and tqdm end theirs
         print("loss: nan")
     """
     [documented] = re.findall(r"'loss=loss: (.*)'", (CHECKOUT / "docs/jobs.md").read_text())
@@ -56,14 +57,15 @@ def test_the_true_values_are_reported(tmp_path, runtime):
     write_tree(tmp_path, {"train.py": script})
     done = sagedock(
         *("train", "train.py", "--runner=process", "--name=job", "-q", *metrics),
-        "--metric=cut=rate: ([0-9.]+)",
+        *("--metric=cut=rate: ([0-9.]+)", r"--metric=greedy=loss: (\S+)"),
         cwd=tmp_path,
     )
 
     job = tmp_path / "sagedock-jobs/job"
     assert "score: 0.123456 (from 0.123456 to 0.123456, n=20000)" in done.stderr
-    assert "loss: nan (from 0.5 to 0.5, n=2)" in done.stderr
+    assert "loss: nan (from 0.25 to 0.75, n=4)" in done.stderr
     assert "The metric cut reads 9e-05 as 9" in done.stderr
+    assert "The metric greedy skips '0.5,'" in done.stderr
     assert math.isnan(api.JobResult.load(job).metrics["loss"])
     assert api.JobResult.load(job).metrics["rate"] == 9e-05
     assert json.loads((job / "job.json").read_text())["metrics"]["loss"] == "NaN"

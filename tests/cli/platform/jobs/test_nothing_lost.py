@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import termios
+from datetime import UTC, datetime
 
 import psutil
 import pytest
@@ -31,12 +32,12 @@ SCRIPT = """
 
 
 class Job:
-    def __init__(self, tmp_path, name, *options, jobs_folder=None, **streams):
-        write_tree(tmp_path, {"run.sh": SCRIPT})
+    def __init__(self, tmp_path, name, *options, jobs_folder=None, files=None, **streams):
+        source = write_tree(tmp_path / "code", files or {"run.sh": SCRIPT})
         self.folder = (jobs_folder or tmp_path / "sagedock-jobs") / name
         self.checkpoints = tmp_path / f"{name}-checkpoints"
         places = [f"--jobs-folder={self.folder.parent}", f"--checkpoints={self.checkpoints}"]
-        command = [*SAGEDOCK, "train", "run.sh", f"--name={name}", *places, *options]
+        command = [*SAGEDOCK, "train", source, f"--name={name}", *places, *options]
         self.process = subprocess.Popen(command, cwd=tmp_path, **streams)
         wait_until(lambda: "ready\n" in self.log, f"{name} to start")
 
@@ -50,6 +51,10 @@ class Job:
 
     def allow(self, *steps):
         write_tree(self.checkpoints, dict.fromkeys(steps, ""))
+
+    def kill_command(self):
+        self.process.kill()
+        self.process.wait()
 
     def assert_completed_whole(self):
         assert self.result.status == "Completed"
@@ -147,9 +152,8 @@ def test_clean_finishes_killed_jobs_and_spares_a_live_one(tmp_path, runner):
     ended = Job(tmp_path, "ended", "--runner", runner, "-q")
     wait_until(lambda: running.log.count("ready\n") == 1 + len(hosts), "every host")
     left = leases().keys() - of_the_live.keys()
-    for job in (running, ended):
-        job.process.kill()
-        job.process.wait()
+    running.kill_command()
+    ended.kill_command()
     ended.allow("go", "end")
     wait_until((ended.folder / "running/algo-1/output/success").exists, "the script to end")
     if runner == "docker":
@@ -197,3 +201,87 @@ def test_no_variable_is_on_a_command_line(tmp_path, pytorch_training_image):
     assert seen == "".join(secrets.values())
     assert "create" in (tmp_path / "calls").read_text()
     assert "hush" not in (tmp_path / "calls").read_text()
+
+
+def test_a_job_can_be_moved_before_it_is_packed(tmp_path, runner):
+    script = """
+        ml=$(dirname "$SM_MODEL_DIR")
+        echo best >"$ml/checkpoints/best" && ln -s "$ml/checkpoints/best" "$SM_MODEL_DIR/linked"
+        echo weights >"$SM_MODEL_DIR/model"
+        head -c 2500000 /dev/urandom >"$SM_OUTPUT_DATA_DIR/noise"
+    """
+    write_tree(tmp_path, {"run.sh": script})
+    with small_disk(tmp_path / "disk") as disk:
+        (tmp_path / "link").symlink_to(disk.path)
+        options = ["--name=job", "--jobs-folder=link", "--runner", runner]
+        done = sagedock("train", "run.sh", *options, cwd=tmp_path)
+        assert "No space left on device" in done.stderr
+        (disk.path / "job/model.tar.gz").unlink()  # as if that had failed too
+        moved = shutil.move(disk.path / "job", tmp_path / "larger")
+
+    assert sagedock("clean", moved).returncode == 0
+    assert files_in(moved / "model.tar.gz") == {"linked": "best\n", "model": "weights\n"}
+    assert (moved / "output.tar.gz").stat().st_size > 2_500_000
+
+
+def test_a_packed_model_outlives_its_tree(tmp_path, runtime):
+    script = 'echo weights >"$SM_MODEL_DIR/model"; head -c 2500000 /dev/urandom >../output/data/x'
+    write_tree(tmp_path, {"run.sh": script})
+    with small_disk(tmp_path / "disk") as disk:
+        options = ["--name=job", "--jobs-folder=disk", "--runner=process"]
+        assert sagedock("train", "run.sh", *options, cwd=tmp_path).returncode == 1
+        shutil.rmtree(disk.path / "job/running")  # to make room
+        assert sagedock("clean").returncode == 0
+        assert files_in(disk.path / "job/model.tar.gz") == {"model": "weights\n"}
+
+
+def test_a_deleted_or_damaged_job_keeps_clean_from_no_other(tmp_path, runtime):
+    deleted, damaged, whole = jobs = [Job(tmp_path, name, "--runner=process") for name in "abc"]
+    for job in jobs:
+        job.kill_command()
+    shutil.rmtree(deleted.folder)
+    (damaged.folder / "job.json").write_text("{")
+
+    done = sagedock("clean")
+    assert done.returncode == 1
+    assert f"Cannot read {damaged.folder}" in done.stderr
+    assert (damaged.folder / "running/algo-1/model/model").exists()
+    assert files_in(whole.result.folder.model) == {"model": "weights\n", "stopped": "saved\n"}
+    assert list(leases().values()) == ["job"]
+    assert not processes_in(tmp_path)
+
+
+def test_clean_leaves_a_job_that_runs_under_anothers_lease(tmp_path, runner):
+    job = Job(tmp_path, "job", "--runner", runner, "-q")
+    job.kill_command()
+    done = sagedock("clean", job.folder, environment={"XDG_STATE_HOME": str(tmp_path / "other")})
+    assert sagedock("clean").returncode == 0
+    assert (done.returncode, "still runs" in done.stderr) == (1, True)
+    assert files_in(job.result.folder.model) == {"model": "weights\n", "stopped": "saved\n"}
+
+
+def test_a_script_that_prints_outlives_its_command_and_keeps_its_time(tmp_path, runtime):
+    script = """
+        import os, time
+        print("ready")
+        while not os.path.exists("../checkpoints/go"):
+            time.sleep(0.05)
+        print("to nobody")
+    """
+    job = Job(tmp_path, "job", "--runner=process", files={"train.py": script})
+    job.kill_command()
+    job.allow("go")
+    wait_until(lambda: not processes_in(job.folder), "the script's end")
+    before_cleaning = datetime.now(UTC)
+    assert sagedock("clean").returncode == 0
+    assert job.result.status == "Completed"
+    assert datetime.fromisoformat(job.result.times["ended"]) <= before_cleaning
+
+
+def test_a_second_sigterm_does_not_cut_the_saving_short(tmp_path, runtime):
+    job = Job(tmp_path, "job", "--runner=process", "-q")
+    job.process.terminate()
+    wait_until(lambda: job.result.unfinished.status == "Stopped", "the first to be noticed")
+    job.process.terminate()
+    assert job.process.wait() == 130
+    assert files_in(job.result.folder.model) == {"model": "weights\n", "stopped": "saved\n"}

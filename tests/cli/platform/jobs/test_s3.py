@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 import tarfile
 
 import boto3
@@ -118,10 +120,9 @@ def test_a_failed_upload_is_recorded_and_can_be_repeated(tmp_path, runtime, buck
     later = boto3.resource("s3").Bucket(f"{bucket.name}-later")
     train = ["train", "train.py", "--runner=process", f"--upload=s3://{later.name}/jobs"]
     assert sagedock(*train, "--name=given-up", cwd=tmp_path).returncode == 1
-    assert sagedock("clean", cwd=tmp_path).returncode == 1
-    assert sagedock("clean", "--no-upload", cwd=tmp_path).returncode == 0
-
     assert sagedock(*train, "--name=job", cwd=tmp_path).returncode == 1
+    assert sagedock("clean", "given-up", "--no-upload", cwd=tmp_path).returncode == 1
+    assert api.JobResult.load(tmp_path / "sagedock-jobs/given-up").status == "Completed"
     failed = api.JobResult.load(tmp_path / "sagedock-jobs/job")
     assert failed.status == "Failed"
     assert "NoSuchBucket" in failed.reason
@@ -132,3 +133,12 @@ def test_a_failed_upload_is_recorded_and_can_be_repeated(tmp_path, runtime, buck
     assert api.JobResult.load(failed.folder.path).status == "Completed"
     keys = [entry.key for entry in later.objects.all()]
     assert keys == ["jobs/job/output/model.tar.gz", "jobs/job/output/output.tar.gz"]
+
+
+def test_a_job_is_uploaded_though_its_program_ends_first(tmp_path, runtime, bucket):
+    write_tree(tmp_path, {"run.sh": "true"})
+    job = f"source='run.sh', name='job', runner='process', upload='s3://{bucket.name}'"
+    program = f"import sagedock; sagedock.start_training(sagedock.TrainingJob({job}))"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert api.JobResult.load(tmp_path / "sagedock-jobs/job").reason == ""
+    assert len(list(bucket.objects.all())) == 2

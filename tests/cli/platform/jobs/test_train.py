@@ -11,6 +11,7 @@ import sagedock as api
 from support.command import SAGEDOCK, files_in, one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
+from support.needs import need
 from support.packages import wheel
 from support.waiting import wait_until
 
@@ -63,6 +64,8 @@ def test_a_job_leaves_its_archives_and_log(tmp_path, runner):
             "data/rows.csv": "1,2",
             ".git/HEAD": "",
             "env/pyvenv.cfg": "",
+            "earlier/job.json": "",
+            "earlier/train.log": "",
         },
     )
     (tmp_path / "labels.txt").touch()
@@ -187,6 +190,17 @@ def test_what_the_container_wrote_as_others_belongs_to_the_caller(tmp_path, pyto
     assert {path.stat().st_uid for path in result.folder.path.rglob("*")} == {os.getuid()}
 
 
+def test_a_volume_of_roots_stays_roots(tmp_path, pytorch_training_image, monkeypatch):
+    need(os.getuid() == 0, "needs to own files as root")
+    write_tree(tmp_path, {"run.sh": f"touch {tmp_path}/mine/new", "shared/old": "", "mine/old": ""})
+    os.chown(tmp_path / "mine", 4242, 4242)
+    monkeypatch.setattr(os, "getuid", lambda: 4242)
+    volumes = [f"{tmp_path}/shared", f"{tmp_path}/mine"]
+    api.train(api.TrainingJob(source=tmp_path / "run.sh", jobs_folder=tmp_path, volumes=volumes))
+    owners = [(tmp_path / name).stat().st_uid for name in ("shared", "shared/old", "mine/new")]
+    assert owners == [0, 0, 4242]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -197,8 +211,11 @@ def test_what_the_container_wrote_as_others_belongs_to_the_caller(tmp_path, pyto
         (["missing.py"], "no script or folder missing.py"),
         (["code"], "--entry-point: a.py, b.py"),
         (["code", "--entry-point", "c.py"], "The code has no c.py"),
+        (["code", "--entry-point", "/bin/true"], "The code has no /bin/true"),
         (["--name", "../job"], "cannot name a job"),
         (["--name", "taken"], "exists already"),
+        (["--checkpoints", "code/a.py"], "code/a.py is a file"),
+        (["--upload", "s3://"], "Cannot upload"),
         (["--max-run", "soon"], "not a time"),
         (["--memory", "lots"], "not a size"),
         (["--memory", "1g"], "cannot limit memory"),
