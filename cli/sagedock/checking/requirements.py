@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sagedock.checking.report import Finding
 from sagedock.spelling import command
+from sagedock.storage.links import some_of
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
 from sagedock_contract.text import decode
@@ -13,7 +14,6 @@ from sagedock_contract.text import decode
 _REQUIREMENT = re.compile(r"(?:-e\s+)?([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*([<>=!~@;].*)?")
 _PINNED = re.compile(r"==(?!.*\*)|@[0-9a-f]{40}\b|#sha256=|\.(whl|zip|tar\.gz)\b")
 _INSTALLED = re.compile(r"([\w.-]+) \d\S*(?:, |\.$)")
-_NAMED = 5
 
 
 def check_requirements(code: Path, outcome: Finding) -> Iterator[Finding]:
@@ -34,16 +34,18 @@ def check_requirements(code: Path, outcome: Finding) -> Iterator[Finding]:
     carried = {_normal(re.split(r"-\d", path.name)[0]) for path in paths}
     # Where they replace packages of the image's, it does not list what was installed.
     fetched = sorted((installed if outcome.status == "pass" else set(pins)) - carried)
+    fetched.sort(key=lambda name: name not in pins)  # the user knows those that they named
     remedies = (
         f"Pack them with the model ({command('pack', wheels=True)}), or bake them into an image "
         f"({command('build', requirements='FILE')})."
     )
     if loose := [name for name in fetched if pins.get(name) is False]:
         risk = "so a later start may get another version. Pin with ==."
-        yield Finding("requirements", "warn", f"No one version is named for {_some(loose)}, {risk}")
+        detail = f"No one version is named for {some_of(loose)}, {risk}"
+        yield Finding("requirements", "warn", detail)
     if fetched:
         risk = "which is slow, and fails under network isolation."
-        detail = f"Every start fetches {_some(fetched)} from an index, {risk} {remedies}"
+        detail = f"Every start fetches {some_of(fetched)} from an index, {risk} {remedies}"
         yield Finding("requirements", "warn", detail)
 
 
@@ -61,8 +63,3 @@ def _pins(files: list[Path]) -> dict[str, bool]:
 
 def _normal(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more

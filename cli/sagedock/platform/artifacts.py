@@ -25,6 +25,8 @@ SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"
 DEPLOYED_CODE = DEFAULT_BASE / "model/code"
 MODEL_FOLDERS = ("code", "MAR-INF")
 """What a loader looks for at the top of an artifact."""
+JOBS, ENVIRONMENTS = "jobs", "virtual environments"
+BYTECODE, HIDDEN = "bytecode", "hidden and backup files"
 # The formats in which models are deployed. Any other archive may as well be part of a model.
 _DEPLOYED = (".tar.gz", ".tgz", ".mar")
 # A script may also take its hooks from another module. An input_fn alone often feeds training.
@@ -210,16 +212,35 @@ def is_code_alone(folder: Path) -> bool:
     return (
         any(folder.glob("*.py"))
         and not any((folder / name).is_dir() for name in MODEL_FOLDERS)
-        and not any(name.lower().endswith(suffixes) for name in visible_files(folder))
+        and not any(name.lower().endswith(suffixes) for name in visible_files(folder, jobs=False))
     )
 
 
-def visible_files(folder: Path) -> Iterator[str]:
-    """Relative names, less what editors, Python and version control leave about."""
+def clutter(name: str, entries: Collection[str] = ()) -> str | None:
+    """Of what kind a file, or a folder with these entries, is if it is neither model nor code."""
+    if "pyvenv.cfg" in entries or "conda-meta" in entries:
+        return ENVIRONMENTS
+    if name == "__pycache__":
+        return BYTECODE
+    if name.startswith(".") or name.endswith("~"):
+        return HIDDEN
+    return JOBS if JOB_RECORD in entries and JOB_LOG in entries else None
+
+
+def clutter_at(path: Path) -> str | None:
+    try:
+        return clutter(path.name, os.listdir(path))
+    except OSError:  # most often, it is a file
+        return clutter(path.name)
+
+
+def visible_files(folder: Path, *, jobs: bool = True) -> Iterator[str]:
+    """Relative names, less clutter. Jobs count by default, since a store may be made of them."""
+    wanted = (None, JOBS) if jobs else (None,)
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+        folders[:] = [name for name in folders if clutter_at(Path(parent, name)) in wanted]
         for name in files:
-            if name[0] != "." and name[-1] != "~":
+            if not clutter(name):
                 yield os.path.relpath(os.path.join(parent, name), folder)
 
 

@@ -13,15 +13,14 @@ from sagedock.containers import Mount
 from sagedock.events import say
 from sagedock.platform import artifacts
 from sagedock.platform.artifacts import Artifact, Code, ModelOptions
-from sagedock.storage.job_folder import JOB_RECORD, JobResult
+from sagedock.storage.job_folder import JobResult
 from sagedock.storage.leases import remove_folder
+from sagedock.storage.links import Walk, link_or_copy
 
 Stamp = dict[str, tuple[int, int, int]]
 """By each file's relative name, enough to tell that it has changed."""
 
-_NOT_CODE = {"pyvenv.cfg", JOB_RECORD}
-"""These mark a subfolder as a virtual environment, or as a job."""
-_NOT_EDITS = ("~", ".log", "nohup.out")
+_LOGS = (".log", "nohup.out")
 
 
 class ModelFolder:
@@ -31,11 +30,14 @@ class ModelFolder:
         """It is filled by `update`."""
         self._artifact, self._job, self._options, self._scratch = artifact, job, options, scratch
         self._location = Path(artifact.location)
-        self._code_folder = Path(options.code) if options.code else job and job.folder.source
+        source = job.folder.source if job else None
+        self._code_folder = Path(options.code) if options.code else source
         self.path = scratch / "model" if self._code_folder else artifact.folder(scratch)
         self.code: Code | None = None
         self._seen: tuple[Stamp, Stamp] = ({}, {})
-        self._is_whole = False
+        # What the folder now holds of the artifact, and of the code.
+        self._fetched: Stamp | None = None
+        self._copied: Stamp | None = None
 
     @property
     def mount(self) -> Mount:
@@ -59,30 +61,35 @@ class ModelFolder:
 
     def update(self) -> None:
         """The folder itself stays, since a container may have it mounted."""
-        (artifact_before, copied), self._seen = self._seen, self._stamps()
-        artifact_now, code_now = self._seen
+        self._seen = artifact_now, code_now = self._stamps()
         if self.path == self._location:
             return
-        chosen, before = self._options.code, self.code
-        keeps_artifact = self._is_whole and not _differ(artifact_before, artifact_now)
-        self._is_whole = False
-        if keeps_artifact and self.code:
-            chosen = self.code.folder
-        elif not keeps_artifact:
+        if self._fetched is None or _differ(self._fetched, artifact_now):
+            self._fetched = self._copied = None
             self._fetch()
+            self._fetched = artifact_now
+        # Once a job's source is in code/, it would pass for the artifact's own.
+        chosen = self._options.code if self._copied is None else self._code_folder
+        before = self.code
         self.code = artifacts.choose_code(self.path, self._job, chosen, self._options.environment)
-        if self.code and not (keeps_artifact and before):
+        if self.code is None:
+            return
+        copied, self._copied = self._copied, {}
+        if not copied:
             _remove(self.path / "code")
-            copied = {}
-        if self.code:
-            _mirror(self.code.folder, self.path / "code", copied, code_now)
-            if self.code != before:
-                say(f"The handler is {self.code.folder / self.code.program}")
-        self._is_whole = True
+        _mirror(self.code.folder, self.path / "code", copied or {}, code_now)
+        self._copied = code_now
+        if self.code != before:
+            say(f"The handler is {self.code.folder / self.code.program}")
 
     def _stamps(self) -> tuple[Stamp, Stamp]:
-        code = stamp(self._code_folder, self._location, self._scratch) if self._code_folder else {}
-        return stamp(self._location), code
+        """Either folder may lie within the other."""
+        if not self._code_folder:
+            return stamp(self._location), {}
+        return (
+            stamp(self._location, self._code_folder, self._scratch),
+            stamp(self._code_folder, self._location, self._scratch),
+        )
 
     def _fetch(self) -> None:
         self.path.mkdir(exist_ok=True)
@@ -91,15 +98,28 @@ class ModelFolder:
         if self._artifact.folder(self._scratch) == self.path:
             self._artifact.fetch(self._scratch)
         else:
-            shutil.copytree(
-                self._location, self.path, symlinks=True, copy_function=_link, dirs_exist_ok=True
-            )
+            self._copy_model()
         self.path.chmod(0o755)
+
+    def _copy_model(self) -> None:
+        """A link out of the folder, as in a Hugging Face snapshot, would lead nowhere in a copy."""
+        apart = {each.resolve() for each in (self._code_folder, self._scratch) if each}
+
+        def leave_out(path: Path) -> bool:
+            is_bulk = artifacts.clutter_at(path) in (artifacts.ENVIRONMENTS, artifacts.JOBS)
+            return is_bulk or path.name == ".git" or path in apart
+
+        for name, path in Walk(os.path.realpath(self._location), leave_out=leave_out):
+            if path.is_dir():
+                (self.path / name).mkdir()
+            else:
+                link_or_copy(path, self.path / name)
 
 
 def requirements_notice(model: Path) -> str:
     """A clause for the announcement of a load, which an installation makes much slower."""
-    listed = os.path.isfile(model / "code/requirements.txt")
+    code = model if os.path.isfile(model / artifacts.HANDLER) else model / "code"
+    listed = any(os.path.isfile(each / "requirements.txt") for each in (model / "code", code))
     return ", and installing what requirements.txt still needs" if listed else ""
 
 
@@ -116,8 +136,8 @@ def stamp(path: Path, *leave_out: Path) -> Stamp:
             if stat.S_ISREG(status.st_mode):
                 stamps[name] = (status.st_ino, status.st_size, status.st_mtime_ns)
                 return
-            entries, last = os.listdir(place), name.rpartition("/")[2]
-            if name and (last[0] == "." or last == "__pycache__" or _NOT_CODE & set(entries)):
+            entries = os.listdir(place)
+            if name and artifacts.clutter(os.path.basename(name), entries):
                 return
             above |= {identity}
             for entry in entries:
@@ -131,7 +151,7 @@ def stamp(path: Path, *leave_out: Path) -> Stamp:
 def _differ(one: Stamp, other: Stamp) -> bool:
     """Editors and logs do not count."""
     names = (name for name, _ in one.items() ^ other.items()) if one != other else ()
-    return any(not (os.path.basename(n).startswith(".") or n.endswith(_NOT_EDITS)) for n in names)
+    return any(not (artifacts.clutter(os.path.basename(n)) or n.endswith(_LOGS)) for n in names)
 
 
 def _mirror(source: Path, target: Path, copied: Stamp, wanted: Stamp) -> None:
@@ -145,13 +165,6 @@ def _mirror(source: Path, target: Path, copied: Stamp, wanted: Stamp) -> None:
         (target / name).unlink(missing_ok=True)
         with suppress(FileNotFoundError):  # it has gone since, which the next look will show
             shutil.copy(source / name, target / name)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
 
 
 def _remove(path: Path) -> None:

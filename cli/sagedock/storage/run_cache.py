@@ -18,6 +18,8 @@ REQUIREMENTS = "requirements"
 # Each kind of download, and where its library keeps it below the home folder.
 DOWNLOADS = {"huggingface": ".cache/huggingface/hub", "torch": ".cache/torch/hub"}
 GB = 1 << 30
+# What those libraries keep about their own folders.
+_BOOKKEEPING = ("CACHEDIR.TAG", "version.txt", "trusted_list")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class RunCache:
                 # torch keeps all its weights in one folder.
                 is_shelf = path.name == "checkpoints" and not path.is_symlink()
                 found += [_measure(kind, each) for each in (path.glob("*") if is_shelf else [path])]
+        found = [item for item in found if item.path.name not in _BOOKKEEPING]
         return sorted(found, key=lambda item: item.last_use, reverse=True)
 
     def trim(self, limit: float) -> list[Item]:

@@ -25,7 +25,7 @@ def bake(root: Path, listing: Path, scratch: Path) -> None:
     installer = Installer(Path(sys.executable), folder, wheel_folders, scratch)
     opencv.declare_headless_as_desktop(site_packages)
     installer.install("-r", str(staged), subject=listing.name)
-    opencv.swap_desktop_builds(site_packages, installer)
+    opencv.swap_desktop_builds(site_packages, installer, [*requirements.index_options()])
     # These hold the address of a direct requirement, with any token in it.
     for origin in site_packages.glob("*.dist-info/direct_url.json"):
         origin.unlink()

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sagedock_contract import aws
@@ -61,21 +61,34 @@ class Installer:
             return
         # With no index pip cannot fetch even the build tools, which hides what is really wrong.
         lacks_tools = "Installing build dependencies: finished with status 'error'" in online.stdout
-        output = offline.stdout if lacks_tools else online.stdout
-        raise RequirementsError(_explain(output, subject, "Retrying (" in online.stdout))
+        # But the first try is not to blame for lacking what an index may well have.
+        has_index = not (_is_unreachable(online.stdout) or os.environ.get("PIP_NO_INDEX"))
+        needed_index = has_index and "No matching distribution" in offline.stdout
+        output = offline.stdout if lacks_tools and not needed_index else online.stdout
+        raise RequirementsError(_explain(output, subject, _is_unreachable(online.stdout)))
 
-    def make_wheels(self, pins: Path, target: Path) -> None:
-        """Download or build a wheel for each line of the file, and for nothing else."""
-        arguments = ["wheel", "--no-deps", *self._links, f"--wheel-dir={target}", "-r", str(pins)]
+    def install_alone(self, lines: Iterable[str]) -> None:
+        """Install what these lines of a requirements file name, and nothing that it needs."""
+        self.install("--no-deps", "-r", self._written(lines), subject="requirements.txt")
+
+    def make_wheels(self, lines: Iterable[str], target: Path) -> None:
+        """Likewise, download or build a wheel for each."""
+        arguments = ["wheel", "--no-deps", *self._links, f"--wheel-dir={target}"]
+        arguments += ["-r", self._written(lines)]
         done = self._pip(arguments, _index_variables())
         if done.returncode:
-            unreachable = "Retrying (" in done.stdout
+            unreachable = _is_unreachable(done.stdout)
             raise RequirementsError(_explain(done.stdout, "requirements.txt", unreachable))
 
     def uninstall(self, name: str) -> None:
         done = self._pip(["uninstall", "--yes", name])
         if done.returncode:
             raise RequirementsError(f"Cannot remove {name}.\n{done.stdout}")
+
+    def _written(self, lines: Iterable[str]) -> str:
+        listing = self._scratch / "wanted.txt"
+        listing.write_text("\n".join(lines), encoding="utf-8-sig")
+        return str(listing)
 
     def _pip(
         self, arguments: list[str], variables: dict[str, str] | None = None
@@ -102,6 +115,10 @@ class Installer:
 def _index_variables() -> dict[str, str]:
     arn = os.environ.get("CA_REPOSITORY_ARN")
     return {"PIP_INDEX_URL": aws.codeartifact_index(arn)} if arn else {}
+
+
+def _is_unreachable(output: str) -> bool:
+    return "Retrying (" in output
 
 
 def _explain(output: str, subject: str, index_unreachable: bool) -> str:

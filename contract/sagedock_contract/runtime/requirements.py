@@ -7,7 +7,7 @@ import functools
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import metadata
@@ -32,6 +32,8 @@ class Overlay:
     bin: Path
     site_packages: Path
     """Add it with `site.addsitedir`, since it may hold .pth files, and put it first."""
+    layers: Sequence[Path]
+    """The environments that hold its packages, the top one first."""
     installed: Mapping[str, str]
     """The version of each distribution that the overlay holds."""
     replaced_distributions: Mapping[str, str]
@@ -90,6 +92,7 @@ class _Layers:
         self._code_dir, self._lasting = code_dir, lasting
         self._installing = functools.cache(installing)
         self._wheels = wheels_in(code_dir)
+        self._index_options: list[str] = []
         self.roots: list[Path] = []
         """The top one first."""
 
@@ -98,6 +101,7 @@ class _Layers:
             staged = requirements.stage(root / "requirements")
             installer.install("-r", str(staged), subject="requirements.txt")
 
+        self._index_options = [*requirements.index_options()]
         settings = cache_keys.pip_settings(requirements.variables())
         self._add(fill, requirements.fingerprint(), settings, *map(fingerprint, self._wheels))
 
@@ -148,7 +152,7 @@ class _Layers:
         if not self.roots:
             opencv.declare_headless_as_desktop(venvs.site_packages(root))
         fill(root, installer)
-        opencv.swap_desktop_builds(venvs.site_packages(root), installer)
+        opencv.swap_desktop_builds(venvs.site_packages(root), installer, self._index_options)
         venvs.adopt_files(root, self.roots)
         if installer.has_compiled:
             (root / _COMPILED_ON).write_text(cache_keys.system_packages())
@@ -169,7 +173,7 @@ def _describe(roots: list[Path]) -> Overlay:
         for found in metadata.distributions(name=name, path=[str(image)])
     }
     modules = _top_level_modules(image) & set().union(*map(_top_level_modules, folders))
-    return Overlay(top / "bin/python", top / "bin", folders[0], installed, replaced, modules)
+    return Overlay(top / "bin/python", top / "bin", folders[0], roots, installed, replaced, modules)
 
 
 def _top_level_modules(site_packages: Path) -> frozenset[str]:

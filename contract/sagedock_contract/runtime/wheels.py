@@ -3,15 +3,14 @@
 import json
 import os
 import sys
-import sysconfig
 import tempfile
-import venv
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
-from sagedock_contract.runtime import opencv, requirements
+from sagedock_contract.runtime import opencv, requirements, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 
@@ -21,43 +20,43 @@ def gather(code: Path, target: Path, scratch: Path) -> None:
     if overlay is None:
         return
     listing = RequirementsFile(code / "requirements.txt", code)
-    pins = [
-        f"{name}=={version}"
-        for name, version in overlay.installed.items()
-        if not _is_in_the_code(name, overlay.site_packages)
-    ]
-    wanted = scratch / "wanted.txt"
-    wanted.write_text("\n".join([*listing.index_options(), *pins]), encoding="utf-8")
+    pins = [pin for layer in overlay.layers for pin in _pins(layer)]
     own = wheels_in(code)
     folders = sorted({wheel.parent for wheel in own})
     # So that a wheel which has to be built holds no time of day.
     os.environ.setdefault("SOURCE_DATE_EPOCH", "315619200")
     target.mkdir()
     if pins:
-        Installer(Path(sys.executable), code, folders, scratch).make_wheels(wanted, target)
+        installer = Installer(Path(sys.executable), code, folders, scratch)
+        installer.make_wheels([*listing.index_options(), *pins], target)
     for wheel in own:
         (target / wheel.name).unlink(missing_ok=True)
     _rehearse_offline(listing, code, [*folders, target], scratch)
 
 
-def _is_in_the_code(name: str, site_packages: Path) -> bool:
-    [found] = metadata.distributions(name=name, path=[str(site_packages)])
-    origin = found.read_text("direct_url.json")
-    if origin and not json.loads(origin)["url"].startswith("file:"):
-        raise UserError(
-            f"{name} is required by its address, which pip fetches at every start. "
-            "Put its wheel in the code folder, and require it by name."
-        )
-    return bool(origin)
+def _pins(layer: Path) -> Iterator[str]:
+    """What pip fetched from an index to fill this environment."""
+    site_packages = venvs.site_packages(layer)
+    # pip keeps its checkouts for `-e git+...` here, and records them as local folders.
+    checkouts = f"{(layer / 'src').as_uri()}/"
+    for found in metadata.distributions(path=[str(site_packages)]):
+        if origin := found.read_text("direct_url.json"):
+            address = json.loads(origin)["url"]
+            if not address.startswith("file:") or address.startswith(checkouts):
+                raise UserError(
+                    f"{found.name} is required by its address, which pip fetches at every start. "
+                    "Put its wheel in the code folder, and require it by name."
+                )
+        elif found.read_text("INSTALLER") or opencv.was_swapped(found, site_packages):
+            yield f"{found.name}=={found.version}"
 
 
 def _rehearse_offline(
     listing: RequirementsFile, code: Path, folders: list[Path], scratch: Path
 ) -> None:
     root = scratch / "offline"
-    venv.create(root, system_site_packages=True, symlinks=True)
-    site_packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(root)}))
-    opencv.declare_headless_as_desktop(site_packages)
+    venvs.create(root, [])
+    opencv.declare_headless_as_desktop(venvs.site_packages(root))
     os.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
     staged = listing.stage(scratch / "staged")
     try:

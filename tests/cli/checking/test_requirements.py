@@ -35,6 +35,12 @@ def test_what_is_unpinned_or_fetched(tmp_path, text, more, expected):
     assert warnings(tmp_path, {"requirements.txt": text, **more}) == expected
 
 
+def test_what_the_user_asked_for_is_named_before_what_it_needs(tmp_path):
+    outcome = Finding("requirements", "pass", "Installed a 1, b 1, c 1, zoo 1.")
+    [found] = check_requirements(write_tree(tmp_path, {"requirements.txt": "zoo==1"}), outcome)
+    assert "fetches zoo, a, b and 1 more" in found.detail
+
+
 def test_what_the_image_has_is_not_warned_of(tmp_path):
     outcome = Finding("requirements", "pass", "The image has them all.")
     assert warnings(tmp_path, {"requirements.txt": "torch"}, outcome) == []

@@ -47,6 +47,8 @@ def test_a_store_counts_archives_in_subfolders_but_no_job_output(tmp_path):
         "client.py",
         ".trash/old.tar.gz",
         "._a.mar",
+        "venv/pyvenv.cfg",
+        "venv/lib/dateutil-zoneinfo.tar.gz",
     ]
     folder_of(tmp_path, [*others, *(f"jobs/1/{name}" for name in JOB)])
     assert identify(tmp_path).models == ["a.mar", "jobs/1/model.tar.gz", "team/output.tar.gz"]

@@ -5,13 +5,23 @@ import shutil
 import pytest
 
 from sagedock.platform.artifacts import ModelOptions, choose_code, identify
-from sagedock.platform.model_folder import ModelFolder
+from sagedock.platform.model_folder import ModelFolder, requirements_notice
 from sagedock.storage.job_folder import JobFolder, JobResult
 from sagedock_contract.errors import UserError
 from support.files import write_tree
 from support.hosting import write_archive
 
 HOOKS = "def model_fn(folder): pass"
+CLUTTER = dict.fromkeys(
+    [
+        ".git/HEAD",
+        "venv/pyvenv.cfg",
+        "env/conda-meta/history",
+        "jobs/1/job.json",
+        "jobs/1/train.log",
+    ],
+    "",
+)
 
 
 def job_with(folder, source, image="sagedock/chainer-training:cpu"):
@@ -67,16 +77,15 @@ def test_code_replaces_the_artifacts_and_follows_edits_with_no_change_to_either(
 
     own = {"w.pt": "1", "code/inference.py": "own", "code/old.py": ""}
     model = save(own)
-    unwanted = dict.fromkeys(
-        [".git/HEAD", "venv/pyvenv.cfg", "jobs/1/job.json", "__pycache__/a"], ""
-    )
-    code = write_tree(tmp_path / "src", {"inference.py": "a", "pkg/gone.py": "", **unwanted})
+    wanted = {"inference.py": "a", "pkg/gone.py": "", "configs/job.json": "{}"}
+    code = write_tree(tmp_path / "src", wanted | CLUTTER | {"__pycache__/a": ""})
     (code / "linked").symlink_to(write_tree(tmp_path / "shared", {"b.py": "b"}))
     (code / "loop").symlink_to(code)
     scratch = write_tree(tmp_path / "scratch", {})
     folder = ModelFolder(identify(model), None, ModelOptions(code=code), scratch)
     folder.update()
     expected = {"w.pt": "1", "code/inference.py": "a", "code/linked/b.py": "b"}
+    expected |= {"code/configs/job.json": "{}"}
     assert files_in(folder.path) == expected | {"code/pkg/gone.py": ""}
     inode = folder.path.stat().st_ino
 
@@ -94,3 +103,43 @@ def test_code_replaces_the_artifacts_and_follows_edits_with_no_change_to_either(
     write_tree(code, {".inference.py.swp": "", "inference.py~": "", "serve.log": ""})
     assert not folder.is_stale()
     assert packed or files_in(model) == own | {"w.pt": "22"}
+
+
+def test_a_snapshot_of_links_is_whole_beside_other_code(tmp_path):
+    write_tree(tmp_path, {"blobs/1": "weights", "snapshot/.metadata": "", "src/inference.py": ""})
+    (tmp_path / "snapshot/w.pt").symlink_to("../blobs/1")
+    options, scratch = ModelOptions(code=tmp_path / "src"), write_tree(tmp_path / "scratch", {})
+    folder = ModelFolder(identify(tmp_path / "snapshot"), None, options, scratch)
+    folder.update()
+    shutil.rmtree(tmp_path / "blobs")  # which the container does not see
+    assert files_in(folder.path) == {"w.pt": "weights", ".metadata": "", "code/inference.py": ""}
+
+
+def test_a_project_that_holds_its_code_is_copied_once_and_without_its_clutter(tmp_path):
+    write_tree(tmp_path, {"w.pt": "1", "src/inference.py": "a", **CLUTTER})
+    options, scratch = ModelOptions(code=tmp_path / "src"), write_tree(tmp_path / "tmp", {})
+    folder = ModelFolder(identify(tmp_path), None, options, scratch)
+    folder.update()
+    assert files_in(folder.path) == {"w.pt": "1", "code/inference.py": "a"}
+    assert not folder.is_stale()
+    write_tree(folder.path, {"witness": "of a copy that was kept"})
+    (tmp_path / "src/inference.py").unlink()  # as some editors do while they save
+    with pytest.raises(UserError, match=r"no inference\.py"):
+        folder.update()
+    write_tree(tmp_path, {"src/inference.py": "new"})
+    folder.update()
+    assert files_in(folder.path).keys() == {"w.pt", "code/inference.py", "witness"}
+    assert files_in(folder.path)["code/inference.py"] == "new"
+
+
+@pytest.mark.parametrize(
+    ("names", "installs"),
+    [
+        ("code/inference.py code/requirements.txt", True),
+        ("inference.py requirements.txt", True),
+        ("code/inference.py requirements.txt", False),
+    ],
+)
+def test_an_installation_is_announced_where_the_image_will_make_one(tmp_path, names, installs):
+    model = write_tree(tmp_path, dict.fromkeys(names.split(), ""))
+    assert ("installing" in requirements_notice(model)) == installs

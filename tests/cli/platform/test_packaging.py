@@ -5,6 +5,7 @@ import http.server
 import io
 import json
 import os
+import subprocess
 import tarfile
 import threading
 
@@ -35,6 +36,7 @@ if __name__ == "__main__":
 """
 MODEL = {"model.pth": "weights"}
 CODE = {"inference.py": HANDLER}
+SETUP = "import setuptools; setuptools.setup(name='mine', py_modules=['mine'])"
 
 
 def below(folder, files):
@@ -80,6 +82,12 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
         (MODEL | CODE, ".", ".", "inference.py model.pth"),
         (MODEL, ".", None, "model.pth"),
         (CODE, ".", None, "code/inference.py"),
+        (CODE | {"venv/pyvenv.cfg": "", "venv/hook.pth": ""}, ".", None, "code/inference.py"),
+        (
+            CODE | below("job", {"job.json": "", "train.log": "", "checkpoints/1.pth": ""}),
+            *(".", None, "code/inference.py"),
+        ),
+        ({"a/.metadata": "", "a/__0_0.distcp": ""}, ".", None, "a/.metadata a/__0_0.distcp"),
         ({"1/saved_model.pb": ""}, ".", None, "1/saved_model.pb"),
         (
             MODEL | {"code/train.py": HANDLER},
@@ -131,6 +139,12 @@ def test_it_leaves_out_what_is_no_part_of_a_model_and_says_so(tmp_path):
         "Left out virtual environments: venv, code/env",
     ):
         assert line in runs[-1].stderr
+
+
+def test_all_that_a_job_saved_is_its_model(tmp_path):
+    saved = MODEL | {".hub/config.json": "{}", "notes~": ""}
+    job = make_job(tmp_path / "job", saved | {"._model.pth": ""}, CODE | {".env": "KEY=1"})
+    assert packed(job) == saved | {"code/inference.py": HANDLER.lstrip()}
 
 
 def test_another_archive_in_the_code_is_kept(tmp_path):
@@ -240,6 +254,8 @@ def test_a_manifest_of_the_models_own_is_kept(tmp_path):
 def index(tmp_path):
     """The address of one that has `extra`, which needs `inner` and a package of the image's."""
     files = wheel("extra", "extra", "1", requires=["inner", "numpy"]) | wheel("inner", "inner", "2")
+    for name in ("opencv-python", "opencv-python-headless"):
+        files |= wheel(name, name, "0.4", module="cv2")
     folder = write_tree(tmp_path / "index", files)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -248,21 +264,37 @@ def index(tmp_path):
         server.shutdown()
 
 
+def project(name, *needed_to_build):
+    """One that builds without setuptools, which the index lacks."""
+    return wheel("project", name, "3") | {
+        "project/pyproject.toml": f"""
+            [build-system]
+            requires = {list(needed_to_build)}
+            build-backend = "backend"
+            backend-path = ["."]
+        """,
+        "project/backend.py": f"""
+            import {", ".join(["shutil", *needed_to_build])}
+            def build_wheel(folder, *_, **__):
+                return shutil.copy("{name}-3-py3-none-any.whl", folder + "/").rpartition("/")[2]
+        """,
+    }
+
+
 @pytest.mark.slow
 def test_wheels_let_it_start_with_no_network(runtime, pytorch_inference_image, tmp_path, index):
     code = {
-        "requirements.txt": "-r more/indexes.txt\nextra\nown\n./project\ntqdm",
+        "requirements.txt": "-r more/indexes.txt\nextra\nown\n./project\ntqdm\nopencv-python==0.4",
         "more/indexes.txt": f"--index-url {index}",
-        "project/setup.py": "import setuptools; setuptools.setup(name='mine', py_modules=['mine'])",
-        "project/mine.py": "",
+        **project("mine"),
         "inference.py": "import extra, inner, mine, own" + HANDLER,
         **wheel("vendor", "own", "3"),
     }
     write_tree(tmp_path / "m", MODEL | below("code", code))
-    api.pack("m", "a.tar.gz", wheels=True, runner="process", cache=False)
+    api.pack("m", "a.tar.gz", wheels=True, runner="process")
     model = unpacked(tmp_path / "a.tar.gz", tmp_path / "model")
-    names = sorted(os.listdir(model / "code/wheels"))
-    assert names == ["extra-1-py3-none-any.whl", "inner-2-py3-none-any.whl"]
+    names = {name.removesuffix("-py3-none-any.whl") for name in os.listdir(model / "code/wheels")}
+    assert names == {"extra-1", "inner-2", "opencv_python-0.4", "opencv_python_headless-0.4"}
     options = ["--network=none", f"--volume={model}:/opt/ml/model:ro"]
     with Container(pytorch_inference_image, "serve", options) as container:
         patiently = ["--fail", "--retry", "120", "--retry-delay", "1", "--retry-connrefused"]
@@ -276,27 +308,21 @@ def test_wheels_let_it_start_with_no_network(runtime, pytorch_inference_image, t
     [
         ("absent", "Cannot install absent"),
         ("inner @ {index}/inner/inner-2-py3-none-any.whl", "inner is required by its address"),
+        ("-e git+file://{folder}/repository#egg=mine", "mine is required by its address"),
         ("./project", "With these wheels and no package index"),
     ],
 )
 def test_what_wheels_cannot_mend_is_an_error(runtime, tmp_path, index, line, cause):
     code = CODE | {
-        "requirements.txt": f"--index-url {index}\n{line.format(index=index)}",
+        "requirements.txt": f"--index-url {index}\n{line.format(index=index, folder=tmp_path)}",
         # Its build needs a package that it does not need afterwards.
-        "project/pyproject.toml": """
-            [build-system]
-            requires = ["inner"]
-            build-backend = "backend"
-            backend-path = ["."]
-        """,
-        "project/backend.py": """
-            import inner, shutil
-            def build_wheel(folder, *_, **__):
-                return shutil.copy("own-3-py3-none-any.whl", folder + "/").rpartition("/")[2]
-        """,
-        **wheel("project", "own", "3"),
+        **project("own", "inner"),
     }
     write_tree(tmp_path / "m", MODEL | below("code", code))
+    git = ["git", "-C", write_tree(tmp_path / "repository", {"setup.py": SETUP, "mine.py": ""})]
+    git += ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in ("init", "add .", "commit -m Test"):
+        subprocess.run([*git, *step.split()], check=True)
     with pytest.raises(api.UserError, match=cause):
         api.pack("m", "a.tar.gz", wheels=True, runner="process", cache=False)
     assert not (tmp_path / "a.tar.gz").exists()

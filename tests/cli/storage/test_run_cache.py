@@ -23,7 +23,7 @@ def filled(run_cache):
         "torch/checkpoints/new.pth": os.urandom(MB),
     }
     asked_for = f"{environment}/env/lib/python3/site-packages/extra-1.dist-info/REQUESTED"
-    write_tree(run_cache, files | {asked_for: ""})
+    write_tree(run_cache, files | {asked_for: "", "huggingface/CACHEDIR.TAG": "Signature"})
     for second, name in enumerate(files, 1):
         os.utime(run_cache / name.removesuffix("/complete"), (second, second))
     return run_cache

@@ -110,6 +110,15 @@ def test_what_the_image_lacks_comes_from_the_index(install, index, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_index_with_no_build_tools_is_not_said_to_lack_what_it_has(install, index, tmp_path):
+    write_tree(tmp_path / "index", wheel("extra", "extra", "3"))
+    files = {"requirements.txt": "extra\n./lib", "lib/setup.py": SETUP, "lib/lib.py": ""}
+    cause = install(files, index=index)["error"].splitlines()[0]
+    assert "setuptools" in cause
+    assert "extra" not in cause
+
+
+@pytest.mark.slow
 def test_the_images_opencv_meets_a_requirement_on_the_desktop_build(install):
     assert install({"requirements.txt": "opencv-python>=4"}) is None
     files = {"requirements.txt": "extra"} | wheel(".", "extra", "1", requires=["opencv-python"])

@@ -1,6 +1,7 @@
 """Lays out a model and its code as SageMaker expects them, and writes the archive."""
 
 import os
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -51,7 +52,7 @@ def pack(
         archive = selection.output or scratch / JOB_MODEL
         # First, so that it is there in every run if it lies within what is packed.
         archive.parent.mkdir(parents=True, exist_ok=True)
-        files = _lay_out(artifact.folder(scratch), job, options, selection, scratch)
+        files = _lay_out(artifact, job, options, selection, scratch)
         if torchserve and loaders.MANIFEST in files:
             say(f"The model has a {loaders.MANIFEST} of its own, which is kept.")
         elif torchserve:
@@ -94,21 +95,26 @@ def _identify(path: str | Path, target: str) -> Artifact:
 
 
 def _lay_out(
-    model: Path, job: JobResult | None, options: ModelOptions, selection: Selection, scratch: Path
+    artifact: Artifact,
+    job: JobResult | None,
+    options: ModelOptions,
+    selection: Selection,
+    scratch: Path,
 ) -> Files:
-    model = _unwrapped(model)
+    model = _unwrapped(artifact.folder(scratch))
+    take_model = partial(selection.take, model, saved=artifact.packed)
     code = artifacts.choose_code(model, job, options.code, options.environment)
     code = code or _own_code(model, options)
     if code is None:
-        prefix, files = "", selection.take(model)
+        prefix, files = "", take_model()
     elif not code.folder.samefile(model):
-        prefix, files = _CODE, selection.take(model, apart=[model / _CODE, code.folder])
+        prefix, files = _CODE, take_model(apart=[model / _CODE, code.folder])
         files |= {"code": code.folder.resolve(), **selection.take(code.folder, _CODE, [model])}
     elif artifacts.is_code_alone(model):
-        prefix, files = _CODE, {"code": model.resolve(), **selection.take(model, _CODE)}
+        prefix, files = _CODE, {"code": model.resolve(), **take_model(_CODE)}
     else:
         # Weights and code lie together, and the code may count on that.
-        prefix, files = "", selection.take(model)
+        prefix, files = "", take_model()
     if not any(path.is_file() for path in files.values()):
         raise UserError("There is no model and no handler to pack. Check the path.")
     if code and (script := _script_of(code)) != HANDLER:
@@ -124,7 +130,7 @@ def _lay_out(
 
 def _unwrapped(model: Path) -> Path:
     """The commonest mistake is an archive of the folder, rather than of what is in it."""
-    tops = list(model.glob("[!.]*"))
+    tops = [top for top in model.glob("[!.]*") if top.name != "__MACOSX"]
     if len(tops) == 1 and any((tops[0] / name).is_dir() for name in artifacts.MODEL_FOLDERS):
         return model if tops[0].name in artifacts.MODEL_FOLDERS else tops[0]
     return model

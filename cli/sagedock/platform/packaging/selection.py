@@ -5,13 +5,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sagedock.storage.job_folder import JOB_LOG, JOB_RECORD
+from sagedock.platform.artifacts import BYTECODE, HIDDEN, JOBS, clutter_at
 from sagedock.storage.links import Walk, some_of
 from sagedock.storage.packing import is_reproducible
 from sagedock_contract.errors import UserError
 
 Files = dict[str, Path]
 """For each name in the archive, the file or folder to put there."""
+
+# Hidden, yet part of the weights: torch.distributed.checkpoint's index, and Zarr's.
+_OF_CHECKPOINTS = (".metadata", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+_OF_MACOS = ("._", ".DS_Store", "__MACOSX")
 
 
 @dataclass
@@ -20,17 +24,22 @@ class Selection:
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """For each reason, the names that `take` has passed over."""
 
-    def take(self, folder: Path, prefix: str = "", apart: Collection[Path] = ()) -> Files:
-        """With links replaced by what they lead to. What is `apart` is packed elsewhere."""
+    def take(
+        self, folder: Path, prefix: str = "", apart: Collection[Path] = (), *, saved: bool = False
+    ) -> Files:
+        """With links replaced by what they lead to. What is `apart` is packed elsewhere.
+
+        A `saved` model came from an archive, so someone has already chosen its files.
+        """
         root = os.path.realpath(folder)
         elsewhere = {
             name for each in apart for name in (each.resolve(), each.parent.resolve() / each.name)
         }
 
         def leave_out(path: Path) -> bool:
-            if path.name == "__pycache__" or path in elsewhere:
+            if path in elsewhere:
                 return True
-            if reason := self._reason_against(path):
+            if (reason := self._reason_against(path, saved)) and reason != BYTECODE:
                 self.left_out.setdefault(reason, []).append(prefix + os.path.relpath(path, root))
             return bool(reason)
 
@@ -43,20 +52,20 @@ class Selection:
             )
         return files
 
-    def _reason_against(self, path: Path) -> str | None:
-        if path.name.startswith(".") or path.name.endswith("~"):
-            return "hidden and backup files"
-        if not path.is_dir():
-            is_output = self.output and os.path.realpath(path) == os.path.realpath(self.output)
-            return "packed artifacts" if is_output or is_reproducible(path) else None
-        if (path / "pyvenv.cfg").exists() or (path / "conda-meta").is_dir():
-            return "virtual environments"
-        return "jobs" if _is_job(path) or _holds_only_jobs(path) else None
-
-
-def _is_job(folder: Path) -> bool:
-    return (folder / JOB_RECORD).is_file() and (folder / JOB_LOG).is_file()
+    def _reason_against(self, path: Path, saved: bool) -> str | None:
+        if path.name.startswith(_OF_MACOS):
+            return HIDDEN
+        kind = None if path.name in _OF_CHECKPOINTS else clutter_at(path)
+        if saved:
+            return kind if kind == BYTECODE else None
+        if kind:
+            return kind
+        if path.is_dir():
+            return JOBS if _holds_only_jobs(path) else None
+        is_output = self.output and os.path.realpath(path) == os.path.realpath(self.output)
+        return "packed artifacts" if is_output or is_reproducible(path) else None
 
 
 def _holds_only_jobs(folder: Path) -> bool:
-    return any(folder.glob("[!.]*")) and all(map(_is_job, folder.glob("[!.]*")))
+    entries = list(folder.glob("[!.]*"))
+    return bool(entries) and all(clutter_at(entry) == JOBS for entry in entries)
