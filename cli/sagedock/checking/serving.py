@@ -55,10 +55,10 @@ class ServingChecks:
             yield Finding("start", "fail", f"{problem} {cure} {self.hint}".strip())
 
     def broken_model(self) -> Finding:
-        patience = self._patience()
+        time_limit = self._time_limit()
         model = probes.model(self.harness.new_folder(), broken=True)
         with self._serve(model, SAGEMAKER_PROGRAM=HANDLER) as container:
-            healthy, code = container.await_health(patience), container.exit_code
+            healthy, code = container.await_health(time_limit), container.exit_code
         if healthy:
             return Finding(
                 "broken model",
@@ -69,12 +69,12 @@ class ServingChecks:
         if code == 0:
             detail = "It exited 0 with a model that cannot load. Exit with another code."
             return Finding("broken model", "fail", detail)
-        ending = f"exited {code}" if code else f"was still unhealthy after {patience:.0f} s"
+        ending = f"exited {code}" if code else f"was still unhealthy after {time_limit:.0f} s"
         return Finding("broken model", "pass", f"With a model that cannot load, it {ending}.")
 
     def other_port(self) -> Finding:
         with self._serve(self.model, SAGEMAKER_BIND_TO_PORT=_OTHER_PORT) as container:
-            if container.await_health(self._patience()):
+            if container.await_health(self._time_limit()):
                 return Finding("port", "pass", "It follows SAGEMAKER_BIND_TO_PORT.")
             return Finding(
                 "port",
@@ -83,7 +83,7 @@ class ServingChecks:
                 f"remove the accept-bind-to-port label. {why_unhealthy(container)}",
             )
 
-    def _patience(self) -> float:
+    def _time_limit(self) -> float:
         """How long to wait for a later start, now that we know what one takes."""
         assert self.seconds_to_start is not None
         return min(3 * self.seconds_to_start + _SLACK_SECONDS, self.harness.startup_seconds)

@@ -142,7 +142,7 @@ class Server:
     def ended(self) -> bool:
         return self.container.exit_code is not None
 
-    def patience(self, seconds: float | None) -> float | None:
+    def time_limit(self, seconds: float | None) -> float | None:
         """A time limit on the user's code. There is none while it may be at a breakpoint."""
         return None if self._attached else seconds
 
@@ -154,7 +154,7 @@ class Server:
             launch = Launch(["serve"], base, self._mounts, self.environment, listens=True)
             run = Container.run(self._runner, launch, echo=not self._quiet)
             self.container = stack.enter_context(run)
-            seconds = self.patience(quotas.STARTUP_SECONDS)
+            seconds = self.time_limit(quotas.STARTUP_SECONDS)
             reloadable = RELOADABLE.items() <= self.environment.items()
             if self.container.await_health(seconds, outlives_failure=reloadable):
                 stack.callback(self._end_gracefully)

@@ -75,7 +75,7 @@ class Connection:
     def send(
         self, path: str, invocation: Invocation
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        seconds = self.server.patience(invocation.seconds)
+        seconds = self.server.time_limit(invocation.seconds)
         return self.request("POST", path, seconds, data=invocation.body, headers=invocation.headers)
 
     async def close(self) -> None:

@@ -134,7 +134,7 @@ class EndpointHandle(Handle[None]):
 
     def _drain(self, router: Router, deployment: Deployment) -> None:
         router.loop.run(router.remove(deployment) if self._shared else router.close_port())
-        seconds = deployment.connection.server.patience(quotas.STOP_SECONDS) or math.inf
+        seconds = deployment.connection.server.time_limit(quotas.STOP_SECONDS) or math.inf
         deadline = time.monotonic() + seconds
         draining = router.loop.start(deployment.drain())
         while not (draining.done() or self._killed.is_set() or time.monotonic() > deadline):

@@ -111,7 +111,7 @@ class MultiModel:
         model = None
         try:
             try:
-                async with asyncio.timeout(self._connection.server.patience(seconds)):
+                async with asyncio.timeout(self._connection.server.time_limit(seconds)):
                     model = await self._admit(name)
                     if not (hit := model.loaded):
                         model.loading = model.loading or self._spawn(self._load(model))
@@ -186,7 +186,7 @@ class MultiModel:
                 reason = f"the limit is {self._max_models} in memory"
                 await self._cache.shrink_to(self._max_models - 1, reason)
             self._cache.add(model)
-            seconds = server.patience(quotas.MODEL_LOAD_SECONDS)
+            seconds = server.time_limit(quotas.MODEL_LOAD_SECONDS)
             async with self._connection.request("POST", "/models", seconds, json=order) as response:
                 if response.status != 409:
                     await require_success(response)

@@ -125,7 +125,7 @@ class Exchange:
         )
 
     def _body(self, limit: int) -> AbstractAsyncContextManager[bytes]:
-        seconds = self.deployment.connection.server.patience(quotas.INVOCATION_SECONDS)
+        seconds = self.deployment.connection.server.time_limit(quotas.INVOCATION_SECONDS)
         return self.budget.read(self.request, limit, seconds)
 
     def _require_one_model(self, operation: str) -> None:

@@ -74,7 +74,7 @@ class ReloadingModel(SingleModel):
         self._callers += 1
         self._asked.set()
         try:
-            async with asyncio.timeout(self._server.patience(invocation.ready_seconds)):
+            async with asyncio.timeout(self._server.time_limit(invocation.ready_seconds)):
                 await self._next_look.wait()
         except TimeoutError:
             raise ModelNotReadyException("The model is still reloading. Retry shortly.") from None
@@ -148,7 +148,7 @@ class ReloadingModel(SingleModel):
         # Another server might take a POST to any route for an invocation, and answer 200.
         if not same or not await asyncio.to_thread(self._server.container.is_ours):
             return False
-        seconds = self._server.patience(quotas.STARTUP_SECONDS)
+        seconds = self._server.time_limit(quotas.STARTUP_SECONDS)
         try:
             async with self._connection.request("POST", "/reload", seconds) as response:
                 await require_success(response)
