@@ -30,7 +30,7 @@ class User:
 
     def __init__(self, folder):
         self.sagedock = install(wheel, folder) / "sagedock"
-        self.environment = {"SAGEDOCK_CACHE_DIR": str(folder / "cache")}
+        self.environment = {"SAGEDOCK_RUN_CACHE_DIR": str(folder / "cache")}
         self.pip_log = folder / "pip/log"
         self.pip_log.parent.mkdir()
         self.pip_log.touch()
@@ -119,7 +119,7 @@ def test_text_classifier(user, tmp_path, pytorch_inference_image):
     [question] = set(re.findall(r"--data '(.*)'", (tmp_path / "README.md").read_text()))
     options = ["--network=none", f"--volume={model}:/opt/ml/model:ro"]
     with Container(pytorch_inference_image, "serve", options) as container:
-        patiently = ["--fail", "--retry", "300", "--retry-delay", "1", "--retry-connrefused"]
+        patiently = ["--fail", "--retry", "300", "--retry-delay", "1", "--retry-all-errors"]
         container.exec("curl", *patiently, "localhost:8080/ping")
         answer = container.exec("curl", "--json", question, "localhost:8080/invocations")
     assert json.loads(answer) == after

@@ -27,7 +27,8 @@ def swap_desktop_builds(
         for build in list(metadata.distributions(name=name, path=[str(site_packages)])):
             if not any(file.parts[0] == "cv2" for file in build.files or ()):
                 continue
-            headless = f"{name}-headless=={build.version}"
+            version = build.version  # read from a file that is about to go
+            headless = f"{name}-headless=={version}"
             installer.uninstall(name)
             try:
                 installer.install_alone([*index_options, headless])
@@ -36,7 +37,7 @@ def swap_desktop_builds(
                     f"Cannot install {name}: it needs a display library that the image lacks, and "
                     f"{headless} could not be had in its place. Require {name}-headless instead."
                 ) from error
-            _declare(site_packages, name, build.version)
+            _declare(site_packages, name, version)
 
 
 def was_swapped(declared: metadata.Distribution, site_packages: Path) -> bool:

@@ -120,7 +120,7 @@ def foreign(docker_engine, tmp_path_factory):
 def findings_for(image, faults="", **options):
     report = run_checks(CheckRequest(image=image, environment={"FAULTS": faults}, **options))
     findings = [finding for own in report.subjects.values() for finding in own]
-    print(report.as_table(None))
+    print(report.as_json())
     return findings
 
 

@@ -297,7 +297,7 @@ def test_wheels_let_it_start_with_no_network(runtime, pytorch_inference_image, t
     assert names == {"extra-1", "inner-2", "opencv_python-0.4", "opencv_python_headless-0.4"}
     options = ["--network=none", f"--volume={model}:/opt/ml/model:ro"]
     with Container(pytorch_inference_image, "serve", options) as container:
-        patiently = ["--fail", "--retry", "120", "--retry-delay", "1", "--retry-connrefused"]
+        patiently = ["--fail", "--retry", "120", "--retry-delay", "1", "--retry-all-errors"]
         container.exec("curl", *patiently, "localhost:8080/ping")
         assert container.exec("curl", "--json", "1", "localhost:8080/invocations") == "weights '1'"
 

@@ -158,7 +158,7 @@ def test_an_immutable_tag_stays_and_another_can_be_given(ecr, repository, tiny_i
     tiny_image(f"{repository}:cpu", f"{repository}:{VERSION}")
     message = failure(image=f"{repository}:cpu")
     assert f"{repository}:{VERSION} exists already" in message
-    assert "--tag" in message
+    assert "`tags`" in message
     [second] = api.push_images(image=f"{repository}:cpu", tags=["build-2"])
     assert ecr.tags(repository) == {
         VERSION: first.digest,
@@ -223,8 +223,8 @@ def test_an_image_must_be_given_by_name(ecr, repository):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"job": "training"}, "--image takes no"),
-        ({"username": "me", "password": "secret"}, "need --registry"),
+        ({"job": "training"}, "`image` takes no"),
+        ({"username": "me", "password": "secret"}, "need `registry`"),
         ({"tags": ["a b"]}, "cannot be a tag"),
     ],
 )

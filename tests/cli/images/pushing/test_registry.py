@@ -97,7 +97,7 @@ def test_the_password_is_shown_nowhere_and_kept_nowhere(
 
 
 def test_with_no_user_given_the_users_own_login_serves(registry, image, docker_config):
-    with pytest.raises(api.UserError, match="Run docker login, or give --username"):
+    with pytest.raises(api.UserError, match="Run docker login, or give `username`"):
         api.push_images(image=image, registry=registry)
     settings = json.dumps({"auths": {registry: {"auth": ENCODED_LOGIN}}})
     (docker_config / "config.json").write_text(settings)
