@@ -18,6 +18,7 @@ from benchmarks.serving.servers import SERVERS
 from benchmarks.serving.tables import report
 from sagedock.events import progress, say
 from sagedock.images.engine import engine_problem
+from sagedock.terminal import printing
 from sagedock_contract.errors import UserError
 
 
@@ -122,7 +123,8 @@ def _measure(part: str, rig: Rig, changes: str) -> results.Result:
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
     try:
-        measured, failed = (options.only, []) if options.report else run(options)
+        with printing():
+            measured, failed = (options.only, []) if options.report else run(options)
         kept = results.read(options.results)
         if shown := {part: result for part, result in kept.items() if part in measured}:
             print(report(shown), end="")

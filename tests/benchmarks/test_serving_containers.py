@@ -5,6 +5,7 @@ import os
 import pytest
 
 from benchmarks.serving import containers
+from sagedock.terminal import printing
 
 DOCKER = """#!/bin/sh
 cd "$(dirname "$0")"
@@ -38,6 +39,6 @@ def test_a_container_that_is_slow_to_die_is_removed_after_ctrl_c(container):
 
 def test_a_container_that_cannot_be_removed_is_named(container, monkeypatch, capsys):
     monkeypatch.setattr(containers, "_REMOVAL_TRIES", 1)
-    with containers.started("image", ["serve"], {}, []) as started:
+    with printing(), containers.started("image", ["serve"], {}, []) as started:
         pass
     assert f"docker rm --force {started.name}" in capsys.readouterr().err

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.datasets import write_fashion_subset
+from support.ports import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -178,3 +179,27 @@ def test_two_ranks_with_different_data_are_refused(start_pair, fashion_mnist, tm
     shard = write_fashion_subset(fashion_mnist, tmp_path / "shard", train=512)
     for rank in start_pair(tmp_path, data=shard):
         assert "FullyReplicated" in rank.finish(code=1).log
+
+
+def test_no_thread_of_the_process_group_outlives_it(runtime):
+    script = """
+import pathlib, torch
+from common.pytorch.cluster import join_cluster
+with join_cluster(torch.device("cpu")):
+    torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+print([path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")])
+"""
+    meeting = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    ranks = [
+        subprocess.Popen(
+            [runtime.bin / "python", "-B", "-c", script],
+            cwd=PROGRAM.parents[1],
+            env=runtime.environment | meeting | {"RANK": rank},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    for threads in [rank.communicate()[0] for rank in ranks]:
+        assert "python" in threads
+        assert "gloo" not in threads

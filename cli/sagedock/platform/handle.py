@@ -4,11 +4,16 @@ import threading
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from typing import Generic, Self, TypeVar
+from weakref import WeakSet
 
 from sagedock import events
 from sagedock.events import BufferedListener, Listener, StatusChange
 
 Result = TypeVar("Result")
+
+_threads: WeakSet[threading.Thread] = WeakSet()
+# Python would join them only after closing its thread pools, which an upload needs.
+threading._register_atexit(lambda: [each.join() for each in list(_threads)])  # type: ignore[attr-defined]
 
 
 class Handle(ABC, Generic[Result]):
@@ -33,7 +38,7 @@ class Handle(ABC, Generic[Result]):
         self._listeners = [BufferedListener(each) for each in (*events.listeners(), *listeners)]
         with events.listening(*self._listeners):
             # Not a daemon: a program that ends first must not take unsaved work with it.
-            events.start_thread(self._see_through, daemon=False)
+            _threads.add(events.start_thread(self._see_through, daemon=False))
         return self
 
     @property

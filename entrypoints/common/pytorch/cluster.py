@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+
+# Imported any later, its default arguments would keep the process group alive. The group's threads
+# then run on as Python ends, and now and then abort a job that had succeeded.
+import torch.distributed.nn
 from torch import distributed
 
 from .. import job

@@ -12,6 +12,7 @@ from sagedock.images.building.log import BuildLog
 from sagedock.images.catalogue import Image
 from sagedock.images.context import builder_files, code_files, stage
 from sagedock.storage.cache import cached
+from sagedock.terminal import printing
 from support.command import one_line_error, sagedock
 
 
@@ -67,7 +68,7 @@ def test_our_own_names_and_version_tags_are_known(name, image):
 def test_a_row_is_chosen_by_name():
     assert api.TrainingJob(device="gpu").image_name == "sagedock/pytorch-training:gpu"
     assert api.TrainingJob(device="cpu", gpus=1).image_name == "sagedock/pytorch-training:cpu"
-    with pytest.raises(api.UserError, match="that or --image"):
+    with pytest.raises(api.UserError, match="that or `image`"):
         api.TrainingJob(device="gpu", image="mine")
     for command in ("train", "serve", "transform", "check", "build", "push"):
         assert "--device" in sagedock(command, "--help").stdout
@@ -76,7 +77,7 @@ def test_a_row_is_chosen_by_name():
 def test_a_failed_step_shows_its_last_lines_and_logs_them_all(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("SAGEDOCK_CACHE_DIR", str(tmp_path))
     log = BuildLog("test")
-    with pytest.raises(api.UserError, match=str(log.path)):
+    with printing(), pytest.raises(api.UserError, match=str(log.path)):
         log.run(["sh", "-c", "echo '==> Counting'; echo '#7 1.5 ==> Again'; seq 100; false"])
     shown = [line.split()[-1] for line in capsys.readouterr().err.splitlines()]
     assert shown == ["Counting", "Again", *map(str, range(86, 101))]

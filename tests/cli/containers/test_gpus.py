@@ -41,7 +41,7 @@ def test_dockers_spellings_are_read(request_, devices):
     "text", ["", "0", "-1", "65", "0,1", "²", "device=", "device=0,0", "device=all", "count=2"]
 )
 def test_a_bad_value_is_refused_before_anything_starts(text):
-    with pytest.raises(api.UserError, match="`gpus` cannot be"):
+    with pytest.raises(api.UserError, match=r"^`gpus` "):
         api.TrainingJob(gpus=text)
 
 

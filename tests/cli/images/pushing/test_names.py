@@ -32,7 +32,7 @@ def test_what_is_no_registry_is_refused(address):
 
 
 def test_a_password_in_an_address_is_not_repeated():
-    with pytest.raises(UserError, match="--password-stdin") as caught:
+    with pytest.raises(UserError, match="takes no user") as caught:
         parse_registry("https://me:hunter2@registry.example")
     assert "hunter2" not in str(caught.value)
 
