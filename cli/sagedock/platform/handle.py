@@ -12,8 +12,13 @@ from sagedock.events import BufferedListener, Listener, StatusChange
 Result = TypeVar("Result")
 
 _threads: WeakSet[threading.Thread] = WeakSet()
-# Python would join them only after closing its thread pools, which an upload needs.
-threading._register_atexit(lambda: [each.join() for each in list(_threads)])  # type: ignore[attr-defined]
+
+
+@threading._register_atexit  # type: ignore[attr-defined,untyped-decorator]
+def _await_work() -> None:
+    """Python would join these only after closing its thread pools, which an upload needs."""
+    for thread in list(_threads):
+        thread.join()
 
 
 class Handle(ABC, Generic[Result]):
