@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sagedock.api import Endpoint as Endpoint
     from sagedock.api import build_images as build_images
+    from sagedock.api import optimize as optimize
     from sagedock.api import pack as pack
     from sagedock.api import push_images as push_images
     from sagedock.api import start_training as start_training
     from sagedock.api import train as train
     from sagedock.api import transform as transform
+    from sagedock.checking.sample import Sample as Sample
     from sagedock.containers.client import Reply as Reply
     from sagedock.events import Notice as Notice
     from sagedock.events import Output as Output
     from sagedock.events import StatusChange as StatusChange
     from sagedock.images.pushing.run import Pushed as Pushed
+    from sagedock.optimizing import OptimizeResult as OptimizeResult
     from sagedock.platform.jobs.handle import JobHandle as JobHandle
     from sagedock.platform.jobs.request import TrainingJob as TrainingJob
     from sagedock.platform.transforms.progress import TransformResult as TransformResult
@@ -40,6 +43,9 @@ _HOMES = {
     "TransformJob": "sagedock.platform.transforms.settings",
     "TransformResult": "sagedock.platform.transforms.progress",
     "pack": "sagedock.api",
+    "optimize": "sagedock.api",
+    "Sample": "sagedock.checking.sample",
+    "OptimizeResult": "sagedock.optimizing",
     "push_images": "sagedock.api",
     "Pushed": "sagedock.images.pushing.run",
     "UserError": "sagedock_contract.errors",

@@ -7,7 +7,7 @@ from dataclasses import fields
 from functools import wraps
 from typing import ParamSpec, Self, TypeVar
 
-from sagedock import terminal
+from sagedock import optimizing, terminal
 from sagedock.containers import client
 from sagedock.events import Listener
 from sagedock.images.building import images
@@ -152,5 +152,6 @@ def transform(job: TransformJob) -> TransformResult:
 
 
 build_images = _printing(images.build_images)
+optimize = _printing(optimizing.optimize)
 pack = _printing(packaging.pack)
 push_images = _printing(pushing.push_images)

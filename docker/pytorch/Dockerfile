@@ -27,6 +27,7 @@ FROM system AS for-cpu
 # hadolint ignore=DL3064
 ENV PATH=/opt/python/bin:${PATH} \
     LANG="C.UTF-8" \
+    ORT_DISABLE_TELEMETRY="1" \
     PIP_ROOT_USER_ACTION="ignore" \
     PYTHONUNBUFFERED="1" \
     SAGEDOCK_DEVICE="cpu" \

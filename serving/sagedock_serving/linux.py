@@ -1,6 +1,7 @@
 """Tags for processes, and their standing with the kernel's killer for memory."""
 
 import contextlib
+import ctypes
 import os
 import resource
 from collections.abc import Iterator
@@ -31,6 +32,17 @@ def tagged(tag: int) -> list[int]:
 
 def all_processes() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def anonymous_memory() -> int:
+    """The bytes in this process that no file backs."""
+    _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - of_files) * resource.getpagesize()
+
+
+def return_free_memory() -> None:
+    """The allocator would otherwise keep it for this process."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def oom_score() -> int:

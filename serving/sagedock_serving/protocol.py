@@ -39,16 +39,54 @@ class Load(_Message):
     """Whether no worker has loaded this model yet."""
     tag: int
     """Marks the worker, and each process that it starts, as this model's."""
+    weights: str = ""
+    """The root of the container's `WeightFiles`."""
+
+
+Statements = list[tuple[str, list[str]]]
+"""Imports: each a module, and the names to take from it."""
+
+
+class Needs(_Message):
+    """A worker's answer to Load, if a zygote could make its imports. A second Load says go on."""
+
+    key: str
+    """The same for models whose requirements and imported packages are."""
+    requirements_folder: str
+    statements: Statements
+
+
+class Derive(_Message):
+    """In place of Load: become a zygote with these requirements."""
+
+    requirements_folder: str
+    scratch: str
+    home: str
+    adopter: int | None
+
+
+class Import(_Message):
+    statements: Statements
+    then_fork: bool
+    """Whether a worker's socket follows the answer."""
+
+
+class Ready(_Message):
+    """The answer to Derive and Import, unless it is LoadFailed."""
 
 
 class Loaded(_Message):
     peak_memory: int
+    lasting_memory: int
+    """What the worker still has to itself, once it has shared its weights."""
     gpus: int
     batch_size: int
     """The most requests that the handler takes at once."""
     workers: int | None
     request_timeout: float
     """Like `workers`, the endpoint's setting unless the model has its own."""
+    imported: list[str] = []
+    """The installed modules that its derived zygote had not imported for it."""
 
 
 class LoadFailed(_Message):
@@ -58,6 +96,12 @@ class LoadFailed(_Message):
 
 class SetThreads(_Message):
     threads: int
+
+
+class LendCores(_Message):
+    """Idle ones, to use besides the worker's own until the next such order."""
+
+    count: int
 
 
 class Request(_Message):
@@ -109,15 +153,21 @@ class End(_Message):
     failure: int | None
 
 
+class ModuleCalls(_Message):
+    """The latest calls of optimized modules, by the engine that answered them."""
+
+    counts: dict[str, int]
+
+
 class Cancel(_Message):
     """Nobody wants the rest of this stream."""
 
     id: str
 
 
-Order = Load | SetThreads | Batch | SerialBatch | Cancel
+Order = Load | Derive | Import | SetThreads | LendCores | Batch | SerialBatch | Cancel
 Progress = Answer | Chunk | End | Skipped
-Report = Started | Loaded | LoadFailed | Progress
+Report = Started | Needs | Ready | Loaded | LoadFailed | ModuleCalls | Progress
 Message = Order | Report
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)

@@ -10,6 +10,7 @@ from typing import Any
 
 from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import limits
 from sagedock_contract.settings import read_bool, read_choice, read_float, read_int
 from sagedock_serving import negotiation
 from sagedock_serving.errors import HttpError
@@ -76,6 +77,8 @@ class Settings:
     log_level: int
     json_logs: bool
     preload: tuple[str, ...]
+    share_weights: bool
+    optimized: bool
     program: str
     program_is_named: bool
     submit_directory: str
@@ -113,6 +116,8 @@ class Settings:
             log_level=_log_level(),
             json_logs=read_choice("SAGEDOCK_LOG_FORMAT", "text", ("text", "json")) == "json",
             preload=tuple(_text("SAGEDOCK_PRELOAD").replace(",", " ").split()),
+            share_weights=read_bool("SAGEDOCK_SHARE_WEIGHTS", True),
+            optimized=read_bool("SAGEDOCK_USE_OPTIMIZED", True),
             program=_text("SAGEMAKER_PROGRAM") or DEFAULT_PROGRAM,
             program_is_named=bool(_text("SAGEMAKER_PROGRAM")),
             submit_directory=_text("SAGEMAKER_SUBMIT_DIRECTORY"),
@@ -136,6 +141,13 @@ class Settings:
             batch_size=batch_size,
         )
         return settings.changed()
+
+    def wanted_workers(self, gpus: int = 0) -> int:
+        return self.workers or (1 if self.multi_model else gpus or limits.cpu_count())
+
+    @property
+    def has_many_workers(self) -> bool:
+        return self.multi_model or self.wanted_workers() > 1
 
     def changed(self, **changes: Any) -> "Settings":
         """A debugger's needs prevail: one worker to read the input, and no deadline."""

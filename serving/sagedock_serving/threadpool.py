@@ -5,6 +5,9 @@ import os
 
 import threadpoolctl
 
+# By default an idle thread spins for 200 ms, on a core that another worker may need by then.
+DEFAULTS = {"KMP_BLOCKTIME": "1"}
+
 
 def variables(threads: int) -> dict[str, str]:
     names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

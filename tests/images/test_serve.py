@@ -34,6 +34,14 @@ def holding(mebibytes):
     return {"code/inference.py": PUPPET, "on_load.py": f"ballast = b'x' * ({mebibytes} << 20)"}
 
 
+def weighing(mebibytes, number):
+    """Parameters of 10 MiB each, which differ from those of any other number."""
+    values = range(100 * number, 100 * number + mebibytes // 10)
+    tensors = f"(torch.full([10 << 18], float(value)) for value in {values})"
+    on_load = f"import torch; network = torch.nn.ParameterList({tensors})"
+    return {"code/inference.py": PUPPET, "on_load.py": on_load}
+
+
 def memory(mebibytes):
     return [f"--memory={mebibytes}m", f"--memory-swap={mebibytes}m"]
 
@@ -139,3 +147,32 @@ def test_sizing_follows_the_containers_limits(
     with ContainerEndpoint(pytorch_inference_image, model, options=options) as endpoint:
         endpoint.ready()
         assert (workers(endpoint), endpoint.evaluate(THREADS).json()) == workers_and_threads
+
+
+def test_shared_weights_count_as_memory_in_use(pytorch_inference_image, tmp_path):
+    """Their files' pages look free to the kernel."""
+    for number in range(8):
+        write_tree(tmp_path / f"store/{number}/model", weighing(150, number))
+    with ContainerEndpoint(
+        pytorch_inference_image, tmp_path / "store", multi_model=True, options=memory(1100)
+    ) as endpoint:
+        endpoint.ready()
+        for copy in range(8):
+            endpoint.load(f"copy-{copy}", endpoint.store / "0/model").json()
+        refused = next(name for name in "1234567" if endpoint.load(name).status == 507)
+        endpoint.unload("1").json()
+        endpoint.unload("2").json()
+        endpoint.load(refused).json()
+
+
+def test_a_small_tmp_costs_only_the_sharing(pytorch_inference_image, tmp_path):
+    model = write_tree(tmp_path / "model", weighing(50, 0))
+    variables, options = {"SAGEMAKER_MODEL_SERVER_WORKERS": 2}, ["--tmpfs=/tmp:size=25m"]
+    with ContainerEndpoint(pytorch_inference_image, model, variables, options=options) as endpoint:
+        means = endpoint.ready().evaluate("[int(each.max()) for each in network]").json()
+        assert means == [0, 1, 2, 3, 4]
+        assert (
+            endpoint.evaluate("open('/tmp/own', 'wb', 0).write(bytes(12 << 20))").json() == 12 << 20
+        )
+        assert "shares 10.0 MiB" in endpoint.log()
+        assert "enlarge /tmp" in endpoint.log()

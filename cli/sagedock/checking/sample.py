@@ -19,11 +19,13 @@ class Sample:
     content_type: str
     accept: str | None = None
 
+    @property
+    def headers(self) -> dict[str, str]:
+        accept = {"Accept": self.accept} if self.accept else {}
+        return {"Content-Type": self.content_type, **accept}
+
     def send(self, container: Container, path: str, more: Mapping[str, str] | None = None) -> Reply:
-        headers = {"Content-Type": self.content_type, **(more or {})}
-        if self.accept:
-            headers["Accept"] = self.accept
-        return container.ask("POST", path, self.body, headers)
+        return container.ask("POST", path, self.body, {**self.headers, **(more or {})})
 
 
 def judge(reply: Reply, container: Container) -> Finding:

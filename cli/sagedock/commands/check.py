@@ -10,22 +10,15 @@ import click
 from sagedock.checking.report import Report
 from sagedock.checking.run import CheckRequest, run_checks
 from sagedock.checking.sample import Sample
-from sagedock.commands import model_options, options
+from sagedock.commands import model_options, options, samples
 from sagedock.containers import quotas
 from sagedock.images.catalogue import JOBS, frameworks
 from sagedock.images.engine import engine_problem, has_image
-from sagedock.platform import media
 from sagedock.storage import s3
 from sagedock_contract.text import printable
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": None}
 _NARROWEST_DETAIL = 40
-
-
-def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    if text is not None and not (text.isascii() and text.isprintable()):
-        raise click.BadParameter(f"{text!r} is not a media type such as text/csv.")
-    return text
 
 
 @click.command()
@@ -37,20 +30,10 @@ def _header(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     help="The handler's folder, in place of the artifact's code/ or the job's source.",
 )
 @model_options.store
-@click.option(
-    "--sample",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Send this file as a request.",
-)
+@click.option("--sample", type=samples.FILE, metavar="FILE", help="Send this file as a request.")
 @click.option("-d", "--data", metavar="TEXT", help="Send this text as a request.")
-@click.option(
-    "--content-type",
-    metavar="TYPE",
-    callback=_header,
-    help="The request's type, if its name or start does not show it.",
-)
-@click.option("--accept", metavar="TYPE", callback=_header, help="The type to answer in.")
+@samples.content_type
+@samples.accept
 @click.option("--image", metavar="NAME", help="Test this image, with PATH as its model if given.")
 @click.option(
     "--job",
@@ -135,22 +118,11 @@ def _sample(
 ) -> Sample | None:
     if file and data is not None:
         raise click.UsageError("Give --sample or --data, not both.")
-    if file:
-        with file.open("rb") as stream:
-            body = stream.read(quotas.PAYLOAD_BYTES + 1)
-    elif data is not None:
-        body = os.fsencode(data)
-    elif content_type or accept:
+    if (source := file or data) is not None:
+        return samples.read(source, content_type, accept)
+    if content_type or accept:
         raise click.UsageError("--content-type and --accept need --sample or --data.")
-    else:
-        return None
-    if len(body) > quotas.PAYLOAD_BYTES:
-        limit = f"{quotas.PAYLOAD_BYTES:,} bytes"
-        raise click.UsageError(f"An endpoint takes at most {limit}. Give a smaller sample.")
-    content_type = content_type or media.by_name(str(file or "")) or media.by_content(body)
-    if not content_type:
-        raise click.UsageError("The sample's media type is not evident. Give --content-type.")
-    return Sample(body, content_type, accept)
+    return None
 
 
 def as_table(report: Report, width: int | None) -> str:

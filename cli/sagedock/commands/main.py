@@ -28,6 +28,7 @@ SECTIONS = {
     "Deploy": {
         "check": "Find what would fail on SageMaker in an artifact, code or an image.",
         "pack": "Write a deployable model.tar.gz from a model and its code.",
+        "optimize": "Write an artifact that serves a PyTorch model faster on CPUs.",
         "build": "Build the training and inference images.",
         "push": "Push the images to Amazon ECR, or to another registry.",
     },

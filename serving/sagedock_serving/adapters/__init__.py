@@ -7,9 +7,13 @@ the framework, but must run no operation in it.
 import contextlib
 import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
 from sagedock_serving import codecs
@@ -18,10 +22,18 @@ from sagedock_serving.handling.context import Context
 from sagedock_serving.handling.handler import Handler
 from sagedock_serving.settings import Settings
 
+Bytes = NDArray[np.uint8]
+Share = Callable[[Bytes], Bytes | None]
+"""Gives the same bytes in memory that is shared until it is written, or declines."""
+SMALLEST_SHARED = 64 * 1024
+"""Below this, a file and a mapping cost more than they save."""
+
 
 class Adapter(ABC):
     usual_imports: tuple[str, ...] = ("PIL.Image", "cv2")
     """Slow imports that many handlers make, and that a multi-model zygote makes for them."""
+    networks: tuple[type, ...] = ()
+    """The classes whose instances `share_weights` takes."""
 
     def preloading(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds the zygote's import of further modules."""
@@ -36,6 +48,14 @@ class Adapter(ABC):
 
     def set_threads(self, threads: int) -> None:
         """For a framework with thread pools besides those of OpenMP and BLAS."""
+        return
+
+    def borrow_cores(self, count: int) -> None:
+        """For a framework that can change its threads between two requests."""
+        return
+
+    def share_weights(self, networks: list[Any], share: Share) -> None:
+        """Move weights to what `share` gives, but none that anything else may point into."""
         return
 
     def native_handler(

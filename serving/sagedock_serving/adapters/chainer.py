@@ -1,5 +1,6 @@
 """Chainer's defaults."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from chainer.backends import cuda
 from chainer.utils.type_check import InvalidType
 
 from sagedock_contract.errors import UserError
-from sagedock_serving.adapters import Adapter
+from sagedock_serving.adapters import Adapter, Share
 
 
 class Chainer(Adapter):
+    networks = (chainer.Link,)
+
     def gpu_count(self) -> int:
         if not cuda.available:
             return 0
@@ -24,6 +27,18 @@ class Chainer(Adapter):
     def start_worker(self, gpu: int | None) -> None:
         if gpu is not None:
             cuda.get_device_from_id(gpu).use()
+
+    def share_weights(self, networks: list[Any], share: Share) -> None:
+        """Tied weights are one parameter. An array that is held twice, or has a view, stays."""
+        attributes = (value for link in networks for value in vars(link).values())
+        for parameter in [each for each in attributes if type(each) is chainer.Parameter]:
+            array = parameter.array
+            plain = type(array) is np.ndarray and array.flags.owndata and array.flags.c_contiguous
+            # The parameter, this variable and the call's argument.
+            if plain and sys.getrefcount(array) == 3:
+                mapping = share(array.reshape(-1).view(np.uint8))
+                if mapping is not None:
+                    parameter.array = mapping.view(array.dtype).reshape(array.shape)
 
     def load_model(self, folder: Path, named_file: str) -> Any:
         raise UserError(

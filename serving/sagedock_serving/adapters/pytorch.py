@@ -1,6 +1,7 @@
 """PyTorch's defaults."""
 
 import contextlib
+import ctypes
 import functools
 import io
 import os
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 # torch.load would import this afresh in every worker.
@@ -19,7 +21,7 @@ import torch.utils.serialization
 from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
-from sagedock_serving.adapters import Adapter
+from sagedock_serving.adapters import SMALLEST_SHARED, Adapter, Share
 from sagedock_serving.logs import log
 
 _MISFIT = re.compile(
@@ -36,16 +38,19 @@ _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 class PyTorch(Adapter):
     usual_imports = (*Adapter.usual_imports, "torchvision")
+    networks = (torch.nn.Module,)
 
     def __init__(self) -> None:
         self._device = torch.device("cpu")
         self._needs_autograd = False
+        self._threads = self._borrowed = 0
 
     @contextlib.contextmanager
     def preloading(self) -> Iterator[None]:
         """A module may ask whether there is a GPU, and asking CUDA itself spoils every fork."""
         was_set = _ASK_NVML in os.environ
         os.environ.setdefault(_ASK_NVML, "1")
+        torch.compile = _compile
         yield
         if not was_set:
             del os.environ[_ASK_NVML]
@@ -64,6 +69,20 @@ class PyTorch(Adapter):
 
     def set_threads(self, threads: int) -> None:
         torch.set_num_threads(threads)
+        self._threads = threads
+
+    def borrow_cores(self, count: int) -> None:
+        # A handler that has chosen a number keeps it.
+        if torch.get_num_threads() == self._threads + self._borrowed:
+            torch.set_num_threads(self._threads + count)
+            self._borrowed = count
+
+    def share_weights(self, networks: list[Any], share: Share) -> None:
+        """Each storage stays the same object, so tied weights and views stay as they are."""
+        for storage in _movable_storages(networks):
+            memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
+            if (mapping := share(np.frombuffer(memory, np.uint8))) is not None:
+                storage._swap_data_ptr_(torch.from_numpy(mapping).untyped_storage())
 
     def load_model(self, folder: Path, named_file: str) -> Any:
         path = _model_file(folder, named_file)
@@ -147,6 +166,53 @@ def _run_uncompiled() -> None:
         "For an image with one, run: sagedock build pytorch --with-compiler"
     )
     torch.compiler.set_stance("force_eager")
+
+
+def _movable_storages(networks: list[Any]) -> Iterator[Any]:
+    """Those of parameters, where nothing unknown has their address. A buffer may have to grow."""
+    # A model's requirements may bring an older torch.
+    if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+        return
+    users: dict[Any, dict[int, bool]] = {}
+    weights: dict[Any, Any] = {}
+    for network in networks:
+        attributes = vars(network)
+        parameters, buffers = (
+            [tensor for _, tensor in attributes.get(table, {}).items()]
+            for table in ("_parameters", "_buffers")
+        )
+        # TorchScript holds a reference of its own.
+        references = 2 if isinstance(network, torch.jit.ScriptModule) else 1
+        for tensor in filter(_is_large_and_plain, (*parameters, *buffers, *attributes.values())):
+            known = users.setdefault(tensor.untyped_storage(), {})
+            known[id(tensor)] = known.get(id(tensor)) or tensor._use_count() <= references
+        weights |= {
+            tensor.untyped_storage(): tensor for tensor in filter(_is_large_and_plain, parameters)
+        }
+    for storage, tensor in weights.items():
+        # Besides the tensors, the storage's Python object counts as a use.
+        unknown = torch._C._storage_Use_Count(storage._cdata) - 1 - sum(users[storage].values())
+        if not unknown and _owns_its_memory(tensor):
+            yield storage
+
+
+def _is_large_and_plain(value: Any) -> bool:
+    return (
+        type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.is_cpu
+        and value.layout == torch.strided
+        and not (value.is_quantized or value.is_nested)
+        and value.untyped_storage().nbytes() >= SMALLEST_SHARED
+    )
+
+
+def _owns_its_memory(tensor: Any) -> bool:
+    """Not so if it is mapped, or borrowed from an array. Only a lazy clone's refusal tells."""
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:
+        return False
+    return True
 
 
 def _model_file(folder: Path, named_file: str) -> Path:

@@ -7,6 +7,7 @@ from collections import deque
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.http.call import Call
 from sagedock_serving.front.metrics import ModelMetrics
+from sagedock_serving.front.spare_cores import SpareCores
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.front.workload import LEASE_SECONDS, Invocation, Workload
 from sagedock_serving.settings import Settings
@@ -17,9 +18,11 @@ _SERIAL_BATCH_SECONDS = LEASE_SECONDS / 2
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, metrics: ModelMetrics) -> None:
+    def __init__(self, settings: Settings, metrics: ModelMetrics, cores: SpareCores) -> None:
         self.workers: set[Worker] = set()
         self.batch_size = 1
+        self.cores_to_borrow = 0
+        self._cores = cores
         self._settings = settings
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
@@ -91,6 +94,9 @@ class Dispatcher:
             # The worker that ran last has the warmest caches.
             worker = self._idle.pop()
             if worker.usable:
+                # A batch takes the waiting requests along, but leaves some to idle workers.
+                others_wait = len(self._queue) > (1 if self._idle else self.batch_size)
+                self._cores.allot(worker, self.cores_to_borrow, others_wait)
                 give = self._give_batch if self.batch_size > 1 else self._give_serial_batch
                 give(worker.workload)
 

@@ -4,13 +4,21 @@ import asyncio
 
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.deaths import OomKills
+from sagedock_serving.front.derived_zygotes import DerivedZygotes
+from sagedock_serving.front.memory import Memory
+from sagedock_serving.front.spare_cores import SpareCores
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.front.zygote import Zygote
 
 
 class WorkerFactory:
-    def __init__(self, zygote: Zygote, *, keep_spare: bool) -> None:
+    def __init__(
+        self, zygote: Zygote, derived: DerivedZygotes, memory: Memory, *, keep_spare: bool
+    ) -> None:
         self.oom_kills = OomKills()
+        self.spare_cores = SpareCores()
+        self.derived = derived
+        self.memory = memory
         self._zygote = zygote
         self._keep_spare = keep_spare
         self._spare: asyncio.Task[Worker | None] | None = None
@@ -29,6 +37,11 @@ class WorkerFactory:
         self._replenish()
         return worker
 
+    async def release(self, worker: Worker) -> None:
+        """Free what a worker that has ended shared with others."""
+        await self.memory.release(worker.pid)
+        await self.derived.release(worker)
+
     async def stop(self) -> None:
         self._keep_spare = False
         if spare := self._spare:
@@ -36,6 +49,7 @@ class WorkerFactory:
             await asyncio.wait([spare])
             if not spare.cancelled() and (worker := spare.result()) and worker.usable:
                 await worker.stop()
+        await self.derived.stop()
         await self._zygote.stop()
 
     def _replenish(self) -> asyncio.Task[Worker | None] | None:

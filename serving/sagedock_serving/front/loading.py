@@ -9,7 +9,7 @@ from sagedock_serving.front.deaths import ProcessDied
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.sizing import memory_reserve
 from sagedock_serving.front.worker import Worker
-from sagedock_serving.protocol import Load, Loaded
+from sagedock_serving.protocol import Load, Loaded, Needs
 from sagedock_serving.settings import MIB, Settings
 
 _EXHAUSTION = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
@@ -42,9 +42,9 @@ async def start_worker(
         raise
 
 
-def require_memory_reserve() -> None:
+def require_memory_reserve(available: int) -> None:
     reserve = memory_reserve()
-    if limits.memory_available() < reserve:
+    if available < reserve:
         raise _out_of_memory(f"Less than {reserve // MIB} MiB would be left for requests")
 
 
@@ -53,9 +53,22 @@ async def _fork_and_load(
 ) -> tuple[Worker, Loaded]:
     worker = await factory.take()
     try:
-        return worker, await worker.load(order)
+        loaded = await worker.load(order)
+        if isinstance(loaded, Needs):
+            if forked := await factory.derived.fork(loaded, order, worker):
+                asker, worker = worker, forked
+                try:
+                    await asker.stop()
+                finally:
+                    await factory.release(asker)
+            loaded = await worker.load(order)
+            assert isinstance(loaded, Loaded)
+            factory.derived.teach(worker, loaded.imported, order.name)
+        await factory.memory.count(worker.pid)
+        return worker, loaded
     except BaseException as error:
         await worker.stop()
+        await factory.release(worker)
         # A spare that had just died says nothing about the model.
         if not (retry and worker.left_order_unread and isinstance(error, HttpError)):
             raise

@@ -42,6 +42,7 @@ class ModelMetrics:
         self.queue: Sized = ()
         self.loads = {"loaded": 0, "failed": 0}
         self.restarts = 0
+        self.module_calls: Counter[str] = Counter()
         self.workers: dict[str, int] = {}
 
 
@@ -86,7 +87,10 @@ class Metrics:
         loads = CounterMetricFamily("sagedock_model_loads", "Loads", labels=[*by, "outcome"])
         restarts = CounterMetricFamily("sagedock_worker_restarts", "Workers lost", labels=by)
         workers = GaugeMetricFamily("sagedock_workers", "Workers", labels=[*by, "state"])
+        calls = CounterMetricFamily("sagedock_module_calls", "By engine", labels=[*by, "engine"])
         for name, model in dict(self._models).items():
+            for engine, count in dict(model.module_calls).items():
+                calls.add_metric([name, engine], count)
             for state, count in model.workers.items():
                 workers.add_metric([name, state], count)
             for status, count in dict(model.statuses).items():
@@ -97,4 +101,4 @@ class Metrics:
             batches.add_metric([name], *model.batch_sizes.read())
             queued.add_metric([name], len(model.queue))
             restarts.add_metric([name], model.restarts)
-        yield from (requests, seconds, queued, batches, loads, restarts, workers)
+        yield from (requests, seconds, queued, batches, loads, restarts, workers, calls)

@@ -36,7 +36,7 @@ class HostedModel:
     ) -> None:
         self.name = name
         self.url = url
-        self.dispatcher = Dispatcher(settings, metrics)
+        self.dispatcher = Dispatcher(settings, metrics, factory.spare_cores)
         self.worker_count = 1
         self._settings = settings
         self._factory = factory
@@ -48,7 +48,8 @@ class HostedModel:
         self._home = (self._scratch if settings.multi_model else scratch_root) / "home"
         self._leftovers = Leftovers(self._scratch)
         self._planned_workers = 0
-        self._threads = sizing.threads_per_worker(settings, sizing.wanted_workers(settings))
+        self._threads = sizing.threads_per_worker(settings, settings.wanted_workers())
+        self._turns_to_load = asyncio.Semaphore()
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
@@ -93,12 +94,16 @@ class HostedModel:
         self._settings = replace(
             self._settings, workers=loaded.workers, request_timeout=loaded.request_timeout
         )
-        self.worker_count = sizing.affordable_workers(self._settings, loaded)
+        available = self._factory.memory.available
+        self.worker_count, at_once = sizing.affordable_workers(self._settings, loaded, available)
+        self._turns_to_load = asyncio.Semaphore(at_once)
         self._planned_workers = self.worker_count
         threads = sizing.threads_per_worker(self._settings, self.worker_count)
         if threads != self._threads:
             self._threads = threads
             first.send(SetThreads(threads))
+        if not (loaded.gpus or self._settings.threads):
+            self.dispatcher.cores_to_borrow = sizing.cores_to_borrow(threads)
         self.dispatcher.batch_size = loaded.batch_size
         self.dispatcher.add(first)
         self._tasks += [
@@ -129,8 +134,12 @@ class HostedModel:
             threads=self._threads,
             first=not self._planned_workers,
             tag=self._leftovers.tag,
+            weights=str(self._factory.memory.weights.root),
         )
-        return await loading.start_worker(self._factory, order, self._settings)
+        async with self._turns_to_load:
+            worker, loaded = await loading.start_worker(self._factory, order, self._settings)
+        worker.module_calls = self._metrics.module_calls
+        return worker, loaded
 
     async def _keep(self, slot: int, worker: Worker | None) -> None:
         """Keep one place in the pool filled."""
@@ -171,6 +180,7 @@ class HostedModel:
 
     async def _retire(self, worker: Worker) -> None:
         await worker.dismiss()
+        await self._factory.release(worker)
         self.dispatcher.remove(worker)
 
     def _settle(self, worker: Worker) -> None:

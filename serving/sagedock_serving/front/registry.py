@@ -97,9 +97,9 @@ class Registry:
                 )
             model = self._new_model(name, url)
             try:
-                require_memory_reserve()
+                require_memory_reserve(self._factory.memory.available)
                 await model.load()
-                require_memory_reserve()
+                require_memory_reserve(self._factory.memory.available)
             except HttpError as error:
                 self._metrics.of(name).loads["failed"] += 1
                 await self._close(model, error.message)

@@ -11,8 +11,10 @@ import uvloop
 from sagedock_contract.errors import UserError
 from sagedock_serving.front.access_log import AccessLog
 from sagedock_serving.front.children import Children
+from sagedock_serving.front.derived_zygotes import DerivedZygotes
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.http.server import HttpServer
+from sagedock_serving.front.memory import Memory
 from sagedock_serving.front.metrics import Metrics
 from sagedock_serving.front.registry import Registry
 from sagedock_serving.front.routes import Routes
@@ -49,7 +51,8 @@ async def _serve(
         loop.add_signal_handler(number, end)
     children = Children()
     zygote = Zygote(children, spawned, settings)
-    factory = WorkerFactory(zygote, keep_spare=settings.multi_model)
+    derived = DerivedZygotes(zygote, children, scratch, settings)
+    factory = WorkerFactory(zygote, derived, Memory(scratch), keep_spare=settings.multi_model)
     metrics, access_log = Metrics(), AccessLog(settings)
     registry = Registry(settings, factory, metrics, scratch, on_fatal=end)
     http = HttpServer(

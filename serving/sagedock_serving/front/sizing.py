@@ -8,19 +8,18 @@ from sagedock_serving.settings import MIB, Settings
 
 # The rest of the free memory is left for what requests allocate.
 _SHARE_FOR_COPIES = 0.75
+# Each worker keeps the threads that it has once started, and there may be hundreds of workers.
+_MOST_THREADS_WITH_BORROWED_CORES = 8
 
 
-def wanted_workers(settings: Settings, gpus: int = 0) -> int:
-    return settings.workers or (1 if settings.multi_model else gpus or limits.cpu_count())
-
-
-def affordable_workers(settings: Settings, first: Loaded) -> int:
-    """The first copy of a model shows what each further one will cost."""
-    wanted = wanted_workers(settings, first.gpus)
-    if settings.workers or wanted == 1:
-        return wanted
-    room = limits.memory_available() * _SHARE_FOR_COPIES
-    return min(wanted, 1 + int(room / max(first.peak_memory, MIB)))
+def affordable_workers(settings: Settings, first: Loaded, available: int) -> tuple[int, int]:
+    """How many in all, and how many may load at once. The first shows what each will cost."""
+    wanted = settings.wanted_workers(first.gpus)
+    room = int(available * _SHARE_FOR_COPIES)
+    lasting = max(first.lasting_memory, MIB)
+    passing = max(first.peak_memory - lasting, 0)
+    count = wanted if settings.workers else min(wanted, 1 + max(room - passing, 0) // lasting)
+    return count, max(1, (room - (count - 1) * lasting) // passing) if passing else count
 
 
 def threads_per_worker(settings: Settings, workers: int) -> int:
@@ -28,6 +27,10 @@ def threads_per_worker(settings: Settings, workers: int) -> int:
     if settings.threads:
         return settings.threads
     return 1 if settings.multi_model else max(1, limits.cpu_count() // workers)
+
+
+def cores_to_borrow(threads: int) -> int:
+    return max(0, min(limits.cpu_count(), _MOST_THREADS_WITH_BORROWED_CORES) - threads)
 
 
 @functools.cache

@@ -27,7 +27,7 @@ def spawn_zygote(attach: bool) -> SpawnedZygote:
         pid = os.posix_spawn(
             sys.executable,
             [*_ZYGOTE, str(theirs.fileno()), str(int(adopt_orphans()))],
-            os.environ | threadpool.variables(1),
+            threadpool.DEFAULTS | os.environ | threadpool.variables(1),
             file_actions=[] if attach else [no_input],
             setpgroup=0,
         )

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import socket
 import termios
+from collections import Counter
 from typing import cast
 
 import msgspec
@@ -13,7 +14,16 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.front.children import Children, Exit, kill_group
 from sagedock_serving.front.deaths import Death, ProcessDied
 from sagedock_serving.front.workload import Workload
-from sagedock_serving.protocol import Load, Loaded, LoadFailed, Message, Order, Progress, Started
+from sagedock_serving.protocol import (
+    Load,
+    Loaded,
+    LoadFailed,
+    Message,
+    Needs,
+    Order,
+    Progress,
+    Started,
+)
 
 # For the handler's own clean-up, such as atexit functions.
 _EXIT_SECONDS = 2
@@ -30,6 +40,8 @@ class Worker(asyncio.Protocol):
         """Set when the worker can serve no more. It must still be stopped."""
         self.timed_out = False
         self.left_order_unread = False
+        self.borrowed_cores = 0
+        self.module_calls: Counter[str] = Counter()
         self._connection = connection
         self._disconnected = asyncio.Event()
         self._reader = protocol.FrameReader()
@@ -50,9 +62,11 @@ class Worker(asyncio.Protocol):
         # A child of the handler may hold the socket open after the worker has died.
         self._exit.add_done_callback(lambda _: self._end())
 
-    async def load(self, order: Load) -> Loaded:
+    async def load(self, order: Load) -> Loaded | Needs:
         self.send(order)
         loaded = await self._next_report()
+        if isinstance(loaded, Needs):
+            return loaded
         if not isinstance(loaded, Loaded):
             await self.stop()
             raise ProcessDied("Its worker", self.death)
@@ -119,6 +133,8 @@ class Worker(asyncio.Protocol):
             for message in self._reader.feed(data):
                 if isinstance(message, Progress):
                     self.workload.deliver(message)
+                elif isinstance(message, protocol.ModuleCalls):
+                    self.module_calls.update(message.counts)
                 else:
                     self._reports.put_nowait(message)
         except msgspec.DecodeError:

@@ -15,6 +15,16 @@ from sagedock_serving.protocol import ZYGOTE_READY
 from sagedock_serving.settings import Settings
 
 
+def request_fork(control: socket.socket) -> socket.socket:
+    """Our end of the new process's socket."""
+    ours, theirs = socket.socketpair()
+    with theirs, contextlib.ExitStack() as undo:
+        undo.enter_context(ours)
+        socket.send_fds(control, [b"F"], [theirs.fileno()])
+        undo.pop_all()
+    return ours
+
+
 class Zygote:
     _pid: int
     _control: socket.socket | None
@@ -48,14 +58,13 @@ class Zygote:
         if pid:
             await kill_group(pid)
 
+    async def fork_socket(self) -> socket.socket:
+        """For a fork that is not to be a worker."""
+        async with self._turn:
+            return request_fork(await self._connection())
+
     async def _fork(self) -> Worker:
-        control = await self._connection()
-        ours, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as undo:
-            undo.enter_context(ours)
-            socket.send_fds(control, [b"F"], [theirs.fileno()])
-            undo.pop_all()
-        worker = Worker(ours, self._settings.request_timeout)
+        worker = Worker(request_fork(await self._connection()), self._settings.request_timeout)
         await worker.connect(self._children)
         return worker
 

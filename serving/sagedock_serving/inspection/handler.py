@@ -3,7 +3,7 @@
 import os
 import sys
 import traceback
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import msgspec
 
@@ -11,9 +11,10 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.runtime.absent_modules import cure_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import describe
+from sagedock_serving.handling import scripts
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.handling.hooks import ALL_HOOKS, LOAD_HOOKS
-from sagedock_serving.inspection import imports, scripts
+from sagedock_serving.inspection import imports
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings
@@ -37,7 +38,7 @@ def inspect(findings: Findings, has_model: bool, order: Load) -> bool:
         error = raised
     reason = _explain(error, artifact, worker.adapter) if error else ""
     named = artifact.manifest_entry("handler") or settings.default_handler
-    entries = [path for path in (artifact.program, _file_of(named, artifact)) if path]
+    entries = scripts.entries(artifact, settings.default_handler)
 
     if error and not _arose_in_loader(error):
         fault = reason
@@ -125,12 +126,6 @@ def _hooks_in(program: Path) -> list[str]:
         if getattr(module, "__dict__", {}).get("__file__") == str(program):
             return [name for name in ALL_HOOKS if callable(vars(module).get(name))]
     return []
-
-
-def _file_of(handler: str, artifact: Artifact) -> Path | None:
-    path = artifact.folder / PurePosixPath(handler.partition(":")[0]).name
-    path = path.with_name(f"{path.name.removesuffix('.py')}.py")
-    return path if handler and path.is_file() else None
 
 
 if __name__ == "__main__":

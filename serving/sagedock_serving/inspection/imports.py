@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_serving.handling import scripts
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.handling.hooks import ALL_HOOKS
-from sagedock_serving.inspection import scripts
 from sagedock_serving.inspection.findings import Findings
 
 _GUARDS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
-_NEVER_IN_SERVING = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
 _BRANCHES = (ast.If, ast.Match, ast.ExceptHandler)
 
 
@@ -50,20 +49,16 @@ def _search(entries: list[Path], artifact: Artifact) -> Iterator[_Missing]:
     while queue:
         path, reached = queue.popleft()
         for node, certain in _imports_in(scripts.parse(path), reached):
-            relative = node.level if isinstance(node, ast.ImportFrom) else 0
-            roots = list(path.parents)[relative - 1 : relative] if relative else _own_path(artifact)
-            for name in _names(node):
-                own = {(file, certain) for root in roots for file in _files(root, name)}
-                queue.extend(sorted(own - seen))
-                seen |= own
+            own = {(file, certain) for file in scripts.run_by(node, path, _own_path(artifact))}
+            queue.extend(sorted(own - seen))
+            seen |= own
+            for name in [] if scripts.is_relative(node) else scripts.names_in(node):
                 top = name.partition(".")[0]
-                if not relative and top not in sys.modules and not importlib.util.find_spec(top):
+                if top not in sys.modules and not importlib.util.find_spec(top):
                     yield _Missing(top, f"{scripts.shown(path, artifact)}:{node.lineno}", certain)
 
 
-def _imports_in(
-    tree: ast.Module, reached: bool
-) -> Iterator[tuple[ast.Import | ast.ImportFrom, bool]]:
+def _imports_in(tree: ast.Module, reached: bool) -> Iterator[tuple[scripts.Import, bool]]:
     """Leaves out those that the script can do without, and those that only training runs."""
     pending: deque[tuple[ast.AST, bool]] = deque([(tree, reached)])
     while pending:
@@ -71,7 +66,7 @@ def _imports_in(
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield node, certain
-        elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_IN_SERVING:
+        elif isinstance(node, ast.If) and scripts.is_never_served(node):
             children = [*node.orelse]
         elif isinstance(node, ast.Try) and any(map(_catches_import_errors, node.handlers)):
             children = [*node.handlers, *node.finalbody]
@@ -89,18 +84,5 @@ def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
     )
 
 
-def _names(node: ast.Import | ast.ImportFrom) -> list[str]:
-    """In `from a import b`, b may be a module too."""
-    package = f"{node.module}." if isinstance(node, ast.ImportFrom) and node.module else ""
-    return [package + alias.name for alias in node.names]
-
-
 def _own_path(artifact: Artifact) -> list[Path]:
     return [Path(entry) for entry in sys.path if scripts.belongs_to(Path(entry), artifact)]
-
-
-def _files(root: Path, name: str) -> Iterator[Path]:
-    """The files below `root` that importing the name would run."""
-    for part in name.split("."):
-        yield from filter(Path.is_file, (root / f"{part}.py", root / part / "__init__.py"))
-        root /= part

@@ -1,10 +1,11 @@
 """What a handler finds around it: import path, working folder, packages and home."""
 
+import contextlib
 import os
 import site
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,14 @@ from sagedock_serving.settings import Settings
 def provide(order: Load, settings: Settings) -> tuple[Artifact, Overlay | None]:
     """The first half of a load, which needs no framework: the model's files and requirements."""
     artifact = open_artifact(Path(order.path), Path(order.scratch), settings)
-    _ensure_home(Path(order.home))
+    ensure_home(Path(order.home))
     return artifact, requirements.install(
         artifact.requirements_folder,
         installing=lambda: log.info("Model %r: installing its requirements", order.name),
     )
 
 
-def _ensure_home(home: Path) -> None:
+def ensure_home(home: Path) -> None:
     """Libraries keep caches under HOME, which an arbitrary UID or a read-only root cannot write."""
     if not os.access(os.environ.get("HOME", ""), os.W_OK):
         home.mkdir(parents=True, exist_ok=True)
@@ -39,6 +40,20 @@ def use_own_temporary_folder(scratch: Path) -> None:
     folder = scratch / "tmp"
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+
+
+@contextlib.contextmanager
+def with_folders(home: Path, scratch: Path | None) -> Iterator[None]:
+    """For a zygote's imports. Each of its workers then starts from the container's own."""
+    before = {name: os.environ.get(name) for name in ("HOME", "TMPDIR")}
+    ensure_home(home)
+    if scratch:
+        use_own_temporary_folder(scratch)
+    yield
+    tempfile.tempdir = None
+    for name, value in before.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
 
 
 def activate(overlay: Overlay) -> None:

@@ -1,6 +1,7 @@
 """A worker's end of its socket to the front."""
 
 import os
+import select
 import socket
 from collections import deque
 
@@ -28,6 +29,13 @@ class FrontSocket:
         while not self._unread:
             self._read(0)
         return self._unread.popleft()
+
+    def stays_silent(self, seconds: float) -> bool:
+        if self._unread:
+            return False
+        waiting = select.poll()
+        waiting.register(self.connection, select.POLLIN)
+        return not waiting.poll(seconds * 1000)
 
     def poll(self) -> Message | None:
         try:

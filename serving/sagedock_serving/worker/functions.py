@@ -31,6 +31,7 @@ class FunctionHandler:
         self._model = self._load(artifact)
         if not hooks.keys() & {"predict_fn", "transform_fn"}:
             self._model = adapter.prepare_model(self._model)
+        self.model = self._model
         self._own_steps = hooks.keys() & {*STEPS, "transform_fn"}
         self._as_body = bodies.body_type(hooks, artifact, settings)
         self._rows = RowPredictor(self._predict_rows)

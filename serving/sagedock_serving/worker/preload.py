@@ -1,12 +1,18 @@
-"""Modules that the zygote imports so that each of many models need not."""
+"""Modules that a zygote imports so that each of many workers need not."""
 
-import importlib
+import contextlib
+import fcntl
 import os
 import sys
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
+from sagedock_serving.errors import describe
+from sagedock_serving.protocol import Statements
 from sagedock_serving.settings import Settings
 
 _SETTING = "SAGEDOCK_PRELOAD"
@@ -14,24 +20,60 @@ _NO_DEFAULTS = "none"
 
 
 def import_modules(adapter: Adapter, settings: Settings) -> frozenset[str]:
-    """Returns the top-level names that this has taken."""
-    before = set(sys.modules)
+    """Those of the first zygote. Returns the top-level names that this has taken."""
     named = [name for name in settings.preload if name.lower() != _NO_DEFAULTS]
-    wants_defaults = settings.multi_model and len(named) == len(settings.preload)
-    for name in (*(adapter.usual_imports if wants_defaults else ()), *named):
-        threads = _thread_count()
+    usual = adapter.usual_imports if settings.multi_model and wants_defaults(settings) else ()
+    taken: frozenset[str] = frozenset()
+    for name in (*usual, *named):
+        try:
+            taken |= import_all(adapter, [(name, [])])
+        except UserError as error:
+            cure = f"Remove it from {_SETTING}" if name in named else f"Set {_SETTING} to none"
+            raise UserError(f"{error} {cure}.") from None
+    return taken
+
+
+def import_all(adapter: Adapter, statements: Statements) -> frozenset[str]:
+    """Returns the top-level names that this has taken. After a UserError, no fork is safe."""
+    before, threads = set(sys.modules), _thread_count()
+    for module, names in statements:
         try:
             with adapter.preloading():
-                importlib.import_module(name)
-        except Exception as error:
-            cure = "Name only modules of the image" if name in named else "Set it to none"
-            raise UserError(f"{_SETTING} cannot import {name!r} ({error}). {cure}.") from None
+                __import__(module, fromlist=names)
+        except (Exception, SystemExit) as error:
+            raise UserError(f"Importing {module!r} fails ({describe(error)}).") from None
         if _thread_count() > threads:
             raise UserError(
-                f"Importing {name!r} starts threads, which forked workers would wait for in vain. "
-                f"Remove it from {_SETTING}."
+                f"Importing {module!r} starts threads, which forked workers would wait for in vain."
             )
     return frozenset(name for name in sys.modules.keys() - before if "." not in name)
+
+
+def import_for_strangers(adapter: Adapter, statements: Statements) -> frozenset[str]:
+    """The same for packages that nobody has vouched for, which may leave more than threads."""
+    before = _readable_files()
+    taken = import_all(adapter, statements)
+    if opened := _readable_files() - before:
+        raise UserError(f"An import keeps {min(opened)[1]} open, and workers cannot share that.")
+    # Or the first worker to end would remove a package's temporary folder for all.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
+    return taken
+
+
+@contextlib.contextmanager
+def recorded(is_wanted: bool) -> Iterator[list[str]]:
+    """The installed modules that the block imports, in the order in which each was begun."""
+    names: list[str] = []
+    finder = SimpleNamespace(find_spec=lambda name, *_, **__: names.append(name))
+    if is_wanted:
+        sys.meta_path.insert(0, finder)
+    try:
+        yield names
+    finally:
+        sys.meta_path[:] = [each for each in sys.meta_path if each is not finder]
+    files = {name: getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in names}
+    names[:] = [name for name, file in files.items() if is_installed(file)]
 
 
 def hides_any(preloaded: frozenset[str], folders: list[Path]) -> bool:
@@ -39,9 +81,31 @@ def hides_any(preloaded: frozenset[str], folders: list[Path]) -> bool:
     for folder in filter(Path.is_dir, folders if preloaded else ()):
         for entry in os.listdir(folder):
             name, _, ending = entry.partition(".")
-            if name in preloaded and (ending in ("py", "") or ending.endswith("so")):
+            if name in preloaded and (
+                ending == "py" or ending.endswith("so") or (folder / entry / "__init__.py").exists()
+            ):
                 return True
     return False
+
+
+def wants_defaults(settings: Settings) -> bool:
+    return _NO_DEFAULTS not in map(str.lower, settings.preload)
+
+
+def _readable_files() -> set[tuple[str, str]]:
+    """Forks share a file's position, and a connection. A device has neither."""
+    found = set()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            target = os.readlink(f"/proc/self/fd/{number}")
+            is_log = fcntl.fcntl(int(number), fcntl.F_GETFL) & os.O_APPEND
+            if not (is_log or target.startswith("/dev/")):
+                found.add((number, target))
+    return found
+
+
+def is_installed(file: object) -> bool:
+    return "/site-packages/" in str(file)
 
 
 def _thread_count() -> int:

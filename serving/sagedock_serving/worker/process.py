@@ -10,19 +10,38 @@ import resource
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 import numpy.random
 
-from sagedock_serving import adapters, linux, logs, threadpool
+from sagedock_serving import adapters, linux, logs, optimization, threadpool
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import Artifact, open_artifact
 from sagedock_serving.handling.context import Context
-from sagedock_serving.protocol import Batch, Load, Loaded, SerialBatch, SetThreads
+from sagedock_serving.protocol import (
+    Batch,
+    Derive,
+    LendCores,
+    Load,
+    Loaded,
+    SerialBatch,
+    SetThreads,
+)
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import environment, failures, model_config, preload, resolution
+from sagedock_serving.worker import (
+    environment,
+    failures,
+    model_config,
+    preload,
+    resolution,
+    weights,
+)
 from sagedock_serving.worker.front_socket import FrontSocket
+from sagedock_serving.worker.needs import needs_of
 from sagedock_serving.worker.service import Service
+
+_IDLE_SECONDS = 1
 
 
 def prepare(settings: Settings) -> "WorkerProcess":
@@ -44,6 +63,8 @@ class WorkerProcess:
     settings: Settings
     adapter: Adapter
     preloaded: frozenset[str] = frozenset()
+    is_derived: bool = False
+    """Whether its zygote has the model's requirements, and so is to learn what it imports."""
     gpus: int = 0
 
     def run(self, front: FrontSocket, order: Load, oom_score: int, *, reexecuted: bool) -> None:
@@ -63,26 +84,34 @@ class WorkerProcess:
         front.connection.set_inheritable(False)
         linux.tag_self(order.tag)
         logs.subject["model"] = order.name
-        memory_before = _peak_memory()
+        peak_before, own_before = (
+            (0, 0) if reexecuted else (_peak_memory(), linux.anonymous_memory())
+        )
         try:
             with linux.first_to_be_killed(oom_score):
-                artifact, overlay = environment.provide(order, self.settings)
-                if overlay:
-                    if not reexecuted and overlay.replaced_modules & sys.modules.keys():
-                        self._start_over(overlay.python, front, order, oom_score)
-                    environment.activate(overlay)
-                if preload.hides_any(self.preloaded, artifact.import_path):
-                    self._start_over(Path(sys.executable), front, order, oom_score)
-                service = self.load(artifact, order)
+                artifact = self._provide(front, order, oom_score, reexecuted)
+                with preload.recorded(self.is_derived) as names:
+                    service = self.load(artifact, order)
+                shares = self.settings.share_weights and self.settings.has_many_workers
+                shared = shares and weights.share(self.adapter, order)
+                # Only now, since an engine holds the weights' addresses.
+                wanted = self.settings.optimized
+                engines = (
+                    optimization.attach(service.handler, artifact, order.name) if wanted else []
+                )
+                peak = _peak_memory() - peak_before
+                lasting = linux.anonymous_memory() - own_before if shared else peak
         except (Exception, SystemExit) as error:
             front.send(failures.of_load(error, order.name, self.adapter))
             return
         # OpenMP may have started only now.
         threadpool.drop_registration()
-        memory = _peak_memory() - (0 if reexecuted else memory_before)
         workers, timeout = self.settings.workers, self.settings.request_timeout
-        front.send(Loaded(memory, self.gpus, service.batch_size, workers, timeout))
+        front.send(Loaded(peak, lasting, self.gpus, service.batch_size, workers, timeout, names))
         while True:
+            # Most of many models are idle, and each would keep room for its largest request.
+            if self.settings.multi_model and front.stays_silent(_IDLE_SECONDS):
+                linux.return_free_memory()
             message = front.receive()
             if isinstance(message, Batch):
                 service.answer(message.requests, front)
@@ -90,6 +119,33 @@ class WorkerProcess:
                 service.answer_serially(message, front)
             elif isinstance(message, SetThreads):
                 self._use_threads(message.threads)
+                for engine in engines:
+                    engine.open()
+            elif isinstance(message, LendCores):
+                self.adapter.borrow_cores(message.count)
+
+    def _provide(
+        self, front: FrontSocket, order: Load, oom_score: int, reexecuted: bool
+    ) -> Artifact:
+        """The first half of a load, which may pass the second to another process."""
+        is_replaced = False
+        if self.is_derived:
+            artifact = open_artifact(Path(order.path), Path(order.scratch), self.settings)
+            environment.ensure_home(Path(order.home))
+        else:
+            artifact, overlay = environment.provide(order, self.settings)
+            if overlay:
+                is_replaced = not reexecuted and bool(overlay.replaced_modules & sys.modules.keys())
+                environment.activate(overlay)
+            if not reexecuted and (needs := needs_of(artifact, overlay, self.settings)):
+                front.send(needs)
+                front.receive()
+        if is_replaced or preload.hides_any(self.preloaded, artifact.import_path):
+            logs.log.info(
+                "Model %r replaces a loaded module, so it gets a new interpreter", order.name
+            )
+            start_over(front, order, oom_score)
+        return artifact
 
     def load(self, artifact: Artifact, order: Load) -> Service:
         """The second half of a load, after `environment.provide`: run the user's code."""
@@ -122,15 +178,13 @@ class WorkerProcess:
         threadpool.allow(threads)
         self.adapter.set_threads(threads)
 
-    def _start_over(self, python: Path, front: FrontSocket, order: Load, oom_score: int) -> None:
-        logs.log.info(
-            "Model %r replaces a loaded module, so it gets a new interpreter",
-            order.name,
-        )
-        connection = front.connection
-        connection.set_inheritable(True)
-        arguments = [str(connection.fileno()), str(oom_score), msgspec.json.encode(order).decode()]
-        os.execv(python, [str(python), "-P", "-m", "sagedock_serving.worker.reexec", *arguments])
+
+def start_over(front: FrontSocket, order: Load | Derive, oom_score: int) -> NoReturn:
+    """In the interpreter of the requirements that have been activated, if any."""
+    front.connection.set_inheritable(True)
+    arguments = [front.connection.fileno(), oom_score, msgspec.json.encode(order).decode()]
+    program = [sys.executable, "-P", "-m", "sagedock_serving.worker.reexec"]
+    os.execv(sys.executable, [*program, *map(str, arguments)])
 
 
 def _peak_memory() -> int:

@@ -9,17 +9,18 @@ import sys
 
 import msgspec
 
-from sagedock_serving.protocol import Load
+from sagedock_serving.protocol import Derive, Load
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import process
+from sagedock_serving.worker import process, zygote
 from sagedock_serving.worker.front_socket import FrontSocket
 
 
 def main() -> None:
-    descriptor, oom_score, order = sys.argv[1:]
+    descriptor, oom_score, encoded = sys.argv[1:]
     front = FrontSocket(socket.socket(fileno=int(descriptor)))
     worker = process.prepare(Settings.from_environment())
-    worker.run(front, msgspec.json.decode(order, type=Load), int(oom_score), reexecuted=True)
+    order = msgspec.json.decode(encoded, type=Load | Derive)
+    zygote.obey(worker, front, order, int(oom_score), reexecuted=True)
     # The handler's threads must not keep the process alive.
     os._exit(0)
 

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from sagedock_serving import protocol
+from sagedock_serving import optimization, protocol
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import CLIENT_LEFT, HttpError
 from sagedock_serving.handling.context import Context, Exchange
@@ -33,7 +33,7 @@ class Service:
         self, handler: Handler, context: Context, adapter: Adapter, settings: Settings
     ) -> None:
         self.batch_size = settings.batch_size if handler.batches else 1
-        self._handler = handler
+        self.handler = handler
         self._context = context
         self._adapter = adapter
         self._responses = ResponseBuilder(adapter, settings.max_response)
@@ -50,8 +50,8 @@ class Service:
     def answer(self, requests: list[Request], front: FrontSocket) -> bool:
         """Returns whether any answer was a stream."""
         exchanges = list(map(Exchange, requests))
-        outcomes = batching.run(self._handler, exchanges, self._context)
-        front.send(*itertools.starmap(self._answer, outcomes))
+        outcomes = batching.run(self.handler, exchanges, self._context)
+        front.send(*itertools.starmap(self._answer, outcomes), *optimization.reports())
         streamed = bool(self._streams)
         # The streams of one batch take turns, a chunk at a time.
         while self._streams:

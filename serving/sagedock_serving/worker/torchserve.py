@@ -24,6 +24,7 @@ class TorchServeHandler:
         self, module: ModuleType, function: str, context: Context, settings: Settings
     ) -> None:
         handle = _initialize(module, function, context)
+        self.model = getattr(handle, "__self__", handle)
         self._decodes = settings.decode_for_torchserve
         self._predictor = ListPredictor(
             "handle", lambda batch: handle([{"body": body} for body, _ in batch], context), _formats

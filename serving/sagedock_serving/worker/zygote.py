@@ -1,6 +1,7 @@
 """Imports the framework once, then forks a worker for each socket that the front sends.
 
-It must run no framework operation: a thread pool that starts here hangs every child.
+One of its forks may become a derived zygote, which does the same for further packages. Neither
+may run a framework operation: a thread pool that starts here hangs every child.
 """
 
 import contextlib
@@ -13,14 +14,16 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NoReturn
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import requirements
 from sagedock_contract.runtime.children import die_with_parent
-from sagedock_serving import linux, protocol
-from sagedock_serving.protocol import Load, LoadFailed, Started
+from sagedock_serving import linux, protocol, threadpool
+from sagedock_serving.protocol import Derive, Import, Load, LoadFailed, Ready, Started
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import preload, process
+from sagedock_serving.worker import environment, preload, process
 from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.process import WorkerProcess
 
@@ -39,6 +42,62 @@ def main() -> None:
     except UserError as error:
         control.sendall(str(error).encode(errors="backslashreplace"))
         os._exit(1)
+    _prepare_to_fork(adopter)
+    with contextlib.suppress(ConnectionError):
+        control.sendall(protocol.ZYGOTE_READY)
+        while True:
+            _fork_worker(worker, control, adopter)
+
+
+def obey(
+    worker: WorkerProcess,
+    front: FrontSocket,
+    order: Load | Derive,
+    oom_score: int,
+    *,
+    reexecuted: bool,
+) -> None:
+    """Live out a fork's first order."""
+    if isinstance(order, Load):
+        worker.run(front, order, oom_score, reexecuted=reexecuted)
+        return
+    with contextlib.suppress(ConnectionError):
+        try:
+            _derive(worker, front, order, oom_score, reexecuted)
+        except UserError as error:
+            front.send(LoadFailed(500, str(error)))
+
+
+def _derive(
+    worker: WorkerProcess, front: FrontSocket, order: Derive, oom_score: int, reexecuted: bool
+) -> NoReturn:
+    front.connection.set_inheritable(False)
+    with environment.with_folders(Path(order.home), None):
+        overlay = requirements.install(Path(order.requirements_folder))
+    if overlay:
+        environment.activate(overlay)
+        if not reexecuted and overlay.replaced_modules & sys.modules.keys():
+            process.start_over(front, order, oom_score)
+    scratch = Path(order.scratch) if worker.settings.multi_model else None
+    worker.is_derived = True
+    front.send(Ready())
+    while True:
+        wanted = front.receive()
+        assert isinstance(wanted, Import)
+        gc.disable()
+        with (
+            linux.first_to_be_killed(oom_score),
+            environment.with_folders(Path(order.home), scratch),
+        ):
+            worker.preloaded |= preload.import_for_strangers(worker.adapter, wanted.statements)
+        threadpool.drop_registration()
+        _prepare_to_fork(order.adopter)
+        front.send(Ready())
+        if wanted.then_fork:
+            _fork_worker(worker, front.connection, order.adopter)
+
+
+def _prepare_to_fork(adopter: int | None) -> None:
     # The first such question about a type walks every subclass, which would copy a megabyte.
     for sample, kind in itertools.product((0, (), b"", ""), (Iterable, Iterator)):
         isinstance(sample, kind)
@@ -47,13 +106,15 @@ def main() -> None:
     gc.enable()
     if not adopter:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with contextlib.suppress(ConnectionError):
-        control.sendall(protocol.ZYGOTE_READY)
-        while descriptors := socket.recv_fds(control, 1, 1)[1]:
-            with socket.socket(fileno=descriptors[0]) as connection:
-                if _fork(connection, twice=bool(adopter)):
-                    control.close()
-                    _become_worker(worker, connection, adopter)
+
+
+def _fork_worker(worker: WorkerProcess, control: socket.socket, adopter: int | None) -> None:
+    if not (descriptors := socket.recv_fds(control, 1, 1)[1]):
+        raise ConnectionError("The front has gone.")
+    with socket.socket(fileno=descriptors[0]) as connection:
+        if _fork(connection, twice=bool(adopter)):
+            control.close()
+            _become_worker(worker, connection, adopter)
 
 
 def _fork(connection: socket.socket, twice: bool) -> bool:
@@ -89,8 +150,8 @@ def _become_worker(
             die_with_parent()
         front = FrontSocket(connection)
         front.send(Started(os.getpid()))
-        if isinstance(order := front.receive(), Load):
-            worker.run(front, order, linux.oom_score(), reexecuted=False)
+        if isinstance(order := front.receive(), Load | Derive):
+            obey(worker, front, order, linux.oom_score(), reexecuted=False)
     except (ConnectionError, ProcessLookupError):
         pass
     except BaseException:

@@ -7,7 +7,7 @@ import pytest
 
 from sagedock.images.prefix import ensure_prefix
 from sagedock.storage.packing import pack
-from support.endpoints import LocalEndpoint
+from support.endpoints import PUPPET, LocalEndpoint
 from support.files import write_tree
 
 pytestmark = pytest.mark.slow
@@ -110,3 +110,18 @@ def test_a_submit_directory_that_is_not_there_is_named(single, tmp_path):
     with single({"model.npz": b""}, **env) as endpoint:
         assert endpoint.wait() == 1
         assert f"({tmp_path / 'gone'}) does not exist" in endpoint.log()
+
+
+def test_weights_are_shared_and_stay_tied_to_their_views(deploy, endpoint):
+    code = """
+        import chainer, numpy
+        plain, viewed = (chainer.links.Linear(256, 256, initialW=n) for n in (1, 2))
+        row = viewed.W.array[0]
+    """
+    writer, other = (deploy({"code/inference.py": PUPPET, "on_load.py": code}) for _ in "ab")
+    (file,) = endpoint.temp.glob("sagedock-serve-*/weights/pool/*")
+    assert file.stat().st_nlink == 3
+    writer.evaluate("plain.W.array.fill(7), row.fill(7)").json()
+    sums = "[float(link(numpy.ones((1, 256), 'f')).array[0, 0]) for link in (plain, viewed)]"
+    assert writer.evaluate(sums).json() == [7 * 256, 7 * 256]
+    assert other.evaluate(sums).json() == [256, 2 * 256]

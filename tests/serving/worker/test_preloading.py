@@ -33,7 +33,7 @@ def test_a_setting_names_others(single, tmp_path):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("import absent", "SAGEDOCK_PRELOAD cannot import 'mine' (No module named 'absent')"),
+        ("import absent", "'mine' fails (ModuleNotFoundError: No module named 'absent'). Remove"),
         (
             "import torch; torch.set_num_threads(2); torch.ones(10**6).sum()",
             "Importing 'mine' starts threads",

@@ -38,9 +38,9 @@ def pack(
 
     The settings are `code`, and those that choose and run the image which gathers `wheels`.
     """
-    options, target = ModelOptions(**settings), _target(str(output))
+    options, target = ModelOptions(**settings), target_of(str(output))
     selection = Selection(None if s3.is_address(target) else Path(target))
-    artifact = _identify(path, target)
+    artifact = identify(path, target)
     with temporary_folder() as scratch:
         job = artifact.fetch_job(scratch)
         options = options.following(job)
@@ -49,27 +49,32 @@ def pack(
         if job and job.status != "Completed":
             say(f"This job's status is {job.status}, so its model may be unfinished.")
         artifact.fetch(scratch)
-        archive = selection.output or scratch / JOB_MODEL
-        # First, so that it is there in every run if it lies within what is packed.
-        archive.parent.mkdir(parents=True, exist_ok=True)
-        files = _lay_out(artifact, job, options, selection, scratch)
+        if selection.output:
+            # First, so that it is there in every run if it lies within what is packed.
+            selection.output.parent.mkdir(parents=True, exist_ok=True)
+        files = lay_out(artifact, job, options, selection, scratch)
         if torchserve and loaders.MANIFEST in files:
             say(f"The model has a {loaders.MANIFEST} of its own, which is kept.")
         elif torchserve:
             _add_texts(files, loaders.torchserve_files(_requirements_in(files)), scratch)
         if wheels:
             _add_wheels(files, options, scratch)
-        _describe(files, selection)
-        with progress(f"Packing {target}"):
-            write_archive(sorted(files.items()), archive, reproducible=True)
-        size = _size(archive.stat().st_size)
-        if not selection.output:
-            s3.upload(archive, target)
-    say(f"Wrote {target} ({size})")
+        write(files, selection, target, scratch)
     return target
 
 
-def _target(output: str) -> str:
+def write(files: Files, selection: Selection, target: str, scratch: Path) -> None:
+    archive = selection.output or scratch / JOB_MODEL
+    archive.parent.mkdir(parents=True, exist_ok=True)
+    _describe(files, selection)
+    with progress(f"Packing {target}"):
+        write_archive(sorted(files.items()), archive, reproducible=True)
+    if not selection.output:
+        s3.upload(archive, target)
+    say(f"Wrote {target} ({_size(archive.stat().st_size)})")
+
+
+def target_of(output: str) -> str:
     if s3.is_address(output) and not aws.split_s3_address(output)[1]:
         output = output.rstrip("/") + "/"
     if output.endswith("/") or os.path.isdir(output):
@@ -79,7 +84,7 @@ def _target(output: str) -> str:
     return output
 
 
-def _identify(path: str | Path, target: str) -> Artifact:
+def identify(path: str | Path, target: str) -> Artifact:
     found = artifacts.identify(path)
     if not isinstance(found, Artifact):
         # Jobs and earlier outputs make a project's folder look like a store.
@@ -94,7 +99,7 @@ def _identify(path: str | Path, target: str) -> Artifact:
     return found
 
 
-def _lay_out(
+def lay_out(
     artifact: Artifact,
     job: JobResult | None,
     options: ModelOptions,

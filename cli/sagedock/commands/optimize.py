@@ -1,0 +1,119 @@
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sagedock import optimizing
+from sagedock.commands import model_options, options, samples
+from sagedock.optimizing import Measurement, ModuleResult, OptimizeResult
+from sagedock_contract.text import printable
+
+
+@click.command()
+@click.argument("path")
+@click.option(
+    *("-o", "--output"),
+    metavar="FILE",
+    required=True,
+    help="The .tar.gz to write, on disk or in S3. A folder gets a model.tar.gz.",
+)
+@click.option(
+    *("--sample", "files"),
+    type=samples.FILE,
+    metavar="FILE",
+    multiple=True,
+    help="A request like those to be served. Repeat it for inputs of different sizes.",
+)
+@click.option("-d", "--data", metavar="TEXT", multiple=True, help="The same, as text.")
+@samples.content_type
+@samples.accept
+@click.option(
+    "--engine",
+    type=click.Choice(optimizing.ENGINES),
+    help="Keep this one if it agrees, however fast it is on this machine.",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(optimizing.PRECISIONS),
+    default="float32",
+    show_default=True,
+    help="int8 also tries quantized matrix products, and needs --tolerance.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="SHARE",
+    help="The largest error to allow, as a share of the largest value.  "
+    f"[default: {optimizing.TOLERANCE}]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@model_options.code
+@options.image
+@options.runner
+@options.environment
+@options.memory
+@options.cpus
+@options.volumes
+@options.network
+@options.cache
+def optimize(
+    files: tuple[Path, ...],
+    data: tuple[str, ...],
+    content_type: str | None,
+    accept: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Write an artifact that serves a PyTorch model faster on CPUs, with the same handler.
+
+    PATH is a job folder, an archive or a model's folder, on disk or in S3. Each module that the
+    handler calls for the samples is timed on ONNX Runtime and OpenVINO, and the fastest that agrees
+    with PyTorch is kept. Other servers ignore what is added.
+
+    \b
+    Examples:
+      sagedock optimize model.tar.gz --sample cat.jpg --output fast.tar.gz
+      sagedock optimize weights/ --code src/ -d '{"text": "Good"}' --output fast.tar.gz
+    """
+    sources: list[Path | str] = [*files, *data]
+    if not sources:
+        raise click.UsageError("Give a request like those to be served, with --sample or --data.")
+    requests = [samples.read(source, content_type, accept) for source in sources]
+    result = optimizing.optimize(samples=requests, **settings)
+    lines = map(printable, _describe(result))
+    click.echo(json.dumps(dataclasses.asdict(result), indent=2) if as_json else "\n".join(lines))
+
+
+def _describe(result: OptimizeResult) -> Iterator[str]:
+    for module in result.modules:
+        yield f"{module.path} ({module.kind})"
+        if module.eager_seconds:
+            yield f"  {'eager':<17}{module.eager_seconds * 1000:9.2f} ms"
+        yield from (_row(module, measurement) for measurement in module.measurements)
+        if not module.engine:
+            yield f"  Left eager: {module.reason}."
+        yield ""
+    if not result.modules:
+        yield "The handler called no torch.nn.Module that it had loaded."
+    if not (result.seconds and result.eager_seconds):
+        yield "Nothing was optimized, so the artifact is as fast as it was."
+        return
+    yield (
+        f"A request takes {result.seconds * 1000:.2f} ms of CPU, from "
+        f"{result.eager_seconds * 1000:.2f} ({result.eager_seconds / result.seconds:.1f}x). "
+        f"Each worker holds {(result.added_memory or 0) / 2**20:,.0f} MiB more."
+    )
+
+
+def _row(module: ModuleResult, each: Measurement) -> str:
+    name = each.engine if each.precision == "float32" else f"{each.engine} {each.precision}"
+    cells = [f"  {name:<17}"]
+    if each.seconds and module.eager_seconds:
+        cells.append(f"{each.seconds * 1000:9.2f} ms {module.eager_seconds / each.seconds:5.1f}x")
+    if each.error is not None:
+        cells.append(f"  error {each.error:.0e}")
+    is_kept = (each.engine, each.precision) == (module.engine, module.precision)
+    return "".join([*cells, "  kept" if is_kept else f"  {each.fault}"]).rstrip()

@@ -1,0 +1,196 @@
+"""Has the inference image find faster engines for a model's modules, and packs what it proved."""
+
+import base64
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sagedock.checking.sample import Sample
+from sagedock.containers import Launch, Mount, Runner
+from sagedock.containers.logs import relayed
+from sagedock.events import progress
+from sagedock.platform.artifacts import ModelOptions
+from sagedock.platform.packaging import run as packaging
+from sagedock.platform.packaging.selection import Files, Selection
+from sagedock.spelling import command, option
+from sagedock.storage import s3
+from sagedock.storage.leases import temporary_folder
+from sagedock_contract.errors import UserError
+
+ENGINES = ("onnxruntime", "openvino")
+PRECISIONS = ("float32", "int8")
+TOLERANCE = 1e-4
+_PROGRAM = "sagedock_serving.inspection.optimizing"
+_QUOTED_LINES = 10
+
+
+@dataclass(frozen=True)
+class Measurement:
+    engine: str
+    precision: str
+    seconds: float | None
+    error: float | None
+    """The largest, as a share of the largest value of its output."""
+    fault: str
+
+
+@dataclass(frozen=True)
+class ModuleResult:
+    path: str
+    kind: str
+    eager_seconds: float | None
+    measurements: list[Measurement]
+    engine: str | None
+    """The one that is kept, or None with a `reason`."""
+    precision: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class OptimizeResult:
+    output: str
+    modules: list[ModuleResult]
+    eager_seconds: float | None = None
+    """The CPU time of a whole request. Like the two below, None if nothing was optimized."""
+    seconds: float | None = None
+    added_memory: int | None = None
+    """The bytes that the engines add to each worker."""
+
+
+def optimize(
+    path: str | Path,
+    output: str | Path,
+    samples: Sequence[Sample],
+    *,
+    engine: str | None = None,
+    precision: str = "float32",
+    tolerance: float | None = None,
+    **settings: Any,
+) -> OptimizeResult:
+    """Write an artifact whose modules `serve` runs on the fastest engine that agrees with PyTorch.
+
+    The settings are `code`, and those that choose and run the image.
+    """
+    order = _order(samples, engine, precision, tolerance)
+    options, target = ModelOptions(**settings), packaging.target_of(str(output))
+    selection = Selection(None if s3.is_address(target) else Path(target))
+    artifact = packaging.identify(path, target)
+    with temporary_folder() as scratch:
+        job = artifact.fetch_job(scratch)
+        if (framework := options.following(job).framework) != "pytorch":
+            raise UserError(f"Only PyTorch's models can be optimized, and this is {framework}'s.")
+        runner = options.make_runner("inference")
+        artifact.fetch(scratch)
+        model, base = scratch / "laid-out", scratch / "base"
+        _link_all(packaging.lay_out(artifact, job, options, selection, scratch), model)
+        for folder in (base, base / "stored"):
+            folder.mkdir()
+            folder.chmod(0o777)  # for an image that runs as another user
+        (base / "order.json").write_text(json.dumps(order))
+
+        with progress(f"Exporting and timing the model's modules in {runner.image}"):
+            found = _run(runner, "search", model, base)
+        result = OptimizeResult(target, list(map(_module, found["modules"])))
+        stored = model / found["folder"]
+        if any(module.engine for module in result.modules):
+            _replace(stored, base / "stored")
+            with progress("Loading the result afresh, and comparing whole answers"):
+                result = _confirmed(result, _run(runner, "confirm", model, base))
+        _replace(stored, base / "stored" if result.seconds else None)
+        packaging.write(selection.take(model, saved=True), selection, target, scratch)
+    return result
+
+
+def _order(
+    samples: Sequence[Sample], engine: str | None, precision: str, tolerance: float | None
+) -> dict[str, Any]:
+    if not samples:
+        raise UserError(
+            f"Give a request or more, like those to be served, with {option('samples')}."
+        )
+    if engine not in (None, *ENGINES) or precision not in PRECISIONS:
+        raise UserError(
+            f"{option('engine')} is {' or '.join(ENGINES)}, and {option('precision')} is "
+            f"{' or '.join(PRECISIONS)}. Choose among those."
+        )
+    if precision != "float32" and tolerance is None:
+        raise UserError(
+            f"{option('precision', precision)} changes the answers. Say by how much they may "
+            f"change, as with {option('tolerance', 0.02)} for 2% of the largest value."
+        )
+    if precision != "float32" and engine == "openvino":
+        raise UserError(f"Only onnxruntime runs {precision} here. Leave out {option('engine')}.")
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise UserError(
+            f"{option('tolerance')} is a share of the largest value: from 0 to below 1."
+        )
+    allowed = TOLERANCE if tolerance is None else tolerance
+    return {
+        "samples": [
+            {"body": base64.b64encode(each.body).decode(), "headers": each.headers}
+            for each in samples
+        ],
+        "goal": {"engine": engine, "precision": precision, "tolerance": allowed},
+    }
+
+
+def _link_all(files: Files, folder: Path) -> None:
+    """So that the image proves the very files that will be packed."""
+    folder.mkdir()
+    for name, path in sorted(files.items()):
+        if path.is_dir():
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            continue
+        try:
+            os.link(path.resolve(), folder / name)
+        except OSError:
+            shutil.copy(path, folder / name)
+
+
+def _replace(folder: Path, source: Path | None) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if source:
+        shutil.copytree(source, folder)
+
+
+def _run(runner: Runner, step: str, model: Path, base: Path) -> dict[str, Any]:
+    report = base / "report.json"
+    report.unlink(missing_ok=True)
+    arguments = ["python", "-P", "-m", _PROGRAM, step, str(runner.base_as_seen(base))]
+    lines: list[bytes] = []
+    launch = Launch(arguments, base, [Mount(model, "model")])
+    with relayed(runner.start(launch), on_line=lines.append, echo=False) as instance:
+        code = instance.wait()
+    if not report.exists():
+        ending = b"\n".join(lines[-_QUOTED_LINES:]).decode(errors="replace").strip()
+        if code == 127 or "No module named" in ending.rpartition("\n")[2]:
+            raise UserError(
+                f"{runner.image} cannot optimize. Use sagedock's PyTorch image for CPUs, built "
+                f"anew: {command('build', 'pytorch')}"
+            )
+        cause = " (killed, perhaps for lack of memory)" if code in (137, -9) else ""
+        raise UserError(f"Optimizing ended with code {code}{cause}. Its log ends:\n{ending}")
+    found: dict[str, Any] = json.loads(report.read_bytes())
+    if "error" in found:
+        raise UserError(found["error"])
+    return found
+
+
+def _module(fields: dict[str, Any]) -> ModuleResult:
+    fields["measurements"] = [Measurement(**each) for each in fields["measurements"]]
+    return ModuleResult(**fields)
+
+
+def _confirmed(result: OptimizeResult, report: dict[str, Any]) -> OptimizeResult:
+    refused = report.pop("refused")
+    modules = [
+        replace(each, engine=None, precision=None, reason=refused[each.path])
+        if each.path in refused
+        else each
+        for each in result.modules
+    ]
+    return replace(result, modules=modules, **report if any(m.engine for m in modules) else {})

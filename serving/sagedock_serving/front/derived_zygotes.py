@@ -1,0 +1,160 @@
+"""Zygotes that also hold a model's requirements and imports, for every model with the same."""
+
+import asyncio
+import itertools
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from sagedock_contract.runtime.children import adopt_orphans
+from sagedock_serving import protocol
+from sagedock_serving.errors import HttpError
+from sagedock_serving.front.children import Children, Exit, kill_group
+from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.zygote import Zygote, request_fork
+from sagedock_serving.logs import log
+from sagedock_serving.protocol import Derive, Import, Load, LoadFailed, Needs, Order, Started
+from sagedock_serving.settings import Settings
+
+_numbers = itertools.count()
+
+
+class DerivedZygotes:
+    def __init__(self, root: Zygote, children: Children, scratch: Path, settings: Settings) -> None:
+        self._root, self._children, self._scratch = root, children, scratch
+        self._settings = settings
+        self._by_key: dict[str, _Derived] = {}
+        self._latest = ""
+
+    async def fork(self, needs: Needs, order: Load, asker: Worker) -> Worker | None:
+        """A worker to load in the asker's place, or None if the asker is to go on."""
+        if needs.key not in self._by_key:
+            scratch = self._scratch / f"zygote-{next(_numbers)}"
+            home = str(scratch / "home") if self._settings.multi_model else order.home
+            self._by_key[needs.key] = _Derived(
+                self._root, self._children, scratch, home, self._settings
+            )
+        self._latest, derived = needs.key, self._by_key[needs.key]
+        derived.users.add(asker)
+        if worker := await derived.fork(needs, order.name):
+            derived.users.add(worker)
+        return worker
+
+    def teach(self, worker: Worker, imported: list[str], model: str) -> None:
+        for derived in self._by_key.values():
+            if imported and worker in derived.users:
+                derived.teach(imported, model)
+
+    async def release(self, worker: Worker) -> None:
+        """A zygote goes with its last worker, but a single model will need its own again."""
+        kept = None if self._settings.multi_model else self._latest
+        for derived in self._by_key.values():
+            derived.users.discard(worker)
+        idle = [key for key, each in self._by_key.items() if not each.users and key != kept]
+        await self._close(idle)
+
+    async def stop(self) -> None:
+        await self._close(list(self._by_key))
+
+    async def _close(self, keys: list[str]) -> None:
+        if keys:
+            await asyncio.shield(asyncio.gather(*(self._by_key.pop(key).close() for key in keys)))
+
+
+class _Derived:
+    """Its process starts when it is first needed, and again if it has died."""
+
+    def __init__(
+        self, root: Zygote, children: Children, scratch: Path, home: str, settings: Settings
+    ) -> None:
+        self.users: set[Worker] = set()
+        self._root, self._children, self._scratch, self._home = root, children, scratch, home
+        self._settings = settings
+        self._control: socket.socket | None = None
+        self._process: tuple[int, Exit] | None = None
+        self._has_refused = False
+        self._turn = asyncio.Lock()
+        self._lessons: set[asyncio.Task[None]] = set()
+
+    async def fork(self, needs: Needs, model: str) -> Worker | None:
+        async with self._turn:
+            if self._has_refused:
+                return None
+            try:
+                if not (self._control and self._process) or self._process[1].done():
+                    await self._start(needs)
+                await self._ask(Import(needs.statements, then_fork=True))
+                assert self._control
+                worker = Worker(request_fork(self._control), self._settings.request_timeout)
+                await worker.connect(self._children)
+                return worker
+            except (HttpError, OSError) as error:
+                await self._give_up(error, model)
+                return None
+            except BaseException:
+                # It may be stuck in an import.
+                await self._stop()
+                raise
+
+    def teach(self, modules: list[str], model: str) -> None:
+        """Have it import, in the background, what a worker turned out to need."""
+
+        async def lesson() -> None:
+            async with self._turn:
+                try:
+                    async with asyncio.timeout(self._settings.load_timeout):
+                        await self._ask(Import([(name, []) for name in modules], then_fork=False))
+                except (HttpError, OSError) as error:
+                    await self._give_up(error, model)
+
+        task = asyncio.create_task(lesson())
+        self._lessons.add(task)
+        task.add_done_callback(self._lessons.discard)
+
+    async def close(self) -> None:
+        for task in self._lessons:
+            task.cancel()
+        await asyncio.gather(*self._lessons, return_exceptions=True)
+        await self._stop()
+        await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+
+    async def _start(self, needs: Needs) -> None:
+        await self._stop()
+        self._control = await self._root.fork_socket()
+        self._control.setblocking(False)
+        started = await self._receive()
+        assert isinstance(started, Started)
+        self._process = started.pid, self._children.watch(started.pid)
+        adopter = os.getpid() if adopt_orphans() else None
+        await self._ask(Derive(needs.requirements_folder, str(self._scratch), self._home, adopter))
+
+    async def _ask(self, order: Order) -> None:
+        if not self._control:
+            raise ConnectionError("it has ended")
+        await asyncio.get_running_loop().sock_sendall(self._control, protocol.frame(order))
+        await self._receive()
+
+    async def _receive(self) -> protocol.Message:
+        assert self._control
+        reader = protocol.FrameReader()
+        while data := await asyncio.get_running_loop().sock_recv(self._control, 4096):
+            for message in reader.feed(data):
+                if isinstance(message, LoadFailed):
+                    raise HttpError(message.status, message.message)
+                return message
+        raise ConnectionError("it has ended")
+
+    async def _give_up(self, error: HttpError | OSError, model: str) -> None:
+        """After a death, as for lack of memory, the next load tries again."""
+        if isinstance(error, HttpError):
+            self._has_refused = True
+            log.info("Model %r: each worker makes its own imports. %s", model, error.message)
+        await self._stop()
+
+    async def _stop(self) -> None:
+        control, process, self._control, self._process = self._control, self._process, None, None
+        if control:
+            control.close()
+        if process:
+            await kill_group(process[0], alive=not process[1].done())

@@ -1,0 +1,38 @@
+"""The container's free memory, with the weights that workers share counted as taken."""
+
+import asyncio
+from pathlib import Path
+
+from sagedock_contract.runtime import limits
+from sagedock_serving.weight_files import WeightFiles
+
+
+class Memory:
+    def __init__(self, scratch: Path) -> None:
+        self.weights = WeightFiles(scratch / "weights")
+        self.weights.pool.mkdir(parents=True)
+        self._on_disk = self.weights.are_on_disk()
+        self._cached = 0
+        self._turn = asyncio.Lock()
+
+    @property
+    def available(self) -> int:
+        """The kernel would drop files' pages, but every request would then read the disk."""
+        return max(0, limits.memory_available() - self._cached)
+
+    async def count(self, worker: int) -> None:
+        """Call it when the worker has loaded."""
+        if self.weights.links_of(worker).exists():
+            await self._measure()
+
+    async def release(self, worker: int) -> None:
+        """Call it when the worker has ended."""
+        if self.weights.links_of(worker).exists():
+            await asyncio.shield(self._measure(without=worker))
+
+    async def _measure(self, without: int | None = None) -> None:
+        async with self._turn:
+            if without:
+                await asyncio.to_thread(self.weights.release, without)
+            if self._on_disk:
+                self._cached = await asyncio.to_thread(self.weights.size)

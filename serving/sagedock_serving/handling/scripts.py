@@ -1,0 +1,76 @@
+"""Reads the user's scripts without running them."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from sagedock_serving.handling.artifact import Artifact
+
+Import = ast.Import | ast.ImportFrom
+_NEVER_IN_SERVING = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
+# Names that no other kind of script would use.
+_TELLING_HOOKS = {"model_fn", "predict_fn", "transform_fn", "input_handler"}
+
+
+def parse(path: Path) -> ast.Module:
+    """An empty module for a file that cannot be read. Importing it says why."""
+    try:
+        return ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
+def find_handler(artifact: Artifact) -> Path | None:
+    """A script that looks meant for serving, wherever it lies."""
+    for root in (artifact.code, artifact.folder):
+        for pattern in ("*.py", "[!.]*/*.py", "[!.]*/code/*.py"):
+            for path in sorted(root.glob(pattern)):
+                functions = (node for node in parse(path).body if isinstance(node, ast.FunctionDef))
+                if any(function.name in _TELLING_HOOKS for function in functions):
+                    return path
+    return None
+
+
+def entries(artifact: Artifact, default_handler: str) -> list[Path]:
+    """Those that a load imports first."""
+    named = artifact.manifest_entry("handler") or default_handler
+    path = artifact.folder / PurePosixPath(named.partition(":")[0]).name
+    path = path.with_name(f"{path.name.removesuffix('.py')}.py")
+    return [each for each in (artifact.program, named and path) if each and each.is_file()]
+
+
+def names_in(node: Import) -> list[str]:
+    """In `from a import b`, b may be a module too."""
+    package = f"{node.module}." if isinstance(node, ast.ImportFrom) and node.module else ""
+    return [package + alias.name for alias in node.names]
+
+
+def is_never_served(branch: ast.If) -> bool:
+    return ast.unparse(branch.test) in _NEVER_IN_SERVING
+
+
+def is_relative(node: Import) -> bool:
+    return isinstance(node, ast.ImportFrom) and node.level > 0
+
+
+def run_by(node: Import, script: Path, import_path: list[Path]) -> Iterator[Path]:
+    """The files below `import_path`, or beside the script, that this import of its would run."""
+    level = node.level if isinstance(node, ast.ImportFrom) else 0
+    for root in script.parents[level - 1 : level] if level else import_path:
+        for name in names_in(node):
+            folder = root
+            for part in name.split("."):
+                yield from filter(
+                    Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py")
+                )
+                folder /= part
+
+
+def belongs_to(path: Path, artifact: Artifact) -> bool:
+    return path.is_relative_to(artifact.folder) or path.is_relative_to(artifact.code)
+
+
+def shown(path: Path, artifact: Artifact) -> str:
+    """The path as it is in the artifact."""
+    root = artifact.folder if path.is_relative_to(artifact.folder) else artifact.code.parent
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)

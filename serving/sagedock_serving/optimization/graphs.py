@@ -1,0 +1,202 @@
+"""Exports a module as an ONNX graph that refers to its weights and does not hold them."""
+
+import io
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import onnxscript.optimizer
+import torch
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
+
+from sagedock_serving.optimization import engines
+from sagedock_serving.optimization.calls import Call, Result
+from sagedock_serving.optimization.state import Weights, digest_of
+from sagedock_serving.optimization.stored import Unproven
+
+Dimension = tuple[int, int]
+"""A tensor's position in a call, and one of its axes."""
+_SMALLEST_NAMED_BYTES = 1024
+_READ_SHAPES = {"aten::size", "aten::dim", "aten::len", "aten::numel"}
+_READ_VALUES = {
+    *("aten::Bool", "aten::Int", "aten::Float", "aten::item", "aten::equal", "aten::allclose"),
+    *("aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit", "prim::tolist"),
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    model: Any
+    shapes: str
+    table_sizes: list[int]
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Exporters want tensors in and tensors out."""
+
+    def __init__(self, module: Any, call: Call) -> None:
+        super().__init__()
+        self.training = False
+        self.module, self._with_tensors = module, call.with_tensors
+
+    def forward(self, *tensors: Any) -> Any:
+        arguments, keywords = self._with_tensors(tensors)
+        return tuple(Result(self.module(*arguments, **keywords)).tensors)
+
+
+def export(module: Any, call: Call, free: Collection[Dimension]) -> Export:
+    """The `free` dimensions may vary, as far as the module's code allows."""
+    axes = [
+        [axis for axis in range(tensor.dim()) if (position, axis) in free]
+        for position, tensor in enumerate(call.tensors)
+    ]
+    is_script = isinstance(module, torch.jit.ScriptModule)
+    model, shapes = (_export_script if is_script else _export_python)(module, call, axes)
+    LiftConstantsToInitializersPass()(model)
+    return Export(model, shapes, _expose_indexes(model.graph))
+
+
+def _export_python(module: Any, call: Call, axes: list[list[int]]) -> tuple[Any, str]:
+    """torch.export refuses to branch on values, and records each branch on a shape."""
+    # It takes a size of 1 for a constant.
+    example = tuple(
+        tensor.repeat([2 if n in own and size == 1 else 1 for n, size in enumerate(tensor.shape)])
+        for tensor, own in zip(call.tensors, axes, strict=True)
+    )
+    dynamic = tuple(dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes)
+    program = torch.export.export(_Flat(module, call), example, dynamic_shapes=(dynamic,))
+    names = list(map(engines.input_name, range(len(example))))
+    converted = torch.onnx.export(program, input_names=names, optimize=False, verbose=False)
+    inputs = program.graph.find_nodes(op="placeholder")[-len(example) :]
+    sizes = [size for node in inputs for size in node.meta["val"].shape]
+    terms = [f"sizes[{n}] == {size}" for n, size in enumerate(sizes) if isinstance(size, int)]
+    if symbolic := [n for n, size in enumerate(sizes) if not isinstance(size, int)]:
+        known = sizes[symbolic[0]].node.shape_env
+        guards = known.produce_guards_expression([sizes[n] for n in symbolic], ignore_static=False)
+        # Its conditions start at 2. What a size of 1 gives is compared, here and when served.
+        size_of = [f"max(sizes[{n}], 2)" for n in symbolic]
+        terms.append(re.sub(r"L\['t(\d+)'\]", lambda name: size_of[int(name[1])], guards or "True"))
+    return converted.model, " and ".join(terms) or "True"
+
+
+def _export_script(module: Any, call: Call, axes: list[list[int]]) -> tuple[Any, str]:
+    """TorchScript's branches and loops become the graph's own."""
+    code = module.inlined_graph  # its nodes live only as long as it does
+    if any(map(_depends_on_values, code.findAllNodes("prim::RaiseException"))):
+        raise Unproven("it raises an error for some values, which a graph cannot")
+    names = list(map(engines.input_name, range(len(call.tensors))))
+    saved = io.BytesIO()
+    torch.onnx.export(
+        # The exporter rewrites the code of the module that it is given.
+        torch.jit.load(io.BytesIO(module.save_to_buffer())),
+        (*call.arguments, call.keywords),
+        saved,
+        dynamo=False,
+        input_names=names,
+        dynamic_axes={
+            name: {axis: f"{name}_{axis}" for axis in own}
+            for name, own in zip(names, axes, strict=True)
+        },
+        do_constant_folding=False,
+    )
+    is_free = [n in own for t, own in zip(call.tensors, axes, strict=True) for n in range(t.dim())]
+    terms = [f"sizes[{n}] == {size}" for n, size in enumerate(call.sizes) if not is_free[n]]
+    return ir.from_proto(onnx.load_from_string(saved.getvalue())), " and ".join(terms) or "True"
+
+
+def _depends_on_values(node: Any) -> bool:
+    """Whether reaching this TorchScript node is decided by more than shapes and attributes."""
+    sources = []
+    while node := node.owningBlock().owningNode():
+        sources += [value.node() for value in node.inputs()]
+    seen = set()
+    for source in sources:
+        if source.kind() in _READ_VALUES and any(
+            v.type().str() == "Tensor" for v in source.inputs()
+        ):
+            return True
+        if source.kind() not in _READ_SHAPES and source not in seen:
+            seen.add(source)
+            results = (value for block in source.blocks() for value in block.outputs())
+            sources += [value.node() for value in (*source.inputs(), *results)]
+    return False
+
+
+def _expose_indexes(graph: Any) -> list[int]:
+    """Make an output of each lookup's indexes, and return the sizes of their tables."""
+    sizes: list[int] = []
+    for node in list(graph):
+        is_table = node.op_type == "Gather" and node.inputs[0].is_initializer()
+        if is_table or node.op_type in ("GatherElements", "ScatterElements"):
+            table, indexes = node.inputs[:2]
+            copy = ir.node("Cast", [indexes], {"to": int(ir.DataType.INT64)})
+            graph.append(copy)
+            copy.outputs[0].name = f"sagedock_indexes_{len(sizes)}"
+            copy.outputs[0].dtype = ir.DataType.INT64
+            graph.outputs.append(copy.outputs[0])
+            shape = table.const_value.shape if is_table else table.shape
+            size = shape and shape[node.attributes.get_int("axis", 0)]
+            sizes.append(size if isinstance(size, int) else 2**31)
+    return sizes
+
+
+def quantized(model: Any) -> Any:
+    """With the weights of its matrix products in int8. Convolutions would only get slower."""
+    onnxruntime = engines.import_onnxruntime()
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        whole, folded, result = (Path(folder, f"{name}.onnx") for name in "abc")
+        ir.save(model, whole)
+        # A transposed weight must first become a constant.
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(folded)
+        onnxruntime.InferenceSession(whole, options, ["CPUExecutionProvider"])
+        stripped = onnx.load(folded)
+        # The quantizer transposes some weights, and would then trip over their recorded shapes.
+        del stripped.graph.value_info[:]
+        # Seven bits, since processors without VNNI overflow on eight.
+        quantize_dynamic(stripped, result, ["MatMul"], per_channel=True, reduce_range=True)
+        return ir.from_proto(onnx.load(result))
+
+
+def without_weights(model: Any, weights: Weights) -> Any:
+    """A copy in which each large weight is an input. They are told by their values."""
+    model = model.clone()
+    positions = {digest: position for position, digest in enumerate(weights.digests)}
+    inputs: dict[int, Any] = {}
+    for value in list(model.graph.initializers.values()):
+        if value.const_value.nbytes < _SMALLEST_NAMED_BYTES:
+            continue
+        position = positions.get(digest_of(torch.from_numpy(value.const_value.numpy())))
+        if position is not None and not value.is_graph_output():
+            tensor = value.const_value
+            named = ir.val(f"{engines.WEIGHT}{position}_", tensor.dtype, tensor.shape)
+            value.replace_all_uses_with(inputs.setdefault(position, named))
+            del model.graph.initializers[value.name]
+    model.graph.inputs.extend(inputs.values())
+    # Only now, or it would fold the weights into new ones, which would have to be stored.
+    onnxscript.optimizer.optimize(model)
+    for node in model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    return model
+
+
+def serialized(model: Any, engine: str) -> bytes:
+    """OpenVINO can turn an input into a constant. ONNX Runtime can fill in only external data."""
+    proto = ir.to_proto(model)
+    named: Sequence[Any] = [e for e in proto.graph.input if e.name.startswith(engines.WEIGHT)]
+    for each in named if engine == "onnxruntime" else ():
+        kind = each.type.tensor_type
+        tensor = proto.graph.initializer.add(name=each.name, data_type=kind.elem_type)
+        tensor.dims.extend(axis.dim_value for axis in kind.shape.dim)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value="module")
+        proto.graph.input.remove(each)
+    return bytes(proto.SerializeToString())

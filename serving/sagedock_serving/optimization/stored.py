@@ -1,0 +1,81 @@
+"""What `sagedock optimize` adds to an artifact: each module's graph, and what was proven."""
+
+import hashlib
+import os
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from sagedock_serving.handling.artifact import Artifact
+
+FORMAT = 1
+FOLDER = "sagedock-optimized"
+_MANIFEST = "manifest.json"
+
+calls: Counter[str] = Counter()
+"""This process's calls of optimized modules, by the engine that answered, or "eager"."""
+
+
+class Unproven(Exception):
+    """Why a module, or one call of it, is left to PyTorch. A clause, for the user to read."""
+
+
+class Proof(msgspec.Struct, frozen=True):
+    path: str
+    engine: str
+    precision: str
+    graph: str
+    """A file beside the manifest. It names the module's large weights, and does not hold them."""
+    weights: str
+    attributes: str
+    """Like `weights`, a digest."""
+    arguments: str
+    shapes: str
+    """A Python condition on `sizes`, which lists the dimensions of all the input tensors."""
+    table_sizes: list[int]
+    """The graph's last outputs are indexes into tables, such as embeddings, of these sizes."""
+    scales: list[float]
+    """The largest value seen in each output."""
+    tolerance: float
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class _Manifest(_Header):
+    code: str
+    modules: list[Proof]
+
+
+def write(folder: Path, artifact: Artifact, proofs: list[Proof]) -> None:
+    manifest = _Manifest(FORMAT, _code_digest(artifact), proofs)
+    (folder / _MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+
+
+def read(artifact: Artifact) -> list[Proof]:
+    path = artifact.folder / FOLDER / _MANIFEST
+    if not os.path.exists(path):
+        return []
+    try:
+        text = path.read_bytes()
+        if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
+            raise Unproven(f"{FOLDER} has format {found}, and this image reads format {FORMAT}")
+        manifest = msgspec.json.decode(text, type=_Manifest)
+        if manifest.code != _code_digest(artifact):
+            raise Unproven("its code has changed since it was optimized")
+    except (OSError, ValueError, RecursionError) as error:
+        raise Unproven(f"{FOLDER}/{_MANIFEST} cannot be checked ({error})") from None
+    return manifest.modules
+
+
+def _code_digest(artifact: Artifact) -> str:
+    """Of the handler and each script near it, wherever the artifact is unpacked."""
+    scripts = {
+        (str(path.relative_to(root)), hashlib.sha256(path.read_bytes()).hexdigest())
+        for root in (artifact.folder, artifact.code)
+        for path in root.rglob("[!.]*.py")
+        if path.is_file()
+    }
+    return hashlib.sha256(repr(sorted(scripts)).encode()).hexdigest()
