@@ -104,6 +104,7 @@ lock: setup ## Rewrite the locks after a change to a list of packages
 	$(COMPILE) pyproject.toml --group demo --universal -c tests/locks/dev.txt -o tests/locks/command.txt
 	$(COMPILE) docker/recipe/tools.in --universal -o docker/recipe/tools.txt
 	$(COMPILE) benchmarks/serving/peers.in --no-deps -o benchmarks/serving/peers.txt
+	$(COMPILE) examples/*/src/requirements.txt --no-deps -o benchmarks/serving/libraries.txt
 	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \
 		$(COMPILE) $$sdk.in --excludes tests/locks/sdk-excludes.in -o $$sdk.txt || exit; done
 	$(MAKE) generate

@@ -25,6 +25,7 @@ SAGEDOCK = [sys.executable, "-m", "sagedock"]
 HUB_SETTINGS = {name: text for name, text in os.environ.items() if name.startswith("HF_HUB_")}
 HUB_OPTIONS = [f"--env={name}" for name in HUB_SETTINGS]
 TRAIN_TARGET, RELOAD_TARGET = 3, 1
+CORES = sorted(os.sched_getaffinity(0))
 # Prints two times, since a reload keeps torch imported and a plain start does not.
 LOAD = """
 import time
@@ -97,19 +98,12 @@ def time_reloading(project: Path, rounds: int) -> Rounds:
         job, code=handler.parent, reload=True, port=0, environment=HUB_SETTINGS
     ) as endpoint:
         for _ in range(rounds):
-            await_quiet()
+            machine.await_quiet(CORES)
             whole, after_torch = map(float, in_baked_image(project, "-c", LOAD).split()[-2:])
             times["alone"].append(whole)
             times["after torch"].append(after_torch)
             times["ours"].append(seconds(edit_and_ask))
     return times
-
-
-def await_quiet() -> None:
-    """An endpoint's other workers load after its first, and would slow what is timed next."""
-    cores = sorted(os.sched_getaffinity(0))
-    if all(machine.busy_share(cores) > machine.BUSY for _ in range(40)):
-        print("The machine is busy, so other work is in the figures.", file=sys.stderr)
 
 
 def row(name: str, ours: list[float], alone: list[float], target: float | None) -> str:
@@ -132,10 +126,10 @@ def main() -> None:
         print(f"Baking {BAKED}", file=sys.stderr)
         baking = ["--job=training", "--requirements=src/requirements.txt", f"--tag={BAKED}"]
         run(*SAGEDOCK, "build", "pytorch", *baking, cwd=project)
-        await_quiet()
+        machine.await_quiet(CORES)
         training = time_training(project, rounds)
         reloading = time_reloading(project, rounds)
-    print(f"Rounds: {rounds}, on {machine.describe(sorted(os.sched_getaffinity(0)))}\n")
+    print(f"Rounds: {rounds}, on {machine.describe(CORES)}\n")
     print("| Step | sagedock, s | The code alone, s | Difference, s | Target, at most |")
     print("|---|---|---|---|---|")
     print(row("A second `train`", training["ours"], training["alone"], TRAIN_TARGET))

@@ -4,18 +4,21 @@ import statistics
 from collections.abc import Mapping
 from html import escape
 
+from benchmarks.serving.parts import PARTS, REAL_MODELS
 from benchmarks.serving.results import Result
 from benchmarks.serving.samples import figure
 from benchmarks.serving.servers import SERVERS
 
 # The part, the measure, the title and the unit. They are laid out in rows of two.
 PANELS = [
-    ("small", "per_second", "Small network", "requests a second; more is better"),
-    ("resnet", "per_second", "ResNet-18 on JPEG", "requests a second; more is better"),
+    *(
+        (part, "per_second", PARTS[part].title, "requests a second; more is better")
+        for part in (*REAL_MODELS, "small")
+    ),
     ("multi-model", "load_ms", "Loading one more model", "ms to its first answer; less is better"),
     ("multi-model", "mebibytes", "Memory for one more model", "MiB; less is better"),
 ]
-MARGIN, PANEL_WIDTH, HEADING, ROW, LABELS, BARS = 18, 412, 44, 23, 142, 205
+MARGIN, PANEL_WIDTH, HEADING, ROW, LABELS, BARS = 18, 412, 44, 23, 152, 200
 STYLE = """<style>
 .page { fill: #fff; stroke: #d1d9e0 } text { fill: #1f2328 } .unit { fill: #59636e }
 .ours { fill: #0969da } .peer { fill: #afb8c1 } .range { stroke: #1f2328 }

@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,3 +34,9 @@ def describe(cores: Sequence[int]) -> str:
 def busy_share(cores: Sequence[int]) -> float:
     percentages = psutil.cpu_percent(interval=0.5, percpu=True)
     return statistics.mean(percentages[core] for core in cores) / 100
+
+
+def await_quiet(cores: Sequence[int]) -> None:
+    """An endpoint's other workers load after its first, and would slow what is timed next."""
+    if all(busy_share(cores) > BUSY for _ in range(100)):
+        print("The machine is busy, so other work is in the figures.", file=sys.stderr)

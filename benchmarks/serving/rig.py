@@ -88,7 +88,12 @@ class Rig:
 
     @contextmanager
     def serve(
-        self, name: str, folder: Path, framework: str = "pytorch", multi_model: bool = False
+        self,
+        name: str,
+        folder: Path,
+        framework: str = "pytorch",
+        multi_model: bool = False,
+        **variables: str,
     ) -> Iterator[Endpoint]:
         """`folder` is one model, or with `multi_model` a store of them."""
         server = SERVERS[name]
@@ -98,8 +103,11 @@ class Rig:
             for key, value in server.settings.items()
         }
         settings["SAGEMAKER_MULTI_MODEL"] = str(multi_model).lower()
+        paths = [each["PYTHONPATH"] for each in (settings, variables) if "PYTHONPATH" in each]
+        settings |= variables | ({"PYTHONPATH": ":".join(paths)} if paths else {})
         # The host's loopback, because a published port goes through a proxy on the same cores.
         options = ["--network=host", mount(folder, STORE if multi_model else "/opt/ml/model")]
+        options.append(mount(supplies.libraries(), supplies.LIBRARIES))
         image = Image(framework, "inference")
         with self.run(replace(server, settings=settings), image, options) as container:
             yield Endpoint(name, container, port)

@@ -69,11 +69,13 @@ SERVERS = {
     "sagedock-batch": Server(
         "sagedock, batching", ["serve"], _OURS | {"SAGEMAKER_TS_BATCH_SIZE": BATCH_SIZE}, ours=True
     ),
+    "sagedock-optimized": Server("sagedock, optimized", ["serve"], _OURS, ours=True),
     "aws-stock": _aws("AWS, stock", _AWS_STOCK),
     "aws-tuned": _aws("AWS, tuned", _AWS_TUNED),
     "aws-batch": _aws("AWS, tuned, batching", _AWS_BATCH),
     "mosec": _mosec("mosec", _MOSEC),
     "mosec-batch": _mosec("mosec, batching", _MOSEC_BATCH),
+    "mosec-converted": _mosec("mosec, hand-converted", _MOSEC),
     "floor": Server("The floor", program("floor"), _FLOOR),
 }
 

@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import sagedock
+from benchmarks.serving.answers import Case
 from benchmarks.serving.containers import (
     PACKAGE,
     PACKAGE_INSIDE,
@@ -14,42 +16,91 @@ from benchmarks.serving.containers import (
     program,
     started,
 )
-from sagedock.events import progress
+from sagedock.events import progress, say
 from sagedock.images.catalogue import Image
-from sagedock.images.certificates import host_certificates
+from sagedock.images.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock.storage.cache import cached
+from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 
 CHECKOUT = PACKAGE.parents[1]
 SOURCE_FOLDERS = ("compat", "contract", "debugger", "serving", "training")
-_AS_CALLER = [f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp", "--network=none"]
+_AS_CALLER = [f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp", "--env=USER=user"]
+_PYTORCH = Image("pytorch", "inference")
+_PYTHON = CHECKOUT / "docker/pytorch/cpu.conda.txt"
+LIBRARIES = "/opt/libraries"
 
 
 def peers() -> Path:
     """Python packages and Java. They are mounted into our image, so all have the same torch."""
 
     def fill(folder: Path) -> None:
-        options = ["--env=PIP_INDEX_URL"]
-        if certificates := host_certificates():
-            inside = "/etc/host-certificates.pem"
-            options += [mount(certificates, inside), f"--env=PIP_CERT={inside}"]
         with progress(f"Installing the peers into {folder}, once"):
             command = [f"{PACKAGE_INSIDE}/install-peers"]
-            _fill(folder, Image("pytorch", "training"), command, options)
+            _fill(folder, Image("pytorch", "training"), command, _online())
 
     # The conda lock names the Python that the toolkit's C extension is built for.
-    python = CHECKOUT / "docker/pytorch/cpu.conda.txt"
-    return cached("bench-peers", [PACKAGE / "peers.txt", PACKAGE / "install-peers", python], fill)
+    return cached("bench-peers", [PACKAGE / "peers.txt", PACKAGE / "install-peers", _PYTHON], fill)
 
 
-def models(framework: str) -> Path:
+def libraries() -> Path:
+    """transformers and timm, both as `wheels` and installed in `site-packages`."""
+
     def fill(folder: Path) -> None:
-        with progress(f"Making {framework} models in {folder}, once"):
-            _fill(folder, Image(framework, "inference"), program(f"make_{framework}"), _AS_CALLER)
+        wanted = f"--quiet --no-cache-dir --no-deps -r {PACKAGE_INSIDE}/libraries.txt"
+        script = (
+            f"pip download {wanted} --dest /out/wheels && "
+            f"pip install {wanted} --no-index -f /out/wheels --target /out/site-packages"
+        )
+        with progress(f"Installing libraries into {folder}, once"):
+            _fill(folder, _PYTORCH, ["sh", "-c", script], [*_AS_CALLER, *_online()])
+
+    return cached("bench-libraries", [PACKAGE / "libraries.txt", _PYTHON], fill)
+
+
+def models(kind: str) -> Path:
+    """Those of a framework, or the "real" ones."""
+
+    def fill(folder: Path) -> None:
+        image, options = _PYTORCH, [*_AS_CALLER, "--network=none"]
+        if kind == "real":
+            options = [*_AS_CALLER, *_online(), mount(libraries(), LIBRARIES)]
+            options.append(f"--env=PYTHONPATH={PACKAGE_ROOT}:{LIBRARIES}/site-packages")
+        else:
+            image = Image(kind, "inference")
+        with progress(f"Making {kind} models in {folder}, once"):
+            _fill(folder, image, program(f"make_{kind}"), options)
 
     programs = PACKAGE / "programs"
-    inputs = [programs / f"make_{framework}.py", programs / "case_files.py"]
-    return cached(f"bench-{framework}", [*inputs, *sorted(programs.glob("handlers/*.py"))], fill)
+    inputs = [programs / f"make_{kind}.py", programs / "case_files.py", PACKAGE / "libraries.txt"]
+    return cached(f"bench-{kind}", [*inputs, *sorted(programs.glob("handlers/*.py"))], fill)
+
+
+def optimized(folder: Path, cases: Sequence[Case], target: Path) -> str:
+    """Unpack there what `sagedock optimize` makes of the first two cases. Returns the engine."""
+    archive = target.with_suffix(".tar.gz")
+    result = sagedock.optimize(
+        folder,
+        archive,
+        [sagedock.Sample(case.body, case.content_type) for case in cases[:2]],
+        volumes=[f"{libraries()}:{LIBRARIES}:ro"],
+        environment={"PYTHONPATH": f"{LIBRARIES}/site-packages"},
+    )
+    if not (engine := result.modules[0].engine):
+        raise UserError(f"{folder} was left eager: {result.modules[0].reason}")
+    archives.unpack(archive, target)
+    say(f"Optimized for {engine}")
+    return engine
+
+
+def _online() -> list[str]:
+    names = ["PIP_INDEX_URL", *(name for name in os.environ if name.startswith("HF_HUB_"))]
+    options = [f"--env={name}" for name in names]
+    if certificates := host_certificates():
+        inside = "/etc/host-certificates.pem"
+        options.append(mount(certificates, inside))
+        options += [f"--env={name}={inside}" for name in CERTIFICATE_SETTINGS]
+    return options
 
 
 def copy_source(checkout: Path, folder: Path) -> None:
@@ -59,7 +110,7 @@ def copy_source(checkout: Path, folder: Path) -> None:
             raise UserError(f"{checkout} has no folder {name}. Name a checkout of sagedock.")
         shutil.copytree(checkout / name, folder / name)
     command = ["python", "-m", "compileall", "-q", "/out"]
-    _fill(folder, Image("pytorch", "inference"), command, _AS_CALLER)
+    _fill(folder, _PYTORCH, command, [*_AS_CALLER, "--network=none"])
 
 
 def _fill(folder: Path, image: Image, command: Sequence[str], options: Sequence[str]) -> None:

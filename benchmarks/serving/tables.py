@@ -18,7 +18,8 @@ HEADINGS = {
     "load_ms": "Load and first answer, ms",
     "mebibytes": "Memory, MiB",
     "seconds": "Seconds",
-    "ms_per_mb": "Milliseconds per MB",
+    "model_fn_ms": "`model_fn`, ms",
+    "beyond_ms": "The rest of the load, ms",
 }
 
 
@@ -49,8 +50,8 @@ def _conditions(results: Mapping[str, Result]) -> str:
 def _targets(results: Mapping[str, Result]) -> str:
     rows = []
     for target in TARGETS:
-        if target.part in results:
-            values = target.by_round(results[target.part].samples)
+        if results.keys() >= set(target.parts):
+            values = target.by_round(*(results[part].samples for part in target.parts))
             outcome = [spread(values), target.verdict(values)] if values else ["", "not measured"]
             rows.append([target.title, f"{target.relation} {target.bound:g}", *outcome])
     return _table(["", "Target", "Result", "Verdict"], rows)

@@ -19,9 +19,15 @@ def save(folder, part, series, busy_share=0.0):
 
 def test_ratios_are_paired_by_round_and_only_where_both_took_part():
     samples = Samples({"sagedock": {"rate": [10, 30, 40, 99]}, "mosec": {"rate": [20, 10, 20]}})
-    assert Target("", "", "rate", "at least", 1, "mosec").by_round(samples) == [0.5, 3, 2]
-    assert Target("", "", "rate", "at least", 1, "aws-tuned").by_round(samples) == []
-    assert Target("", "", "rate", "under", 1).by_round(samples) == [10, 30, 40, 99]
+    assert Target((), "", "rate", "at least", 1, "mosec").by_round(samples) == [0.5, 3, 2]
+    assert Target((), "", "rate", "at least", 1, "aws-tuned").by_round(samples) == []
+    assert Target((), "", "rate", "under", 1).by_round(samples) == [10, 30, 40, 99]
+
+
+def test_several_parts_give_a_geometric_mean_and_an_excess_is_a_difference():
+    parts = [Samples({"sagedock": {"rate": [rate]}, "mosec": {"rate": [1]}}) for rate in (2, 8)]
+    assert Target((), "", "rate", "under", 1, "mosec").by_round(*parts) == [pytest.approx(4)]
+    assert Target((), "", "rate", "under", 1, "mosec", is_excess=True).by_round(parts[1]) == [7]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +41,7 @@ def test_ratios_are_paired_by_round_and_only_where_both_took_part():
     ],
 )
 def test_the_median_decides_and_dissent_is_shown(relation, values, verdict):
-    assert Target("", "", "", relation, 2).verdict(values) == verdict
+    assert Target((), "", "", relation, 2).verdict(values) == verdict
 
 
 def test_figures_have_three_significant_digits():
@@ -63,12 +69,12 @@ def test_parts_run_apart_make_one_report_and_chart(tmp_path, monkeypatch, capsys
     for _ in range(2):
         assert main(["--report", "--publish", f"--results={kept}"]) == 0
         printed = capsys.readouterr().out
-    assert "| Throughput ÷ tuned AWS | at least 2.5 | 3.33 (3.00 to 4.00) | met |" in printed
-    assert "| Throughput ÷ mosec | at least 1 | 0.800 (0.500 to 0.900) | **missed** |" in printed
-    assert "| One caller's median ÷ the floor | at most 2 |  | not measured |" in printed
+    assert "throughput ÷ tuned AWS | at least 2.5 | 3.33 (3.00 to 4.00) | met |" in printed
+    assert "| The same ÷ mosec | at least 1 | 0.800 (0.500 to 0.900) | **missed** |" in printed
+    assert "one caller's median ÷ the floor | at most 2 |  | not measured |" in printed
     assert "memory, MiB | under 10 | 12.0 | **missed** |" in printed
     assert "**Other work was using the cores** (multi-model)." in printed
-    assert "Not measured: resnet, start," in printed
+    assert "Not measured: resnet, mobilenet," in printed
     assert page.read_text().count(printed) == page.read_text().count("### Targets") == 1
     assert "## Method" in page.read_text()
 
@@ -79,9 +85,9 @@ def test_parts_run_apart_make_one_report_and_chart(tmp_path, monkeypatch, capsys
 
 @pytest.mark.parametrize("content", ["", "[]", '{"format": 2}', '{"format": 1, "samples": {}}'])
 def test_a_damaged_result_is_named(tmp_path, capsys, content):
-    (tmp_path / "size.json").write_text(content)
+    (tmp_path / "small.json").write_text(content)
     assert main(["--report", f"--results={tmp_path}"]) == 1
-    assert "size.json is not a result" in capsys.readouterr().err
+    assert "small.json is not a result" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("option", ["--only=small,tiny", "--servers=", "--rounds=0", "--env=A"])

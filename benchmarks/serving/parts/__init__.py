@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from benchmarks.serving.parts import load, multi_model, size, start
+from benchmarks.serving.parts import load, multi_model, sharing, start
 from benchmarks.serving.rig import Rig
 from benchmarks.serving.samples import Samples
 
@@ -14,14 +15,21 @@ class Part:
     measure: Callable[[Rig], Samples]
 
 
+REAL_MODELS = {
+    "resnet": "ResNet-18 on JPEG",
+    "mobilenet": "MobileNetV3 on JPEG",
+    "minilm": "MiniLM on text",
+}
 PARTS = {
+    **{name: Part(title, partial(load.real, name)) for name, title in REAL_MODELS.items()},
     "small": Part("The small network", load.small),
-    "resnet": Part("ResNet-18 on JPEG", load.resnet),
     "start": Part("Start to first answer", start.serve),
-    "multi-model": Part("One more PyTorch model", multi_model.pytorch),
-    "vision": Part("One more model that imports torchvision and OpenCV", multi_model.vision),
+    "workers": Part("An endpoint's memory", sharing.workers),
+    "heads": Part("One more ResNet-50 that differs only in its head", multi_model.heads),
+    "imports": Part("A second model with a heavy import", sharing.imports),
+    "multi-model": Part("One more small model", multi_model.pytorch),
+    "vision": Part("The same, importing torchvision and OpenCV", multi_model.vision),
     "tensorflow": Part("One more TensorFlow model", multi_model.tensorflow),
     "many-models": Part("500 models beside 10", multi_model.many),
     "train": Part("`train` to the script's first line", start.train),
-    "size": Part("Request size", size.measure),
 }

@@ -1,10 +1,13 @@
 """Latency for one caller and throughput for 16, on one model."""
 
 import json
+import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
-from benchmarks.serving import supplies
+from benchmarks.serving import machine, supplies
 from benchmarks.serving.answers import Case, read_cases
 from benchmarks.serving.client import ask, demand, drive
 from benchmarks.serving.containers import blamed
@@ -19,7 +22,6 @@ CALLERS = 16
 class Plan:
     """The lengths are in seconds."""
 
-    model: str
     servers: tuple[str, ...]
     warm_up: float
     jvm_warm_up: float
@@ -29,28 +31,33 @@ class Plan:
 
 
 def small(rig: Rig) -> Samples:
-    plan = Plan("small", (*SERVERS,), warm_up=1, jvm_warm_up=17, lead=0.15, alone=0.5, crowded=1.5)
-    return _measure(rig, plan)
+    servers = tuple(name for name in SERVERS if name != "mosec-converted")
+    plan = Plan(servers, warm_up=1, jvm_warm_up=17, lead=0.15, alone=0.5, crowded=1.5)
+    return _measure(rig, supplies.models("pytorch") / "small", plan)
 
 
-def resnet(rig: Rig) -> Samples:
-    servers = tuple(name for name in SERVERS if name != "sagedock-batch")
-    plan = Plan("resnet", servers, warm_up=1, jvm_warm_up=5, lead=0.05, alone=0.5, crowded=1.5)
-    return _measure(rig, plan)
+def real(model: str, rig: Rig) -> Samples:
+    servers = tuple(name for name in SERVERS if name != "floor" and not name.endswith("-batch"))
+    plan = Plan(servers, warm_up=2, jvm_warm_up=5, lead=0.2, alone=0.7, crowded=2)
+    installed = {"PYTHONPATH": f"{supplies.LIBRARIES}/site-packages"}
+    return _measure(rig, supplies.models("real") / model, plan, installed)
 
 
-def _measure(rig: Rig, plan: Plan) -> Samples:
-    folder = supplies.models("pytorch") / plan.model
-    cases, samples = read_cases(folder), Samples()
+def _measure(rig: Rig, folder: Path, plan: Plan, variables: Mapping[str, str] = {}) -> Samples:
+    cases, samples, endpoints = read_cases(folder), Samples(), {}
     with ExitStack() as stack:
-        endpoints = {
-            name: stack.enter_context(rig.serve(name, folder / "model"))
-            for name in rig.chosen(*plan.servers)
-        }
+        fast = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
+        if rig.chosen("sagedock-optimized", "mosec-converted"):
+            engine = supplies.optimized(folder / "model", cases, fast)
+        for name in rig.chosen(*plan.servers):
+            model = fast if name == "sagedock-optimized" else folder / "model"
+            own = {**variables, **({"ENGINE": engine} if name == "mosec-converted" else {})}
+            endpoints[name] = stack.enter_context(rig.serve(name, model, "pytorch", False, **own))
         for endpoint in endpoints.values():
             with blamed(endpoint.name, endpoint.container):
                 endpoint.await_answer(cases[0])
         # Only now, so that no server is paused with a second worker still loading.
+        machine.await_quiet(rig.cores)
         for endpoint in endpoints.values():
             endpoint.container.pause()
         for endpoint in endpoints.values():

@@ -15,18 +15,34 @@ from benchmarks.serving.samples import Samples
 # Each of the peer's loads takes seconds, and no target rests on them.
 PEER_ROUNDS = 3
 FEW, MANY, SPARE = 10, 500, 5
+HEADS = 6
+# An idle worker then returns the memory of its activations.
+_REST_SECONDS = 1.5
+UNSHARED, _NO_SHARING = "sagedock, not sharing", {"SAGEDOCK_SHARE_WEIGHTS": "false"}
 
 
 def pytorch(rig: Rig) -> Samples:
-    return _one_more(rig, "pytorch", "store", rig.chosen("sagedock", "aws-tuned"))
+    return _one_more(rig, "pytorch", "store", _both(rig))
 
 
 def vision(rig: Rig) -> Samples:
-    return _one_more(rig, "pytorch", "vision", rig.chosen("sagedock", "aws-tuned"))
+    return _one_more(rig, "pytorch", "vision", _both(rig))
 
 
 def tensorflow(rig: Rig) -> Samples:
-    return _one_more(rig, "tensorflow", "store", rig.chosen("sagedock"))
+    return _one_more(
+        rig, "tensorflow", "store", dict.fromkeys(rig.chosen("sagedock"), 2 * rig.rounds)
+    )
+
+
+def heads(rig: Rig) -> Samples:
+    rounds = min(rig.rounds, HEADS - 1) if rig.chosen("sagedock") else 0
+    return _one_more(rig, "real", "heads", {"sagedock": rounds, UNSHARED: rounds} if rounds else {})
+
+
+def _both(rig: Rig) -> dict[str, int]:
+    rounds = {"sagedock": 2 * rig.rounds, "aws-tuned": min(rig.rounds, PEER_ROUNDS)}
+    return {name: rounds[name] for name in rig.chosen(*rounds)}
 
 
 def many(rig: Rig) -> Samples:
@@ -59,30 +75,32 @@ def many(rig: Rig) -> Samples:
     return samples
 
 
-def _one_more(rig: Rig, framework: str, store_name: str, names: list[str]) -> Samples:
+def _one_more(rig: Rig, kind: str, store_name: str, rounds: dict[str, int]) -> Samples:
     """Each round adds a model. The first is not counted, as it bears what is paid only once."""
     samples = Samples()
-    if not names:
+    if not rounds:
         return samples
-    store = supplies.models(framework) / store_name
-    endpoints, memory = {}, {}
+    store, framework = supplies.models(kind) / store_name, "pytorch" if kind == "real" else kind
+    endpoints = {}
     with ExitStack() as stack:
-        for name in names:
-            endpoint = stack.enter_context(rig.serve(name, store, framework, multi_model=True))
+        for name in rounds:
+            server, own = (name, {}) if name != UNSHARED else ("sagedock", _NO_SHARING)
+            endpoint = stack.enter_context(rig.serve(server, store, framework, True, **own))
             with preparing(endpoint):
                 endpoint.await_ping()
                 drive(endpoint.port, _load(endpoint, store, 0)[1], 1, 0.1)
-                memory[name] = endpoint.container.mebibytes()
+                time.sleep(_REST_SECONDS)
             endpoints[name] = endpoint
-        rounds = {"sagedock": 2 * rig.rounds, "aws-tuned": min(rig.rounds, PEER_ROUNDS)}
-        for number, name in turns({name: rounds[name] for name in names}):
+        for number, name in turns(rounds):
             endpoint = endpoints[name]
             with endpoint.turn():
+                before = endpoint.container.mebibytes()
                 seconds, cases = _load(endpoint, store, number + 1)
                 # A forked worker copies more pages as it is used.
                 drive(endpoint.port, cases, 1, 0.1)
-                before, memory[name] = memory[name], endpoint.container.mebibytes()
-            samples.add(name, load_ms=seconds * 1e3, mebibytes=memory[name] - before)
+                time.sleep(_REST_SECONDS if kind == "real" else 0)
+                added = endpoint.container.mebibytes() - before
+            samples.add(name, load_ms=seconds * 1e3, mebibytes=added)
     return samples
 
 

@@ -1,4 +1,4 @@
-"""ResNet-18 on a JPEG, prepared as for ImageNet."""
+"""One of torchvision's classifiers on a JPEG, prepared as for ImageNet."""
 
 import io
 from typing import Any
@@ -17,13 +17,10 @@ PREPARE = transforms.Compose(
 )
 
 
-def network() -> Any:
-    return models.resnet18()
-
-
 def model_fn(model_dir: str) -> Any:
-    model = network()
-    model.load_state_dict(torch.load(f"{model_dir}/model.pth"))
+    saved = torch.load(f"{model_dir}/model.pth")
+    model = models.get_model(saved["name"])
+    model.load_state_dict(saved["weights"])
     return model.eval()
 
 
