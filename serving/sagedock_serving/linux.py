@@ -40,6 +40,14 @@ def anonymous_memory() -> int:
     return (resident - of_files) * resource.getpagesize()
 
 
+def private_mappings(suffix: str) -> list[range]:
+    """The addresses at which files with this ending are mapped copy-on-write."""
+    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    rows = (line.split() for line in lines if line.endswith(suffix))
+    spans = (span.split("-") for span, access, *_ in rows if access.endswith("p"))
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+
+
 def return_free_memory() -> None:
     """The allocator would otherwise keep it for this process."""
     ctypes.CDLL(None).malloc_trim(0)

@@ -54,7 +54,7 @@ class Adapter(ABC):
         """For a framework that can change its threads between two requests."""
         return
 
-    def share_weights(self, networks: list[Any], share: Share) -> None:
+    def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
         """Move weights to what `share` gives, but none that anything else may point into."""
         return
 

@@ -28,7 +28,7 @@ class Chainer(Adapter):
         if gpu is not None:
             cuda.get_device_from_id(gpu).use()
 
-    def share_weights(self, networks: list[Any], share: Share) -> None:
+    def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
         """Tied weights are one parameter. An array that is held twice, or has a view, stays."""
         attributes = (value for link in networks for value in vars(link).values())
         for parameter in [each for each in attributes if type(each) is chainer.Parameter]:

@@ -21,6 +21,7 @@ import torch.utils.serialization
 from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
+from sagedock_serving import linux
 from sagedock_serving.adapters import SMALLEST_SHARED, Adapter, Share
 from sagedock_serving.logs import log
 
@@ -77,9 +78,11 @@ class PyTorch(Adapter):
             torch.set_num_threads(self._threads + count)
             self._borrowed = count
 
-    def share_weights(self, networks: list[Any], share: Share) -> None:
+    def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
         """Each storage stays the same object, so tied weights and views stay as they are."""
-        for storage in _movable_storages(networks):
+        # One model's workers already share such a file, but another model has its own.
+        mapped = linux.private_mappings(".safetensors") if among_models else []
+        for storage in _movable_storages(networks, mapped):
             memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
             if (mapping := share(np.frombuffer(memory, np.uint8))) is not None:
                 storage._swap_data_ptr_(torch.from_numpy(mapping).untyped_storage())
@@ -168,7 +171,7 @@ def _run_uncompiled() -> None:
     torch.compiler.set_stance("force_eager")
 
 
-def _movable_storages(networks: list[Any]) -> Iterator[Any]:
+def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[Any]:
     """Those of parameters, where nothing unknown has their address. A buffer may have to grow."""
     # A model's requirements may bring an older torch.
     if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
@@ -192,7 +195,8 @@ def _movable_storages(networks: list[Any]) -> Iterator[Any]:
     for storage, tensor in weights.items():
         # Besides the tensors, the storage's Python object counts as a use.
         unknown = torch._C._storage_Use_Count(storage._cdata) - 1 - sum(users[storage].values())
-        if not unknown and _owns_its_memory(tensor):
+        is_mapped = any(storage.data_ptr() in span for span in mapped)
+        if not unknown and (is_mapped or _owns_its_memory(tensor)):
             yield storage
 
 

@@ -93,7 +93,7 @@ class WorkerProcess:
                 with preload.recorded(self.is_derived) as names:
                     service = self.load(artifact, order)
                 shares = self.settings.share_weights and self.settings.has_many_workers
-                shared = shares and weights.share(self.adapter, order)
+                shared = shares and weights.share(self.adapter, order, self.settings.multi_model)
                 # Only now, since an engine holds the weights' addresses.
                 wanted = self.settings.optimized
                 engines = (

@@ -30,13 +30,13 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 
-def share(adapter: Adapter, order: Load) -> int:
+def share(adapter: Adapter, order: Load, among_models: bool) -> int:
     """Returns the bytes that are now shared. Whatever fails, the model keeps its values."""
     exchange = _Exchange(WeightFiles(Path(order.weights)))
     try:
         # All that the handler has made, wherever it keeps it: the zygote's objects are frozen.
         networks = [each for each in gc.get_objects() if issubclass(type(each), adapter.networks)]
-        adapter.share_weights(networks, exchange)
+        adapter.share_weights(networks, exchange, among_models)
     except Exception as error:
         log.warning("Model %r: a worker keeps its own copy of weights (%s)", order.name, error)
     if exchange.shared:

@@ -1,5 +1,6 @@
 """Identical weights are held once, and no handler can tell."""
 
+import struct
 import zlib
 
 import psutil
@@ -122,6 +123,19 @@ network.table = torch.nn.Parameter(torch.tensor(values, dtype=torch.uint8), Fals
     models = [deploy(loading(code) | {"w": content}) for content in contents]
     facts = "[int(network.table[0]), bool(file_of(network.table))]"
     assert [model.evaluate(facts).json() for model in models] == [[1, True], [2, False]]
+
+
+def test_models_share_what_each_mapped_from_its_own_safetensors(deploy, endpoint):
+    code = """
+values = torch.from_file("model.safetensors", shared=False, size=2**16)
+network = torch.nn.ParameterList([values]); del values
+"""
+    files = loading(code) | {"model.safetensors": struct.pack("f", 3) * 2**16}
+    models = [deploy(files) for _ in "ab"]
+    [file] = pooled(endpoint)
+    for model in models:
+        facts = "[file_of(network[0]), network[0].mean().item()]"
+        assert model.evaluate(facts).json() == [file, 3]
 
 
 def test_a_buffer_can_still_grow(deploy):
