@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Generic, Self, TypeVar
 from weakref import WeakSet
 
@@ -11,6 +11,7 @@ from sagedock.events import BufferedListener, Listener, StatusChange
 
 Result = TypeVar("Result")
 
+_SIGNAL_SECONDS = 0.2
 _threads: WeakSet[threading.Thread] = WeakSet()
 
 
@@ -36,7 +37,7 @@ class Handle(ABC, Generic[Result]):
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        self._outcome.exception()
+        self._await_end()
 
     def start(self, *listeners: Listener) -> Self:
         """These hear its events, and so do those who listen to the calling thread."""
@@ -52,6 +53,8 @@ class Handle(ABC, Generic[Result]):
 
     def wait(self, seconds: float | None = None) -> Result:
         """Raises what kept the work from running, or TimeoutError if it still runs by then."""
+        if seconds is None:
+            self._await_end()
         return self._outcome.result(seconds)
 
     def stop(self, reason: str = "Stopped by the user") -> None:
@@ -76,6 +79,11 @@ class Handle(ABC, Generic[Result]):
     @abstractmethod
     def _run(self) -> Result:
         """The work, which watches `_stopped` and `_killed`, and announces how it ended."""
+
+    def _await_end(self) -> None:
+        """In slices, since a signal that reaches another thread does not wake this one."""
+        while not self.done:
+            wait([self._outcome], _SIGNAL_SECONDS)
 
     def _announce(self, status: str) -> None:
         self.status = status

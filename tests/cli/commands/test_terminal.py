@@ -1,11 +1,16 @@
 """The debugger's prompt and the shell, through a real terminal."""
 
+import signal
 import tarfile
+import threading
+import time
 
 import pexpect
 import pytest
 
 import sagedock as api
+from sagedock import terminal
+from sagedock.platform.handle import Handle
 from support.command import SAGEDOCK, files_in, one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
@@ -99,3 +104,17 @@ def test_a_shell_needs_an_image_of_ours(tmp_path, docker_engine):
             api.train(api.TrainingJob(image=image, shell=True, jobs_folder=tmp_path))
     finally:
         docker("image", "rm", image)
+
+
+def test_a_signal_that_reaches_another_thread_still_stops_the_work():
+    class Signalled(Handle):
+        def _run(self):
+            time.sleep(0.3)  # until the main thread waits
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            return self._stopped.wait(30)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert terminal.run_to_end(Signalled())
+    finally:
+        signal.signal(signal.SIGINT, previous)
