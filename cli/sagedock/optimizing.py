@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from sagedock.platform.packaging.selection import Files, Selection
 from sagedock.spelling import command, option
 from sagedock.storage import s3
 from sagedock.storage.leases import temporary_folder
+from sagedock.storage.links import link_or_copy
 from sagedock_contract.errors import UserError
 
 ENGINES = ("onnxruntime", "openvino")
@@ -144,11 +144,8 @@ def _link_all(files: Files, folder: Path) -> None:
     for name, path in sorted(files.items()):
         if path.is_dir():
             (folder / name).mkdir(parents=True, exist_ok=True)
-            continue
-        try:
-            os.link(path.resolve(), folder / name)
-        except OSError:
-            shutil.copy(path, folder / name)
+        else:
+            link_or_copy(path.resolve(), folder / name)
 
 
 def _replace(folder: Path, source: Path | None) -> None:

@@ -5,6 +5,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+output = click.option(
+    *("-o", "--output"),
+    metavar="FILE",
+    required=True,
+    help="The .tar.gz to write, on disk or in S3. A folder gets a model.tar.gz.",
+)
 code = click.option(
     "--code",
     metavar="FOLDER",

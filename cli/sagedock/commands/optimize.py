@@ -14,12 +14,7 @@ from sagedock_contract.text import printable
 
 @click.command()
 @click.argument("path")
-@click.option(
-    *("-o", "--output"),
-    metavar="FILE",
-    required=True,
-    help="The .tar.gz to write, on disk or in S3. A folder gets a model.tar.gz.",
-)
+@model_options.output
 @click.option(
     *("--sample", "files"),
     type=samples.FILE,

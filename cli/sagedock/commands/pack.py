@@ -8,12 +8,7 @@ from sagedock.platform.packaging import run
 
 @click.command()
 @click.argument("path")
-@click.option(
-    *("-o", "--output"),
-    metavar="FILE",
-    required=True,
-    help="The .tar.gz to write, on disk or in S3. A folder gets a model.tar.gz.",
-)
+@model_options.output
 @model_options.code
 @click.option(
     "--wheels", is_flag=True, help="Add the requirements' wheels, for an endpoint with no network."
