@@ -25,13 +25,6 @@ def rows(hardware: str) -> list[Image]:
     return [row for row in found if row.hardware == hardware]
 
 
-def locked(row: Image, package: str) -> str:
-    """The version in either of the row's locks."""
-    stem = ROOT / "docker" / row.framework / row.device
-    text = "".join(Path(f"{stem}.{kind}.txt").read_text() for kind in ("pypi", "conda"))
-    return str(re.findall(rf"(?m)^(?:{package}==|[\w-]+/(?:py)?{package}-)(\d[\d.]*)", text)[0])
-
-
 def table(headings: list[str], lines: Iterable[list[str]]) -> str:
     written = [f"| {' | '.join(cells)} |" for cells in (headings, *lines)]
     return "\n".join([written[0], "|---" * len(headings) + "|", *written[1:]])
@@ -39,8 +32,8 @@ def table(headings: list[str], lines: Iterable[list[str]]) -> str:
 
 def sizes() -> str:
     def line(row: Image) -> list[str]:
-        python = "".join(locked(row, "python").split(".")[:2])
-        tag = f"`{locked(row, row.distribution)}-py{python}-{row.device}`"
+        python = "".join(row.locked_version("python").split(".")[:2])
+        tag = f"`{row.locked_version(row.distribution)}-py{python}-{row.device}`"
         return [row.section["title"], tag, *(f"{row.row['mebibytes'][job]:,}" for job in JOBS)]
 
     headings = ["Framework", "Second tag", "Training", "Inference"]
@@ -62,7 +55,7 @@ def contents() -> str:
 
 def cuda() -> str:
     def line(row: Image) -> list[str]:
-        versions = (locked(row, rf"nvidia-{name}-cu\d+") for name in ("cudnn", "nccl"))
+        versions = (row.locked_version(rf"nvidia-{name}-cu\d+") for name in ("cudnn", "nccl"))
         short = [".".join(version.split(".")[:3]) for version in versions]
         return [f"{row.section['title']} `{row.device}`", row.row["cuda"], *short]
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sagedock.api import Endpoint as Endpoint
+    from sagedock.api import Service as Service
     from sagedock.api import build_images as build_images
     from sagedock.api import optimize as optimize
     from sagedock.api import pack as pack
@@ -42,6 +43,7 @@ _HOMES = {
     "transform": "sagedock.api",
     "TransformJob": "sagedock.platform.transforms.settings",
     "TransformResult": "sagedock.platform.transforms.progress",
+    "Service": "sagedock.api",
     "pack": "sagedock.api",
     "optimize": "sagedock.api",
     "Sample": "sagedock.checking.sample",

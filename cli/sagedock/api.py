@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
-from functools import wraps
+from functools import partial, wraps
+from pathlib import Path
 from typing import ParamSpec, Self, TypeVar
 
 from sagedock import optimizing, terminal
@@ -19,12 +20,12 @@ from sagedock.platform.jobs.request import TrainingJob
 from sagedock.platform.packaging import run as packaging
 from sagedock.platform.transforms.progress import TransformResult
 from sagedock.platform.transforms.settings import TransformJob
+from sagedock.service.options import ServiceOptions
 from sagedock.storage.job_folder import JobResult
+from sagedock.storage.leases import temporary_folder
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-_READER_SECONDS = 10
 
 
 def _printing(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -100,7 +101,7 @@ class Endpoint:
             # Ours, so that the port goes on answering if the container ends.
             router = stack.enter_context(Router(self._config.host, self._config.port))
             self.url, self._handle = router.url, EndpointHandle(self._config, router).start()
-            stack.callback(self._stop)
+            stack.callback(terminal.end, self._handle)
             self._handle.wait_until_ready()
             self._running = stack.pop_all()
         return self
@@ -127,14 +128,60 @@ class Endpoint:
         """Block until interrupted. Raises UserError if the container ends first."""
         self._handle.wait()
 
-    def _stop(self) -> None:
-        try:
-            self._handle.__exit__()
-        except KeyboardInterrupt:
-            self._handle.kill()
-            self._handle.__exit__()
-            raise
-        self._handle.flush(_READER_SECONDS)
+
+class Service:
+    """Runs `sagedock up` in this process, for the length of a `with` block.
+
+    Meanwhile the process's environment aims new boto3 and SDK clients at it. With no `home`, its
+    state is in a temporary folder. The other arguments are the options of `sagedock up`.
+    """
+
+    url: str
+    """Where it listens."""
+    console: str
+    """The address of its console."""
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        port: int = 0,
+        runner: str = "docker",
+        slots: int | None = None,
+        s3_endpoint: str | None = None,
+    ) -> None:
+        self._home = home
+        self._options = partial(
+            ServiceOptions, port=port, runner=runner, slots=slots, s3_endpoint=s3_endpoint
+        )
+
+    def __enter__(self) -> Self:
+        from sagedock.service.service import ServiceHandle  # and so aiohttp
+
+        with terminal.printing(), ExitStack() as stack:
+            home = Path(self._home or stack.enter_context(temporary_folder()))
+            handle = ServiceHandle(self._options(home=home.expanduser().resolve())).start()
+            stack.callback(terminal.end, handle)
+            handle.wait_until_ready()
+            self.url, self.console = handle.url, handle.console
+            stack.callback(
+                _set_variables, {name: os.environ.get(name) for name in handle.variables}
+            )
+            _set_variables(handle.variables)
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+
+def _set_variables(variables: Mapping[str, str | None]) -> None:
+    import boto3
+
+    for name, value in variables.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+    boto3.DEFAULT_SESSION = None  # it holds the credentials that it first found
 
 
 def transform(job: TransformJob) -> TransformResult:

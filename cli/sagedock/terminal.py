@@ -16,7 +16,8 @@ Result = TypeVar("Result")
 stalled = threading.Event()
 """Set while a write that we have given up on still waits for its reader."""
 _writing = threading.Lock()
-_PATIENCE_SECONDS = 3
+_STALL_SECONDS = 3
+_READER_SECONDS = 10
 
 
 def show(event: Event) -> None:
@@ -47,6 +48,17 @@ def hang_up(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def end(handle: Handle[Result]) -> None:
+    """Stop the work, and wait for its end and its last events. Ctrl-C kills it."""
+    try:
+        handle.__exit__()
+    except KeyboardInterrupt:
+        handle.kill()
+        handle.__exit__()
+        raise
+    handle.flush(_READER_SECONDS)
+
+
 def run_to_end(handle: Handle[Result]) -> Result:
     """Start the work and print its events. Ctrl-C stops it, and each further one kills."""
     interrupted = False
@@ -75,7 +87,7 @@ def run_to_end(handle: Handle[Result]) -> Result:
             return handle.wait()
     finally:
         # The work is safe by now, so one who was told to go need not wait for a reader.
-        while not handle.flush(_PATIENCE_SECONDS):
+        while not handle.flush(_STALL_SECONDS):
             if interrupted and _writing.locked():
                 stalled.set()
                 break

@@ -64,14 +64,14 @@ def list_objects(
             if key.endswith("/"):  # the console's marker for a folder
                 continue
             if key.startswith(folder):
-                yield key, _safe_name(key.removeprefix(folder), address)
+                yield key, safe_name(key.removeprefix(folder), address)
             elif key == prefix or as_prefix:
-                yield key, _safe_name(key[prefix.rfind("/") + 1 :], address)
+                yield key, safe_name(key[prefix.rfind("/") + 1 :], address)
                 if not as_prefix:
                     return
 
 
-def _safe_name(name: str, address: str) -> PurePosixPath:
+def safe_name(name: str, address: str) -> PurePosixPath:
     path = PurePosixPath(name.lstrip("/"))
     if ".." in path.parts or not path.parts:
         raise UserError(f"{address} holds {name!r}, which cannot be a file's name. Rename it.")

@@ -17,6 +17,8 @@ UNUSED_IN_SITE_PACKAGES = [
     *(f"{package}/**/tests" for package in ("matplotlib", "pandas", "scipy", "sklearn", "sympy")),
     "ts/frontend",
     "awscli/examples",
+    # Arrow's headers, its RPC framework, and its clients for other clouds.
+    *(f"pyarrow/{name}" for name in ("include", "src", "tests", "*flight*", "*azure*", "*gcs*")),
     # conda's name the machine that built them, which makes `pip freeze` useless.
     "*.dist-info/direct_url.json",
 ]

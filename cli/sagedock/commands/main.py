@@ -19,6 +19,7 @@ SECTIONS = {
         "train": "Run a training job, and keep its artifact and log.",
         "jobs": "List, compare and plot the jobs in a folder.",
         "debug": "Judge a job's saved tensors by rules, and write a report.",
+        "process": "Run a script on folders, as a processing job.",
     },
     "Serve": {
         "serve": "Serve an artifact, or a store of them, until Ctrl-C.",
@@ -26,6 +27,7 @@ SECTIONS = {
         "transform": "Run a folder of records through a model, as a batch transform job.",
     },
     "Deploy": {
+        "up": "Run SageMaker's API on this machine, for boto3 and the SDKs.",
         "check": "Find what would fail on SageMaker in an artifact, code or an image.",
         "pack": "Write a deployable model.tar.gz from a model and its code.",
         "optimize": "Write an artifact that serves a PyTorch model faster on CPUs.",
@@ -66,7 +68,7 @@ class _Commands(click.Group):
 def sagedock(context: click.Context) -> None:
     """Build SageMaker images, and rehearse jobs and endpoints on this machine."""
     command = _load(str(context.invoked_subcommand))
-    if command.name != "clean":
+    if command.name not in ("clean", "up"):
         _mention_leftovers()
     flags = {each.name: max(each.opts, key=len).lstrip("-") for each in command.params}
     spelling.speller.set(lambda name, value: spelling.as_flag(flags.get(name, name), value))

@@ -28,6 +28,19 @@ def pairs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> 
     return values
 
 
+def duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise click.BadParameter(f"{text!r} is not a time such as 90, 15m or 2h.")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def repeated(*names: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    return click.option(*names, metavar=metavar, multiple=True, callback=pairs, help=help)
+
+
 def _variables(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, str]:
@@ -123,6 +136,9 @@ def container(command: Command) -> Command:
     return command
 
 
+max_run = click.option(
+    "--max-run", metavar="TIME", callback=duration, help="Stop after 90 (s), 15m, 2h."
+)
 jobs_folder = click.option(
     "--jobs-folder",
     metavar="PATH",

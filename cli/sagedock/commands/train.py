@@ -1,6 +1,4 @@
-import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -16,19 +14,6 @@ from sagedock.storage.job_folder import JobResult
 STOPPED = 130
 
 
-def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())
-    if not match or not float(match[1]):
-        raise click.BadParameter(f"{text!r} is not a time such as 90, 15m or 2h.")
-    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
-
-
-def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command], options.Command]:
-    return click.option(*names, metavar=metavar, multiple=True, callback=options.pairs, help=help)
-
-
 @click.command()
 @click.argument("source", required=False)
 @click.option(
@@ -36,12 +21,12 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
     metavar="NAME",
     help="The script within SOURCE (default: train.py), or with no SOURCE a bundled program.",
 )
-@_repeated(
+@options.repeated(
     *("-c", "--channel", "channels"),
     metavar="NAME=PATH",
     help="Data to read: a folder, a file, an s3:// prefix, JOB:model or JOB:output.",
 )
-@_repeated(
+@options.repeated(
     *("-p", "--hyperparameter", "hyperparameters"),
     metavar="NAME=VALUE",
     help="Passed to the script as --NAME VALUE.",
@@ -59,7 +44,7 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
 )
 @click.option("--processes-per-host", type=click.IntRange(min=1), metavar="N")
 @click.option("--shard", metavar="CHANNEL", multiple=True, help="Give each host its own files.")
-@_repeated(
+@options.repeated(
     *("--metric", "metrics"),
     metavar="NAME=REGEX",
     help="Record the number that REGEX captures in the log.",
@@ -73,11 +58,11 @@ def _repeated(*names: str, metavar: str, help: str) -> Callable[[options.Command
 )
 @click.option("--stop-on-rule", is_flag=True, help="Stop the job gracefully when a rule fires.")
 @click.option("--hook-config", metavar="FILE", help="Give the job this debughookconfig.json.")
-@click.option("--max-run", metavar="TIME", callback=_duration, help="Stop after 90 (s), 15m, 2h.")
+@options.max_run
 @click.option(
     "--interrupt-after",
     metavar="TIME",
-    callback=_duration,
+    callback=options.duration,
     help="Rehearse a spot interruption: stop, then start again from the checkpoints.",
 )
 @click.option("-q", "--quiet", is_flag=True, help="Write the job's output only to its log.")

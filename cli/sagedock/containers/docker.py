@@ -76,7 +76,7 @@ class _Container(Instance):
         written = [folder for folder in written if folder.stat().st_uid == os.getuid()]
         facts = {"image": image, "platform": platform, "base": launch.base.absolute()}
         lease = stack.enter_context(leftovers.leased("container", **facts, shared=written))
-        self._name = lease.name
+        self._name, self._stop_signal = lease.name, launch.stop_signal
         environment, lines, passed_on = environment_options(launch.environment)
         docker(
             # The platform is named, so that an Arm host emulates it whatever its default is.
@@ -120,7 +120,7 @@ class _Container(Instance):
         return docker("inspect", f"--format={template}", self._name)
 
     def terminate(self) -> None:
-        run_docker("kill", "--signal=TERM", self._name)
+        run_docker("kill", f"--signal={self._stop_signal}", self._name)
 
     def kill(self) -> None:
         run_docker("kill", self._name)

@@ -32,6 +32,9 @@ def create_options(launch: Launch) -> list[str]:
         ]
     if not launch.limits.gpus and NVIDIA_DEVICES not in launch.environment:
         options.append(WITHOUT_GPUS)
+    options.append(f"--stop-signal={launch.stop_signal}")
+    if launch.entrypoint:
+        options.append(f"--entrypoint={launch.entrypoint}")
     if launch.streams:
         options += ["--interactive", f"--tty={launch.streams == 'terminal'}"]
     if launch.listens and not launch.isolated:

@@ -136,6 +136,8 @@ def _require_possible(launch: Launch) -> None:
     limits = launch.limits
     if limits.memory or limits.cpus:
         raise _needs_docker("cannot limit memory or CPUs")
+    if launch.entrypoint:
+        raise _needs_docker("has no /opt/ml, which a program that replaces the image's expects")
     if launch.isolated:
         raise _needs_docker("cannot cut off the network")
     if any(each.source.resolve() != Path(each.target).resolve() for each in launch.volumes):

@@ -43,6 +43,9 @@ class Launch:
     """Whether it may use what earlier runs installed and downloaded."""
     streams: Literal["input", "terminal"] | None = None
     """What it gets of ours: our standard input, or all three streams, and then none is relayed."""
+    entrypoint: str | None = None
+    """The program that takes `command` as its arguments, in place of the image's own."""
+    stop_signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
 
 
 class Instance(ABC):
@@ -102,7 +105,7 @@ class Instance(ABC):
 
     @abstractmethod
     def terminate(self) -> None:
-        """Send SIGTERM to the program."""
+        """Send the launch's stop signal to the program."""
 
     @abstractmethod
     def kill(self) -> None:

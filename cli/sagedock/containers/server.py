@@ -23,6 +23,12 @@ _KEPT_LINES = 200
 _LOG_LAG_SECONDS = 2
 
 
+class ServerFailure(UserError):
+    def __init__(self, problem: str, last_lines: list[bytes]) -> None:
+        super().__init__(f"The container {problem}. Its log is above.")
+        self.problem, self.last_lines = problem, last_lines
+
+
 class Container:
     """One run of an image's program, which may go wrong in any way."""
 
@@ -180,10 +186,11 @@ class Server:
             self.container.instance.terminate()
             self.container.await_condition(self._no_grace.is_set, quotas.STOP_SECONDS)
 
-    def _failure(self, problem: str) -> UserError:
+    def _failure(self, problem: str) -> ServerFailure:
+        lines = self.container.last_lines()
         if self._quiet:
-            emit(Output("stderr", b"".join(line + b"\n" for line in self.container.last_lines())))
-        return UserError(f"The container {problem}. Its log is above.")
+            emit(Output("stderr", b"".join(line + b"\n" for line in lines)))
+        return ServerFailure(problem, lines)
 
 
 def _describe_exit(code: int) -> str:

@@ -5,6 +5,7 @@ import re
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sagedock.images.context import context_root
@@ -16,7 +17,7 @@ JOBS = ("training", "inference")
 PLATFORM = "linux/amd64"
 COMMANDS = {"training": "train", "inference": "serve"}
 PORT = 8080
-_CAPABILITY = "com.amazonaws.sagemaker.capabilities."
+CAPABILITY = "com.amazonaws.sagemaker.capabilities."
 _IDENTITY = {"framework": "sagedock.framework", "job": "sagedock.role", "device": "sagedock.row"}
 
 
@@ -109,6 +110,13 @@ class Image:
         """The package whose version is the framework's."""
         return str(self.row["version_of"])
 
+    def locked_version(self, package: str) -> str:
+        """The package's version in either of the row's locks."""
+        stem = context_root() / "docker" / self.framework / self.device
+        text = "".join(Path(f"{stem}.{kind}.txt").read_text() for kind in ("pypi", "conda"))
+        pattern = rf"(?m)^(?:{package}==|[\w-]+/(?:py)?{package}-)(\d[\d.]*)"
+        return str(re.findall(pattern, text)[0])
+
     @property
     def hardware(self) -> str:
         return "gpu" if "cuda" in self.row else "cpu"
@@ -117,7 +125,7 @@ class Image:
     def labels(self) -> dict[str, str]:
         """Those that say what it is, however it is built."""
         return {
-            **{_CAPABILITY + name: "true" for name in ("accept-bind-to-port", "multi-models")},
+            **{CAPABILITY + name: "true" for name in ("accept-bind-to-port", "multi-models")},
             **{label: getattr(self, field) for field, label in _IDENTITY.items()},
         }
 

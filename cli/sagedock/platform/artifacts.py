@@ -284,5 +284,5 @@ def _names_on_disk(path: Path) -> set[str] | None:
 
 def _names_in_s3(address: str) -> set[str] | None:
     with aws.explained(f"list {address}"):
-        objects = dict(aws.list_objects(aws.s3_client(), address))
+        objects = dict(aws.list_objects(s3.client(), address))
     return None if aws.split_s3_address(address)[1] in objects else set(map(str, objects.values()))

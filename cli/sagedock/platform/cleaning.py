@@ -25,7 +25,9 @@ DIED = "Its command died"
 
 
 def clean(
-    named_jobs: Iterable[Path], gives_up_upload: Callable[[Path], bool]
+    named_jobs: Iterable[Path],
+    gives_up_upload: Callable[[Path], bool],
+    grace_seconds: int = GRACE_SECONDS,
 ) -> dict[Path, JobResult | None]:
     """The unfinished jobs' results, or None where it had to leave one. Named ones need no lease."""
     with leases.abandoned() as found:
@@ -40,7 +42,7 @@ def clean(
                 with suppress(UserError, OSError), folder.locked() as is_ours:
                     if is_ours:
                         finishing.note_stop(JobResult.load(folder.path), DIED)
-        exit_codes = _stop(programs) if programs else {}
+        exit_codes = _stop(programs, grace_seconds) if programs else {}
         for lease in found:
             if lease.kind == "network":
                 leftovers.remove(lease)
@@ -79,20 +81,20 @@ def _is_running(lease: Lease) -> bool:
     return bool(processes_of(lease)) if lease.kind == "process" else leftovers.is_running(lease)
 
 
-def _stop(programs: list[Lease]) -> dict[Path, int | None]:
+def _stop(programs: list[Lease], grace_seconds: int) -> dict[Path, int | None]:
     """The exit code of each, by its tree. Only a parent can learn a plain process's."""
 
     def stop(lease: Lease) -> int | None:
         if lease.kind == "process":
-            stop_abandoned(lease, GRACE_SECONDS)
+            stop_abandoned(lease, grace_seconds)
             return None
-        code = leftovers.stop(lease, GRACE_SECONDS)
+        code = leftovers.stop(lease, grace_seconds)
         if not leftovers.remove(lease):
             raise UserError(f"The container {lease.name} is still there. Remove it with Docker.")
         return code
 
     with (
-        progress(f"Stopping what still runs, which has {GRACE_SECONDS} s to save its work"),
+        progress(f"Stopping what still runs, which has {grace_seconds} s to save its work"),
         thread_pool(len(programs)) as pool,
     ):
         codes = zip(programs, pool.map(stop, programs), strict=True)

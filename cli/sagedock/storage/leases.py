@@ -12,6 +12,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +23,8 @@ from sagedock_contract.files import draft_in
 FORMAT = 1
 LABEL = "sagedock.lease"
 """On each container and network, with the lease's name as its value."""
+owner = ContextVar[str | None]("owner", default=None)
+"""A service's home. Its leases name it, so that a restart can take over those alone."""
 
 
 def leases_folder() -> Path:
@@ -44,6 +47,7 @@ class Lease:
 
     @classmethod
     def take(cls, kind: str, name: str | None = None, **facts: Any) -> "Lease":
+        facts |= {"owner": owner.get()} if owner.get() else {}
         lease = cls(leases_folder() / f"{name or unique_name()}.json", kind, facts)
         draft = draft_in(lease.path.parent)
         try:
@@ -91,7 +95,10 @@ class Lease:
 
 @contextmanager
 def abandoned(*, wait: bool = True) -> Iterator[list[Lease]]:
-    """Take over the leases that nobody holds. One caller at a time does, so it gets them all."""
+    """Take over the leases that nobody holds. One caller at a time does, so it gets them all.
+
+    Under an owner, that is all of that owner's.
+    """
     with ExitStack() as stack:
         found = []
         with suppress(FileNotFoundError, BlockingIOError):
@@ -101,7 +108,8 @@ def abandoned(*, wait: bool = True) -> Iterator[list[Lease]]:
             for path in sorted(leases_folder().glob("*.json")):
                 if lease := _take_over(path):
                     stack.callback(lease.abandon)
-                    found.append(lease)
+                    if owner.get() in (None, lease.facts.get("owner")):
+                        found.append(lease)
         yield found
 
 

@@ -59,7 +59,7 @@ class FolderStore:
 class S3Store:
     def __init__(self, address: str) -> None:
         self._bucket, self._prefix = aws.split_s3_folder(address)
-        self._client = aws.s3_client()
+        self._client = s3.client()
 
     def fetch(self, name: str, folder: Path) -> None:
         archive = folder.with_name("archive")

@@ -41,11 +41,21 @@ class _Queued:
 
 
 class AsyncQueue:
-    def __init__(self, models: Models, destination: str, report: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        models: Models,
+        destination: str,
+        report: Callable[[str], None],
+        *,
+        failures: str | None = None,
+        at_once: int | None = None,
+    ) -> None:
+        """Failures go beside the answers, unless they have a prefix of their own."""
         self._models, self._report = models, report
+        self._failures = (failures or "").rstrip("/")
         self._in_s3 = s3.is_address(destination)
         self._destination = destination.rstrip("/") if self._in_s3 else Path(destination).absolute()
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._turns = asyncio.Semaphore(at_once or _AT_ONCE)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         """By where each will answer."""
         self._client: Any = None
@@ -69,7 +79,7 @@ class AsyncQueue:
             seconds=_seconds(received, "InvocationTimeoutSeconds", 1, 3600, default=900),
             expires=time.monotonic() + _seconds(received, "RequestTTLSeconds", 60, 21600, 21600),
             output=f"{place}/{name or f'{stem}.out'}",
-            failure=f"{place}/{stem}-error.out",
+            failure=f"{self._failures or place}/{stem}-error.out",
         )
         if queued.output in self._tasks or (not self._in_s3 and os.path.lexists(queued.output)):
             raise ValidationError(f"{queued.output} is taken. Give another Filename, or none.")
@@ -151,7 +161,7 @@ class AsyncQueue:
     def _s3(self) -> Any:
         """A client is safe to share between threads, but not to create in several."""
         with self._client_lock:
-            self._client = self._client or aws.s3_client()
+            self._client = self._client or s3.client()
         return self._client
 
 

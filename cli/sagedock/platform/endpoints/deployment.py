@@ -15,12 +15,21 @@ class Deployment:
     """It lives on the router's event loop, and reports to those who listened when it was made."""
 
     def __init__(
-        self, name: str | None, connection: Connection, models: Models, queue: AsyncQueue
+        self,
+        name: str | None,
+        connection: Connection,
+        models: Models,
+        queue: AsyncQueue,
+        *,
+        variant: str = "AllTraffic",
+        host_name: str | None = None,
     ) -> None:
+        """It has a host name if callers choose among the containers of its variant."""
+        self.variant, self.host_name = variant, host_name
         self.name, self.connection, self.models, self.queue = name, connection, models, queue
         self.is_store = isinstance(models, MultiModel)
         self._listeners = events.listeners()
-        self._in_hand = 0
+        self.in_hand = 0
         self._draining, self._answered = False, asyncio.Event()
 
     @contextmanager
@@ -28,18 +37,18 @@ class Deployment:
         """Holds one request."""
         if self._draining:
             raise ServiceUnavailable("The endpoint is stopping.")
-        self._in_hand += 1
+        self.in_hand += 1
         try:
             with events.listening(*self._listeners):
                 yield
         finally:
-            self._in_hand -= 1
+            self.in_hand -= 1
             self._answered.set()
 
     async def drain(self) -> None:
         """Take no more requests, and wait for the answers to those that were taken."""
         self._draining = True
-        while self._in_hand:
+        while self.in_hand:
             self._answered.clear()
             await self._answered.wait()
         await self.queue.drain()

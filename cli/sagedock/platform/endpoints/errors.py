@@ -22,6 +22,10 @@ class ModelNotReadyException(PlatformError):
     status = 429
 
 
+class ThrottlingException(PlatformError):
+    status = 429
+
+
 class InternalFailure(PlatformError):
     status = 500
 
@@ -39,12 +43,14 @@ class ModelError(PlatformError):
 
     status = 424
 
-    def __init__(self, original_status: int, original_message: str) -> None:
+    def __init__(
+        self, original_status: int, original_message: str, container: str = "primary"
+    ) -> None:
         self.original_status = original_status
         self.original_message = original_message[:MESSAGE_CHARACTERS]
         side = "client" if 400 <= original_status < 500 else "server"
         super().__init__(
-            f"Received {side} error ({original_status}) from primary "
+            f"Received {side} error ({original_status}) from {container} "
             f'with message "{self.original_message}".'
         )
 

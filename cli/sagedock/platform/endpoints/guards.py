@@ -25,11 +25,12 @@ _PRIVATE_SUFFIXES = (".internal", ".local", ".localdomain", ".home.arpa")
 class BrowserGuard:
     """A page can post to any port, and by DNS rebinding can read from it under its own name."""
 
-    def __init__(self, host: str, address: str) -> None:
-        """`host` is as the user gave it, and `address` is what that came to."""
-        self._host = host.lower()
+    def __init__(self, host: str | None, address: str) -> None:
+        """`host` is as the user gave it, where the user may choose. `address` is its value."""
+        self._host = (host or address).lower()
         self._is_loopback = ipaddress.ip_address(address).is_loopback
-        self._cure = f"Call it by its address, or give that name as {option('host')}."
+        naming = f", or give that name as {option('host')}" if host else ""
+        self._fix = f"Call it by its address{naming}."
 
     def check(self, request: web.BaseRequest) -> None:
         headers = request.headers
@@ -48,7 +49,7 @@ class BrowserGuard:
         # On a wider address, other machines' names for this one cannot be known.
         is_foreign = self._is_loopback and is_public and name != socket.gethostname().lower()
         if origin or site or reads_as_a_browser or is_foreign:
-            raise AccessDeniedException(f"This endpoint is not {name[:100]!r}. {self._cure}")
+            raise AccessDeniedException(f"This endpoint is not {name[:100]!r}. {self._fix}")
 
 
 class BodyBudget:

@@ -16,7 +16,8 @@ _FROM_CONTAINER = (
     f"{PREFIX}Closed-Session-Id",
 )
 
-VARIANT = "AllTraffic"
+TARGET_VARIANT = f"{PREFIX}Target-Variant"
+TARGET_CONTAINER = f"{PREFIX}Target-Container-Hostname"
 NAME = re.compile(r"(?=.{1,63}\Z)[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*")
 NAME_RULE = "at most 63 letters, digits and inner hyphens"
 
@@ -30,20 +31,23 @@ _LONGEST = {
     f"{PREFIX}Prefix-Aware-Id": 64,
     f"{PREFIX}Session-Id": 256,
 }
-# These choose among parts that a local endpoint has one of, or none of.
-_ROUTING = {
-    f"{PREFIX}Target-Variant": VARIANT,
-    f"{PREFIX}Target-Container-Hostname": None,
-    f"{PREFIX}Inference-Component": None,
-}
+
+
+def check_target(received: Mapping[str, str], variant: str, container: str | None) -> None:
+    """Refuse a request that asks for another part of the endpoint than the one that has it."""
+    parts = {
+        TARGET_VARIANT: variant,
+        TARGET_CONTAINER: container,
+        f"{PREFIX}Inference-Component": None,
+    }
+    for name, only in parts.items():
+        if received.get(name, only) != only:
+            fix = f"Use {only}, or leave it out." if only else "Leave it out."
+            raise ValidationError(f"This endpoint has nothing that matches {name}. {fix}")
 
 
 def for_container(received: Mapping[str, str], prefixed: tuple[str, ...] = ()) -> dict[str, str]:
     """What the container may see. An operation carries those in `prefixed` under a longer name."""
-    for name, only in _ROUTING.items():
-        if received.get(name, only) != only:
-            cure = f"Use {only}, or leave it out." if only else "Leave it out."
-            raise ValidationError(f"This endpoint has nothing that matches {name}. {cure}")
     passed = {}
     for name, longest in _LONGEST.items():
         if value := received.get(PREFIX + name if name in prefixed else name):
@@ -53,6 +57,6 @@ def for_container(received: Mapping[str, str], prefixed: tuple[str, ...] = ()) -
     return passed
 
 
-def for_caller(answered: Mapping[str, str]) -> dict[str, str]:
+def for_caller(answered: Mapping[str, str], variant: str) -> dict[str, str]:
     passed = {name: answered[name] for name in _FROM_CONTAINER if name in answered}
-    return passed | {"x-Amzn-Invoked-Production-Variant": VARIANT}
+    return passed | {"x-Amzn-Invoked-Production-Variant": variant}

@@ -4,8 +4,7 @@ import asyncio
 import errno
 import socket
 import uuid
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
@@ -13,15 +12,13 @@ from aiohttp import web
 
 from sagedock.platform.endpoints import headers
 from sagedock.platform.endpoints.deployment import Deployment
-from sagedock.platform.endpoints.errors import InternalFailure, PlatformError, ValidationError
+from sagedock.platform.endpoints.errors import PlatformError, ValidationError
 from sagedock.platform.endpoints.guards import BodyBudget, BrowserGuard
-from sagedock.platform.endpoints.routes import Exchange
+from sagedock.platform.endpoints.routes import RUNTIME_API, Exchange, Operation, refusal
 from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.spelling import option
 from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
-
-Operation = Callable[[Exchange], Awaitable[web.StreamResponse]]
 
 # Those without a name are for a router that has one deployment.
 _ROUTES: dict[tuple[str, str], Operation] = {
@@ -31,9 +28,7 @@ _ROUTES: dict[tuple[str, str], Operation] = {
     ("GET", "/models"): Exchange.list_models,
     ("POST", "/invocations"): Exchange.invoke_plainly,
     ("GET", "/endpoints/{name}/models"): Exchange.list_models,
-    ("POST", "/endpoints/{name}/invocations"): Exchange.invoke,
-    ("POST", "/endpoints/{name}/invocations-response-stream"): Exchange.invoke_with_stream,
-    ("POST", "/endpoints/{name}/async-invocations"): Exchange.invoke_later,
+    **{("POST", f"/endpoints/{{name}}/{path}"): each for path, each in RUNTIME_API.items()},
 }
 # Each deployment has had its own time to answer by then.
 _LAST_WORDS_SECONDS = 1
@@ -49,8 +44,8 @@ class Router:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._socket = stack.enter_context(_listen(self._host, self._port))
-            self.url = _url(self._socket)
+            self._socket = stack.enter_context(listen(self._host, self._port))
+            self.url = url_of(self._socket)
             self.async_output = stack.enter_context(temporary_folder())
             """For the results of deployments that name no place."""
             self._guard = BrowserGuard(self._host, self._socket.getsockname()[0])
@@ -87,7 +82,7 @@ class Router:
     async def _set_up(self) -> None:
         self._budget = BodyBudget()
         app = web.Application()
-        app.on_response_prepare.append(_add_request_id)
+        app.on_response_prepare.append(add_request_id)
         app.add_routes(
             web.route(method, path, partial(self._handle, operation))
             for (method, path), operation in _ROUTES.items()
@@ -110,19 +105,9 @@ class Router:
         try:
             self._guard.check(request)
             deployment = self._find(request.match_info.get("name"))
-            with deployment.serving():
-                response = await operation(Exchange(request, deployment, self._budget))
-                # Sent here, so that a deployment that drains waits for it.
-                with suppress(ConnectionError):
-                    await response.prepare(request)
-                    await response.write_eof()
-                return response
-        except PlatformError as error:
-            failure = error
-        except OSError as error:
-            failure = InternalFailure(str(error))
-        code = {"x-amzn-ErrorType": type(failure).__name__}
-        return web.json_response(failure.fields(), status=failure.status, headers=code)
+            return await Exchange(request, deployment, self._budget).respond(operation)
+        except (PlatformError, OSError) as error:
+            return refusal(error)
 
     def _find(self, name: str | None) -> Deployment:
         known = self._deployments
@@ -139,11 +124,11 @@ class Router:
         )
 
 
-async def _add_request_id(_: web.Request, response: web.StreamResponse) -> None:
+async def add_request_id(_: web.Request, response: web.StreamResponse) -> None:
     response.headers["x-amzn-RequestId"] = str(uuid.uuid4())
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
@@ -158,7 +143,7 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _url(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

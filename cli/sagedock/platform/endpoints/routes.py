@@ -1,6 +1,7 @@
 """What a deployment answers on each route: SageMaker's runtime API, and the container's own."""
 
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from aiohttp import ClientResponse, web
@@ -10,7 +11,9 @@ from sagedock.platform.endpoints import event_stream, headers
 from sagedock.platform.endpoints.connection import Invocation, read_up_to, require_success
 from sagedock.platform.endpoints.deployment import Deployment
 from sagedock.platform.endpoints.errors import (
+    InternalFailure,
     ModelError,
+    PlatformError,
     ServiceUnavailable,
     ValidationError,
     missed_deadline,
@@ -30,6 +33,20 @@ class Exchange:
     request: web.Request
     deployment: Deployment
     budget: BodyBudget
+    largest_body: int = quotas.PAYLOAD_BYTES
+    authenticate: Callable[[bytes], object] | None = None
+    """A signature covers the body, so it can be checked only once that is read."""
+
+    async def respond(self, operation: "Operation") -> web.StreamResponse:
+        deployment = self.deployment
+        headers.check_target(self.request.headers, deployment.variant, deployment.host_name)
+        with deployment.serving():
+            response = await operation(self)
+            # Sent here, so that a deployment that drains waits for it.
+            with suppress(ConnectionError):
+                await response.prepare(self.request)
+                await response.write_eof()
+            return response
 
     async def ping(self) -> web.StreamResponse:
         connection = self.deployment.connection
@@ -42,7 +59,7 @@ class Exchange:
     async def metrics(self) -> web.StreamResponse:
         connection = self.deployment.connection
         async with connection.request("GET", "/metrics", quotas.INVOCATION_SECONDS) as response:
-            return _answer(response, await _whole(response, PLAIN_PAYLOAD_BYTES))
+            return self._answer(response, await _whole(response, PLAIN_PAYLOAD_BYTES))
 
     async def list_models(self) -> web.StreamResponse:
         models = self.deployment.models
@@ -63,9 +80,9 @@ class Exchange:
                     if response.status >= 300 and self.deployment.is_store:
                         name = model_name(passed[client.TARGET_MODEL])
                         whole = as_called(whole.decode("latin-1"), name).encode("latin-1")
-                    return _answer(response, whole)
+                    return self._answer(response, whole)
                 stream.set_status(response.status)
-                stream.headers.update(headers.for_caller(response.headers))
+                stream.headers.update(self._headers(response))
                 await stream.prepare(self.request)
                 async for chunk in response.content.iter_any():
                     await stream.write(chunk)
@@ -80,11 +97,11 @@ class Exchange:
 
     async def invoke(self) -> web.StreamResponse:
         passed = headers.for_container(self.request.headers)
-        async with self._body(quotas.PAYLOAD_BYTES) as body:
+        async with self._body(self.largest_body) as body:
             limits = (quotas.INVOCATION_SECONDS, quotas.MODEL_READY_SECONDS)
             async with self.deployment.models.invoke(Invocation(body, passed, *limits)) as response:
                 await require_success(response)
-                return _answer(response, await _whole(response, quotas.PAYLOAD_BYTES))
+                return self._answer(response, await _whole(response, self.largest_body))
 
     async def invoke_with_stream(self) -> web.StreamResponse:
         self._require_one_model("InvokeEndpointWithResponseStream")
@@ -93,11 +110,11 @@ class Exchange:
         stream = web.StreamResponse()
         try:
             async with (
-                self._body(quotas.PAYLOAD_BYTES) as body,
+                self._body(self.largest_body) as body,
                 self.deployment.models.invoke(Invocation(body, passed, *limits)) as response,
             ):
                 await require_success(response)
-                stream.headers.update(headers.for_caller(response.headers))
+                stream.headers.update(self._headers(response))
                 if content_type := stream.headers.get("Content-Type"):
                     stream.headers[f"{headers.PREFIX}Content-Type"] = content_type
                 stream.headers["Content-Type"] = event_stream.CONTENT_TYPE
@@ -124,9 +141,19 @@ class Exchange:
             {"InferenceId": queued.inference_id}, status=202, headers=locations
         )
 
-    def _body(self, limit: int) -> AbstractAsyncContextManager[bytes]:
+    @asynccontextmanager
+    async def _body(self, limit: int) -> AsyncIterator[bytes]:
         seconds = self.deployment.connection.server.time_limit(quotas.INVOCATION_SECONDS)
-        return self.budget.read(self.request, limit, seconds)
+        async with self.budget.read(self.request, limit, seconds) as body:
+            if self.authenticate:
+                self.authenticate(body)
+            yield body
+
+    def _headers(self, response: ClientResponse) -> dict[str, str]:
+        return headers.for_caller(response.headers, self.deployment.variant)
+
+    def _answer(self, response: ClientResponse, body: bytes) -> web.Response:
+        return web.Response(status=response.status, body=body, headers=self._headers(response))
 
     def _require_one_model(self, operation: str) -> None:
         if self.deployment.is_store:
@@ -143,6 +170,16 @@ async def _whole(response: ClientResponse, limit: int) -> bytes:
     return body
 
 
-def _answer(response: ClientResponse, body: bytes) -> web.Response:
-    passed = headers.for_caller(response.headers)
-    return web.Response(status=response.status, body=body, headers=passed)
+def refusal(error: PlatformError | OSError) -> web.Response:
+    failure = error if isinstance(error, PlatformError) else InternalFailure(str(error))
+    code = {"x-amzn-ErrorType": type(failure).__name__}
+    return web.json_response(failure.fields(), status=failure.status, headers=code)
+
+
+Operation = Callable[[Exchange], Awaitable[web.StreamResponse]]
+RUNTIME_API: dict[str, Operation] = {
+    "invocations": Exchange.invoke,
+    "invocations-response-stream": Exchange.invoke_with_stream,
+    "async-invocations": Exchange.invoke_later,
+}
+"""Each is a POST to /endpoints/NAME/ and this."""

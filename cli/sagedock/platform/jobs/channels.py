@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from sagedock.containers import Mount
 from sagedock.events import progress, say
@@ -14,6 +16,8 @@ from sagedock.storage.links import Entry, Walk, holds_links, is_plain_folder, li
 from sagedock_contract import archives
 from sagedock_contract.config import validate_channel_name
 from sagedock_contract.errors import UserError
+
+File = TypeVar("File")
 
 _PART_OF_A_JOB = re.compile(r"(.+):(model|output)")
 
@@ -91,8 +95,12 @@ def _with_links_followed(name: str, source: Path, copy: Path) -> Path:
     return copy
 
 
+def deal(files: Sequence[File], hosts: int, sharded: bool = True) -> list[Sequence[File]]:
+    """Each host's share: all the files or, if they are sharded, one in turn."""
+    return [files[host::hosts] if sharded else files for host in range(hosts)]
+
+
 def _shard(name: str, source: Path, shards: list[Path]) -> None:
-    """Deal the files out in turn, in order of name."""
     entries = _entries(name, Walk(os.path.realpath(source)))
     files = [(relative, path) for relative, path in entries if path.is_file()]
     if len(files) < len(shards):
@@ -100,8 +108,9 @@ def _shard(name: str, source: Path, shards: list[Path]) -> None:
             f"The channel {name} has too few files to shard over {len(shards)} hosts. "
             "Split its data into more files, or use fewer hosts."
         )
-    for index, (relative, path) in enumerate(files):
-        link_or_copy(path, shards[index % len(shards)] / relative)
+    for shard, share in zip(shards, deal(files, len(shards)), strict=True):
+        for relative, path in share:
+            link_or_copy(path, shard / relative)
 
 
 def _entries(name: str, walk: Walk) -> list[Entry]:

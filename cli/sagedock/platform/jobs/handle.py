@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -11,10 +11,11 @@ from typing import Self
 from sagedock.cancellation import Cancelled, cancelled_by
 from sagedock.events import Listener, say
 from sagedock.images.catalogue import Image
+from sagedock.platform.debugger import Verdict, describe
 from sagedock.platform.handle import Handle
 from sagedock.platform.jobs import creation, finishing
 from sagedock.platform.jobs.channels import check_channels
-from sagedock.platform.jobs.hosts import GRACE_SECONDS, started_hosts
+from sagedock.platform.jobs.hosts import GRACE_SECONDS, TOO_LONG, started_hosts
 from sagedock.platform.jobs.inputs import JobInputs
 from sagedock.platform.jobs.metrics import MetricReader, compile_patterns
 from sagedock.platform.jobs.request import TrainingJob
@@ -103,7 +104,7 @@ class JobHandle(Handle[JobResult]):
         """Start the hosts, and start them once more if a spot interruption is to be rehearsed."""
         job = self._job
         with cancelled_by(self._stopped):
-            inputs = JobInputs(job, self.folder)
+            inputs = self._fetch_inputs()
         if self._stopped.is_set():
             raise Cancelled
         say(f"Training with {self._runner.image} in {self.folder.path}")
@@ -139,7 +140,7 @@ class JobHandle(Handle[JobResult]):
 
         def on_line(host: str, line: bytes) -> None:
             log.write((f"{host} | ".encode() if job.hosts > 1 else b"") + line + b"\n")
-            self._metric_reader.read(host, line)
+            self._read(host, line)
 
         def is_time() -> bool:
             nonlocal script_start
@@ -150,7 +151,7 @@ class JobHandle(Handle[JobResult]):
             return self._must_stop(deadline) or time.monotonic() > script_start + script_seconds
 
         with (
-            watching(job, self.folder, self.stop, self._killed.is_set),
+            self._watching(),
             started_hosts(runner, launches, on_line=on_line, echo=not job.quiet) as hosts,
         ):
             self._has_run, self._exit_codes = True, hosts.exit_codes
@@ -163,6 +164,19 @@ class JobHandle(Handle[JobResult]):
             hosts.stop(self._killed.is_set, self._announce_stop)
         return ended
 
+    def _fetch_inputs(self) -> JobInputs:
+        return JobInputs(self._job, self.folder)
+
+    def _read(self, host: str, line: bytes) -> None:
+        self._metric_reader.read(host, line)
+
+    def _watching(self) -> AbstractContextManager[None]:
+        def on_verdict(verdict: Verdict) -> None:
+            if self._job.stop_on_rule and verdict["status"] == "fired":
+                self.stop(describe(verdict))
+
+        return watching(self._job, self._job.rules, self.folder, on_verdict, self._killed.is_set)
+
     def _announce_stop(self) -> None:
         say(f"Stopping the job, which has {GRACE_SECONDS} s to save its work.")
         if self._stopped.is_set():
@@ -170,7 +184,7 @@ class JobHandle(Handle[JobResult]):
 
     def _must_stop(self, deadline: float) -> bool:
         if time.monotonic() > deadline:
-            self.stop(f"Reached the longest allowed run, {self._job.max_run or 0:g} s")
+            self.stop(f"{TOO_LONG}, {self._job.max_run or 0:g} s")
         return self._stopped.is_set()
 
     def _note_script_start(self, found: TrainStatus) -> None:

@@ -9,12 +9,22 @@ from functools import partial
 
 from sagedock.containers import Instance, Launch, Runner
 from sagedock.containers.logs import relayed
+from sagedock_contract.errors import UserError
 from sagedock_contract.status import TrainStatus, read_status
 
+MAX_HOSTS = 64
 STATUS_FILE = "status.json"
 GRACE_SECONDS = 120
+TOO_LONG = "Reached the longest allowed run"
 # Our own images end together at once. Others may need a push.
 SECONDS_TO_FOLLOW_A_FAILURE = 30
+
+
+def host_names(count: int) -> list[str]:
+    """Sorted as text, as the platform sorts them."""
+    if not 1 <= count <= MAX_HOSTS:
+        raise UserError(f"A job cannot have {count} hosts. Give 1 to {MAX_HOSTS}.")
+    return sorted(f"algo-{number}" for number in range(1, count + 1))
 
 
 class Hosts:

@@ -74,13 +74,16 @@ class MetricReader:
         self._warned: set[str] = set()
         self._lock = threading.Lock()
 
-    def read(self, host: str, line: bytes) -> None:
-        text = line.decode(errors="replace")
+    def read(self, host: str, line: bytes) -> list[tuple[str, float]]:
+        """Returns the name and value of each reading in the line."""
+        text, found = line.decode(errors="replace"), []
         for name, pattern in self._patterns.items():
             # A progress bar redraws itself many times within one line.
             for match in pattern.finditer(text):
                 with self._lock:
-                    self._take(name, host, match)
+                    if (value := self._take(name, host, match)) is not None:
+                        found.append((name, value))
+        return found
 
     def close(self) -> None:
         self._table.close()
@@ -93,17 +96,18 @@ class MetricReader:
         self._table.write(rows.getvalue().encode(errors="replace"))
         self.metrics.add(name, host, seconds, value)
 
-    def _take(self, name: str, host: str, match: re.Match[str]) -> None:
+    def _take(self, name: str, host: str, match: re.Match[str]) -> float | None:
         if not (text := match[1]):
-            return
+            return None
         try:
             value = float(text)
         except ValueError:
             self._warn(name, f"skips {text[:40]!r}, which is no number")
-            return
+            return None
         self._record(name, host, value)
         if rest := _EXPONENT.match(match.string, match.end(1)):
             self._warn(name, f"reads {text}{rest[0]} as {text}, as SageMaker would")
+        return value
 
     def _warn(self, name: str, fault: str) -> None:
         if name not in self._warned:

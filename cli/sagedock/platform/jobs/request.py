@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.containers import ContainerOptions
+from sagedock.platform.jobs.hosts import host_names
 from sagedock.platform.jobs.hyperparameters import DISTRIBUTIONS
 from sagedock.spelling import option
 from sagedock.storage.job_folder import DEFAULT_JOBS_FOLDER
 from sagedock_contract.errors import UserError
-
-MAX_HOSTS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +49,7 @@ class TrainingJob(ContainerOptions):
             raise UserError(
                 f"{self.name!r} cannot name a job. Use up to 63 letters, digits and inner hyphens."
             )
-        if not 1 <= self.hosts <= MAX_HOSTS:
-            raise UserError(f"A job cannot have {self.hosts} hosts. Give 1 to {MAX_HOSTS}.")
-        self.limits.shared_among(self.hosts)
+        self.limits.shared_among(len(self.host_names))
         if self.distribution and self.distribution not in DISTRIBUTIONS:
             raise UserError(
                 f"There is no distribution {self.distribution!r}. "
@@ -75,5 +72,4 @@ class TrainingJob(ContainerOptions):
 
     @property
     def host_names(self) -> list[str]:
-        """Sorted as text, as the platform sorts them."""
-        return sorted(f"algo-{number}" for number in range(1, self.hosts + 1))
+        return host_names(self.hosts)

@@ -1,6 +1,7 @@
 """Rules during a training job: what the hook must save, and a debugger that follows it."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -54,10 +55,15 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def watching(
-    job: TrainingJob, folder: JobFolder, stop: Callable[[str], None], is_killed: Callable[[], bool]
+    job: TrainingJob,
+    rules: Sequence[str],
+    folder: JobFolder,
+    on_verdict: Callable[[Verdict], None],
+    is_killed: Callable[[], bool],
+    report: Path | None = None,
 ) -> Iterator[None]:
-    """Surrounds one start of the job's hosts. `stop` is called from another thread."""
-    if not job.rules:
+    """Surrounds one start of the job's hosts. `on_verdict` is called from another thread."""
+    if not rules:
         yield
         return
     marker = folder.tensors / END_OF_JOB_MARKER
@@ -66,15 +72,16 @@ def watching(
 
     with closing(AppendedFile(folder.path / VERDICTS)) as record:
 
-        def on_verdict(verdict: Verdict) -> None:
+        def note(verdict: Verdict) -> None:
             record.write(f"{json.dumps(verdict)}\n".encode())
             say(describe(verdict))
-            if job.stop_on_rule and verdict["status"] == "fired":
-                stop(describe(verdict))
+            on_verdict(verdict)
 
         record.write(b"")
         runner = debugger_runner(job.runner, debugger_image(job.image_name))
-        with judging(runner, folder.tensors, job.rules, on_verdict, follow=True) as started:
+        with judging(
+            runner, folder.tensors, rules, note, follow=True, report=bool(report)
+        ) as started:
             yield
             try:
                 # A host that was killed, or whose image is not ours, has written no marker.
@@ -85,6 +92,8 @@ def watching(
             while (code := started.instance.wait(0.1)) is None:
                 if is_killed():
                     started.instance.kill()
+            if report and started.report.is_file():
+                shutil.copyfile(started.report, report)
     if code not in (0, EXIT_FIRED, EXIT_NOT_EVALUATED):
         say(f"The rules were not all evaluated: the debugger exited with code {code}.")
     if list(folder.tensors.iterdir()) == [marker]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -53,8 +53,23 @@ def find_inputs(job: TransformJob) -> list[Input]:
     return [_describe(name, found[name], job) for name in sorted(found)]
 
 
-def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> Input:
-    content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name))
+def listed_inputs(objects: Iterable[s3.Object], job: TransformJob) -> list[Input]:
+    """As on SageMaker, these need no media type."""
+    return [
+        _describe(str(each.name), partial(_download, each), job, "application/octet-stream")
+        for each in objects
+    ]
+
+
+def _download(source: s3.Object, path: Path) -> Path:
+    s3.download_objects([source._replace(name=PurePosixPath(path.name))], path.parent)
+    return path
+
+
+def _describe(
+    name: str, fetch: Callable[[Path], Path], job: TransformJob, default: str | None = None
+) -> Input:
+    content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name)) or default
     if content_type is None:
         raise UserError(
             f"The media type of {name} is not evident. Name it with {option('content_type')}, "
@@ -141,7 +156,7 @@ def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
         return not (ours and outputs_are_inside) and not any(p[0] == "." for p in name.parts)
 
     with aws.explained(f"list {address}"):
-        client = aws.s3_client()
+        client = s3.client()
         listed = aws.list_objects(client, address, as_prefix=True)
         keys: dict[str, str] = {}
         for key, name in listed:

@@ -56,7 +56,7 @@ class _Prefix:
         self._bucket, self._prefix = aws.split_s3_folder(address)
         self._scratch = scratch
         with aws.explained(f"list {address}"):
-            self._client = aws.s3_client()
+            self._client = s3.client()
             self._earlier = {key for key, _ in aws.list_objects(self._client, address)}
 
     def draft(self) -> Path:

@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -12,7 +12,9 @@ from sagedock.containers.server import Server
 from sagedock.events import say
 from sagedock.platform.endpoints.connection import Connection, Invocation, require_success
 from sagedock.platform.endpoints.errors import ModelError
-from sagedock.platform.transforms.settings import MIB, TransformJob, Tuning
+from sagedock.platform.endpoints.serial import Serial
+from sagedock.platform.endpoints.single_model import SingleModel
+from sagedock.platform.transforms.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
 from sagedock_contract.errors import UserError
 
 FIRST_PAUSE_SECONDS = 0.5
@@ -27,14 +29,17 @@ class Answer(NamedTuple):
 
 
 class Sender:
-    def __init__(self, server: Server, job: TransformJob, tuning: Tuning) -> None:
-        self._server, self._job, self._tuning = server, job, tuning
-        self._connection = Connection(server)
+    def __init__(self, servers: Sequence[Server], job: TransformJob, tuning: Tuning) -> None:
+        """Several servers are called in series."""
+        self._job, self._tuning = job, tuning
+        self._connections = [Connection(server) for server in servers]
+        models = [SingleModel(connection) for connection in self._connections]
+        self._model = Serial(models, MAX_MB_IN_FLIGHT * MIB) if models[1:] else models[0]
         self._turns = asyncio.Semaphore(tuning.concurrency)
 
     @property
     def container_ended(self) -> bool:
-        return self._server.ended
+        return any(each.server.ended for each in self._connections)
 
     async def send(self, body: bytes | Path, headers: dict[str, str], label: str) -> Answer:
         """A UserError says why there is no answer."""
@@ -54,7 +59,8 @@ class Sender:
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
     async def aclose(self) -> None:
-        await self._connection.close()
+        for connection in self._connections:
+            await connection.close()
 
     async def _try(self, body: bytes | Path, headers: dict[str, str]) -> Answer:
         # With no length, the body is sent in chunks, as SageMaker does when there is no limit.
@@ -64,7 +70,7 @@ class Sender:
         invocation = Invocation(_pieces(body), headers, self._job.timeout, ready_seconds=None)
         with ExitStack() as unless_answered:
             answer = unless_answered.enter_context(tempfile.SpooledTemporaryFile(MIB // 4))
-            async with self._connection.send("/invocations", invocation) as response:
+            async with self._model.invoke(invocation) as response:
                 await require_success(response)
                 async for chunk in response.content.iter_any():
                     answer.write(chunk)

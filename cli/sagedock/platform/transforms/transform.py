@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import os
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
 
 from sagedock import cancellation, events
@@ -44,45 +44,47 @@ class TransformHandle(Handle[TransformResult]):
         return self._result
 
     def _transform(self) -> Progress:
+        inputs = self._find_inputs()
+        with temporary_folder() as scratch, ExitStack() as running:
+            destination = open_destination(os.fspath(self._job.output), scratch)
+            return self._send(inputs, self._start_servers(scratch, running), destination, scratch)
+
+    def _find_inputs(self) -> list[Input]:
+        return find_inputs(self._job)
+
+    def _start_servers(self, scratch: Path, running: ExitStack) -> list[Server]:
         artifact = identify(os.fspath(self._job.model))
         if not isinstance(artifact, Artifact):
             raise UserError(
                 f"A transform takes one model, but found {artifact}. Name one artifact."
             )
-        inputs = find_inputs(self._job)
-        with temporary_folder() as scratch:
-            trained = artifact.fetch_job(scratch)
-            job = self._job.following(trained)
-            runner = job.make_runner("inference")
-            destination = open_destination(os.fspath(job.output), scratch)
-            folder = ModelFolder(artifact, trained, job, scratch)
-            folder.update()
-            server = Server(
-                runner,
-                [folder.mount],
-                folder.environment | job.container_environment(),
-                quiet=job.quiet,
-                attached=job.attach,
-                no_grace=self._stopped,  # nobody is left to take its answers
-            )
-            with events.progress(f"Starting {runner.image}{requirements_notice(folder.path)}"):
-                server.start()
-            try:
-                return self._send(inputs, server, destination, scratch)
-            finally:
-                server.stop()
+        trained = artifact.fetch_job(scratch)
+        job = self._job.following(trained)
+        runner = job.make_runner("inference")
+        folder = ModelFolder(artifact, trained, job, scratch)
+        folder.update()
+        server = Server(
+            runner,
+            [folder.mount],
+            folder.environment | job.container_environment(),
+            quiet=job.quiet,
+            attached=job.attach,
+            no_grace=self._stopped,  # nobody is left to take its answers
+        )
+        with events.progress(f"Starting {runner.image}{requirements_notice(folder.path)}"):
+            return [running.enter_context(server)]
 
     def _send(
-        self, inputs: list[Input], server: Server, destination: Destination, scratch: Path
+        self, inputs: list[Input], servers: list[Server], destination: Destination, scratch: Path
     ) -> Progress:
         job, progress = self._job, Progress(len(inputs))
         self._result = progress.result
-        tuning = negotiate(job, server.url)
+        tuning = negotiate(job, servers[0].url)
         split = " and ".join(sorted({"Line" if each.split else "None" for each in inputs}))
         activity = f"Transforming with SplitType={split}, {tuning}"
 
         async def work() -> None:
-            async with aclosing(Sender(server, job, tuning)) as sender:
+            async with aclosing(Sender(servers, job, tuning)) as sender:
                 await Pipeline(job, tuning, sender, destination, scratch, progress).run(inputs)
 
         with events.progress(activity), BackgroundLoop() as loop:
@@ -90,6 +92,6 @@ class TransformHandle(Handle[TransformResult]):
             while concurrent.futures.wait([working], _POLL_SECONDS).not_done:
                 cancellation.checker()()
             working.result()
-        if len(progress.result.outputs) < len(inputs):
+        for server in servers if len(progress.result.outputs) < len(inputs) else ():
             server.require_running()
         return progress

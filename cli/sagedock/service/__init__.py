@@ -1,0 +1,1 @@
+"""`sagedock up`: AWS's wire protocols, turned into calls on the platform."""

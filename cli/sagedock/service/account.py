@@ -1,0 +1,89 @@
+"""What every operation works with: the state of the one account, and the work that runs in it."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sagedock import events
+from sagedock.platform.event_loop import BackgroundLoop
+from sagedock.platform.handle import Handle
+from sagedock.service.errors import unsupported
+from sagedock.service.options import ServiceOptions
+from sagedock.service.protocol import shapes
+from sagedock.service.slots import Slots
+from sagedock.service.state.logs import Logs
+from sagedock.service.state.records import Record, Records
+
+Operation = Callable[["Account", Record], Record]
+
+
+class Access(NamedTuple):
+    """What lets a container call the service."""
+
+    variables: Mapping[str, str]
+    volumes: Sequence[str]
+
+
+@dataclass(eq=False)
+class Account:
+    id: str
+    options: ServiceOptions
+    records: Records
+    logs: Logs
+    slots: Slots
+    loop: BackgroundLoop
+    operations: Mapping[str, Mapping[str, Operation]]
+    """By botocore's name for the service, and then by the operation's."""
+    container_access: Callable[[], Access]
+    listeners: tuple[events.Listener, ...] = field(default_factory=events.listeners)
+    running: dict[str, Handle[None]] = field(default_factory=dict)
+    """By ARN, in lower case."""
+    recovered: threading.Event = field(default_factory=threading.Event)
+    """Set once the containers of a service that was killed have gone."""
+    closing: threading.Event = field(default_factory=threading.Event)
+    _warned: set[tuple[str, str]] = field(default_factory=set)
+
+    @property
+    def scratch(self) -> Path:
+        """For models and data while they are in use, which may be too large for /tmp."""
+        return self.options.home / "scratch"
+
+    def call(
+        self,
+        operation: str,
+        request: Any,
+        service: str = "sagemaker",
+        *,
+        ours: Mapping[str, Any] | None = None,
+    ) -> Record:
+        """`ours` is for tuning and pipelines, and holds what no client may set."""
+        if operation not in self.operations[service]:
+            raise unsupported(f"the operation {operation[:100]}")
+        model = shapes.model_of(service).operation_model(operation)
+        reader = shapes.Reader(casts=ours is not None)
+        checked = reader.read(request, model.input_shape) | dict(ours or {})
+        answer = self.operations[service][operation](self, checked)
+        self.warn(operation, reader.unused)
+        return dict(shapes.project(answer, model.output_shape)) if model.output_shape else {}
+
+    def say(self, text: str) -> None:
+        """Tell the user of the service, and not the log of a job."""
+        with events.listening(*self.listeners):
+            events.say(text)
+
+    def say_once(self, text: str) -> None:
+        if ("", text) not in self._warned:
+            self._warned.add(("", text))
+            self.say(text)
+
+    def warn(self, operation: str, unused: Sequence[str]) -> None:
+        if new := [name for name in dict.fromkeys(unused) if (operation, name) not in self._warned]:
+            self._warned.update((operation, name) for name in new)
+            self.say(f"In {operation}, these have no effect here: {', '.join(new)}")
+
+
+def by_name(*functions: Operation) -> dict[str, Operation]:
+    """create_model answers CreateModel."""
+    return {each.__name__.title().replace("_", ""): each for each in functions}

@@ -1,0 +1,131 @@
+"""CloudWatch's calls that read logs and metrics."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from sagedock.service.account import Account, by_name
+from sagedock.service.errors import ServiceError, unsupported
+from sagedock.service.state.logs import LATEST, Line
+from sagedock.service.state.records import Record, bad_token, page_of
+
+_MILLISECOND = 10**6
+_PAGE_LINES, _PAGE_CHARACTERS = 10_000, 2**20
+_NAMESPACE = "/aws/sagemaker/TrainingJobs"
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    "SampleCount": len,
+    "Average": statistics.fmean,
+    "Sum": sum,
+    "Minimum": min,
+    "Maximum": max,
+}
+
+
+def describe_log_groups(account: Account, request: Record) -> Record:
+    names = account.logs.groups(request.get("logGroupNamePrefix", ""))
+    return _page([{"logGroupName": name} for name in names], request, "logGroups")
+
+
+def describe_log_streams(account: Account, request: Record) -> Record:
+    streams = _streams(account, request)
+    if request.get("orderBy") == "LastEventTime":
+        streams.sort(key=lambda stream: stream[2] or 0)
+    described = [
+        {
+            "logStreamName": name,
+            "creationTime": first and first // _MILLISECOND,
+            "firstEventTimestamp": first and first // _MILLISECOND,
+            "lastEventTimestamp": last and last // _MILLISECOND,
+        }
+        for name, first, last in streams[:: -1 if request.get("descending") else 1]
+    ]
+    return _page(described, request, "logStreams")
+
+
+def get_log_events(account: Account, request: Record) -> Record:
+    group, stream = request.get("logGroupName", ""), request["logStreamName"]
+    if stream not in (name for name, *_ in account.logs.streams(group, stream)):
+        raise ServiceError("ResourceNotFoundException", "The specified log stream does not exist.")
+    is_backward = not request.get("startFromHead")
+    lines, first, last = _read(account, request, [stream], is_backward)
+    # At either end a token comes back unchanged, which is how clients know to stop.
+    return {
+        "events": list(map(_event, lines)),
+        "nextForwardToken": f"f/{lines[-1].at + 1 if lines else first}",
+        "nextBackwardToken": f"b/{lines[0].at - 1 if lines else last}",
+    }
+
+
+def filter_log_events(account: Account, request: Record) -> Record:
+    names = [name for name, *_ in _streams(account, request)]
+    names = [name for name in names if name in request.get("logStreamNames", [name])]
+    lines, _, last = _read(account, request, names, is_backward=False)
+    group, after = request["logGroupName"], lines[-1].at + 1 if lines else LATEST
+    has_more = account.logs.read(group, names, 1, first=after, last=last)
+    return {"events": list(map(_event, lines)), "nextToken": f"f/{after}" if has_more else None}
+
+
+def get_metric_statistics(account: Account, request: Record) -> Record:
+    dimensions = {each["Name"]: each["Value"] for each in request.get("Dimensions", [])}
+    if request["Namespace"] != _NAMESPACE or "TrainingJobName" not in dimensions:
+        raise unsupported(f"metrics other than those of a TrainingJobName in {_NAMESPACE}")
+    # CloudWatch rounds the start down to a minute.
+    start, period = request["StartTime"] // 60 * 60, request["Period"]
+    periods: dict[float, list[float]] = defaultdict(list)
+    for at, host, value in account.logs.readings(
+        dimensions["TrainingJobName"], request["MetricName"]
+    ):
+        if start <= at < request["EndTime"] and host == dimensions.get("Host", host):
+            periods[start + (at - start) // period * period].append(value)
+    points = [
+        {"Timestamp": at, "Unit": "None"}
+        | {name: _STATISTICS[name](values) for name in request.get("Statistics", [])}
+        for at, values in periods.items()
+    ]
+    return {"Label": request["MetricName"], "Datapoints": points}
+
+
+def _streams(account: Account, request: Record) -> list[tuple[str, int | None, int | None]]:
+    group = request.get("logGroupName", "")
+    if group not in account.logs.groups(group):
+        raise ServiceError("ResourceNotFoundException", "The specified log group does not exist.")
+    return account.logs.streams(group, request.get("logStreamNamePrefix", ""))
+
+
+def _read(
+    account: Account, request: Record, streams: list[str], is_backward: bool
+) -> tuple[list[Line], int, int]:
+    """A page, and the span of time in which it was sought."""
+    first = min(request.get("startTime", 0) * _MILLISECOND, LATEST)
+    last = min(request["endTime"] * _MILLISECOND - 1, LATEST) if "endTime" in request else LATEST
+    if "nextToken" in request:
+        if not (token := re.fullmatch(r"([fb])/([0-9]{1,19})", request["nextToken"])):
+            raise bad_token()
+        if is_backward := token[1] == "b":
+            last = min(last, int(token[2]))
+        else:
+            first = max(first, int(token[2]))
+    group, limit = request["logGroupName"], request.get("limit", _PAGE_LINES)
+    lines = account.logs.read(group, streams, limit, first=first, last=last, from_end=is_backward)
+    size = sum(len(line.message) for line in lines)
+    while size > _PAGE_CHARACTERS and lines[1:]:
+        size -= len(lines.pop(0 if is_backward else -1).message)
+    return lines, first, max(last, 0)
+
+
+def _event(line: Line) -> Record:
+    at = line.at // _MILLISECOND
+    named = {"eventId": str(line.at), "logStreamName": line.stream}
+    return {"timestamp": at, "ingestionTime": at, "message": line.message, **named}
+
+
+def _page(items: list[Any], request: Record, key: str) -> Record:
+    paging = {"NextToken": request.get("nextToken", "0"), "MaxResults": request.get("limit", 50)}
+    page = page_of(items, paging, key)
+    return {key: page[key], "nextToken": page["NextToken"]}
+
+
+LOGS = by_name(describe_log_groups, describe_log_streams, get_log_events, filter_log_events)
+METRICS = by_name(get_metric_statistics)

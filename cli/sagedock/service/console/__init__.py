@@ -1,0 +1,1 @@
+"""A read-only page on what the service is doing."""

@@ -1,0 +1,166 @@
+"""Finds what each page shows. The templates escape all of it."""
+
+import hmac
+import statistics
+import time
+from collections import defaultdict
+from functools import cached_property
+from importlib import resources
+from typing import Any
+
+from aiohttp import web
+
+from sagedock.platform.jobs.chart import line_charts
+from sagedock.platform.jobs.curves import Curve
+from sagedock.service.account import Account
+from sagedock.service.console import drawings
+from sagedock.service.errors import ServiceError
+from sagedock.service.sagemaker import kinds
+from sagedock.service.sagemaker.hosting.endpoints import Endpoint
+from sagedock.service.sagemaker.hosting.variants import Variant, log_group
+from sagedock.service.sagemaker.pipelines.definition import CREATES, Definition
+from sagedock.service.sagemaker.training.job import report_address
+from sagedock.service.sagemaker.tuning.job import trials_of
+from sagedock.service.state.records import Kind, Record
+from sagedock.storage import s3
+from sagedock_contract.errors import UserError
+from sagedock_contract.secrets import hidden
+
+_JOBS = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM)
+_SHOWN = {kind.path: kind for kind in (kinds.EXECUTION, kinds.TUNING, *_JOBS, kinds.ENDPOINT)}
+_FILES = {"style.css": "text/css", "live.js": "text/javascript"}
+_LOG_LINES, _LINE_CHARACTERS = 500, 2000
+_LARGEST_REPORT = 100 * 2**20
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    # The address holds the console's key.
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+# Whoever can write to S3 can write a report, so it gets no origin and runs no script.
+_REPORT_POLICY = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+class Console:
+    PREFIX = "/_console/"
+    """No bucket's name begins so."""
+
+    def __init__(self, account: Account, key: str) -> None:
+        self._account, self.root = account, f"{self.PREFIX}{key}/"
+
+    def answer(self, request: web.BaseRequest) -> web.Response:
+        root, path = request.path[: len(self.root)], request.path[len(self.root) :]
+        if not hmac.compare_digest(root.encode(errors="replace"), self.root.encode()):
+            return _response("Open the address that `sagedock up` printed.", "text/plain", 403)
+        if request.method != "GET":
+            return _response("The console is read-only.", "text/plain", 405)
+        if path in _FILES:
+            return _response(resources.files(__package__).joinpath(path).read_text(), _FILES[path])
+        try:
+            return self._page(*path.partition("/")[::2], request.query.get("page"))
+        except (ServiceError, UserError) as error:
+            return _response(str(error), "text/plain", 404)
+
+    def _page(self, section: str, name: str, token: str | None) -> web.Response:
+        records = self._account.records
+        if section == "report":
+            address = report_address(records.get(kinds.TRAINING, name))
+            response = _response(s3.read(address, _LARGEST_REPORT).decode(errors="replace"))
+            response.headers["Content-Security-Policy"] = _REPORT_POLICY
+            return response
+        if section and section not in _SHOWN:
+            raise UserError("There is no such page.")
+        if not name:
+            paging = {"MaxResults": 50 if section else 8} | ({"NextToken": token} if token else {})
+            shown = [_SHOWN[section]] if section else _SHOWN.values()
+            return self._render("lists", lists=[(k, *records.page(k, paging)) for k in shown])
+        kind = _SHOWN[section]
+        record = records.get(kind, name)
+        template, details = {
+            kinds.EXECUTION: ("execution", self._execution),
+            kinds.TUNING: ("tuning", self._tuning),
+            kinds.ENDPOINT: ("endpoint", self._endpoint),
+        }.get(kind, ("job", self._job))
+        return self._render(template, kind=kind, record=record, **details(kind, record))
+
+    def _job(self, kind: Kind, record: Record) -> Record:
+        name = kind.name_of(record)
+        charts: dict[str, dict[str, Curve]] = {}
+        for metric in record.get("AlgorithmSpecification", {}).get("MetricDefinitions", []):
+            curves: dict[str, Curve] = defaultdict(Curve)
+            for at, host, value in self._account.logs.readings(name, metric["Name"]):
+                curves[host].add(at - record["TrainingStartTime"], value)
+            charts |= {metric["Name"]: curves} if curves else {}
+        return {
+            "chart": charts and line_charts(charts),
+            "settings": {k: hidden(k, v) for k, v in record.get("HyperParameters", {}).items()},
+            "log": self._log(f"/aws/sagemaker/{kind.name}s", f"{name}/"),
+        }
+
+    def _tuning(self, _: Kind, record: Record) -> Record:
+        trials = trials_of(self._account, record)
+        return {"trials": trials, "plots": drawings.trial_plots(trials)}
+
+    def _execution(self, _: Kind, record: Record) -> Record:
+        steps, links = Definition(record["PipelineDefinition"]).steps, {}
+        for name, state in record["_steps"].items():
+            kind = CREATES.get(steps[name].type)
+            if kind and kind.path in _SHOWN and "_arn" in state:
+                links[name] = f"{kind.path}/{state['_arn'].rpartition('/')[2]}"
+        return {
+            "graph": drawings.graph(steps),
+            "links": links,
+            "settings": {k: hidden(k, str(v)) for k, v in record["_parameters"].items()},
+        }
+
+    def _endpoint(self, kind: Kind, record: Record) -> Record:
+        endpoint = Endpoint.running(self._account, kind.arn_of(record))
+        variants = endpoint.variants.values() if endpoint else ()
+        return {
+            "variants": [self._account.loop.run(_describe(each)) for each in variants],
+            "log": self._log(log_group(kind.name_of(record)), ""),
+        }
+
+    def _log(self, group: str, prefix: str) -> list[str]:
+        logs = self._account.logs
+        streams = [name for name, *_ in logs.streams(group, prefix)]
+        return [
+            (f"{line.stream.removeprefix(prefix)} | " if streams[1:] else "")
+            # A progress bar shows as it last stood.
+            + line.message.rstrip("\r").rpartition("\r")[2][:_LINE_CHARACTERS]
+            for line in logs.read(group, streams, _LOG_LINES, from_end=True)
+        ]
+
+    def _render(self, template: str, **values: Any) -> web.Response:
+        page = self._templates.get_template(f"{template}.html")
+        return _response(page.render(root=self.root, sections=_SHOWN, **values))
+
+    @cached_property
+    def _templates(self) -> Any:
+        import jinja2
+
+        loader = jinja2.PackageLoader(__package__)
+        templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+        templates.filters["time"] = lambda at: time.strftime("%d %b %H:%M:%S", time.localtime(at))
+        templates.filters["number"] = "{:.5g}".format
+        return templates
+
+
+async def _describe(variant: Variant) -> Record:
+    """On the event loop, where all of this changes."""
+    times = sorted(seconds * 1000 for seconds in variant.latencies)
+    return {
+        "name": variant.name,
+        "models": [name for each in variant.deployments.values() for name in each.models.loaded],
+        "invocations": variant.invocations,
+        "latencies": times and (statistics.median(times), times[len(times) * 99 // 100]),
+    }
+
+
+def _response(text: str, content_type: str = "text/html", status: int = 200) -> web.Response:
+    body = text.encode(errors="replace")
+    return web.Response(
+        body=body, content_type=content_type, charset="utf-8", status=status, headers=_HEADERS
+    )

@@ -1,0 +1,144 @@
+"""The service's one HTTP server. It checks who calls, and tells AWS's protocols apart."""
+
+import asyncio
+import contextvars
+import hashlib
+import json
+import re
+import socket
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from botocore.credentials import Credentials
+
+from sagedock.platform.endpoints.connection import read_up_to
+from sagedock.platform.endpoints.errors import AccessDeniedException, PlatformError
+from sagedock.platform.endpoints.guards import BodyBudget, BrowserGuard
+from sagedock.platform.endpoints.router import add_request_id
+from sagedock.platform.endpoints.routes import RUNTIME_API, refusal
+from sagedock.service import identity
+from sagedock.service.account import Account
+from sagedock.service.console.pages import Console
+from sagedock.service.errors import ServiceError, invalid, unsupported
+from sagedock.service.protocol import xml
+from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
+from sagedock.service.s3.backends import Backend
+from sagedock.service.sagemaker.hosting.endpoints import Endpoint, not_found
+from sagedock_contract.errors import UserError
+
+_TARGETS = {
+    "SageMaker": "sagemaker",
+    "Logs_20140328": "logs",
+    "GraniteServiceVersion20100801": "cloudwatch",
+}
+_INVOCATION = re.compile(rf"/endpoints/([^/]+)/({'|'.join(RUNTIME_API)})")
+_LARGEST_REQUEST = 4 * 2**20
+_CALLS_AT_ONCE = 16
+_JSON = "application/x-amz-json-1.1"
+
+
+class Front:
+    """It lives on the account's event loop."""
+
+    def __init__(self, account: Account, key: Credentials, s3: Backend, console: Console) -> None:
+        self._account, self._key, self._s3, self._console = account, key, s3, console
+        self._guard = BrowserGuard(None, "127.0.0.1")
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
+
+    async def open(self) -> None:
+        self._budget = BodyBudget()
+        app = web.Application()
+        app.on_response_prepare.append(add_request_id)
+        app.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
+        self._server = web.AppRunner(
+            app,
+            access_log=None,
+            auto_decompress=False,
+            shutdown_timeout=1,
+            handler_cancellation=True,
+        )
+        await self._server.setup()
+
+    async def accept_on(self, listener: socket.socket) -> None:
+        await web.SockSite(self._server, listener, backlog=socket.SOMAXCONN).start()
+
+    async def close(self) -> None:
+        await self._server.cleanup()
+        await asyncio.to_thread(self._threads.shutdown)
+        await self._s3.close()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        service = "s3"
+        try:
+            self._guard.check(request)
+            if request.path.startswith(Console.PREFIX):
+                return await self._on_thread(lambda: self._console.answer(request))
+            if "X-Amz-Target" in request.headers or _INVOCATION.fullmatch(request.path):
+                service = "json"
+            signature = Signature.of(request, self._key)
+            service = signature.service
+            return await self._dispatch(request, signature)
+        except AccessDeniedException as error:
+            return _refusal(service, ServiceError("AccessDenied", str(error), 403))
+        except PlatformError as error:
+            return refusal(error)
+        except ServiceError as error:
+            return _refusal(service, error)
+        except UserError as error:
+            return _refusal(service, invalid(str(error)))
+        except Exception as error:
+            self._account.say(f"{request.method} {request.path} failed:\n{traceback.format_exc()}")
+            return _refusal(service, ServiceError("InternalFailure", repr(error), 500))
+
+    async def _dispatch(self, request: web.Request, signature: Signature) -> web.StreamResponse:
+        def authenticate(body: bytes) -> None:
+            signature.verify(hashlib.sha256(body).hexdigest())
+
+        if signature.service == "s3":
+            digest = request.headers.get("x-amz-content-sha256", UNSIGNED_PAYLOAD)
+            signature.verify(digest)
+            return await self._s3.answer(request, digest)
+        account = self._account
+        if request.method == "POST" and (route := _INVOCATION.fullmatch(request.path)):
+            arn = f"{account.records.arn_prefix}:endpoint/{route[1]}"
+            if not (endpoint := Endpoint.running(account, arn)):
+                raise not_found(route[1])
+            return await endpoint.invoke(request, route[2], self._budget, authenticate)
+        body = await read_up_to(request.content, _LARGEST_REQUEST)
+        if len(body) > _LARGEST_REQUEST:
+            raise invalid(f"The request is larger than {_LARGEST_REQUEST:,} bytes.")
+        authenticate(body)
+        if signature.service in ("sts", "iam"):
+            return identity.answer(account.id, dict(parse_qsl(body.decode(errors="replace"))))
+        target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")
+        if target not in _TARGETS:
+            form = dict(parse_qsl(body[:200].decode(errors="replace")))
+            name = operation or form.get("Action") or request.path
+            raise unsupported(f"{name[:100]} of {signature.service}, as this client sends it")
+        return await self._on_thread(lambda: self._call(_TARGETS[target], operation, body))
+
+    def _call(self, service: str, operation: str, body: bytes) -> web.Response:
+        try:
+            request = json.loads(body or b"{}")
+            answer = self._account.call(operation, request, service)
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise ServiceError("SerializationException", f"Cannot read the body: {error}") from None
+        return web.Response(body=json.dumps(answer).encode(), content_type=_JSON)
+
+    async def _on_thread(self, work: Callable[[], web.Response]) -> web.Response:
+        run = contextvars.copy_context().run
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run, work)
+
+
+def _refusal(service: str, error: ServiceError) -> web.Response:
+    fields = {"Code": error.code, "Message": str(error)}
+    if service == "s3":
+        return xml.response("Error", fields, error.status)
+    if service in ("sts", "iam"):
+        return xml.response("ErrorResponse", {"Error": fields}, error.status)
+    body = json.dumps({"__type": error.code, "message": str(error)}).encode()
+    headers = {"x-amzn-ErrorType": error.code}
+    return web.Response(body=body, status=error.status, headers=headers, content_type=_JSON)

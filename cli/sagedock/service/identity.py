@@ -1,0 +1,44 @@
+"""The three calls to STS and IAM that the SDKs make. Every role exists, and may do anything."""
+
+import json
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from aiohttp import web
+
+from sagedock.service.errors import ServiceError, unsupported
+from sagedock.service.protocol import xml
+
+ROLE = "SageMakerRole"
+_TRUST = {
+    "Version": "2012-10-17",
+    "Statement": [
+        {
+            "Effect": "Allow",
+            "Principal": {"Service": "sagemaker.amazonaws.com"},
+            "Action": "sts:AssumeRole",
+        }
+    ],
+}
+
+
+def answer(account: str, form: Mapping[str, str]) -> web.Response:
+    action = form.get("Action", "")
+    result: dict[str, object]
+    if action == "GetCallerIdentity":
+        # get_execution_role() needs the caller to be a role.
+        arn = f"arn:aws:sts::{account}:assumed-role/{ROLE}/sagedock"
+        result = {"Arn": arn, "UserId": f"AROA{account}:sagedock", "Account": account}
+    elif action == "GetRole":
+        if not (name := form.get("RoleName")):
+            raise ServiceError("ValidationError", "RoleName must not be empty.")
+        role = {"Path": "/", "RoleName": name, "RoleId": f"AROA{account}"}
+        role |= {"Arn": f"arn:aws:iam::{account}:role/{name}", "CreateDate": xml.timestamp(0)}
+        result = {"Role": role | {"AssumeRolePolicyDocument": quote(json.dumps(_TRUST))}}
+    elif action == "SimulatePrincipalPolicy":
+        asked = [value for name, value in form.items() if name.startswith("ActionNames.")]
+        results = [{"EvalActionName": name, "EvalDecision": "allowed"} for name in asked]
+        result = {"EvaluationResults": {"member": results}, "IsTruncated": False}
+    else:
+        raise unsupported(f"the operation {action[:100]}")
+    return xml.response(f"{action}Response", {f"{action}Result": result})

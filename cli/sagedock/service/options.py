@@ -1,0 +1,34 @@
+"""What the user asks of the service."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sagedock.containers.options import RUNNERS
+from sagedock.spelling import option
+from sagedock_contract.errors import UserError
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "sagedock/up")
+
+
+def _region() -> str:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceOptions:
+    home: Path
+    port: int = 0
+    runner: str = "docker"
+    s3_endpoint: str | None = None
+    slots: int | None = None
+    """How many containers of jobs may run at once."""
+    region: str = field(default_factory=_region)
+
+    def __post_init__(self) -> None:
+        if self.runner not in RUNNERS:
+            raise UserError(f"There is no runner {self.runner!r}. Choose docker or process.")
+        if self.slots is not None and self.slots < 1:
+            raise UserError(f"{option('slots')} must be 1 or more.")

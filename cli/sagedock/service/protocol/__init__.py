@@ -1,0 +1,1 @@
+"""What AWS's services share on the wire: signatures, shapes and XML."""

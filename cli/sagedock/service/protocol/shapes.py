@@ -1,0 +1,146 @@
+"""Checks requests against botocore's model of the API, and cuts answers down to it."""
+
+import functools
+import math
+import re
+import tomllib
+from importlib import resources
+from typing import Any
+
+import botocore.session
+
+from sagedock.service.errors import invalid, unsupported
+
+Shape = Any
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "structure": (dict,),
+    "map": (dict,),
+    "list": (list,),
+    "string": (str,),
+    "boolean": (bool,),
+    **dict.fromkeys(("integer", "long"), (int,)),
+    **dict.fromkeys(("float", "double", "timestamp"), (int, float)),
+}
+_LARGEST_NUMBER = 2**63 - 1
+_UNPASSABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@functools.cache
+def model_of(service: str) -> Any:
+    return botocore.session.Session().get_service_model(service)
+
+
+@functools.cache
+def members() -> dict[str, Any]:
+    return tomllib.loads(resources.files(__package__).joinpath("members.toml").read_text())
+
+
+class Reader:
+    """Reads one request. With `casts`, it converts between text and numbers, as pipelines do."""
+
+    def __init__(self, *, casts: bool = False) -> None:
+        self._casts = casts
+        self.unused: list[str] = []
+        """The members that were given, and that have no effect here."""
+
+    def read(self, value: Any, shape: Shape, path: str = "", is_used: bool = True) -> Any:
+        kind = shape.type_name
+        value = _cast(value, kind) if self._casts else value
+        if type(value) not in _TYPES.get(kind, (type(value),)):
+            raise _violation(path, f"be of type {kind}")
+        _check_bounds(value, shape, path)
+        if kind == "structure":
+            return self._structure(value, shape, path, is_used)
+        if kind == "list":
+            return [
+                self.read(v, shape.member, f"{path}[{n}]", is_used) for n, v in enumerate(value)
+            ]
+        if kind == "map":
+            return {
+                self.read(key, shape.key, path): self.read(each, shape.value, f"{path}.{key}")
+                for key, each in value.items()
+            }
+        if kind == "string":
+            _check_text(value, shape, path)
+        return value
+
+    def _structure(self, given: Any, shape: Shape, path: str, is_used: bool) -> dict[str, Any]:
+        prefix = f"{path}." if path else ""
+        used = members()["used"].get(shape.name, "").split()
+        refused = members()["refused"].get(shape.name, "").split()
+        for name in shape.required_members:
+            if given.get(name) is None:
+                raise _violation(prefix + name, "not be null")
+        kept, is_used = {}, is_used and used != ["*"]
+        for name, value in given.items():
+            if is_used and value and name in refused:
+                raise unsupported(prefix + name)
+            if is_used and value and name not in used:
+                self.unused.append(re.sub(r"\[\d+\]", "", prefix + name[:100]))
+            # One that the model lacks comes from a newer client.
+            if name in shape.members and value is not None:
+                member = shape.members[name]
+                kept[name] = self.read(value, member, prefix + name, is_used and name in used)
+        return kept
+
+
+def project(value: Any, shape: Shape) -> Any:
+    """Only what the shape has."""
+    if shape.type_name == "list":
+        return [project(each, shape.member) for each in value]
+    if shape.type_name != "structure":
+        return value
+    known = shape.members
+    return {k: project(v, known[k]) for k, v in value.items() if k in known and v is not None}
+
+
+def _cast(value: Any, kind: str) -> Any:
+    try:
+        if kind == "string" and isinstance(value, int | float):
+            return str(value).lower()
+        if kind in ("integer", "long") and isinstance(value, str):
+            return int(value)
+        if kind in ("float", "double") and isinstance(value, str):
+            return float(value)
+    except ValueError:
+        pass
+    return value
+
+
+def _check_bounds(value: Any, shape: Shape, path: str) -> None:
+    is_number = type(value) in (int, float)
+    if not is_number and not isinstance(value, str | list | dict):
+        return
+    amount, what = (value, "a value") if is_number else (len(value), "a length")
+    least = shape.metadata.get("min", -_LARGEST_NUMBER if is_number else 0)
+    most = shape.metadata.get("max", _LARGEST_NUMBER if is_number else math.inf)
+    if not least <= amount <= most:
+        limit = f"at most {most}" if amount > most else f"at least {least}"
+        raise _violation(path, f"have {what} of {limit}")
+
+
+def _check_text(text: str, shape: Shape, path: str) -> None:
+    if _UNPASSABLE.search(text):
+        raise _violation(path, "hold no NUL and no broken character")
+    # A newer client knows of more instance types.
+    is_instance = "InstanceType" in shape.name and re.fullmatch(r"ml\.[a-z][\w-]+\.\d*\w+", text)
+    if shape.enum and text not in shape.enum and not is_instance:
+        choices = ", ".join(shape.enum[:20]) + (", ..." if shape.enum[20:] else "")
+        raise _violation(path, f"be one of {choices}, not {text[:100]!r}")
+    pattern = _compiled(shape.metadata.get("pattern", ""))
+    if pattern and not pattern.fullmatch(text):
+        raise _violation(path, f"match {pattern.pattern}, which {text[:100]!r} does not")
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str] | None:
+    """None for the few that use Java's own syntax."""
+    try:
+        return re.compile(pattern, re.DOTALL) if pattern else None
+    except re.error:
+        return None
+
+
+def _violation(path: str, rule: str) -> Exception:
+    return invalid(f"1 validation error detected: {path or 'The request'} must {rule}.")

@@ -1,0 +1,188 @@
+"""The two places where objects can live. Each answers S3's requests, and gives jobs a client."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import aiohttp
+import botocore.session
+from aiohttp import web
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.credentials import Credentials
+from botocore.exceptions import BotoCoreError
+from yarl import URL
+
+from sagedock.service.errors import ServiceError
+from sagedock.service.protocol.signatures import PRESIGNING, Version4
+from sagedock.service.s3.api import Call, Download
+from sagedock.service.s3.payloads import Payload
+from sagedock.service.state.objects import CHUNK_BYTES, Objects
+from sagedock.spelling import option
+from sagedock_contract.errors import UserError
+
+_TRANSFERS_AT_ONCE = 64
+_NOT_RELAYED = {"authorization", "connection", "expect", "host", "transfer-encoding", "x-amz-date"}
+# The caller knows only the account that the service made up.
+_NOT_RELAYED |= {"x-amz-expected-bucket-owner", "x-amz-source-expected-bucket-owner"}
+
+
+class Backend(Protocol):
+    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
+        """`digest` is what the signature says of the body."""
+
+    def client(self) -> Any: ...
+
+    async def close(self) -> None: ...
+
+
+class Embedded:
+    def __init__(
+        self, objects: Objects, url: str, key: Credentials, warn: Callable[[str, list[str]], None]
+    ) -> None:
+        self._objects, self._url, self._key, self._warn = objects, url, key, warn
+        # Its own, since work on other threads waits for these answers.
+        self._threads = ThreadPoolExecutor(_TRANSFERS_AT_ONCE)
+        self.client = functools.cache(self._make_client)
+
+    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
+        if digest.startswith("STREAMING-"):
+            raise ServiceError("NotImplemented", "sagedock does not support aws-chunked.", 501)
+        call = Call(self._objects, request, Payload(request, digest))
+        self._warn("S3", call.unused_headers)
+        # Shielded, so that what a download holds is let go even if its caller leaves.
+        return await asyncio.shield(self._send(request, call))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown)
+
+    async def _send(self, request: web.BaseRequest, call: Call) -> web.StreamResponse:
+        run = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
+        answer: web.Response | Download = await run(call.answer)
+        if isinstance(answer, web.Response):
+            return answer
+        with answer.held, suppress(ConnectionError):
+            await answer.response.prepare(request)
+            try:
+                while chunk := await run(next, answer.chunks, b""):
+                    await answer.response.write(chunk)
+            except OSError:  # the caller sees that the body is short
+                answer.response.force_close()
+        return answer.response
+
+    def _make_client(self) -> Any:
+        session = botocore.session.Session({"profile": (None, None, None, None)})
+        client = session.create_client(
+            "s3",
+            region_name="us-east-1",
+            endpoint_url=self._url,
+            aws_access_key_id=self._key.access_key,
+            aws_secret_access_key=self._key.secret_key,
+            config=Config(
+                proxies={},
+                s3={"addressing_style": "path", "use_accelerate_endpoint": False},
+                use_fips_endpoint=False,
+                use_dualstack_endpoint=False,
+            ),
+        )
+        client.download_file, client.upload_file = self._download_file, self._upload_file
+        return client
+
+    def _download_file(self, bucket: str, key: str, path: str, Callback: Any = len) -> None:
+        """These two skip HTTP, which matters for a channel of many small files."""
+        try:
+            with self._objects.reading(bucket, key) as found, open(path, "wb") as file:
+                for chunk in self._objects.chunks(found):
+                    Callback(chunk)
+                    file.write(chunk)
+        except ServiceError as error:
+            raise UserError(f"Cannot download s3://{bucket}/{key}: {error}") from None
+
+    def _upload_file(self, path: str, bucket: str, key: str, Callback: Any = len) -> None:
+        def read() -> bytes:
+            Callback(chunk := file.read(CHUNK_BYTES))
+            return chunk
+
+        try:
+            with Path(path).open("rb") as file:
+                self._objects.put(bucket, key, self._objects.write(iter(read, b"")), {})
+        except (ServiceError, UnicodeError) as error:
+            raise UserError(f"Cannot upload {os.path.basename(path)!r}: {error}") from None
+
+
+class Relay:
+    """Signs each request again with the user's own credentials, which clients never see."""
+
+    def __init__(self, url: str, region: str) -> None:
+        import boto3
+
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/"):
+            raise UserError(f"Give {option('s3_endpoint')} an address such as https://HOST:PORT.")
+        self._url, self._region = url.rstrip("/"), region
+        try:
+            session = boto3.Session(region_name=region)
+            self._credentials = session.get_credentials()
+            self._client = session.client("s3", endpoint_url=self._url)
+        except BotoCoreError as error:
+            raise UserError(f"Cannot use {url}: {error}.") from None
+        if not self._credentials:
+            raise UserError(f"There are no credentials for {url}. Set them as for boto3.")
+        self._session: aiohttp.ClientSession | None = None
+
+    def client(self) -> Any:
+        return self._client
+
+    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
+        self._session = self._session or aiohttp.ClientSession(
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
+            timeout=aiohttp.ClientTimeout(sock_connect=60, sock_read=300),
+        )
+        signed = await asyncio.to_thread(self._sign, request, digest)
+        response = web.StreamResponse()
+        try:
+            async with self._session.request(
+                request.method,
+                URL(signed.url, encoded=True),
+                headers=dict(signed.headers),
+                data=request.content if request.content_length else None,
+                allow_redirects=False,
+            ) as answer:
+                response.set_status(answer.status, answer.reason)
+                response.headers.update(_relayed(answer.headers))
+                response.headers["Content-Security-Policy"] = "sandbox"
+                await response.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await response.write(chunk)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if not response.prepared:
+                message = f"{self._url} did not answer: {error}"
+                raise ServiceError("ServiceUnavailable", message, 503) from None
+            if request.transport:
+                request.transport.close()
+        return response
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def _sign(self, request: web.BaseRequest, digest: str) -> Any:
+        path, _, query = request.raw_path.partition("?")
+        kept = "&".join(p for p in query.split("&") if p.partition("=")[0] not in PRESIGNING)
+        headers = _relayed(request.headers) | {"x-amz-content-sha256": digest}
+        headers["host"] = urlsplit(self._url).netloc
+        signed = AWSRequest(request.method, self._url + path + (kept and f"?{kept}"), headers)
+        signed.context["digest"] = digest
+        Version4(self._credentials.get_frozen_credentials(), "s3", self._region).add_auth(signed)
+        return signed
+
+
+def _relayed(headers: Any) -> dict[str, str]:
+    return {n.lower(): value for n, value in headers.items() if n.lower() not in _NOT_RELAYED}

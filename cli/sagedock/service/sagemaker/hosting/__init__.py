@@ -1,0 +1,1 @@
+"""Models, and the endpoints and transform jobs that run them."""

@@ -1,0 +1,90 @@
+"""Models and endpoint configs, which are only descriptions."""
+
+from sagedock.images.catalogue import CAPABILITY
+from sagedock.service.account import Account, by_name
+from sagedock.service.errors import invalid
+from sagedock.service.sagemaker.addresses import require_bucket, require_object, require_objects
+from sagedock.service.sagemaker.images import place
+from sagedock.service.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, deleting
+from sagedock.service.state.records import Record
+
+
+def create_model(account: Account, request: Record) -> Record:
+    if ("PrimaryContainer" in request) == bool(request.get("Containers")):
+        raise invalid("Give either PrimaryContainer or Containers.")
+    given = request.get("Containers") or [request["PrimaryContainer"]]
+    containers = [each for definition in given for each in _resolved(account, definition)]
+    for number, container in enumerate(containers, 1):
+        container.setdefault("ContainerHostname", f"container-{number}")
+        _check(account, container, is_alone=len(containers) == 1)
+    if len({each["ContainerHostname"] for each in containers}) < len(containers):
+        raise invalid("Two containers have the same ContainerHostname. Rename one.")
+    defaults = {"EnableNetworkIsolation": False}
+    return account.records.create(MODEL, defaults | request, _containers=containers)
+
+
+def create_endpoint_config(account: Account, request: Record) -> Record:
+    variants = [{"InitialVariantWeight": 1.0} | each for each in request["ProductionVariants"]]
+    if len({each["VariantName"] for each in variants}) < len(variants):
+        raise invalid("Two variants have the same name. Rename one.")
+    if not any(each["InitialVariantWeight"] for each in variants):
+        raise invalid("The weights of the variants are all 0. Raise one.")
+    for variant in variants:
+        if "ModelName" not in variant:
+            raise invalid("Each variant needs a ModelName: sagedock has no inference components.")
+        if ("InstanceType" in variant) == ("ServerlessConfig" in variant):
+            raise invalid("Give each variant either an InstanceType or a ServerlessConfig.")
+        account.records.get(MODEL, variant["ModelName"])
+    if later := request.get("AsyncInferenceConfig"):
+        require_bucket(output := later["OutputConfig"].get("S3OutputPath", ""))
+        require_bucket(later["OutputConfig"].get("S3FailurePath", output))
+    return account.records.create(ENDPOINT_CONFIG, request, ProductionVariants=variants)
+
+
+def is_multi_model(container: Record) -> bool:
+    return container.get("Mode") == "MultiModel"
+
+
+def model_data(container: Record) -> tuple[str | None, bool]:
+    """Its address, and whether that is an archive."""
+    if source := container.get("ModelDataSource", {}).get("S3DataSource"):
+        return source["S3Uri"], source["CompressionType"] == "Gzip"
+    return container.get("ModelDataUrl") or None, not is_multi_model(container)
+
+
+def _resolved(account: Account, definition: Record) -> list[Record]:
+    """A model package stands for its containers."""
+    if "ModelPackageName" not in definition:
+        return [dict(definition)]
+    package = account.records.get(PACKAGE, definition["ModelPackageName"])
+    if (status := package.get("ModelApprovalStatus", "Approved")) != "Approved":
+        raise invalid(f'Invalid approval status "{status}" for the model package. Approve it.')
+    if "InferenceSpecification" not in package:
+        raise invalid("The model package has no InferenceSpecification. Give it one.")
+    added = definition.get("Environment", {})
+    return [
+        each | {"Environment": each.get("Environment", {}) | added}
+        for each in package["InferenceSpecification"]["Containers"]
+    ]
+
+
+def _check(account: Account, container: Record, *, is_alone: bool) -> None:
+    if "Image" not in container:
+        raise invalid("Each container needs an Image or a ModelPackageName.")
+    labels = place(account, container["Image"], "inference").labels
+    needed = ["multi-models"] * is_multi_model(container) + ["accept-bind-to-port"] * (not is_alone)
+    for label in (CAPABILITY + name for name in needed):
+        if labels.get(label) != "true":
+            raise invalid(f"{container['Image']} needs the label {label}=true. Add it.")
+    address, is_archive = model_data(container)
+    if is_multi_model(container):
+        if not (address or "").endswith("/"):
+            raise invalid("A multi-model container needs a ModelDataUrl that ends with a slash.")
+        require_bucket(address or "")
+    elif address:
+        (require_object if is_archive else require_objects)(address)
+
+
+OPERATIONS = (
+    by_name(create_model, create_endpoint_config) | deleting(MODEL) | deleting(ENDPOINT_CONFIG)
+)

@@ -1,0 +1,106 @@
+"""Chooses the image and the GPUs here that stand in for an image URI and an instance type."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sagedock.images.catalogue import Image, frameworks, read_matrix
+from sagedock.images.engine import inspect_image, require_engine
+from sagedock.service.account import Access, Account
+from sagedock.service.errors import invalid
+from sagedock_contract import cuda
+from sagedock_contract.aws_images import VARIABLE, AwsImage
+
+_ECR = re.compile(r"(\d{12})\.dkr\.ecr[.-][^/]+/([^:@]+)(?::([^@]+))?(@.+)?")
+_WITH_GPUS = re.compile(r"ml\.[gp]r?\d")
+
+
+@dataclass
+class Placement:
+    image: str
+    ours: Image | None
+    """The row of the catalogue that it is, or is built on."""
+    asked: AwsImage | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    gpus: int | None = None
+    notices: list[str] = field(default_factory=list)
+
+    def options(
+        self, account: Account, environment: Mapping[str, str], isolated: bool
+    ) -> dict[str, Any]:
+        """The fields of `ContainerOptions`."""
+        access = Access({}, ()) if isolated else account.container_access()
+        variables = {"AWS_REGION": account.options.region, **access.variables}
+        variables |= {VARIABLE: str(self.asked)} if self.asked else {}
+        return {
+            "image": self.image,
+            "runner": account.options.runner,
+            "gpus": self.gpus,
+            "environment": variables | dict(environment),
+            "volumes": access.volumes,
+            "network": "none" if isolated else None,
+        }
+
+
+def aws_image(account: Account, uri: str) -> tuple[str, AwsImage] | None:
+    """The framework that stands in for it. AWS's accounts vary, so the repository decides."""
+    if (match := _ECR.fullmatch(uri)) and match[1] != account.id:
+        for framework in frameworks():
+            if match[2] in read_matrix()["frameworks"][framework].get("aws-repositories", ()):
+                return framework, AwsImage(match[2], match[3] or "latest")
+    return None
+
+
+def place(
+    account: Account, uri: str, role: str, instance_type: str = "", hosts: int = 1
+) -> Placement:
+    """Raises if there is no such image here."""
+    if account.options.runner == "docker":
+        require_engine()
+    wants_gpus = bool(_WITH_GPUS.match(instance_type))
+    # Each host needs GPUs of its own.
+    gpus = cuda.driver().gpus // hosts * hosts if wants_gpus else 0
+    if standing_in := aws_image(account, uri):
+        placement = _ours(account, *standing_in, role, bool(gpus))
+    else:
+        placement = _named(account, uri)
+    if gpus and (not placement.ours or placement.ours.hardware == "gpu"):
+        placement.gpus = gpus
+    elif wants_gpus:
+        cause = f"{placement.image} is for CPUs" if gpus else "this machine has too few GPUs"
+        placement.notices.append(f"{instance_type} runs on the CPU here, since {cause}")
+    return placement
+
+
+def _ours(
+    account: Account, framework: str, asked: AwsImage, role: str, has_gpus: bool
+) -> Placement:
+    rows = read_matrix()["frameworks"][framework]["devices"]
+    for device in ("gpu", "cpu") if has_gpus and "gpu" in rows else ("cpu",):
+        image = Image(framework, role, device)
+        found = {} if account.options.runner == "process" else inspect_image(image.name)
+        if found is not None:
+            tags = re.findall(r":(\d[\w.]*)-py\d", " ".join(found.get("RepoTags", ())))
+            version = tags[0] if tags else image.locked_version(image.distribution)
+            notice = f"{image.name} ({image.distribution} {version}) stands in for {asked}"
+            return Placement(image.name, image, asked, image.labels, notices=[notice])
+    raise invalid(f"{asked} needs {image.name}, which is not built. Run: {image.build_command}")
+
+
+def _named(account: Account, uri: str) -> Placement:
+    registry, _, rest = uri.partition("/")
+    names = [uri, rest] if rest and re.search(r"[.:]|^localhost$", registry) else [uri]
+    for name in names:
+        if account.options.runner == "process":
+            if ours := Image.named(name):
+                return Placement(name, ours, labels=ours.labels)
+        elif found := inspect_image(name):
+            labels = (found.get("Config") or {}).get("Labels") or {}
+            return Placement(name, Image.identify(name), labels=labels)
+    if account.options.runner == "process":
+        raise invalid(f"The process runner has only sagedock's own images, and {uri} is not one.")
+    raise invalid(
+        f"No image of sagedock's stands in for {uri}, and Docker has no {' or '.join(names)}. "
+        "Build or pull it, under either name."
+    )

@@ -1,0 +1,125 @@
+"""The kinds of record, and the operations that are the same for all of them."""
+
+from sagedock.service.account import Account, Operation, by_name
+from sagedock.service.errors import invalid, unsupported
+from sagedock.service.state.records import Kind, Record, page_of
+
+_IN_USE, _NOT_FOUND = "ResourceInUse", "ResourceNotFound"
+_MOST_TAGS = 50
+
+TRAINING = Kind("TrainingJob", "training-job", taken=_IN_USE)
+PROCESSING = Kind("ProcessingJob", "processing-job", taken=_IN_USE)
+TRANSFORM = Kind("TransformJob", "transform-job", taken=_IN_USE)
+TUNING = Kind("HyperParameterTuningJob", "hyper-parameter-tuning-job", _NOT_FOUND, _IN_USE)
+MODEL = Kind("Model", "model")
+ENDPOINT_CONFIG = Kind("EndpointConfig", "endpoint-config")
+ENDPOINT = Kind("Endpoint", "endpoint")
+PACKAGE_GROUP = Kind("ModelPackageGroup", "model-package-group")
+PACKAGE = Kind("ModelPackage", "model-package")
+PIPELINE = Kind("Pipeline", "pipeline", _NOT_FOUND)
+EXECUTION = Kind("PipelineExecution", "pipeline-execution", _NOT_FOUND)
+
+_LISTED_AS = {
+    TRAINING: "TrainingJobSummaries",
+    PROCESSING: "ProcessingJobSummaries",
+    TRANSFORM: "TransformJobSummaries",
+    TUNING: "HyperParameterTuningJobSummaries",
+    MODEL: "Models",
+    ENDPOINT_CONFIG: "EndpointConfigs",
+    ENDPOINT: "Endpoints",
+    PACKAGE_GROUP: "ModelPackageGroupSummaryList",
+    PACKAGE: "ModelPackageSummaryList",
+    PIPELINE: "PipelineSummaries",
+    EXECUTION: "PipelineExecutionSummaries",
+}
+
+
+def named_in(account: Account, kind: Kind, request: Record) -> Record:
+    name = request.get(f"{kind.name}Name") or request[f"{kind.name}Arn"]
+    return account.records.get(kind, name)
+
+
+def listing(account: Account, kind: Kind, request: Record) -> Record:
+    records, token = account.records.page(kind, request)
+    return {_LISTED_AS[kind]: records, "NextToken": token}
+
+
+def deleting(kind: Kind) -> dict[str, Operation]:
+    """For a kind that nothing else depends on."""
+
+    def delete(account: Account, request: Record) -> Record:
+        record = named_in(account, kind, request)
+        account.records.delete(kind, kind.arn_of(record))
+        return record
+
+    return {f"Delete{kind.name}": delete}
+
+
+def list_tags(account: Account, request: Record) -> Record:
+    return page_of(_tagged(account, request)[1].get("Tags", []), request, "Tags")
+
+
+def add_tags(account: Account, request: Record) -> Record:
+    with account.records.transaction():
+        kind, record = _tagged(account, request)
+        tags = {tag["Key"]: tag for tag in (*record.get("Tags", []), *request["Tags"])}
+        if len(tags) > _MOST_TAGS:
+            raise invalid(f"A resource may have {_MOST_TAGS} tags. Delete some.")
+        account.records.update(kind, kind.arn_of(record), Tags=list(tags.values()))
+    return {"Tags": request["Tags"]}
+
+
+def delete_tags(account: Account, request: Record) -> Record:
+    with account.records.transaction():
+        kind, record = _tagged(account, request)
+        kept = [tag for tag in record.get("Tags", []) if tag["Key"] not in request["TagKeys"]]
+        return account.records.update(kind, kind.arn_of(record), Tags=kept)
+
+
+def search(account: Account, request: Record) -> Record:
+    """As much of it as the SDKs use when they register a model."""
+    searched = {kind.name: kind for kind in (TRAINING, PACKAGE_GROUP, PACKAGE)}
+    if not (kind := searched.get(request["Resource"])):
+        raise unsupported(f"Search for {request['Resource']}")
+    expression = request.get("SearchExpression", {})
+    _matches({}, expression)  # so that it is refused even when there are no records
+    paging = {key: value for key, value in request.items() if key != "SortBy"}
+    records, token = account.records.page(kind, paging, lambda each: _matches(each, expression))
+    return {"Results": [{kind.name: record} for record in records], "NextToken": token}
+
+
+def _matches(record: Record, expression: Record) -> bool:
+    results = [_passes(record, each) for each in expression.get("Filters", [])]
+    results += [_matches(record, each) for each in expression.get("SubExpressions", [])]
+    return any(results) if expression.get("Operator") == "Or" and results else all(results)
+
+
+def _passes(record: Record, test: Record) -> bool:
+    operator, wanted = test.get("Operator", "Equals"), test.get("Value", "")
+    if operator not in ("Equals", "NotEquals", "Contains"):
+        raise unsupported(f"the search operator {operator}")
+    value: object = record | {"Tags": {t["Key"]: t["Value"] for t in record.get("Tags", [])}}
+    for part in test["Name"].split("."):
+        value = value.get(part) if isinstance(value, dict) and not part.startswith("_") else None
+    if operator == "Contains":
+        return isinstance(value, str) and wanted in value
+    return bool(value is not None and str(value) == wanted) is (operator == "Equals")
+
+
+def _tagged(account: Account, request: Record) -> tuple[Kind, Record]:
+    for kind in _LISTED_AS:
+        if record := account.records.find(kind, request["ResourceArn"]):
+            return kind, record
+    raise invalid(f"Could not find {request['ResourceArn']}.")
+
+
+def _reading(kind: Kind) -> dict[str, Operation]:
+    return {
+        f"Describe{kind.name}": lambda account, request: named_in(account, kind, request),
+        f"List{kind.name}s": lambda account, request: listing(account, kind, request),
+    }
+
+
+OPERATIONS = by_name(list_tags, add_tags, delete_tags, search) | {
+    name: operation for kind in _LISTED_AS for name, operation in _reading(kind).items()
+}

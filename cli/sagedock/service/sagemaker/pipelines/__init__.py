@@ -1,0 +1,1 @@
+"""Pipelines, interpreted from their JSON. Their steps only create ordinary jobs."""

@@ -1,0 +1,107 @@
+"""The expressions and conditions of a pipeline's definition."""
+
+import json
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sagedock.storage import s3
+from sagedock_contract.errors import UserError
+from sagedock_contract.text import decode
+
+Lookup = Callable[[str], Any]
+"""Gives the value of a reference such as Parameters.Rate."""
+
+_LARGEST_PROPERTY_FILE = 5 * 2**20
+_PART = re.compile(r"""\.?(?:([^.\[\]]+)|\[(\d{1,9})\]|\['([^']*)'\]|\["([^"]*)"\])""")
+_NAME_KEYS = ("OutputName", "InputName", "ChannelName", "MetricName", "Name")
+_COMPARISONS = {
+    "Equals": operator.eq,
+    "GreaterThan": operator.gt,
+    "GreaterThanOrEqualTo": operator.ge,
+    "LessThan": operator.lt,
+    "LessThanOrEqualTo": operator.le,
+}
+CONDITIONS = (*_COMPARISONS, "In", "Not", "Or")
+
+
+def references(value: Any) -> Iterator[str]:
+    if _is(value, "Get"):
+        yield value["Get"]
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from references(each)
+
+
+def evaluate(value: Any, lookup: Lookup) -> Any:
+    if isinstance(value, list):
+        return [evaluate(each, lookup) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if _is(value, "Get"):
+        return lookup(value["Get"])
+    known = {key: evaluate(each, lookup) for key, each in value.items()}
+    if _is(value, "Std:Join"):
+        return known["Std:Join"]["On"].join(map(as_text, known["Std:Join"]["Values"]))
+    if _is(value, "Std:JsonGet"):
+        source = known["Std:JsonGet"]
+        address = source.get("PropertyFile") or source["S3Uri"]
+        try:
+            content = json.loads(decode(s3.read(address, _LARGEST_PROPERTY_FILE)))
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{address} is not JSON: {error}. Write it with json.dump.") from None
+        return follow(content, source["Path"].removeprefix("$"), address)
+    return known
+
+
+def holds(condition: Any) -> bool:
+    """For one whose values are evaluated."""
+    kind = condition["Type"]
+    if kind == "Or":
+        return any(map(holds, condition["Conditions"]))
+    if kind == "Not":
+        return not holds(condition.get("Condition") or condition["Expression"])
+    if kind == "In":
+        return condition["QueryValue"] in condition["Values"]
+    left, right = condition["LeftValue"], condition["RightValue"]
+    if isinstance(left, str) != isinstance(right, str) or None in (left, right):
+        raise UserError(f"Cannot compare {left!r} with {right!r}. Give two values of one type.")
+    return bool(_COMPARISONS[kind](left, right))
+
+
+def split(path: str) -> list[str | int]:
+    """A.B[0]['c'] gives A, B, 0 and c."""
+    parts: list[str | int] = []
+    position = 0
+    while position < len(path):
+        if not (match := _PART.match(path, position)):
+            raise UserError(f"{path[:200]!r} is not a path. Write one such as metrics.auc[0].")
+        parts.append(int(match[2]) if match[2] else match[match.lastindex or 0])
+        position = match.end()
+    return parts
+
+
+def follow(value: Any, path: str, owner: str) -> Any:
+    """Within a list, a name picks the item that has it."""
+    for part in split(path):
+        if isinstance(value, list) and isinstance(part, str):
+            items = (each for each in value if isinstance(each, dict))
+            value = {str(each[key]): each for each in items for key in _NAME_KEYS if key in each}
+        elif isinstance(value, list):
+            value = dict(enumerate(value))
+        if not isinstance(value, dict) or part not in value:
+            present = ", ".join(map(str, list(value)[:30])) if isinstance(value, dict) else ""
+            raise UserError(
+                f"{owner} has no {path}. In place of {part} it has: {present or 'nothing'}."
+            )
+        value = value[part]
+    return value
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _is(value: Any, function: str) -> bool:
+    return isinstance(value, dict) and value.keys() == {function}

@@ -1,0 +1,72 @@
+"""The model registry: groups, and the numbered packages in them."""
+
+from sagedock.service.account import Account, by_name
+from sagedock.service.errors import invalid
+from sagedock.service.sagemaker.kinds import PACKAGE, PACKAGE_GROUP, deleting, listing, named_in
+from sagedock.service.state.records import Record
+
+_GROUP = "ModelPackageGroupName"
+
+
+def create_model_package_group(account: Account, request: Record) -> Record:
+    fields = {"ModelPackageGroupStatus": "Completed", "CreatedBy": {}, "_versions": 0}
+    return account.records.create(PACKAGE_GROUP, request, **fields)
+
+
+def delete_model_package_group(account: Account, request: Record) -> Record:
+    with account.records.transaction():
+        arn = PACKAGE_GROUP.arn_of(named_in(account, PACKAGE_GROUP, request))
+        if account.records.children(PACKAGE, arn):
+            raise invalid("The group still contains model packages. Delete them first.")
+        account.records.delete(PACKAGE_GROUP, arn)
+    return {}
+
+
+def create_model_package(account: Account, request: Record) -> Record:
+    records = account.records
+    if ("ModelPackageName" in request) == (_GROUP in request):
+        raise invalid(f"Give either ModelPackageName or {_GROUP}.")
+    fields: Record = {
+        "ModelPackageStatus": "Completed",
+        "ModelPackageStatusDetails": {"ValidationStatuses": []},
+    }
+    with records.transaction():
+        if earlier := records.repeated(PACKAGE, request):
+            return earlier
+        if _GROUP in request:
+            group = named_in(account, PACKAGE_GROUP, request)
+            name, version = group[_GROUP], group["_versions"] + 1
+            records.update(PACKAGE_GROUP, name, _versions=version)
+            fields |= {_GROUP: name, "ModelPackageName": name, "ModelPackageVersion": version}
+            fields |= {"_name": f"{name}/{version}", "_parent": PACKAGE_GROUP.arn_of(group)}
+            request.setdefault("ModelApprovalStatus", "PendingManualApproval")
+        return records.create(PACKAGE, request, **fields)
+
+
+def update_model_package(account: Account, request: Record) -> Record:
+    with account.records.transaction():
+        record, key = named_in(account, PACKAGE, request), "CustomerMetadataProperties"
+        properties = record.get(key, {}) | request.get(key, {})
+        for name in request.pop(f"{key}ToRemove", []):
+            properties.pop(name, None)
+        changes = request | {key: properties or None, "ModelPackageArn": PACKAGE.arn_of(record)}
+        return account.records.update(PACKAGE, PACKAGE.arn_of(record), **changes)
+
+
+def list_model_packages(account: Account, request: Record) -> Record:
+    """With no group, it lists by default only those that are in none."""
+    wanted = request.get("ModelPackageType", "Both" if _GROUP in request else "Unversioned")
+    if _GROUP in request:
+        request["_parent"] = PACKAGE_GROUP.arn_of(named_in(account, PACKAGE_GROUP, request))
+    if wanted != "Both":
+        request["_has_parent"] = wanted == "Versioned"
+    return listing(account, PACKAGE, request)
+
+
+OPERATIONS = deleting(PACKAGE) | by_name(
+    create_model_package_group,
+    delete_model_package_group,
+    create_model_package,
+    update_model_package,
+    list_model_packages,
+)

@@ -1,0 +1,117 @@
+"""Checks a CreateTrainingJob request, and fills in what SageMaker would."""
+
+import re
+
+from sagedock.platform.jobs.hosts import host_names
+from sagedock.platform.jobs.metrics import MAX_METRICS, compile_patterns
+from sagedock.service.account import Account, by_name
+from sagedock.service.errors import invalid, unsupported
+from sagedock.service.sagemaker.addresses import require_bucket, require_objects
+from sagedock.service.sagemaker.images import place
+from sagedock.service.sagemaker.kinds import TRAINING
+from sagedock.service.sagemaker.training import rules
+from sagedock.service.sagemaker.training.inputs import (
+    hyperparameter,
+    job_address,
+    mode_of,
+    synced_folders,
+)
+from sagedock.service.sagemaker.training.job import Training, transition
+from sagedock.service.state.records import Record
+from sagedock_contract.config import validate_channel_name
+
+# SageMaker knows these for XGBoost's algorithm mode without being told.
+_XGBOOST_METRICS = [
+    "accuracy",
+    "auc",
+    "aucpr",
+    "balanced_accuracy",
+    "error",
+    "f1",
+    "f1_binary",
+    "f1_macro",
+    "logloss",
+    "mae",
+    "map",
+    "merror",
+    "mlogloss",
+    "mse",
+    "ndcg",
+    "precision",
+    "r2",
+    "recall",
+    "rmse",
+]
+_DAY = 86_400
+
+
+def create_training_job(account: Account, request: Record) -> Record:
+    return Training(account, account.records.create(TRAINING, completed(account, request))).launch()
+
+
+def completed(account: Account, request: Record) -> Record:
+    """The job's first record. Raises if the job could not run."""
+    algorithm, resources = request.get("AlgorithmSpecification"), request.get("ResourceConfig", {})
+    if not algorithm or "TrainingImage" not in algorithm or "InstanceType" not in resources:
+        raise invalid("Give AlgorithmSpecification.TrainingImage and ResourceConfig.InstanceType.")
+    resources = {"InstanceCount": 1} | resources
+    hosts = len(host_names(resources["InstanceCount"]))
+    image, instance_type = algorithm["TrainingImage"], resources["InstanceType"]
+    placement = place(account, image, "training", instance_type, hosts)
+    is_algorithm = placement.asked and placement.asked.is_xgboost
+    if is_algorithm and not hyperparameter(request, "sagemaker_program"):
+        algorithm = {"MetricDefinitions": _xgboost_metrics(request)} | algorithm
+    compile_patterns({m["Name"]: m["Regex"] for m in algorithm.get("MetricDefinitions", [])})
+    # v2's `attach` reads the key even if it was never sent.
+    output = {"KmsKeyId": "", "CompressionType": "GZIP"} | request["OutputDataConfig"]
+    artifact = "model.tar.gz" if output["CompressionType"] == "GZIP" else "model"
+    address = f"{job_address(request, output['S3OutputPath'])}/output/{artifact}"
+    record: Record = {"EnableNetworkIsolation": False, **request} | {
+        "TrainingJobStatus": "InProgress",
+        **transition({}, "Pending", "Waiting for a share of this machine"),
+        "AlgorithmSpecification": algorithm,
+        "ResourceConfig": resources,
+        "OutputDataConfig": output,
+        "StoppingCondition": {"MaxRuntimeInSeconds": _DAY} | request.get("StoppingCondition", {}),
+        "ModelArtifacts": {"S3ModelArtifacts": address},
+        **rules.first_statuses(request, account.records.arn_prefix),
+        "_framework": placement.ours and placement.ours.framework,
+        "_uses_gpus": bool(placement.gpus),
+    }
+    _check_channels(record)
+    for each in (address, *(folder.address for folder in synced_folders(record))):
+        require_bucket(each)
+    actions = (
+        a for each in record.get("DebugRuleConfigurations", []) for a in rules.actions_of(each)
+    )
+    account.warn("rules", [f"the action {name}" for name in actions if name != "stoptraining"])
+    return record
+
+
+def _check_channels(record: Record) -> None:
+    channels = record.get("InputDataConfig", [])
+    if len({each["ChannelName"] for each in channels}) < len(channels):
+        raise invalid("Two channels have the same name. Rename one.")
+    for channel in channels:
+        validate_channel_name(name := channel["ChannelName"])
+        if not (source := channel["DataSource"].get("S3DataSource")):
+            raise invalid(f"The channel {name} needs an S3DataSource.")
+        if source["S3DataType"] not in ("S3Prefix", "ManifestFile"):
+            raise unsupported(f"the S3DataType {source['S3DataType']}")
+        is_changed = {channel.get(key, "None") for key in ("CompressionType", "RecordWrapperType")}
+        if is_changed != {"None"} and mode_of(record, channel) != "Pipe":
+            raise invalid(f"In the channel {name}, compression and wrapping need Pipe mode.")
+        require_objects(source["S3Uri"])
+
+
+def _xgboost_metrics(request: Record) -> list[Record]:
+    objective = hyperparameter(request, "_tuning_objective_metric").partition(":")[2]
+    names = dict.fromkeys(filter(None, (objective, *_XGBOOST_METRICS)))
+    return [
+        {"Name": f"{channel}:{name}", "Regex": rf"#011{channel}-{re.escape(name)}:([-+.\w]+)"}
+        for name in names
+        for channel in ("train", "validation")
+    ][:MAX_METRICS]
+
+
+OPERATIONS = by_name(create_training_job) | Training.stopping()

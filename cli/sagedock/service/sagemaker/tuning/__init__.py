@@ -1,0 +1,1 @@
+"""Hyperparameter tuning, which only creates ordinary training jobs."""

@@ -1,0 +1,303 @@
+"""S3's buckets and objects. Keys are in the database, and bodies in files with generated names.
+
+A body is a list of blobs that never change, so completing a multipart upload copies nothing.
+"""
+
+import hashlib
+import json
+import os
+import re
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from sagedock.service.errors import ServiceError
+from sagedock.service.state.database import Database
+
+CHUNK_BYTES = 1 << 20
+SMALLEST_PART = 5 * 2**20
+_LONGEST_KEY = 1024
+_BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+_BEYOND = b"\xff"  # no UTF-8 text holds it
+
+
+class Blob(NamedTuple):
+    name: str
+    size: int
+    etag: str
+
+
+class Object(NamedTuple):
+    size: int
+    etag: str
+    modified: float
+    headers: dict[str, str]
+    blobs: list[Blob]
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int = 0
+    etag: str = ""
+    """Empty for a prefix that stands for several keys."""
+    modified: float = 0
+
+
+Condition = Callable[[Object | None], object]
+"""Given what the key now holds, it raises if the write must not happen."""
+
+
+class Objects:
+    def __init__(self, database: Database) -> None:
+        self._query, self._transaction = database.query, database.transaction
+        self._folder = database.home / "objects"
+        self._folder.mkdir(exist_ok=True)
+        self._lock = threading.Lock()
+        self._readers: Counter[str] = Counter()
+        self._discarded: set[str] = set()
+
+    def buckets(self) -> list[tuple[str, float]]:
+        return self._query("SELECT name, created FROM buckets ORDER BY name")
+
+    def region_of(self, bucket: str) -> str:
+        for (region,) in self._query("SELECT region FROM buckets WHERE name = ?", bucket):
+            return str(region)
+        raise ServiceError("NoSuchBucket", f"The bucket {bucket[:100]!r} does not exist.", 404)
+
+    def create_bucket(self, bucket: str, region: str) -> None:
+        if not _BUCKET_NAME.fullmatch(bucket) or ".." in bucket:
+            rule = "Use 3 to 63 lower-case letters, digits, dots and hyphens."
+            raise ServiceError("InvalidBucketName", f"The bucket's name is not valid. {rule}")
+        with self._transaction():
+            if bucket not in dict(self.buckets()):
+                self._query("INSERT INTO buckets VALUES (?, ?, ?)", bucket, region, time.time())
+            elif region != "us-east-1":  # there alone, S3 lets the owner ask again
+                raise ServiceError("BucketAlreadyOwnedByYou", f"You own {bucket} already.", 409)
+
+    def delete_bucket(self, bucket: str) -> None:
+        with self._transaction():
+            if self.list_keys(bucket, limit=1)[0]:
+                raise ServiceError("BucketNotEmpty", f"{bucket} holds objects. Delete them.", 409)
+            self._query("DELETE FROM buckets WHERE name = ?", bucket)
+        for upload, key, _ in self.uploads(bucket):
+            self.abort_upload(bucket, key, upload)
+
+    def write(self, chunks: Iterable[bytes]) -> Blob:
+        """Pass the blob to `put` or `put_part`, which discard it if they fail."""
+        name, digest = uuid.uuid4().hex, hashlib.md5(usedforsecurity=False)
+        with self._discarding_on_error([name]), (self._folder / name).open("xb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+                digest.update(chunk)
+            file.flush()
+            os.fsync(file.fileno())
+            return Blob(name, file.tell(), digest.hexdigest())
+
+    def put(
+        self,
+        bucket: str,
+        key: str,
+        blob: Blob,
+        headers: dict[str, str],
+        condition: Condition | None = None,
+    ) -> Object:
+        stored = Object(blob.size, blob.etag, time.time(), headers, [blob])
+        with self._discarding_on_error([blob.name]), self._transaction():
+            replaced = self._store(bucket, key, stored, condition)
+        self._discard(replaced)
+        return stored
+
+    @contextmanager
+    def reading(self, bucket: str, key: str) -> Iterator[Object]:
+        """Its body stays readable meanwhile, even if the object is replaced."""
+        with self._transaction():
+            if not (found := self._find(bucket, key)):
+                raise ServiceError("NoSuchKey", "The specified key does not exist.", 404)
+            names = Counter(blob.name for blob in found.blobs)
+            with self._lock:
+                self._readers += names
+        try:
+            yield found
+        finally:
+            with self._lock:
+                self._readers -= names
+            self._discard([])
+
+    def chunks(self, found: Object, span: range | None = None) -> Iterator[bytes]:
+        start, stop = (span.start, span.stop) if span is not None else (0, found.size)
+        for blob in found.blobs:
+            if start < blob.size and stop > 0:
+                with (self._folder / blob.name).open("rb") as file:
+                    left = min(stop, blob.size) - file.seek(max(start, 0))
+                    while left:
+                        if not (chunk := file.read(min(left, CHUNK_BYTES))):
+                            raise OSError(f"{file.name} is shorter than when it was stored")
+                        left -= len(chunk)
+                        yield chunk
+            start, stop = start - blob.size, stop - blob.size
+
+    def delete(self, bucket: str, keys: Sequence[str]) -> None:
+        names: list[str] = []
+        with self._transaction():
+            for key in keys:
+                if found := self._find(bucket, key):
+                    names += [blob.name for blob in found.blobs]
+                self._query("DELETE FROM objects WHERE (bucket, key) = (?, ?)", bucket, _key(key))
+        self._discard(names)
+
+    def list_keys(
+        self, bucket: str, prefix: str = "", delimiter: str = "", after: str = "", limit: int = 1000
+    ) -> tuple[list[Listed], bool]:
+        """A page in byte order, and whether more follow. It skips over what a prefix stands for."""
+        found: list[Listed] = []
+        start: bytes | None = max(prefix.encode(), after.encode() + b"\0")
+        with self._transaction() as connection:
+            self.region_of(bucket)
+            while start is not None and len(found) <= limit:
+                rows = connection.execute(
+                    "SELECT key, size, etag, modified FROM objects"
+                    " WHERE bucket = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?",
+                    (bucket, start, prefix.encode() + _BEYOND, limit + 1 - len(found)),
+                )
+                start = None
+                for raw, *facts in rows:
+                    key = raw.decode()
+                    if not delimiter or (end := key.find(delimiter, len(prefix))) < 0:
+                        found.append(Listed(key, *facts))
+                        continue
+                    if (common := key[: end + len(delimiter)]) > after:
+                        found.append(Listed(common))
+                    start = common.encode() + _BEYOND
+                    break
+        return found[:limit], 0 < limit < len(found)
+
+    def start_upload(self, bucket: str, key: str, headers: dict[str, str]) -> str:
+        upload = uuid.uuid4().hex
+        self.region_of(bucket)
+        values = (upload, bucket, _key(key), json.dumps(headers), time.time())
+        self._query("INSERT INTO uploads VALUES (?, ?, ?, ?, ?)", *values)
+        return upload
+
+    def uploads(self, bucket: str) -> list[tuple[str, str, float]]:
+        """The id, key and start of each that is unfinished."""
+        rows = self._query("SELECT id, key, started FROM uploads WHERE bucket = ?", bucket)
+        return [(upload, key.decode(), started) for upload, key, started in rows]
+
+    def put_part(self, bucket: str, key: str, upload: str, number: int, blob: Blob) -> None:
+        with self._discarding_on_error([blob.name]), self._transaction():
+            self._headers_of(bucket, key, upload)
+            replaced = self._query(
+                "SELECT blob FROM parts WHERE (upload, number) = (?, ?)", upload, number
+            )
+            self._query("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", upload, number, *blob)
+        self._discard(name for (name,) in replaced)
+
+    def complete_upload(
+        self,
+        bucket: str,
+        key: str,
+        upload: str,
+        chosen: Sequence[tuple[int, str]],
+        condition: Condition,
+    ) -> Object:
+        """`chosen` holds the number and ETag of each part."""
+        with self._transaction():
+            headers, parts = self._headers_of(bucket, key, upload), self._end_upload(upload)
+            numbers = [number for number, _ in chosen]
+            if numbers != sorted(set(numbers)):
+                raise ServiceError("InvalidPartOrder", "List the parts in ascending order.")
+            if not chosen or any(n not in parts or parts[n].etag != etag for n, etag in chosen):
+                raise ServiceError("InvalidPart", "A part is missing, or has another ETag.")
+            blobs = [parts.pop(number) for number in numbers]
+            if any(blob.size < SMALLEST_PART for blob in blobs[:-1]):
+                raise ServiceError("EntityTooSmall", "Every part but the last needs 5 MiB.")
+            digests = bytes.fromhex("".join(blob.etag for blob in blobs))
+            etag = f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(blobs)}"
+            stored = Object(sum(blob.size for blob in blobs), etag, time.time(), headers, blobs)
+            replaced = self._store(bucket, key, stored, condition)
+        self._discard([*replaced, *(blob.name for blob in parts.values())])
+        return stored
+
+    def abort_upload(self, bucket: str, key: str, upload: str) -> None:
+        with self._transaction():
+            self._headers_of(bucket, key, upload)
+            parts = self._end_upload(upload)
+        self._discard(blob.name for blob in parts.values())
+
+    def sweep(self, before: float) -> None:
+        """Remove the blobs that a killed service had not yet recorded, or not yet removed."""
+        older = {each.name for each in self._folder.iterdir() if _is_older(each, before)}
+        used = self._query(
+            "SELECT blob FROM parts UNION ALL"
+            " SELECT json_extract(value, '$[0]') FROM objects, json_each(blobs)"
+        )
+        self._discard(older - {name for (name,) in used})
+
+    def _find(self, bucket: str, key: str) -> Object | None:
+        for size, etag, modified, headers, blobs in self._query(
+            "SELECT size, etag, modified, headers, blobs FROM objects WHERE (bucket, key) = (?, ?)",
+            *(bucket, _key(key)),
+        ):
+            parts = [Blob(*each) for each in json.loads(blobs)]
+            return Object(size, etag, modified, json.loads(headers), parts)
+        self.region_of(bucket)
+        return None
+
+    def _store(self, bucket: str, key: str, new: Object, condition: Condition | None) -> list[str]:
+        """Returns the blobs that are no longer needed."""
+        old = self._find(bucket, key)
+        if condition:
+            condition(old)
+        self._query(
+            "REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(bucket, _key(key), *new[:3], json.dumps(new.headers), json.dumps(new.blobs)),
+        )
+        return [blob.name for blob in old.blobs] if old else []
+
+    def _headers_of(self, bucket: str, key: str, upload: str) -> dict[str, str]:
+        for (headers,) in self._query(
+            "SELECT headers FROM uploads WHERE (id, bucket, key) = (?, ?, ?)",
+            *(upload, bucket, _key(key)),
+        ):
+            return dict(json.loads(headers))
+        raise ServiceError("NoSuchUpload", "The upload has ended, or never began.", 404)
+
+    def _end_upload(self, upload: str) -> dict[int, Blob]:
+        rows = self._query("SELECT number, blob, size, etag FROM parts WHERE upload = ?", upload)
+        self._query("DELETE FROM parts WHERE upload = ?", upload)
+        self._query("DELETE FROM uploads WHERE id = ?", upload)
+        return {number: Blob(*blob) for number, *blob in rows}
+
+    @contextmanager
+    def _discarding_on_error(self, names: list[str]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._discard(names)
+            raise
+
+    def _discard(self, names: Iterable[str]) -> None:
+        """One that is being read goes when its last reader has finished."""
+        with self._lock:
+            self._discarded.update(names)
+            unread = self._discarded - self._readers.keys()
+            self._discarded -= unread
+        for name in unread:
+            (self._folder / name).unlink(missing_ok=True)
+
+
+def _key(key: str) -> bytes:
+    if len(encoded := key.encode()) > _LONGEST_KEY:
+        raise ServiceError("KeyTooLongError", f"A key may have {_LONGEST_KEY} bytes. Shorten it.")
+    return encoded
+
+
+def _is_older(path: os.PathLike[str], moment: float) -> bool:
+    try:
+        return os.stat(path).st_mtime < moment
+    except FileNotFoundError:
+        return False
