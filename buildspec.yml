@@ -11,7 +11,7 @@ batch:
     dynamic:
       env:
         variables:
-          FRAMEWORK: [pytorch, tensorflow, chainer]
+          FRAMEWORK: [pytorch, tensorflow, chainer, tabular]
           DEVICE: [cpu, gpu]
 
 env:

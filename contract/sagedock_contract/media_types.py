@@ -4,6 +4,7 @@ from functools import lru_cache
 
 JSON = "application/json"
 CSV = "text/csv"
+LIBSVM_TYPES = ("text/libsvm", "text/x-libsvm")
 NPY = "application/x-npy"
 TEXT = "text/plain"
 EVENTS = "text/event-stream"

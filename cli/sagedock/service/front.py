@@ -28,6 +28,7 @@ from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
 from sagedock.service.s3.backends import Backend
 from sagedock.service.sagemaker.hosting.endpoints import Endpoint, not_found
 from sagedock_contract.errors import UserError
+from sagedock_contract.json_files import MAX_DEPTH, exceeds_depth
 
 _TARGETS = {
     "SageMaker": "sagemaker",
@@ -123,9 +124,11 @@ class Front:
     def _call(self, service: str, operation: str, body: bytes) -> web.Response:
         try:
             request = json.loads(body or b"{}")
-            answer = self._account.call(operation, request, service)
-        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise ServiceError("SerializationException", f"Cannot read the body: {error}") from None
+        if exceeds_depth(request):
+            raise invalid(f"The request nests more than {MAX_DEPTH} levels deep.")
+        answer = self._account.call(operation, request, service)
         return web.Response(body=json.dumps(answer).encode(), content_type=_JSON)
 
     async def _on_thread(self, work: Callable[[], web.Response]) -> web.Response:

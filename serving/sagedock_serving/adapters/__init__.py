@@ -68,6 +68,10 @@ class Adapter(ABC):
     def load_model(self, folder: Path, named_file: str) -> Any:
         """The default model_fn. `named_file` comes from the manifest, and may be empty."""
 
+    def note_model(self, model: Any, settings: Settings) -> None:
+        """For a framework whose default input depends on the model. A worker has only one."""
+        return
+
     def prepare_model(self, model: Any) -> Any:
         """Make a model ready for `predict`, whoever loaded it."""
         if not callable(model):

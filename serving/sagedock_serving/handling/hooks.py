@@ -74,6 +74,10 @@ def labelled(result: Any, accept: str, exchange: Exchange) -> object:
     """The body of a hook's result, which may come with a content type to replace `accept`."""
     label = None
     if has_type(result):
+        if hasattr(result, "status_code"):  # sagemaker_containers' Response
+            exchange.report_status(result.status_code)
+            for name, value in result.headers.items():
+                exchange.add_response_property(name, value)
         result, label = result[:2]
     # Text is sent as UTF-8, whatever the caller asked for.
     label = label or (negotiation.drop_parameter(accept, "charset") if ";" in accept else accept)

@@ -29,6 +29,7 @@ class FunctionHandler:
         self._adapter = adapter
         self._settings = settings
         self._model = self._load(artifact)
+        adapter.note_model(self._model, settings)
         if not hooks.keys() & {"predict_fn", "transform_fn"}:
             self._model = adapter.prepare_model(self._model)
         self.model = self._model
@@ -159,7 +160,10 @@ class FunctionHandler:
 
 
 def _started(result: Any) -> Any:
-    return (streams.started(result[0]), result[1]) if has_type(result) else streams.started(result)
+    if not has_type(result):
+        return streams.started(result)
+    body = streams.started(result[0])
+    return result if body is result[0] else (body, result[1])
 
 
 def _offer(

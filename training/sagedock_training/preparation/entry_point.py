@@ -13,7 +13,9 @@ from sagedock_contract.scripts import DEFAULT_SCRIPT, default_script, list_scrip
 
 DEFAULT_BUNDLED_PROGRAM = "classifier"
 # `train` does the work of these modules, which the images that extend AWS's still name.
-_AWS_TRAINING_MODULE = re.compile(r"sagemaker_(pytorch|tensorflow|chainer)_container\.")
+_AWS_TRAINING_MODULE = re.compile(
+    r"sagemaker_(pytorch|tensorflow|chainer|sklearn|xgboost)_container\."
+)
 _CALL_FUNCTION = "import pkgutil, sys; pkgutil.resolve_name(sys.argv.pop(1))()"
 
 
@@ -55,7 +57,7 @@ def find_entry_point(name: str, folder: Path, framework: str) -> EntryPoint:
         return _file(name, folder)
     bundled = _bundled_programs(framework)
     if not _has_code(folder):
-        name = name or DEFAULT_BUNDLED_PROGRAM
+        name = name or (next(iter(bundled)) if len(bundled) == 1 else DEFAULT_BUNDLED_PROGRAM)
         if name not in bundled:
             raise UserError(
                 f"There is no code in {folder}, and no bundled program named {name!r}. Supply "

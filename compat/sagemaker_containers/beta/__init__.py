@@ -1,0 +1,1 @@
+"""The package under which the original offered its helpers for serving."""

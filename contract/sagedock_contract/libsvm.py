@@ -1,0 +1,58 @@
+"""LIBSVM text as XGBoost reads it: LABEL[:WEIGHT] [qid:GROUP] INDEX:VALUE ...
+
+scikit-learn's reader takes no weights and no row without a label, and names no line in an error.
+"""
+
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sagedock_contract.tables import TableError
+
+LARGEST_INDEX = 2**27
+
+
+@dataclass
+class SparseRows:
+    """Compressed sparse rows. An index is a column's number as it stands, counted from 0."""
+
+    values: "array[float]" = field(default_factory=lambda: array("f"))
+    indexes: "array[int]" = field(default_factory=lambda: array("i"))
+    starts: "array[int]" = field(default_factory=lambda: array("q", [0]))
+    labels: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
+    width: int = 0
+
+
+def read(lines: Iterable[str], *, labelled: bool) -> SparseRows:
+    """Unless the rows are `labelled`, a label is optional, and is dropped."""
+    rows = SparseRows()
+    for number, line in enumerate(lines, 1):
+        if not (words := line.partition("#")[0].replace("\x1a", "").split()):
+            continue
+        try:
+            _add(rows, words, labelled)
+        except (ValueError, OverflowError):
+            raise TableError(
+                f"LIBSVM line {number} is {line.strip()[:60]!r}. Write LABEL INDEX:VALUE ..., "
+                f"with each index once and below {LARGEST_INDEX:,}, or name another content type."
+            ) from None
+    return rows
+
+
+def _add(rows: SparseRows, words: list[str], labelled: bool) -> None:
+    if labelled or ":" not in words[0]:
+        label, separator, weight = words.pop(0).partition(":")
+        rows.labels.append(float(label))
+        rows.weights.append(float(weight) if separator else 1)
+    if words and words[0].startswith("qid:"):
+        rows.groups.append(int(words.pop(0)[4:]))
+    pairs = (word.partition(":") for word in words)
+    cells = sorted({int(index): float(value) for index, _, value in pairs}.items())
+    if len(cells) < len(words) or (cells and not 0 <= cells[0][0] <= cells[-1][0] < LARGEST_INDEX):
+        raise ValueError
+    rows.indexes.extend(index for index, _ in cells)
+    rows.values.extend(value for _, value in cells)
+    rows.starts.append(len(rows.values))
+    rows.width = max(rows.width, cells[-1][0] + 1 if cells else 0)

@@ -1,0 +1,87 @@
+"""Script mode. Its hooks get arrays, or a DMatrix where the model is XGBoost's own."""
+
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from sagedock_contract.aws_images import AwsImage
+from sagedock_contract.errors import UserError
+from sagedock_serving.adapters import Adapter
+from sagedock_serving.adapters.tabular import boosters
+from sagedock_serving.adapters.tabular.algorithm import AlgorithmMode
+from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.context import Context
+from sagedock_serving.handling.handler import Handler
+from sagedock_serving.logs import log
+from sagedock_serving.settings import Settings
+
+_MISFIT = re.compile(
+    r"features, but|Expected 2D array|Found array with|Input X? ?contains|Feature shape mismatch"
+    r"|could not convert string"
+)
+
+
+class Tabular(Adapter):
+    usual_imports = ("joblib", "pandas", "sklearn.ensemble", "sklearn.linear_model")
+
+    def __init__(self) -> None:
+        self._booster: Any = None
+        self._gives_dmatrix = self._gives_rows = False
+
+    def gpu_count(self) -> int:
+        return 0
+
+    def start_worker(self, gpu: int | None) -> None:
+        """It has no device to choose, and its generator is NumPy's."""
+
+    def native_handler(
+        self, script: ModuleType | None, artifact: Artifact, context: Context, settings: Settings
+    ) -> Handler | None:
+        if script or artifact.manifest or settings.default_handler:
+            if hasattr(script, "execution_parameters_fn"):
+                log.warning(
+                    "execution_parameters_fn is not called. Tune the transform job instead."
+                )
+            return None
+        log.info("Model %r: no %s; XGBoost's algorithm mode", context.model_name, settings.program)
+        return AlgorithmMode(artifact.folder, settings)
+
+    def load_model(self, folder: Path, named_file: str) -> Any:
+        raise UserError("The script has no model_fn. Define one that loads and returns the model.")
+
+    def note_model(self, model: Any, settings: Settings) -> None:
+        self._booster = model if isinstance(model, xgboost.Booster) else None
+        # Such as a dictionary of boosters, which the script's predict_fn takes apart.
+        holds_boosters = AwsImage.from_environment().is_xgboost and not hasattr(model, "predict")
+        self._gives_dmatrix = self._booster is not None or holds_boosters
+        self._gives_rows = settings.multi_model
+
+    def prepare_model(self, model: Any) -> Any:
+        if not hasattr(model, "predict"):
+            raise UserError(
+                f"model_fn returned {type(model).__name__}, which has no predict method. "
+                "Return the model, or define predict_fn."
+            )
+        return model
+
+    def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
+        return boosters.decode(body, content_type, file_layout)
+
+    def from_numpy(self, array: Any) -> Any:
+        if self._gives_dmatrix:
+            return boosters.to_dmatrix(array, self._booster)
+        return np.atleast_2d(array) if self._gives_rows and array.ndim == 1 else array
+
+    def predict(self, data: Any, model: Any) -> Any:
+        options = {} if self._booster is None else {"validate_features": False}
+        return model.predict(data, **options)
+
+    def tensor_to_numpy(self, value: Any) -> Any:
+        return value
+
+    def is_misfit(self, error: BaseException) -> bool:
+        return isinstance(error, ValueError) and bool(_MISFIT.search(str(error)))

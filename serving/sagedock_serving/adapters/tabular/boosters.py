@@ -1,0 +1,45 @@
+"""What XGBoost takes as input, in script mode and in algorithm mode alike."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xgboost
+
+from sagedock_contract import libsvm, media_types
+from sagedock_contract.tables import TableError
+from sagedock_serving import codecs, negotiation
+from sagedock_serving.errors import HttpError
+
+
+def decode(body: bytes, content_type: str | None, file_layout: str | None) -> Any:
+    """An array, or sparse rows for LIBSVM."""
+    if media_types.essence(content_type or "") not in media_types.LIBSVM_TYPES:
+        return codecs.decode(body, content_type, file_layout)
+    text = negotiation.decode_text(body, negotiation.parse(content_type or ""))
+    try:
+        rows = libsvm.read(text.splitlines(), labelled=False)
+    except TableError as error:
+        raise HttpError(400, str(error)) from None
+    shape = (len(rows.starts) - 1, rows.width)
+    return scipy.sparse.csr_matrix((rows.values, rows.indexes, rows.starts), shape)
+
+
+def to_dmatrix(rows: Any, booster: Any = None) -> Any:
+    """XGBoost itself would take too few columns for missing values, and answer wrongly."""
+    is_sparse = scipy.sparse.issparse(rows)
+    rows = rows if is_sparse else np.atleast_2d(rows)
+    width = rows.shape[-1] if booster is None else booster.num_features()
+    if is_sparse and rows.shape[1] < width:
+        rows.resize(rows.shape[0], width)
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise HttpError(
+            400,
+            f"The model takes rows of {width} features, but the input has shape "
+            f"{list(rows.shape)}. Send the features that it was trained on, without the label.",
+        )
+    try:
+        return xgboost.DMatrix(rows)
+    except ValueError as error:
+        cause = str(error).partition("Stack trace")[0].strip()
+        raise HttpError(400, f"XGBoost cannot read the input: {cause}") from None

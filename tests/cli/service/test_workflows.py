@@ -1,0 +1,273 @@
+"""Processing, tuning and pipelines through plain boto3."""
+
+import json
+
+import pytest
+
+from support.service import BUCKET, ROLE, refusal, saying, unique, waiting_for
+from support.waiting import wait_until
+
+# It runs in a shell, so that a trial costs no more than its container.
+SCORE = 'grep -o \'"x": "[^"]*\' /opt/ml/input/config/hyperparameters.json | cut -d\\" -f4'
+
+
+def get(path):
+    return {"Get": path}
+
+
+def step(name, kind, arguments, **more):
+    return {"Name": name, "Type": kind, "Arguments": arguments, **more}
+
+
+def shell_job(up, command, **more):
+    algorithm = {"ContainerEntrypoint": ["sh", "-c", command]}
+    algorithm["MetricDefinitions"] = [{"Name": "score", "Regex": r"score=(\S+)"}]
+    return up.training_request("", algorithm=algorithm, **more)
+
+
+def tuning_request(up, ranges, *, command=f"echo score=0; echo score=$({SCORE})", **config):
+    definition = shell_job(up, command)
+    definition["StaticHyperParameters"] = definition.pop("HyperParameters")
+    defaults = {
+        "Strategy": "Grid",
+        "HyperParameterTuningJobObjective": {"Type": "Minimize", "MetricName": "score"},
+        "ResourceLimits": {"MaxParallelTrainingJobs": 2},
+        "ParameterRanges": ranges,
+    }
+    return {"HyperParameterTuningJobConfig": defaults | config, "TrainingJobDefinition": definition}
+
+
+def grid(*values):
+    return {"CategoricalParameterRanges": [{"Name": "x", "Values": list(values)}]}
+
+
+def tune(up, *arguments, **settings):
+    name = unique("tune")
+    request = tuning_request(up, *arguments, **settings)
+    up.sagemaker.create_hyper_parameter_tuning_job(HyperParameterTuningJobName=name, **request)
+    return name
+
+
+def trials(up, name, **more):
+    pages = up.sagemaker.get_paginator("list_training_jobs_for_hyper_parameter_tuning_job")
+    listed = pages.paginate(
+        HyperParameterTuningJobName=name, PaginationConfig={"PageSize": 2}, **more
+    )
+    return listed.build_full_result()["TrainingJobSummaries"]
+
+
+def test_processing_on_two_hosts_with_nested_and_sharded_inputs(up):
+    for name in "abc":
+        up.put(f"raw/{name}", name)
+    script = """
+        import json, os, pathlib
+        host = json.load(open("/opt/ml/config/resourceconfig.json"))["current_host"]
+        job = json.load(open("/opt/ml/config/processingjobconfig.json"))["ProcessingJobName"]
+        os.chdir("/opt/ml/processing")
+        open("input/written", "w")
+        pathlib.Path("out", host).write_text(" ".join([*sorted(os.listdir("input")), job]))
+        os.symlink("/etc/hostname", "out/link")
+        open("/opt/ml/output/message", "w").write(os.environ["WORD"] * 1000)
+    """
+    sharded = {"S3Uri": f"s3://{BUCKET}/raw", "S3DataDistributionType": "ShardedByS3Key"}
+    request = up.processing_request(
+        script,
+        hosts=2,
+        inputs={"input": sharded},
+        outputs={"out": {"S3Uri": f"s3://{BUCKET}/processed"}},
+        Environment={"WORD": "done"},
+    )
+    up.sagemaker.create_processing_job(ProcessingJobName="two", **request)
+    assert up.settled("ProcessingJob", "two", "Completed")["ExitMessage"] == "done" * 256
+    assert {key: up.get(f"processed/{key}") for key in up.keys("processed/")} == {
+        "algo-1": b"a c code written two",
+        "algo-2": b"b code written two",
+    }
+    outside = up.processing_request("", outputs={"../../../etc": {"S3Uri": f"s3://{BUCKET}/x"}})
+    create = up.sagemaker.create_processing_job
+    assert "not below /opt/ml/processing" in refusal(create, ProcessingJobName="out", **outside)
+
+
+def test_a_continuous_output_appears_while_it_runs_and_a_stop_is_sigint(up):
+    script = """
+        import time
+        try:
+            open("/opt/ml/processing/out/early", "w").close()
+            time.sleep(600)
+        except KeyboardInterrupt:
+            open("/opt/ml/processing/out/late", "w").close()
+    """
+    output = {"S3Uri": f"s3://{BUCKET}/continuous", "S3UploadMode": "Continuous"}
+    request = up.processing_request(script, outputs={"out": output})
+    up.sagemaker.create_processing_job(ProcessingJobName="slow", **request)
+    wait_until(lambda: up.keys("continuous/"), "the first output")
+    up.sagemaker.stop_processing_job(ProcessingJobName="slow")
+    up.settled("ProcessingJob", "slow", "Stopped")
+    assert up.keys("continuous/") == ["early", "late"]
+
+
+def test_a_grid_tries_each_value_and_outlives_failed_trials(up):
+    command = f'x=$({SCORE}); echo score=0; echo score=$x; [ "$x" != 0.5 ]'
+    name = tune(up, grid("3", "1", "0.5", "nan", "2"), command=command)
+    record = up.settled("HyperParameterTuningJob", name, "Completed")
+    assert record["BestTrainingJob"]["TunedHyperParameters"] == {"x": "1"}
+    assert record["TrainingJobStatusCounters"]["NonRetryableError"] == 1
+    assert record["ObjectiveStatusCounters"] == {"Succeeded": 3, "Pending": 0, "Failed": 2}
+    ordered = trials(up, name, SortBy="FinalObjectiveMetricValue", StatusEquals="Completed")
+    assert [each["TunedHyperParameters"]["x"] for each in ordered] == ["3", "2", "1", "nan"]
+    spans = [(each["CreationTime"], each["TrainingEndTime"]) for each in trials(up, name)]
+    assert max(sum(start <= at < end for start, end in spans) for at, _ in spans) == 2
+    child = up.describe("TrainingJob", ordered[0]["TrainingJobName"])
+    assert child["HyperParameters"]["_tuning_objective_metric"] == "score"
+
+
+def test_tuning_ends_at_its_target_when_it_is_stopped_or_with_no_objective(up):
+    alone = {"ResourceLimits": {"MaxParallelTrainingJobs": 1}}
+    target = {"TuningJobCompletionCriteria": {"TargetObjectiveMetricValue": 1}}
+    reached = tune(up, grid("2", "1", "0"), **alone, **target)
+    silent = tune(up, grid("1"), command="true")
+    stopped = tune(up, grid("1", "2"), command="trap exit TERM; echo in; sleep 600 & wait", **alone)
+    up.settled("HyperParameterTuningJob", reached, "Completed")
+    assert len(trials(up, reached)) == 2
+    assert "objective" in up.settled("HyperParameterTuningJob", silent, "Failed")["FailureReason"]
+    up.await_line(trials(up, stopped)[0]["TrainingJobName"], "in")
+    up.sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName=stopped)
+    up.settled("HyperParameterTuningJob", stopped, "Stopped")
+    assert [each["TrainingJobStatus"] for each in trials(up, stopped)] == ["Stopped"]
+
+
+def test_a_pipeline_passes_values_along_takes_a_branch_and_caches(up):
+    measuring = """
+        import json, sys
+        json.dump({"runs": [{"score": float(sys.argv[1])}]}, open("/opt/ml/processing/out/r", "w"))
+    """
+    place = {"On": "/", "Values": [f"s3://{BUCKET}", get("Execution.PipelineExecutionId")]}
+    measure = up.processing_request(measuring, outputs={"out": {"S3Uri": {"Std:Join": place}}})
+    measure["AppSpecification"]["ContainerArguments"] = [get("Parameters.Score")]
+    measure["ProcessingResources"]["ClusterConfig"]["InstanceCount"] = get("Parameters.Hosts")
+    report = {"PropertyFileName": "Report", "OutputName": "out", "FilePath": "r"}
+    score = {"PropertyFile": get("Steps.Measure.PropertyFiles.Report"), "Path": "runs[0].score"}
+    measured = get("Steps.Measure.ProcessingOutputConfig.Outputs['out'].S3Output.S3Uri")
+    source = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": measured}}
+    container = up.container(saying("!"))
+    best = get("Steps.Tune.TrainingJobSummaries[0].TunedHyperParameters['x']")
+    register = {"ModelPackageGroupName": "chosen", "CustomerMetadataProperties": {"x": best}}
+    transform = {
+        "ModelName": get("Steps.Model.ModelName"),
+        "TransformInput": {"DataSource": source, "ContentType": "text/csv"},
+        "TransformOutput": {"S3OutputPath": f"s3://{BUCKET}/scored"},
+        "TransformResources": {"InstanceType": "ml.m5.large", "InstanceCount": 1},
+    }
+    is_low = {"Type": "LessThan", "LeftValue": {"Std:JsonGet": score}, "RightValue": 0.5}
+    message = {"Std:Join": {"On": " ", "Values": ["Only", {"Std:JsonGet": score}]}}
+    cached = {"CacheConfig": {"Enabled": True, "ExpireAfter": "PT1H"}}
+    steps = [
+        step("Measure", "Processing", measure, PropertyFiles=[report], **cached),
+        step("Tune", "Tuning", tuning_request(up, grid("2", "1")), **cached),
+        step(
+            "Gate",
+            "Condition",
+            {
+                "Conditions": [{"Type": "Not", "Condition": is_low}],
+                "IfSteps": [
+                    step("Register", "RegisterModel", register),
+                    step("Model", "Model", {"PrimaryContainer": container}),
+                    step("Score", "Transform", transform),
+                ],
+                "ElseSteps": [step("Refuse", "Fail", {"ErrorMessage": message})],
+            },
+        ),
+    ]
+    parameters = [
+        {"Name": "Score", "Type": "Float", "DefaultValue": 0.75},
+        {"Name": "Hosts", "Type": "Integer", "DefaultValue": 1},
+    ]
+    first = up.start_pipeline(*steps, parameters=parameters)
+    up.settled("PipelineExecution", first, "Succeeded")
+    states = up.steps(first)
+    assert states.keys() == {"Measure", "Tune", "Gate", "Register", "Model", "Score"}
+    assert states["Tune"]["StartTime"] < states["Measure"]["EndTime"]
+    assert up.get("scored/r.out") == b'{"runs": [{"score": 0.75}]}!'
+    package = up.describe("ModelPackage", states["Register"]["Metadata"]["RegisterModel"]["Arn"])
+    assert package["CustomerMetadataProperties"] == {"x": "1"}
+
+    name = first.split("/")[1]
+    second = up.start_pipeline(*steps, parameters=parameters, given={"Score": "0.25"}, name=name)
+    assert "Only 0.25" in up.settled("PipelineExecution", second, "Failed")["FailureReason"]
+    states = up.steps(second)
+    assert states["Tune"]["CacheHitResult"] == {"SourcePipelineExecutionArn": first}
+    assert "CacheHitResult" not in states["Measure"]
+    assert "Register" not in states
+    listed = up.sagemaker.list_pipeline_executions(PipelineName=name)["PipelineExecutionSummaries"]
+    assert [each["PipelineExecutionArn"] for each in listed] == [second, first]
+    values = up.sagemaker.list_pipeline_parameters_for_execution(PipelineExecutionArn=second)
+    assert values["PipelineParameters"][0] == {"Name": "Score", "Value": "0.25"}
+    wrong = {"PipelineName": name, "PipelineParameters": [{"Name": "Hosts", "Value": "two"}]}
+    assert "type Integer" in refusal(up.sagemaker.start_pipeline_execution, **wrong)
+    up.sagemaker.delete_pipeline(PipelineName=name)
+
+
+def test_a_pipeline_stops_and_is_retried_from_where_it_was(up):
+    key = unique("go")
+    execution = up.start_pipeline(
+        step("First", "Training", shell_job(up, "true")),
+        step("Wait", "Processing", up.processing_request(waiting_for(key)), DependsOn=["First"]),
+        step("Last", "Training", shell_job(up, "true"), DependsOn=["Wait"]),
+    )
+    made = wait_until(lambda: up.steps(execution).get("Wait", {}).get("Metadata"), "the step")
+    up.await_line(made["ProcessingJob"]["Arn"].split("/")[1], "waiting", "ProcessingJobs")
+    up.sagemaker.stop_pipeline_execution(PipelineExecutionArn=execution)
+    up.settled("PipelineExecution", execution, "Stopped")
+    before = up.steps(execution)
+    assert {n: s["StepStatus"] for n, s in before.items()} == {
+        "First": "Succeeded",
+        "Wait": "Stopped",
+    }
+    up.put(key, "")
+    up.sagemaker.retry_pipeline_execution(PipelineExecutionArn=execution)
+    up.settled("PipelineExecution", execution, "Succeeded")
+    assert up.steps(execution)["First"] == before["First"]
+
+
+def test_a_policy_retries_the_services_faults_and_not_the_scripts(up):
+    policy = {"ExceptionType": ["SageMaker.JOB_INTERNAL_ERROR"], "MaxAttempts": 3}
+    retried = {"RetryPolicies": [policy | {"IntervalSeconds": 0}]}
+    scratch = up.home / "scratch"
+    scratch.rename(up.home / "away")
+    try:
+        execution = up.start_pipeline(step("A", "Processing", up.processing_request(""), **retried))
+        assert "InternalServerError" in up.settled("PipelineExecution", execution)["FailureReason"]
+    finally:
+        (up.home / "away").rename(scratch)
+    assert up.steps(execution)["A"]["AttemptCount"] == 3
+    execution = up.start_pipeline(
+        step("A", "Processing", up.processing_request("1 / 0"), **retried)
+    )
+    assert "AlgorithmError" in up.settled("PipelineExecution", execution)["FailureReason"]
+    assert up.steps(execution)["A"]["AttemptCount"] == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        (
+            [step("A", "Condition", {"Conditions": [], "IfSteps": [step("B", "Lambda", {})]})],
+            "Lambda, as B",
+        ),
+        (
+            [step("A", "Fail", {"ErrorMessage": get("Parameters.Absent")})],
+            "unknown Parameters.Absent",
+        ),
+        ([step("A", "Fail", {}, DependsOn=["A"])], "depend on each other"),
+        ([step("A", "Fail", {}), step("A", "Fail", {})], "a name of its own"),
+        ([step("A", "Training", {}, CacheConfig={"Enabled": True})], "ExpireAfter"),
+        ([{"Name": "A"}], "lacks 'Type'"),
+    ],
+)
+def test_a_pipeline_that_could_not_run_is_refused_when_it_is_created(idle, steps, message):
+    request = {
+        "PipelineName": "a",
+        "RoleArn": ROLE,
+        "PipelineDefinition": json.dumps({"Steps": steps}),
+    }
+    assert message in refusal(idle.sagemaker.create_pipeline, **request)
