@@ -34,6 +34,11 @@ def fetch_code(location: str, target: Path) -> None:
         ) from error
 
 
+def is_code_archive(path: Path) -> bool:
+    """AWS unpacks the code whatever its name, and no script is gzipped."""
+    return path.is_file() and (archives.is_archive(path) or archives.is_gzipped(path))
+
+
 def copy_folder(
     source: Path, target: Path, leave_out: Callable[[Path], bool] = lambda path: False
 ) -> None:
@@ -67,8 +72,7 @@ def _fetch_local(source: Path, target: Path) -> None:
     if source.is_dir():
         if not source.samefile(target):
             copy_folder(source, target)
-    # AWS unpacks the code whatever its name, and no script is gzipped.
-    elif archives.is_archive(source) or archives.is_gzipped(source):
+    elif is_code_archive(source):
         archives.unpack(source, target)
     else:
         shutil.copy(source, target)

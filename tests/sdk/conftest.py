@@ -2,12 +2,10 @@
 
 import json
 import os
-import platform
 import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -15,9 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from recipe import conda, pypi
+from recipe import conda
 from sagedock.storage.cache import cached
-from support.containers import CHECKOUT, docker
+from support.containers import docker
+from support.sdk import sdk_python
 
 HERE = Path(__file__).parent
 NETWORK = "sagemaker-local"
@@ -25,17 +24,6 @@ TELEMETRY_OPT_OUT = {
     "SchemaVersion": "1.0",
     "SageMaker": {"PythonSDK": {"Modules": {"TelemetryOptOut": True}}},
 }
-
-
-def sdk_python(version):
-    lock = CHECKOUT / f"tests/locks/sdk-{version}.txt"
-
-    def fill(folder):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-        options = ["--quiet", "--no-deps", "--require-hashes", "--python", folder / "bin/python"]
-        pypi.uv_pip("install", *options, "--requirements", lock)
-
-    return cached(f"sdk-{version}-py{platform.python_version()}", [lock], fill) / "bin/python"
 
 
 @pytest.fixture(scope="session")

@@ -130,7 +130,13 @@ class Up(Running):
             return []
 
     def await_line(self, job, text, group="TrainingJobs"):
-        wait_until(lambda: any(text in line for line in self.lines(group, f"{job}/")), text, 300)
+        def found():
+            kind = group.removesuffix("s")
+            record = self.describe(kind, job) if kind.endswith("Job") else {}
+            assert "FailureReason" not in record, record["FailureReason"]
+            return any(text in line for line in self.lines(group, f"{job}/"))
+
+        wait_until(found, text, 300)
 
     def training_request(self, script, *, image=SKLEARN, hosts=1, algorithm=(), **more):
         """All of one but its name."""

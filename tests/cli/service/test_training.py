@@ -228,7 +228,7 @@ hook.register_loss(criterion)
 for _ in range(3000):
     criterion(model(torch.ones(1)), torch.zeros(1)).backward()
     time.sleep(0.1)"""
-    own = "from smdebug.rules import Rule\nclass Never(Rule):\n    def invoke_at_step(self, step): pass"
+    own = "from smdebug.rules import Rule\nclass Never(Rule):\n    def invoke_at_step(*_): pass"
     stop = json.dumps([{"name": "stoptraining"}, {"name": "sms", "endpoint": "1"}])
     rules = {
         "stuck": {"rule_to_invoke": "LossNotDecreasing", "num_steps": "2", "action_json": stop},

@@ -4,16 +4,14 @@ import shutil
 from pathlib import Path
 
 from sagedock.cancellation import check_cancelled
+from sagedock.platform.artifacts import BYTECODE, ENVIRONMENTS, JOBS, clutter_at
 from sagedock.spelling import option
 from sagedock.storage import s3
-from sagedock.storage.job_folder import is_job_folder
 from sagedock.storage.leases import temporary_folder
 from sagedock_contract import archives
-from sagedock_contract.code import copy_folder
+from sagedock_contract.code import copy_folder, is_code_archive
 from sagedock_contract.errors import UserError
 from sagedock_contract.scripts import DEFAULT_SCRIPT, default_script, list_scripts
-
-_NOT_CODE = (".git", "__pycache__")
 
 
 def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> None:
@@ -26,7 +24,7 @@ def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> Non
             stage_source(entries[0] if is_one_file else download, target, [])
         return
     path = Path(source).expanduser()
-    if archives.is_archive(path):
+    if is_code_archive(path):
         archives.unpack(path, target)
     elif path.is_dir():
         _copy_code(path, target, {folder.resolve() for folder in leave_out})
@@ -58,8 +56,8 @@ def choose_entry_point(code: Path, chosen: str | None) -> str:
 def _copy_code(source: Path, target: Path, leave_out: set[Path]) -> None:
     def is_not_code(path: Path) -> bool:
         check_cancelled()
-        is_generated = (path / "pyvenv.cfg").exists() or is_job_folder(path)
-        return path.name in _NOT_CODE or path.resolve() in leave_out or is_generated
+        is_generated = clutter_at(path) in (BYTECODE, ENVIRONMENTS, JOBS)
+        return path.name == ".git" or path.resolve() in leave_out or is_generated
 
     copy_folder(source, target, is_not_code)
     for folder in (target, *(path for path in target.rglob("*") if path.is_dir())):

@@ -56,8 +56,11 @@ class Embedded:
             raise ServiceError("NotImplemented", "sagedock does not support aws-chunked.", 501)
         call = Call(self._objects, request, Payload(request, digest))
         self._warn("S3", call.unused_headers)
-        # Shielded, so that what a download holds is let go even if its caller leaves.
-        return await asyncio.shield(self._send(request, call))
+        # Shielded, so that what a download holds is let go even if its caller leaves. Nobody is
+        # then left to hear of an error, which asyncio would report as lost.
+        sending = asyncio.create_task(self._send(request, call))
+        sending.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(sending)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown)

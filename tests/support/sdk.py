@@ -1,0 +1,35 @@
+"""The real SageMaker SDKs, each in an environment of its own."""
+
+import os
+import platform
+import subprocess
+import sys
+
+from recipe import pypi
+from sagedock.storage.cache import cached
+from support.containers import CHECKOUT
+from support.files import write_tree
+
+
+def sdk_python(version):
+    lock = CHECKOUT / f"tests/locks/sdk-{version}.txt"
+
+    def fill(folder):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        options = ["--quiet", "--no-deps", "--require-hashes", "--python", folder / "bin/python"]
+        pypi.uv_pip("install", *options, "--requirements", lock)
+
+    return cached(f"sdk-{version}-py{platform.python_version()}", [lock], fill) / "bin/python"
+
+
+def launcher_variables(version, folder):
+    """With these, `python` has that SDK and runs its program through launcher.py."""
+    launcher = CHECKOUT / "tests/support/launcher.py"
+    write_tree(folder, {"python": f'#!/bin/sh\nexec "{sdk_python(version)}" "{launcher}" "$@"\n'})
+    (folder / "python").chmod(0o755)
+    return {
+        "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
+        "XDG_DATA_HOME": str(folder / "data"),
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
