@@ -44,7 +44,7 @@ demo: install ## Train two models on real data, and serve both from one endpoint
 	$(BIN)/python examples/demo.py
 
 test: lint ## Run lint, types and every test
-	@tools/install-system-packages dataset-fashion-mnist openjdk-17-jre-headless
+	@tools/install-system-packages chromium dataset-fashion-mnist openjdk-17-jre-headless
 	$(if $(HAS_DOCKER),$(MAKE) $(BIN)/docker-registry images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
 	$(BIN)/sagedock build --runner process
 	@rm -rf .venv/coverage
@@ -85,7 +85,7 @@ lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(PACKAGES) benchmarks examples/*.py tools
 	$(BIN)/mypy docker/recipe
-	for program in entrypoints/*/*/train.py examples/*/src/inference.py; do \
+	for program in entrypoints/*/*/train.py examples/*/src/inference.py examples/*/pipeline.py; do \
 		$(BIN)/mypy --config-file=entrypoints/mypy.ini "$${program%/*}" || exit; done
 	PYTHONPATH=$(subst $() ,:,$(PACKAGES)) $(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/hadolint docker/*/Dockerfile

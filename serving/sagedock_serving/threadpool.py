@@ -5,8 +5,12 @@ import os
 
 import threadpoolctl
 
-# By default an idle thread spins for 200 ms, on a core that another worker may need by then.
-DEFAULTS = {"KMP_BLOCKTIME": "1"}
+DEFAULTS = {
+    # By default an idle thread spins for 200 ms, on a core that another worker may need by then.
+    "KMP_BLOCKTIME": "1",
+    # pandas imports pyarrow, whose allocator would start a thread that no fork inherits.
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
 
 
 def variables(threads: int) -> dict[str, str]:

@@ -19,6 +19,8 @@ class WrongShape(BaseException):
 
 
 def faults(value, shape, path, is_json):
+    if shape.serialization.get("eventstream"):
+        return
     if is_json and not isinstance(value, _JSON_TYPES[shape.type_name]):
         yield f"{path} is {value!r}, and no {shape.type_name}"
     elif shape.type_name == "structure":

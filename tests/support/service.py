@@ -140,8 +140,9 @@ class Up(Running):
 
     def training_request(self, script, *, image=SKLEARN, hosts=1, algorithm=(), **more):
         """All of one but its name."""
-        code = self.put(unique("code"), archive({"main.py": script}))
-        toolkit = {"sagemaker_program": '"main.py"', "sagemaker_submit_directory": json.dumps(code)}
+        program = "main.sh" if script.startswith("#!") else "main.py"
+        code = self.put(unique("code"), archive({program: script}))
+        toolkit = {"sagemaker_program": program, "sagemaker_submit_directory": json.dumps(code)}
         return {
             "RoleArn": ROLE,
             "AlgorithmSpecification": {"TrainingImage": image, "TrainingInputMode": "File"}

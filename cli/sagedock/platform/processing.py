@@ -83,6 +83,9 @@ class ProcessingHandle(Handle[ProcessingResult]):
         super().__init__()
         self._on_line, self._echo = on_line or (lambda *_: None), not on_line
         self._job, self._scratch, self._hosts = job, scratch, host_names(job.hosts)
+        for data in job.inputs:
+            if not (s3.is_address(data.location) or Path(data.location).expanduser().exists()):
+                raise UserError(f"There is nothing at {data.location}. Check the path.")
         self._runner = job.make_runner("training")
 
     def _run(self) -> ProcessingResult:
@@ -166,8 +169,6 @@ def _stage(data: Data, folders: list[Path]) -> None:
             s3.download_objects(share, folder)
         return
     source = Path(data.location).expanduser()
-    if not source.exists():
-        raise UserError(f"There is nothing at {data.location}. Check the path.")
     entries = Walk(os.path.realpath(source)) if source.is_dir() else [(source.name, source)]
     files = [(name, path) for name, path in entries if path.is_file()]
     for folder, part in zip(folders, deal(files, len(folders), data.sharded), strict=True):

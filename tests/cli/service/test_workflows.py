@@ -7,9 +7,6 @@ import pytest
 from support.service import BUCKET, ROLE, refusal, saying, unique, waiting_for
 from support.waiting import wait_until
 
-# It runs in a shell, so that a trial costs no more than its container.
-SCORE = 'grep -o \'"x": "[^"]*\' /opt/ml/input/config/hyperparameters.json | cut -d\\" -f4'
-
 
 def get(path):
     return {"Get": path}
@@ -19,13 +16,12 @@ def step(name, kind, arguments, **more):
     return {"Name": name, "Type": kind, "Arguments": arguments, **more}
 
 
-def shell_job(up, command, **more):
-    algorithm = {"ContainerEntrypoint": ["sh", "-c", command]}
-    algorithm["MetricDefinitions"] = [{"Name": "score", "Regex": r"score=(\S+)"}]
-    return up.training_request("", algorithm=algorithm, **more)
+def shell_job(up, command):
+    metrics = {"MetricDefinitions": [{"Name": "score", "Regex": r"score=(\S+)"}]}
+    return up.training_request(f"#!/bin/sh\n{command}", algorithm=metrics)
 
 
-def tuning_request(up, ranges, *, command=f"echo score=0; echo score=$({SCORE})", **config):
+def tuning_request(up, ranges, *, command="echo score=0; echo score=$2", **config):
     definition = shell_job(up, command)
     definition["StaticHyperParameters"] = definition.pop("HyperParameters")
     defaults = {
@@ -107,7 +103,7 @@ def test_a_continuous_output_appears_while_it_runs_and_a_stop_is_sigint(up):
 
 
 def test_a_grid_tries_each_value_and_outlives_failed_trials(up):
-    command = f'x=$({SCORE}); echo score=0; echo score=$x; [ "$x" != 0.5 ]'
+    command = 'echo score=0; echo score=$2; [ "$2" != 0.5 ]'
     name = tune(up, grid("3", "1", "0.5", "nan", "2"), command=command)
     record = up.settled("HyperParameterTuningJob", name, "Completed")
     assert record["BestTrainingJob"]["TunedHyperParameters"] == {"x": "1"}
@@ -126,11 +122,13 @@ def test_tuning_ends_at_its_target_when_it_is_stopped_or_with_no_objective(up):
     target = {"TuningJobCompletionCriteria": {"TargetObjectiveMetricValue": 1}}
     reached = tune(up, grid("2", "1", "0"), **alone, **target)
     silent = tune(up, grid("1"), command="true")
-    stopped = tune(up, grid("1", "2"), command="trap exit TERM; echo in; sleep 600 & wait", **alone)
+    stopped = tune(
+        up, grid("1", "2"), command="trap exit TERM; echo begun; sleep 600 & wait", **alone
+    )
     up.settled("HyperParameterTuningJob", reached, "Completed")
     assert len(trials(up, reached)) == 2
     assert "objective" in up.settled("HyperParameterTuningJob", silent, "Failed")["FailureReason"]
-    up.await_line(trials(up, stopped)[0]["TrainingJobName"], "in")
+    up.await_line(trials(up, stopped)[0]["TrainingJobName"], "begun")
     up.sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName=stopped)
     up.settled("HyperParameterTuningJob", stopped, "Stopped")
     assert [each["TrainingJobStatus"] for each in trials(up, stopped)] == ["Stopped"]

@@ -84,7 +84,10 @@ class Job(Work):
             status, reason = "Failed", INTERRUPTED
         elif reason == INTERRUPTED and is_stopping:
             status, reason = "Stopped", ""
-        self._conclude(status, reason, **self._last_fields(status, reason))
+        # Tuning and pipelines run such a job again: it may have failed for want of the service.
+        was_cut_off = status != "Stopped" and (was_running or reason == INTERRUPTED)
+        fields = self._last_fields(status, reason)
+        self._conclude(status, reason, _interrupted=was_cut_off or None, **fields)
 
     def _last_fields(self, status: str, reason: str) -> Record:
         return {f"{self.activity}EndTime": time.time()}

@@ -87,7 +87,7 @@ class Execution(Work):
             self._steps.remember(step)
             self._set(step, StepStatus="Succeeded")
         elif status == "Failed":
-            self._fail(step, made["FailureReason"])
+            self._fail(step, INTERRUPTED if "_interrupted" in made else made["FailureReason"])
         elif status == "Stopped":
             self._set(step, StepStatus="Stopped")
         elif status == "InProgress" and is_stopping:

@@ -13,7 +13,7 @@ from sagedock.service.sagemaker.kinds import TRAINING, TUNING, named_in
 from sagedock.service.sagemaker.training import creation
 from sagedock.service.sagemaker.training.job import Training
 from sagedock.service.sagemaker.tuning.search import Search, Values
-from sagedock.service.sagemaker.work import INTERRUPTED, Work, reason_for
+from sagedock.service.sagemaker.work import Work, reason_for
 from sagedock.service.state.records import Record
 from sagedock_contract.errors import UserError
 
@@ -156,10 +156,8 @@ def _summary(tuning: Record, job: Record) -> Record:
 
 
 def _was_interrupted(trial: Record) -> bool:
-    """One that completed while the service was down has lost its last metrics."""
-    return trial.get("FailureReason") == INTERRUPTED or (
-        trial["TrainingJobStatus"] == "Completed" and "FinalMetricDataList" not in trial
-    )
+    """Even one that completed while the service was down has lost its last metrics."""
+    return "_interrupted" in trial
 
 
 def _score(trial: Record) -> float:

@@ -1,0 +1,59 @@
+"""The parsers of a pipeline's definition."""
+
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sagedock.service.errors import ServiceError
+from sagedock.service.sagemaker.pipelines import expressions
+from sagedock.service.sagemaker.pipelines.definition import Definition
+from sagedock_contract.errors import UserError
+from support.fuzzing import damaged, pieces
+
+GATE = {"Conditions": [{"Type": "Not", "Condition": {"Type": "In", "QueryValue": 1}}]}
+FAIL = {"Name": "B", "Type": "Fail", "Arguments": {"ErrorMessage": {"Get": "Parameters.P"}}}
+DEFINITION = {
+    "Parameters": [{"Name": "P", "Type": "Integer", "DefaultValue": 1}],
+    "Steps": [{"Name": "A", "Type": "Condition", "Arguments": GATE | {"IfSteps": [FAIL]}}],
+}
+
+
+@given(st.lists(st.integers(0, 3) | st.text("ab .[", min_size=1), max_size=5))
+def test_a_path_leads_to_its_value(parts):
+    value = "found"
+    for part in reversed(parts):
+        value = [*[None] * part, value] if isinstance(part, int) else {part: value}
+    assert expressions.follow(value, "".join(f"[{part!r}]" for part in parts), "It") == "found"
+
+
+@given(pieces("a", ".", "[", "]", "0", "'", '"', "9" * 20))
+def test_any_path_is_followed_or_refused(path):
+    with suppress(UserError):
+        assert expressions.follow({"a": [1]}, path, "It") in ({"a": [1]}, [1], 1)
+
+
+@given(damaged(st.just(json.dumps(DEFINITION).encode())))
+def test_any_definition_is_read_or_refused(text):
+    with suppress(ServiceError):
+        assert Definition(text.decode(errors="replace")).steps
+
+
+@pytest.mark.parametrize(
+    ("kind", "outcomes"),
+    [
+        ("Equals", [False, True, False]),
+        ("LessThan", [True, False, False]),
+        ("LessThanOrEqualTo", [True, True, False]),
+        ("GreaterThan", [False, False, True]),
+        ("GreaterThanOrEqualTo", [False, True, True]),
+    ],
+)
+def test_comparisons(kind, outcomes):
+    tests = [{"Type": kind, "LeftValue": left, "RightValue": 2.0} for left in (1, 2, 3)]
+    assert list(map(expressions.holds, tests)) == outcomes
+    assert expressions.holds({"Type": "Or", "Conditions": tests[:2]}) == any(outcomes[:2])
+    with pytest.raises(UserError, match="Cannot compare '2'"):
+        expressions.holds(tests[0] | {"LeftValue": "2"})
