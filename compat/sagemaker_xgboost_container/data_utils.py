@@ -130,7 +130,8 @@ def _csv(file: Path) -> Any:
         io.BytesIO(content.encode()),
         pyarrow.csv.ReadOptions(column_names=names, skip_rows=top[0].line - 1, use_threads=False),
         pyarrow.csv.ParseOptions(
-            separator, invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"
+            delimiter=separator,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.float32())),
     )

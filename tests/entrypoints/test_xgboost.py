@@ -132,7 +132,7 @@ def test_hosts_share_the_work_and_one_may_have_no_rows(train, data, image_of, tm
     image_of("tabular", "training")
     lines = (data / "train.csv").read_text().splitlines(keepends=True)
     ordered = sorted(lines)  # by label, so that neither half could learn alone
-    halves = {"a.csv": "".join(ordered[:173]), "b.csv": "".join(ordered[173:])}
+    halves = {"a.csv": "".join(ordered[:173]), "b.csv": "".join(ordered[173:]), "c.csv": ""}
     channels = {"train": write_tree(tmp_path / "halves", halves)}
     channels["validation"] = data / "validation.csv"
     result = train(

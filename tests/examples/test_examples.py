@@ -17,6 +17,7 @@ import pytest
 
 from support.containers import CHECKOUT, Container
 from support.installation import install, run, wheel
+from support.sdk import launcher_variables
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -144,3 +145,14 @@ def test_model_store(user, tmp_path):
     assert [answer["model"] for answer in answers] == ["resnet18.a1_in1k", "resnet50.a1_in1k"]
     assert all("clock" in answer["label"] for answer in answers)
     assert user.installations_of("timm") == 1
+
+
+def test_pipeline(user, tmp_path, monkeypatch):
+    for name, value in launcher_variables("v2", tmp_path / "bin").items():
+        monkeypatch.setenv(name, value)
+    with user.following("pipeline", tmp_path) as printed:
+        first, second = printed["up"]
+    for version, (text, note) in enumerate(((first, ""), (second, "(cached)")), 1):
+        for step in ("Prepare", "Tune", "Evaluate"):
+            assert f"{step}: Succeeded {note}\n" in text
+        assert int(re.search(rf"Version {version} gets (\d+) of 114", text)[1]) >= 104

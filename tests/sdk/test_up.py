@@ -47,7 +47,7 @@ def test_v2_trains_pytorch_then_deploys_transforms_and_serves_a_store(launch):
         "transformed": "15.0\n30.0\n",
         "store": {"added.tar.gz": answer},
     }
-    assert "stands in for pytorch-training:1.13-gpu-py39" in printed
+    assert "stands in for pytorch-training:1.13.1-gpu-py39" in printed
     assert "Billable seconds" in printed
 
 

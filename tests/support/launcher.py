@@ -40,4 +40,7 @@ time.sleep, time.time = sleep, lambda: real_time() + skipped
 check_every_answer()
 del sys.argv[0]
 sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name="__main__")
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+finally:
+    sys.excepthook = sys.__excepthook__  # the SDK's own fills several screens

@@ -228,7 +228,11 @@ hook.register_loss(criterion)
 for _ in range(3000):
     criterion(model(torch.ones(1)), torch.zeros(1)).backward()
     time.sleep(0.1)"""
-    own = "from smdebug.rules import Rule\nclass Never(Rule):\n    def invoke_at_step(*_): pass"
+    own = """
+from smdebug.rules import Rule
+class Never(Rule):
+    def invoke_at_step(self, step):
+        return self.base_trial.tensor("MSELoss_output_0").value(step) < 0"""
     stop = json.dumps([{"name": "stoptraining"}, {"name": "sms", "endpoint": "1"}])
     rules = {
         "stuck": {"rule_to_invoke": "LossNotDecreasing", "num_steps": "2", "action_json": stop},

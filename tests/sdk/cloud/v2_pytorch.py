@@ -13,11 +13,11 @@ estimator = PyTorch(
     "train.py",
     source_dir="scripts/pytorch",
     role=sagemaker.get_execution_role(),
-    framework_version="1.13",
+    framework_version="1.13.1",
     py_version="py39",
     instance_type="ml.p3.2xlarge",
     instance_count=2,
-    distribution={"pytorchddp": {"enabled": True}},
+    distribution={"torch_distributed": {"enabled": True}},
     hyperparameters={"scale": 0.5},
 )
 estimator.fit({"train": session.upload_data("numbers")})

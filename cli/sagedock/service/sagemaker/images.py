@@ -79,11 +79,10 @@ def _ours(
     rows = read_matrix()["frameworks"][framework]["devices"]
     for device in ("gpu", "cpu") if has_gpus and "gpu" in rows else ("cpu",):
         image = Image(framework, role, device)
-        found = {} if account.options.runner == "process" else inspect_image(image.name)
-        if found is not None:
-            tags = re.findall(r":(\d[\w.]*)-py\d", " ".join(found.get("RepoTags", ())))
-            version = tags[0] if tags else image.locked_version(image.distribution)
-            notice = f"{image.name} ({image.distribution} {version}) stands in for {asked}"
+        if account.options.runner == "process" or inspect_image(image.name):
+            library = "scikit-learn" if "scikit-learn" in asked.repository else image.distribution
+            version = image.locked_version(library)
+            notice = f"{image.name} ({library} {version}) stands in for {asked}"
             return Placement(image.name, image, asked, image.labels, notices=[notice])
     raise invalid(f"{asked} needs {image.name}, which is not built. Run: {image.build_command}")
 
