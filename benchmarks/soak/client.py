@@ -26,12 +26,12 @@ class Reply:
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, patience: float, on_stray: Callable[[str], None]) -> None:
+    def __init__(self, timeout: float, on_stray: Callable[[str], None]) -> None:
         """`on_stray` hears of bytes that answer no request."""
         self.replies = 0
         self.receiving = asyncio.Event()
         """Set once some of a body has come."""
-        self._patience = patience
+        self._timeout = timeout
         self._on_stray = on_stray
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
@@ -42,9 +42,9 @@ class Connection(asyncio.Protocol):
         return not self.transport.is_closing()
 
     def send(self, data: bytes) -> asyncio.Future[Reply]:
-        """Begin a request. Its reply ends when it is whole, or the connection or patience does."""
+        """Begin a request. Its reply ends when it is whole, is cut off, or times out."""
         reply, future = Reply(time.monotonic()), self._loop.create_future()
-        self._awaited.append((reply, future, self._loop.call_later(self._patience, self.close)))
+        self._awaited.append((reply, future, self._loop.call_later(self._timeout, self.close)))
         if self.open:
             self.transport.write(data)
         else:

@@ -72,11 +72,11 @@ async def soak(endpoint: str, options: Options, folder: Path) -> Outcome:
     }
     ledger = Ledger(batching=batching, ping_seconds=PING_SECONDS if options.timed else math.inf)
     outcome, started = Outcome(endpoint, ledger), time.monotonic()
-    patience = INVOCATION_SECONDS if options.timed else STARTUP_SECONDS
+    timeout = INVOCATION_SECONDS if options.timed else STARTUP_SECONDS
     try:
         async with serving(options.runner, options.source, settings, folder) as server:
             session = Session(
-                server, ledger, _MANY if multi_model else _SINGLE, multi_model, patience
+                server, ledger, _MANY if multi_model else _SINGLE, multi_model, timeout
             )
             await _run(session, options, outcome)
             if batching != (outcome.mean_batch > 1):
@@ -95,11 +95,11 @@ async def _run(session: Session, options: Options, outcome: Outcome) -> None:
     await _start(session)
     await _under_load(session, random, _warm_up(session, random))
     await _mean_batch(session)
-    async with asyncio.timeout(session.patience):
+    async with asyncio.timeout(session.timeout):
         outcome.before = await resources.at_rest(probe)
     await _under_load(session, random, _inject(session, plan, options.requests))
     outcome.mean_batch = await _mean_batch(session)
-    outcome.after = await resources.returned(probe, outcome.before, session.patience / 4)
+    outcome.after = await resources.returned(probe, outcome.before, session.timeout / 4)
     for difference in outcome.after.differences(outcome.before):
         session.ledger.breach(Promise.RESOURCES, difference)
     outcome.in_hand_at_sigterm = await shutdown.stop_under_load(

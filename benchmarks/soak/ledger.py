@@ -2,7 +2,7 @@
 
 A request may fail only if it touches a fault, which means one of these:
 
-- It is the fault, and gets the very status that the fault calls for.
+- It is the fault, and gets exactly the status that the fault calls for.
 - It was open on a model when one of that model's workers was killed, and its 500 says so. Each
   death excuses one request. Where requests are batched, it also excuses the streams that the same
   process had begun. A handler that crashes or hangs excuses nobody, not even the rest of its batch.

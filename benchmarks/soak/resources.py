@@ -56,9 +56,9 @@ async def at_rest(probe: Probe) -> Usage:
         await asyncio.sleep(0.2)
 
 
-async def returned(probe: Probe, before: Usage, patience: float) -> Usage:
-    """A reading like `before`, or the last one when patience ends."""
-    deadline = time.monotonic() + patience
+async def returned(probe: Probe, before: Usage, timeout: float) -> Usage:
+    """A reading like `before`, or the last one at the timeout."""
+    deadline = time.monotonic() + timeout
     while (usage := Usage.of(await probe.census())).differences(before):
         if time.monotonic() > deadline:
             break

@@ -24,7 +24,7 @@ class Session:
     ledger: Ledger
     models: list[Model]
     multi_model: bool
-    patience: float
+    timeout: float
     """Seconds after which a request counts as unanswered."""
     number: int = 0
     """Of the latest invocation."""
@@ -38,7 +38,7 @@ class Session:
     async def connect(self) -> Connection:
         on_stray = functools.partial(self.ledger.breach, Promise.RIGHT)
         _, connection = await asyncio.get_running_loop().create_connection(
-            lambda: Connection(self.patience, on_stray), "127.0.0.1", self.server.port
+            lambda: Connection(self.timeout, on_stray), "127.0.0.1", self.server.port
         )
         return connection
 

@@ -34,7 +34,7 @@ async def stop_under_load(session: Session, random: Random, *, timed: bool) -> i
     ledger, probe = session.ledger, session.server.probe
     (front,) = (each.pid for each in await probe.census() if each.role == "front")
     exchanges: list[_Exchange] = []
-    async with asyncio.timeout(session.patience), asyncio.TaskGroup() as tasks:
+    async with asyncio.timeout(session.timeout), asyncio.TaskGroup() as tasks:
         for index in range(_CALLERS):
             model = session.models[index % len(session.models)]
             caller = Caller(session, KIND, model, Random(random.random()))

@@ -139,7 +139,7 @@ def _order(
 
 
 def _link_all(files: Files, folder: Path) -> None:
-    """So that the image proves the very files that will be packed."""
+    """So that the image proves the same files that will be packed."""
     folder.mkdir()
     for name, path in sorted(files.items()):
         if path.is_dir():

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """A mistake in the data, the settings or a request. The message names cause and cure."""
+    """A mistake in the data, the settings or a request. The message names cause and fix."""
 
 
 @contextmanager

@@ -25,8 +25,8 @@ def new_ledger(batching=False):
     return Ledger(batching=batching, ping_seconds=2)
 
 
-def session_on(port=0, probe=None, program=None, patience=300):
-    return Session(Server(port, "", True, probe, program), new_ledger(), [MODEL], True, patience)
+def session_on(port=0, probe=None, program=None, timeout=300):
+    return Session(Server(port, "", True, probe, program), new_ledger(), [MODEL], True, timeout)
 
 
 def broken(ledger):
@@ -75,7 +75,7 @@ def test_a_reply_is_judged_as_it_came_off_the_wire(sent, verdict):
     async def ask():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             port = server.sockets[0].getsockname()[1]
-            session = session_on(port, patience=0.1 if sent is None else 300)
+            session = session_on(port, timeout=0.1 if sent is None else 300)
             caller = Caller(session, "none", MODEL, one_row())
             await caller.ask(caller.invocation())
             return session.ledger
@@ -208,7 +208,7 @@ def test_what_a_server_keeps_is_noticed(leak, found, tmp_path, monkeypatch):
             before = await resources.at_rest(probe)
             program.stdin.write(b"\n")
             await program.stdout.readline()
-            return (await resources.returned(probe, before, patience=0)).differences(before)
+            return (await resources.returned(probe, before, timeout=0)).differences(before)
 
     differences = asyncio.run(compare())
     assert len(differences) == len(found)

@@ -148,6 +148,6 @@ print(json.dumps([hvd.rank(), hvd.size(), gradient, hvd.allgather_object(5), use
     assert json.loads(output) == [0, 1, 6, [5], False]
 
 
-def test_horovod_for_pytorch_names_the_cure():
+def test_horovod_for_pytorch_names_the_fix():
     with pytest.raises(ImportError, match="DistributedDataParallel"):
         from horovod import torch  # noqa: F401

@@ -62,7 +62,7 @@ def test_a_users_rule_keeps_its_parameters_as_written():
         pytest.param("overfit:" + "," * 5000, "longer than", id="long"),
     ],
 )
-def test_a_bad_rule_is_refused_with_its_cure(text, message):
+def test_a_bad_rule_is_refused_with_its_fix(text, message):
     with pytest.raises(UserError, match=message):
         parse_rule(text)
 

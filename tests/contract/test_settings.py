@@ -28,7 +28,7 @@ def test_values_are_read_as_people_type_them(monkeypatch, read, text, value):
 
 
 @pytest.mark.parametrize(
-    ("read", "text", "cure"),
+    ("read", "text", "fix"),
     [
         (whole, "2.5", "a whole number from 1 to 9"),
         (whole, "10", "a whole number from 1 to 9"),
@@ -38,8 +38,8 @@ def test_values_are_read_as_people_type_them(monkeypatch, read, text, value):
         (choice, "other", "one of plain, toolkit"),
     ],
 )
-def test_a_bad_value_names_the_setting_and_the_cure(monkeypatch, read, text, cure):
+def test_a_bad_value_names_the_setting_and_the_fix(monkeypatch, read, text, fix):
     monkeypatch.setenv("SETTING", text)
     with pytest.raises(UserError) as error:
         read()
-    assert str(error.value) == f"SETTING is {text!r}. Set it to {cure}."
+    assert str(error.value) == f"SETTING is {text!r}. Set it to {fix}."

@@ -66,7 +66,7 @@ def test_batch_normalization_and_convolutions_raise_no_false_alarm(runs):
 
 
 @pytest.mark.parametrize(
-    ("rule", "cure"),
+    ("rule", "fix"),
     [
         ("vanishing_gradient", "collection gradients"),
         ("all_zero", "collection weights"),
@@ -81,7 +81,7 @@ def test_batch_normalization_and_convolutions_raise_no_false_alarm(runs):
         ("overtraining", "several evaluations"),
     ],
 )
-def test_a_rule_without_its_tensors_says_what_to_add(runs, rule, cure):
+def test_a_rule_without_its_tensors_says_what_to_add(runs, rule, fix):
     verdict = verdicts(runs, "losses_only")[rule]
     assert verdict["status"] == "not_evaluated"
-    assert cure in verdict["message"]
+    assert fix in verdict["message"]

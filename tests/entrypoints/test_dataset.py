@@ -182,7 +182,7 @@ BAD_FILES = {
 
 
 @pytest.mark.parametrize(("files", "message"), BAD_FILES.values(), ids=BAD_FILES)
-def test_bad_data_names_file_cause_and_cure(load, files, message):
+def test_bad_data_names_file_cause_and_fix(load, files, message):
     with pytest.raises(InputError, match=message):
         load({"train": files})
 

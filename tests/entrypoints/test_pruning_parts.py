@@ -134,7 +134,7 @@ def test_settings_as_people_type_them(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "cure"),
+    ("name", "value", "fix"),
     [
         ("network", "resnet", "plain or residual"),
         ("ranking", "l1", "taylor or random"),
@@ -144,6 +144,6 @@ def test_settings_as_people_type_them(monkeypatch):
         ("prune-fraction", "1", "between 0 and 1"),
     ],
 )
-def test_a_bad_setting_names_the_cure(monkeypatch, name, value, cure):
-    with pytest.raises(InputError, match=f"{name}.*{value}.*{cure}"):
+def test_a_bad_setting_names_the_fix(monkeypatch, name, value, fix):
+    with pytest.raises(InputError, match=f"{name}.*{value}.*{fix}"):
         read_settings(monkeypatch, f"--{name}", value)

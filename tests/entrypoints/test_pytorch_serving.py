@@ -149,10 +149,10 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(
-    ("body", "content_type", "accept", "status", "cure"), MISTAKES.values(), ids=MISTAKES
+    ("body", "content_type", "accept", "status", "fix"), MISTAKES.values(), ids=MISTAKES
 )
-def test_a_clients_mistake_says_what_to_change(endpoint, body, content_type, accept, status, cure):
-    assert cure in endpoint.invoke(body, content_type, accept).error(status)
+def test_a_clients_mistake_says_what_to_change(endpoint, body, content_type, accept, status, fix):
+    assert fix in endpoint.invoke(body, content_type, accept).error(status)
 
 
 @pytest.mark.slow

@@ -120,8 +120,8 @@ def test_text_classifier(user, tmp_path, pytorch_inference_image):
     [question] = set(re.findall(r"--data '(.*)'", (tmp_path / "README.md").read_text()))
     options = ["--network=none", f"--volume={model}:/opt/ml/model:ro"]
     with Container(pytorch_inference_image, "serve", options) as container:
-        patiently = ["--fail", "--retry", "300", "--retry-delay", "1", "--retry-all-errors"]
-        container.exec("curl", *patiently, "localhost:8080/ping")
+        retrying = ["--fail", "--retry", "300", "--retry-delay", "1", "--retry-all-errors"]
+        container.exec("curl", *retrying, "localhost:8080/ping")
         answer = container.exec("curl", "--json", question, "localhost:8080/invocations")
     assert json.loads(answer) == after
 

@@ -74,7 +74,7 @@ async def zygote_killed(caller: Caller) -> None:
             session.ledger.breach(Promise.EXERCISED, f"found {len(zygotes)} zygotes to kill")
             return
         await caller.ask(caller.doomed(500, Action.EXIT))
-        async with asyncio.timeout(session.patience):
+        async with asyncio.timeout(session.timeout):
             while not _has_forked_again(await probe.census(), zygotes[0]):
                 await asyncio.sleep(0.2)
 
@@ -96,7 +96,7 @@ async def _a_worker(caller: Caller) -> int:
 
 async def _have_act(caller: Caller, pid: int, action: Action) -> bool:
     """Ask until that very worker takes the request. False if it has gone."""
-    async with asyncio.timeout(caller.session.patience):
+    async with asyncio.timeout(caller.session.timeout):
         while True:
             # Two at once, since an idle model would give each to the same worker.
             replies = await asyncio.gather(

@@ -51,8 +51,8 @@ def check_in_image(harness: Harness, contents: Contents, sample: Sample | None) 
         elif sample:
             findings.append(Finding("request", "skip", "The model must load first."))
         else:
-            cure = f"Give one with {option('sample')} or {option('data')}."
-            findings.append(Finding("request", "skip", cure))
+            fix = f"Give one with {option('sample')} or {option('data')}."
+            findings.append(Finding("request", "skip", fix))
     return findings
 
 

@@ -64,7 +64,7 @@ class Contents:
 def examine(
     source: Artifact, job: JobResult | None, options: ModelOptions, scratch: Path
 ) -> tuple[Contents | None, list[Finding]]:
-    """The contents come back as they would be once mended, so that one run shows every fault."""
+    """The contents come back as they would be once fixed, so that one run shows every fault."""
     local = Path(source.location)
     if s3.is_address(source.location):
         s3.download(source.location, scratch / "download")
@@ -86,8 +86,8 @@ def examine(
 
     names = _names(local)
     if not names:
-        cure = "Save the model under SM_MODEL_DIR when training."
-        return None, [*findings, Finding("layout", "fail", f"It holds no file. {cure}")]
+        fix = "Save the model under SM_MODEL_DIR when training."
+        return None, [*findings, Finding("layout", "fail", f"It holds no file. {fix}")]
     if len(names) == 1 and names[0].endswith((".tar.gz", ".tgz")):
         detail = f"It holds only {names[0]}, which SageMaker will not unpack. Deploy that instead."
         return None, [*findings, Finding("layout", "fail", detail)]

@@ -26,8 +26,8 @@ def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
     environment = serving.environment | {"SAGEMAKER_MULTI_MODEL": "true"}
     with serving.harness.start(["serve"], mounts=mounts, environment=environment) as container:
         if not container.await_health(serving.harness.startup_seconds):
-            cure = "With SAGEMAKER_MULTI_MODEL=true it must be healthy before any model is loaded."
-            yield Finding("models: start", "fail", f"{why_unhealthy(container)} {cure}")
+            fix = "With SAGEMAKER_MULTI_MODEL=true it must be healthy before any model is loaded."
+            yield Finding("models: start", "fail", f"{why_unhealthy(container)} {fix}")
             return
         yield Finding("models: start", "pass", "It is healthy with no model.")
         routes = _Routes(container, serving.sample)

@@ -16,7 +16,7 @@ class Finding:
     check: str
     status: Status
     detail: str
-    """What was seen and, for a warning or a failure, how to mend it."""
+    """What was seen and, for a warning or a failure, how to fix it."""
 
 
 @dataclass

@@ -51,8 +51,8 @@ class ServingChecks:
                 f"SageMaker. Write under /tmp. {problem}",
             )
         else:
-            cure = "Given the argument `serve`, it must listen on 0.0.0.0:8080."
-            yield Finding("start", "fail", f"{problem} {cure} {self.hint}".strip())
+            fix = "Given the argument `serve`, it must listen on 0.0.0.0:8080."
+            yield Finding("start", "fail", f"{problem} {fix} {self.hint}".strip())
 
     def broken_model(self) -> Finding:
         time_limit = self._time_limit()
@@ -147,8 +147,8 @@ def _made_up_request(reply: Reply) -> Finding:
         detail = f"POST /invocations {outcome(reply)}. Serve predictions on that route."
         return Finding("request", "fail", detail)
     if reply.status >= 300:
-        cure = f"Give one with {option('sample')}."
-        detail = f"/invocations {outcome(reply)} to a made-up request. {cure}"
+        fix = f"Give one with {option('sample')}."
+        detail = f"/invocations {outcome(reply)} to a made-up request. {fix}"
         return Finding("request", "warn", detail)
     return Finding("request", "pass", f"/invocations answered {reply.status}.")
 

@@ -68,8 +68,8 @@ def _own_program(code: int | None, log: str, layout: Layout) -> Iterator[Finding
     """An image with its algorithm built in ignores our script, and cannot use our data."""
     never_ran = "starting container" in log.lower() or "oci runtime" in log.lower()
     if code in _SHELL_CANNOT_RUN or (never_ran and any(s in log.lower() for s in _CANNOT_RUN)):
-        cure = "Put an executable `train` on PATH, or give an ENTRYPOINT that takes that argument."
-        yield Finding("start", "fail", f"`train` did not run. {log} {cure}")
+        fix = "Put an executable `train` on PATH, or give an ENTRYPOINT that takes that argument."
+        yield Finding("start", "fail", f"`train` did not run. {log} {fix}")
         return
     yield Finding(
         "start",

@@ -74,7 +74,7 @@ def check(
     as_json: bool,
     **settings: Any,
 ) -> int:
-    """Find what would fail on SageMaker, and say how to mend it.
+    """Find what would fail on SageMaker, and say how to fix it.
 
     PATH is an artifact (an archive, an unpacked folder or a job folder, on disk or in S3), a
     store of archives, or a folder of handler code. An image, ours or not, is tested against the

@@ -2,7 +2,7 @@
 
 import re
 
-_CURES = {
+_FIXES = {
     r"No module named 'sagemaker'": (
         "This image does not carry the SageMaker Python SDK. Add `sagemaker` to requirements.txt."
     ),
@@ -38,11 +38,11 @@ _CURES = {
 _ANY_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 
 
-def cure_for(text: str) -> str | None:
+def fix_for(text: str) -> str | None:
     """What to do about the missing module that an error message or a traceback shows, if any."""
-    for pattern, cure in _CURES.items():
+    for pattern, fix in _FIXES.items():
         if re.search(pattern, text):
-            return cure
+            return fix
     if missing := _ANY_MODULE.search(text):
         return (
             f"Put {missing[1]} beside the script, or add the package that provides it to "

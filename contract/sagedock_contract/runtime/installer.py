@@ -128,13 +128,13 @@ def _explain(output: str, subject: str, index_unreachable: bool) -> str:
     culprit = re.sub(r"^(file://)?[./]\S*/", "", found[-1]) if found else subject
     errors = [by_pip or raised for by_pip, raised in _ERROR_LINE.findall(output)]
     cause = errors[0][:_LINE_CHARACTERS].rstrip(".") if errors else "pip failed"
-    cure = f"Correct {subject}."
+    fix = f"Correct {subject}."
     if index_unreachable:
-        cure += (
+        fix += (
             " The package index could not be reached: with no network,"
             " put the wheels in the code folder or in a folder directly inside it."
         )
-    summary = f"Cannot install {culprit}: {cause}. {cure}"
+    summary = f"Cannot install {culprit}: {cause}. {fix}"
     rest = [line for line in output.splitlines() if not _CHATTER.match(line) and cause not in line]
     tail = "\n".join(line[:_LINE_CHARACTERS] for line in rest[-_SHOWN_LINES:])
     return f"{summary}\n\npip also said:\n{tail}" if tail else summary

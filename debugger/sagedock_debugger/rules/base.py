@@ -58,7 +58,7 @@ class Rule:
         pass
 
     def lack(self) -> str:
-        """Why nothing was judged, and the cure."""
+        """Why nothing was judged, and the fix."""
         if self._received:
             return f"Too little was saved. It needs {self.needs}."
         wanted = [f"the collection {name}" for name in self.collections]

@@ -119,7 +119,7 @@ def _load_class(spec: RuleSpec) -> Any:
         found.loader.exec_module(module)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        raise UserError(f"Importing {spec.file} raised {error!r}. Mend that file.") from None
+        raise UserError(f"Importing {spec.file} raised {error!r}. Fix that file.") from None
     rule = getattr(module, spec.name, None)
     if not (isinstance(rule, type) and issubclass(rule, smdebug.rules.Rule)):
         raise UserError(f"{spec.file} has no class {spec.name}(smdebug.rules.Rule). Define it.")

@@ -77,7 +77,7 @@ class LossNotDecreasing(Rule):
         record.add(mean, margin)
         if started and not record.stale:
             self.judged.add(tensor.name)
-        # Progress slows as training goes on, so patience grows with the time that it has taken.
+        # Progress slows as training goes on, so the wait grows with the time that it has taken.
         if record.stale >= max(_LEAST_STALE_WINDOWS, record.count - record.stale):
             steps = record.stale * self.parameters["num_steps"]
             what = (

@@ -96,12 +96,12 @@ class Routes:
         if path == "/execution-parameters" and not multi_model:
             _allow(method, "GET")
             return self._execution_parameters()
-        cure = (
+        fix = (
             "This endpoint holds many models: use /models/NAME/invoke."
             if multi_model
             else "Use /invocations, or set SAGEMAKER_MULTI_MODEL=true for /models."
         )
-        raise HttpError(404, f"There is no route {excerpt(path)}. {cure}")
+        raise HttpError(404, f"There is no route {excerpt(path)}. {fix}")
 
     def _execution_parameters(self) -> Response:
         payload_mb = max(1, min(self._settings.transform_payload // MIB, _MAX_BATCH_MB))

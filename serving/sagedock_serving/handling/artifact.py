@@ -174,24 +174,24 @@ def _is_closed(folder: Path) -> bool:
 def _read_manifest(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
-    cure = "Make the artifact again with torch-model-archiver."
+    fix = "Make the artifact again with torch-model-archiver."
     if not path.is_file():
-        raise UserError(f"{path} is not a file. {cure}")
+        raise UserError(f"{path} is not a file. {fix}")
     if path.stat().st_size > _MAX_MANIFEST_BYTES:
-        raise UserError(f"{path} is larger than {_MAX_MANIFEST_BYTES} bytes. {cure}")
+        raise UserError(f"{path} is larger than {_MAX_MANIFEST_BYTES} bytes. {fix}")
     try:
         manifest = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}. {cure}") from None
+        raise UserError(f"{path} is not valid JSON: {error}. {fix}") from None
     if not isinstance(manifest, dict) or not isinstance(manifest.get("model"), dict):
-        raise UserError(f'{path} has no "model" object. {cure}')
+        raise UserError(f'{path} has no "model" object. {fix}')
     for name in _MANIFEST_NAMES:
         value = manifest["model"].get(name) or ""
         if not isinstance(value, str):
-            raise UserError(f'"{name}" in {path} must be text. {cure}')
+            raise UserError(f'"{name}" in {path} must be text. {fix}')
         if _NO_FILE_NAME.search(value) or len(value.encode()) > _MAX_NAME_BYTES:
             raise UserError(
-                f'"{name}" in {path} must be a file name of at most {_MAX_NAME_BYTES} bytes. {cure}'
+                f'"{name}" in {path} must be a file name of at most {_MAX_NAME_BYTES} bytes. {fix}'
             )
     return manifest
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from sagedock_contract.errors import UserError
-from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import describe
 from sagedock_serving.handling import scripts
@@ -54,7 +54,7 @@ def inspect(findings: Findings, has_model: bool, order: Load) -> bool:
     if not error:
         findings.add("load", "pass", "The model loads.")
     elif fault:
-        findings.add("load", "skip", "Mend the handler first.")
+        findings.add("load", "skip", "Fix the handler first.")
     elif has_model:
         findings.add("load", "fail", reason)
     else:
@@ -75,11 +75,11 @@ def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
     if isinstance(error, UserError):
         return str(error)
     cause = adapter.explain_load_error(error) or f"{describe(error).rstrip('.')}."
-    cure = cure_for(cause) or ""
+    fix = fix_for(cause) or ""
     if "Read-only file system" in cause:
-        cure = "The model's folder is read-only on SageMaker. Write under /tmp."
-    elif not _arose_in_loader(error) and not cure:
-        cure = (
+        fix = "The model's folder is read-only on SageMaker. Write under /tmp."
+    elif not _arose_in_loader(error) and not fix:
+        fix = (
             "The script must import cleanly. Put whatever only training needs under: "
             'if __name__ == "__main__":'
             if not isinstance(error, SyntaxError | ImportError)
@@ -91,7 +91,7 @@ def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
         if scripts.belongs_to(Path(frame.filename), artifact)
     ]
     place = f"{scripts.shown(Path(own[-1].filename), artifact)}:{own[-1].lineno}: " if own else ""
-    return f"{place}{cause} {cure}".strip()
+    return f"{place}{cause} {fix}".strip()
 
 
 def _lack_of_hooks(program: Path, artifact: Artifact, reason: str) -> str:
@@ -104,11 +104,11 @@ def _lack_of_hooks(program: Path, artifact: Artifact, reason: str) -> str:
 def _lack_of_script(artifact: Artifact, settings: Settings, reason: str) -> str:
     missing = f"There is no code/{settings.program}"
     if stray := scripts.find_handler(artifact):
-        cure = f"Move it to code/{settings.program}"
+        fix = f"Move it to code/{settings.program}"
         if stray.is_relative_to(artifact.code):
             program = stray.relative_to(artifact.code)
-            cure += f", or deploy and check with SAGEMAKER_PROGRAM={program}"
-        return f"{missing}, so the hooks in {scripts.shown(stray, artifact)} are unused. {cure}."
+            fix += f", or deploy and check with SAGEMAKER_PROGRAM={program}"
+        return f"{missing}, so the hooks in {scripts.shown(stray, artifact)} are unused. {fix}."
     return f"{missing}, and the default handler fails: {reason}" if reason else ""
 
 

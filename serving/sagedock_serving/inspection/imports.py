@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_serving.handling import scripts
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.handling.hooks import ALL_HOOKS
@@ -32,12 +32,12 @@ def report(findings: Findings, entries: list[Path], artifact: Artifact) -> None:
     for found in sorted(_search(entries, artifact), key=lambda found: not found.certain):
         missing.setdefault(found.module, found)
     for found in missing.values():
-        cure = cure_for(f"ModuleNotFoundError: No module named {found.module!r}")
+        fix = fix_for(f"ModuleNotFoundError: No module named {found.module!r}")
         doubt = "" if found.certain else " Serving may never reach that line."
         findings.add(
             "imports",
             "fail" if found.certain else "warn",
-            f"{found.place} imports {found.module}, which the image lacks.{doubt} {cure}",
+            f"{found.place} imports {found.module}, which the image lacks.{doubt} {fix}",
         )
     if not missing:
         findings.add("imports", "pass", "Every import is found.")

@@ -58,7 +58,7 @@ class Snapshot:
         self.digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
     def is_current(self) -> bool:
-        """Whether each of those is still the very same object. It runs on every call."""
+        """Whether each of those is still the same object. It runs on every call."""
         return (
             not any(self._empty)
             and list(map(len, self._filled)) == self._sizes

@@ -5,7 +5,7 @@ import os
 import re
 
 from sagedock_contract.errors import UserError
-from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_contract.runtime.requirements import RequirementsError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError, describe
@@ -39,8 +39,8 @@ def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
         return LoadFailed(status, _encodable(str(error)))
     log.error("Model %r raised an exception while loading", model, exc_info=error)
     cause = adapter.explain_load_error(error) or _explain(error)
-    cure = cure_for(cause)
-    return LoadFailed(status, _encodable(f"{cause}. {cure}" if cure else cause))
+    fix = fix_for(cause)
+    return LoadFailed(status, _encodable(f"{cause}. {fix}" if fix else cause))
 
 
 def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpError:

@@ -28,8 +28,8 @@ def import_modules(adapter: Adapter, settings: Settings) -> frozenset[str]:
         try:
             taken |= import_all(adapter, [(name, [])])
         except UserError as error:
-            cure = f"Remove it from {_SETTING}" if name in named else f"Set {_SETTING} to none"
-            raise UserError(f"{error} {cure}.") from None
+            fix = f"Remove it from {_SETTING}" if name in named else f"Set {_SETTING} to none"
+            raise UserError(f"{error} {fix}.") from None
     return taken
 
 

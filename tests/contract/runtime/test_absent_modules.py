@@ -1,12 +1,12 @@
 import pytest
 
-from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_contract.runtime.absent_modules import fix_for
 
 MISSING = "ModuleNotFoundError: No module named "
 
 
 @pytest.mark.parametrize(
-    ("error", "cure"),
+    ("error", "fix"),
     [
         (MISSING + "'sagemaker'", "Add `sagemaker`"),
         (MISSING + "'sagemaker_tensorflow'", "FastFile"),
@@ -19,10 +19,10 @@ MISSING = "ModuleNotFoundError: No module named "
         (MISSING + "'timm'", "Put timm beside the script"),
     ],
 )
-def test_the_cure_fits_the_error(error, cure):
-    assert cure in cure_for(error)
+def test_the_fix_fits_the_error(error, fix):
+    assert fix in fix_for(error)
 
 
 @pytest.mark.parametrize("error", ["ValueError: sagemaker", MISSING + "'torch.six'"])
 def test_other_errors_get_none(error):
-    assert cure_for(error) is None
+    assert fix_for(error) is None

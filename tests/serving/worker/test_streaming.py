@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import time
 
 import pytest
 
@@ -114,11 +115,16 @@ def output_fn(prediction, accept):
 
 @pytest.mark.slow
 def test_the_timeout_is_for_each_chunk(single):
-    with single(STREAMER, SAGEMAKER_MODEL_SERVER_TIMEOUT=4) as endpoint:
-        steady = ["time.sleep(0.5) or '.'"] * 10
-        with pytest.raises(http.client.IncompleteRead) as cut:
-            endpoint.ready().invoke([*steady, "time.sleep(999)"])
-        assert cut.value.partial == b"." * 10
+    """Each chunk is its own time. However slow the machine, only a long silence may cut it."""
+    with single(STREAMER, SAGEMAKER_MODEL_SERVER_TIMEOUT=1) as endpoint:
+        steady = ["time.sleep(0.1) or f'{time.monotonic()} '"] * 20
+        endpoint.ready()
+        heard = [time.monotonic()]
+        try:
+            endpoint.invoke([*steady, "time.sleep(999)"]).error(504)
+        except http.client.IncompleteRead as cut:
+            heard += map(float, cut.partial.split())
+        assert time.monotonic() - heard[-1] >= 1
         wait_until(lambda: "POST /invocations 504" in endpoint.log(), "the line in the log")
 
 

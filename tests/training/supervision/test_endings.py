@@ -80,7 +80,7 @@ def test_a_long_message_leaves_room_for_the_rest(run):
     assert "exited with code 1" in run("raise ValueError('x' * 5000)", expect=1).failure()
 
 
-def test_an_absent_module_gets_its_cure(run):
+def test_an_absent_module_gets_its_fix(run):
     reason = run("import sagemaker", expect=1).failure()
     assert reason.startswith("ModuleNotFoundError: No module named 'sagemaker'")
     assert "Add `sagemaker` to requirements.txt" in reason

@@ -7,13 +7,13 @@ import signal
 from dataclasses import dataclass
 
 from sagedock_contract.runtime import children, limits
-from sagedock_contract.runtime.absent_modules import cure_for
+from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_training import log
 from sagedock_training.failure import Failure
 from sagedock_training.supervision import tracebacks
 from sagedock_training.supervision.supervisor import Exit, Role
 
-# SageMaker shows 1024 characters, and the rank and the cure must fit after the cause.
+# SageMaker shows 1024 characters, and the rank and the fix must fit after the cause.
 _CAUSE_CHARACTERS = 500
 _DETAIL_LINES = 40
 _RECENT_LINES = 60
@@ -60,7 +60,7 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
         _LOST_PEER.search(recent if signal_name == "SIGABRT" else cause)
     )
     advice = (
-        cure_for(cause)
+        fix_for(cause)
         or _channel_advice(cause, ended.command.environment)
         or _debugger_advice(cause)
     )

@@ -84,7 +84,7 @@ class Assembly:
             if image.job == "training" or "COMPILER" in self.arguments:
                 role = self._stage(f"{_STAGES}:system", f"{image.job}-system")
         lower = layers.layers_of(system)
-        # The engine has an earlier image's layer only above the very same layers.
+        # The engine has an earlier image's layer only above the same layers.
         earlier = [each for each in earlier if layers.layers_of(each)[: len(lower)] == lower]
         if not (earlier or filling):
             filling = threads.submit(self._fill_prefix, files)

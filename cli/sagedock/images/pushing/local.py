@@ -26,10 +26,10 @@ class LocalImage:
     """The tag in its name comes last, after the version tag that goes with it."""
 
     @classmethod
-    def find(cls, name: str, cure: str = "Build or pull it first.") -> Self:
+    def find(cls, name: str, fix: str = "Build or pull it first.") -> Self:
         done = run_docker("image", "inspect", "--", name)
         if done.returncode:
-            raise UserError(f"There is no image {name} on this machine. {cure}")
+            raise UserError(f"There is no image {name} on this machine. {fix}")
         [found] = json.loads(done.stdout)
         names = found.get("RepoTags") or []
         full_name = _DOCKER_HUB.sub("", name)

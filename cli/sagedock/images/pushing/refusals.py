@@ -1,4 +1,4 @@
-"""Turns what Docker prints after a failed push into a cause and a cure."""
+"""Turns what Docker prints after a failed push into a cause and a fix."""
 
 import re
 
@@ -23,11 +23,11 @@ def explain_refusal(uri: str, output: str) -> str:
             f"Push under a new one with {option('tags')}, or make the tags mutable."
         )
     if "no basic auth credentials" in words:
-        cure = f"Run docker login, or give {option('username')} and {option('password')}."
+        fix = f"Run docker login, or give {option('username')} and {option('password')}."
     elif re.search(r"\b(denied|unauthorized|forbidden|40[13])\b", words):
-        cure = f"This user lacks a permission to push there. For ECR, {POLICY}."
+        fix = f"This user lacks a permission to push there. For ECR, {POLICY}."
     elif words.endswith("eof"):
-        cure = f"Check the network. ECR also hangs up when a permission is missing: {POLICY}."
+        fix = f"Check the network. ECR also hangs up when a permission is missing: {POLICY}."
     else:
-        cure = "Check the registry, and the engine's way to it."
-    return f"Cannot push {uri}: {said}. {cure}"
+        fix = "Check the registry, and the engine's way to it."
+    return f"Cannot push {uri}: {said}. {fix}"

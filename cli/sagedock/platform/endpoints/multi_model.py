@@ -154,7 +154,7 @@ class MultiModel:
             cause = error.original_message if isinstance(error, ModelError) else str(error)
             gist = client.summary(as_called(cause, model.name).encode())
             self._report(f"{model.name}: not loaded: {gist}")
-            # Forgotten, so that a mended archive is fetched afresh.
+            # Forgotten, so that a fixed archive is fetched afresh.
             await self._forget(model)
             raise
         finally:

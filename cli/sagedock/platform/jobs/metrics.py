@@ -127,7 +127,7 @@ def _compile(name: str, text: str) -> re.Pattern[str]:
     try:
         pattern = re.compile(text)
     except re.error as error:
-        raise UserError(f"The metric {name} is no regular expression ({error}). Mend it.") from None
+        raise UserError(f"The metric {name} is no regular expression ({error}). Fix it.") from None
     if not pattern.groups:
         raise UserError(f"The metric {name} captures nothing. Put parentheses around the number.")
     return pattern

@@ -151,7 +151,7 @@ def _count(wishes: Mapping[str, object], name: str, default: int, least: int, se
 def _bad_wish(name: str, value: object, setting: str) -> UserError:
     return UserError(
         f"The container's /execution-parameters gave {value!r} as {name}. "
-        f"Mend it, or override it with {option(setting)}."
+        f"Fix it, or override it with {option(setting)}."
     )
 
 

@@ -54,14 +54,14 @@ def test_a_bad_tag_is_refused(tag):
 
 
 @pytest.mark.parametrize(
-    ("output", "cure"),
+    ("output", "fix"),
     [
         ("EOF\n", "ECR also hangs up when a permission is missing"),
         ("denied: requested access to the resource is denied", "lacks a permission"),
         ("Put http://a.example/v2/immutable/denied: connection reset", "Check the registry"),
     ],
 )
-def test_a_refusal_keeps_dockers_words_and_gets_its_cure(output, cure):
+def test_a_refusal_keeps_dockers_words_and_gets_its_fix(output, fix):
     message = explain_refusal("a.example/b:c", output)
     assert output.strip() in message
-    assert cure in message
+    assert fix in message

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -185,10 +186,13 @@ def test_a_broken_stream_raises_in_the_client(aws, gate):
         next(events)
 
 
-@pytest.mark.slow
 def test_a_stream_that_outlasts_its_limit_raises_in_the_client(aws, gate, monkeypatch):
-    monkeypatch.setattr(quotas, "STREAM_SECONDS", 10)
-    reply = stream(aws, "request.chunk(b'a')", f"wait('{gate}')")
+    # The limit doubles until the machine can begin the stream within it.
+    for seconds in (0.25 * 2**number for number in range(10)):
+        monkeypatch.setattr(quotas, "STREAM_SECONDS", seconds)
+        with suppress(aws.exceptions.ModelError):
+            reply = stream(aws, "request.chunk(b'a')", f"wait('{gate}')")
+            break
     with pytest.raises(EventStreamError, match=r"ModelStreamError.*did not answer within"):
         list(reply["Body"])
 

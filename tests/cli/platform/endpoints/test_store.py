@@ -250,7 +250,7 @@ def test_reload_fetches_an_archive_that_has_changed(runtime, tmp_path):
 def test_thirty_models_share_memory_that_holds_about_five(
     pytorch_inference_image, tmp_path, capsys, monkeypatch
 ):
-    # On a busy machine, the queue of loads alone could outlast SageMaker's patience.
+    # On a busy machine, the queue of loads alone could outlast SageMaker's timeout.
     monkeypatch.setattr(quotas, "MODEL_READY_SECONDS", 280)
     names = [f"model-{number}" for number in range(30)]
     for name in names:
