@@ -2,6 +2,7 @@
 
 import socket
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -62,6 +63,8 @@ def _collective(hosts: list[str], current_host: str, port: int, attempts: int) -
     if current_host == hosts[0]:
         tracker = RabitTracker(len(hosts), address, port, sortby="task")
         tracker.start()
+    # It is normal for a host to come before the tracker.
+    warnings.filterwarnings("ignore", ".*(Failed to connect|Retrying connection)", module="xgboost")
     with collective.CommunicatorContext(
         dmlc_tracker_uri=address,
         dmlc_tracker_port=port,

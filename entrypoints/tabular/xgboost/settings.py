@@ -9,15 +9,17 @@ from sagedock_contract.hyperparameters import Hyperparameter, is_reserved
 
 from metrics import EXTRA_METRICS
 
-_FOR_XGBOOST = """
-    aft_loss_distribution aft_loss_distribution_scale alpha base_score booster colsample_bylevel
-    colsample_bynode colsample_bytree deterministic_histogram dsplit eta eval_metric
-    feature_selector gamma grow_policy huber_slope interaction_constraints lambda lambda_bias
-    max_bin max_delta_step max_depth max_leaves min_child_weight monotone_constraints
-    normalize_type nthread num_class num_parallel_tree objective one_drop predictor prob_buffer_row
-    process_type rate_drop refresh_leaf sample_type sampling_method scale_pos_weight seed
-    single_precision_histogram sketch_eps skip_drop subsample top_k tree_method
-    tweedie_variance_power updater verbosity
+_NUMBERS = """
+    aft_loss_distribution_scale alpha base_score colsample_bylevel colsample_bynode colsample_bytree
+    eta gamma huber_slope lambda lambda_bias max_bin max_delta_step max_depth max_leaves
+    min_child_weight nthread num_class num_parallel_tree prob_buffer_row rate_drop scale_pos_weight
+    seed sketch_eps skip_drop subsample top_k tweedie_variance_power verbosity
+"""
+_FOR_XGBOOST = f"""{_NUMBERS}
+    aft_loss_distribution booster deterministic_histogram dsplit eval_metric feature_selector
+    grow_policy interaction_constraints monotone_constraints normalize_type objective one_drop
+    predictor process_type refresh_leaf sample_type sampling_method single_precision_histogram
+    tree_method updater
 """
 _FOR_THIS_PROGRAM = """
     csv_weights early_stopping_rounds num_round save_model_on_termination use_dask_gpu_training
@@ -51,6 +53,11 @@ def read_settings(hyperparameters: dict[str, Hyperparameter], image: AwsImage) -
         similar = difflib.get_close_matches(name, known, n=1)
         fix = f"Did you mean {similar[0]}?" if similar else "Leave it out."
         raise UserError(f"XGBoost's algorithm mode has no hyperparameter {name}. {fix}")
+    for name in given.keys() & _NUMBERS.split():
+        try:
+            float(given[name])
+        except ValueError:  # XGBoost's own error would not name it
+            raise UserError(f"{name} is {given[name]!r}. Give a number.") from None
     if "num_round" not in given:
         raise UserError("The hyperparameter num_round is required. Give it, such as 100.")
     named = [name.strip() for name in given.get("eval_metric", "").split(",")]

@@ -31,7 +31,9 @@ predictor.delete_endpoint()
 
 model = estimator.create_model()
 transformer = model.transformer(1, "ml.m5.large", accept="text/csv")
-transformer.transform(session.upload_data("batch"), content_type="text/csv", split_type="Line")
+transformer.transform(
+    session.upload_data("batch", key_prefix="batch"), content_type="text/csv", split_type="Line"
+)
 result["transformed"] = sagemaker.s3.S3Downloader.read_file(
     f"{transformer.output_path}/rows.csv.out"
 )

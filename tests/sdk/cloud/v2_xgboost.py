@@ -28,7 +28,9 @@ estimator.fit({"train": TrainingInput(session.upload_data("line"), "ShardedByS3K
 model = XGBoostModel(
     estimator.model_data, role, script, "1.7-1", sagemaker_session=PipelineSession()
 )
-registering = model.register(["text/csv"], ["text/csv"], model_package_group_name="line")
+registering = model.register(
+    ["text/csv"], ["text/csv"], ["ml.m5.large"], model_package_group_name="line"
+)
 pipeline = Pipeline("register", steps=[ModelStep("Line", registering)])
 for _ in range(2):
     pipeline.upsert(role)

@@ -124,12 +124,14 @@ class AsyncQueue:
                 await require_success(response)
                 async for chunk in response.content.iter_any():
                     answer.write(chunk)
-            await asyncio.to_thread(self._save, answer, queued.output)
+            content_type = response.headers.get("Content-Type", "binary/octet-stream")
+            await asyncio.to_thread(self._save, answer, queued.output, content_type)
 
     async def _record_failure(self, queued: _Queued, cause: str) -> None:
         self._report(f"{queued.inference_id}: failed: {cause}")
         try:
-            await asyncio.to_thread(self._save, io.BytesIO(cause.encode()), queued.failure)
+            text = io.BytesIO(cause.encode())
+            await asyncio.to_thread(self._save, text, queued.failure, "text/plain")
         except (UserError, OSError) as error:
             self._report(str(error))
 
@@ -143,13 +145,16 @@ class AsyncQueue:
                 shutil.copyfileobj(body, file)
         file.seek(0)
 
-    def _save(self, file: IO[bytes], location: str) -> None:
+    def _save(self, file: IO[bytes], location: str, content_type: str) -> None:
         """A caller chooses the name, so nothing is ever replaced."""
         file.seek(0)
         if self._in_s3:
             bucket, key = aws.split_s3_address(location)
             with aws.explained(f"upload to {location}"):
-                self._s3().put_object(Bucket=bucket, Key=key, Body=file, IfNoneMatch="*")
+                # The SDK chooses how to decode the answer by the object's type.
+                self._s3().put_object(
+                    Bucket=bucket, Key=key, Body=file, ContentType=content_type, IfNoneMatch="*"
+                )
             return
         path = Path(location)
         path.parent.mkdir(parents=True, exist_ok=True)
