@@ -1,7 +1,9 @@
 """Names an option in a message as its caller would write it: `max_run=5`, or a command's flag."""
 
+import shlex
 from collections.abc import Callable
 from contextvars import ContextVar
+from pathlib import PurePath
 
 Speller = Callable[[str, object], str]
 
@@ -19,10 +21,11 @@ def option(name: str, value: object = None) -> str:
 
 
 def as_flag(name: str, value: object = None) -> str:
-    return f"--{name.replace('_', '-')}" + ("" if value in (None, True) else f" {value}")
+    return f"--{name.replace('_', '-')}" + ("" if value is None or value is True else f" {value}")
 
 
 def command(*words: object, **options: object) -> str:
-    """A command to suggest. Options that are None are left out."""
+    """A command to suggest. Paths are quoted for the shell. Options that are None are left out."""
+    quoted = (shlex.quote(str(each)) if isinstance(each, PurePath) else str(each) for each in words)
     flags = (as_flag(name, value) for name, value in options.items() if value is not None)
-    return " ".join(["sagedock", *map(str, words), *flags])
+    return " ".join(["sagedock", *quoted, *flags])
