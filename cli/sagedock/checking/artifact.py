@@ -1,4 +1,4 @@
-"""Has one of our images install, import and load an artifact, then answer a sample."""
+"""Loads an artifact in one of our images, and sends it a sample request."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sagedock.checking.contents import Contents
-from sagedock.checking.harness import Harness, last_words, why_unhealthy
+from sagedock.checking.harness import Harness, log_tail, why_unhealthy
 from sagedock.checking.report import Finding
 from sagedock.checking.requirements import check_requirements
 from sagedock.checking.sample import Sample, judge
@@ -88,7 +88,7 @@ def _workers(container: Container, seconds: float) -> list[Finding]:
             "workers",
             "warn",
             f"Only {ready} of {planned} loaded. Add memory, or lower "
-            f"SAGEMAKER_MODEL_SERVER_WORKERS. {last_words(container)}",
+            f"SAGEMAKER_MODEL_SERVER_WORKERS. {log_tail(container)}",
         )
     ]
 
@@ -100,11 +100,11 @@ def _unfinished(container: Container, step: str, seconds: float) -> Finding:
             "fail",
             f"It had not finished after {seconds:g} s. Make it quicker, or raise "
             f"the endpoint's start-up timeout and {option('startup_timeout')}. "
-            f"{last_words(container)}",
+            f"{log_tail(container)}",
         )
     return Finding(
         step,
         "fail",
-        f"The inspection ended with code {container.exit_code}. {last_words(container)} "
+        f"The inspection ended with code {container.exit_code}. {log_tail(container)} "
         f"If the image is older than this command, run: {command('build')}",
     )

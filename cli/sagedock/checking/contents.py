@@ -1,4 +1,4 @@
-"""What the names of an artifact's files show, with no image at hand."""
+"""Checks an artifact's format and layout. This needs no image."""
 
 import re
 import shlex
@@ -35,7 +35,7 @@ class Contents:
     folder: Path
     is_code: bool
     environment: Mapping[str, str] = field(default_factory=dict)
-    """What tells an image of code that was added."""
+    """The variables that point an image at code that was added."""
 
     @property
     def code(self) -> Path:
@@ -64,7 +64,7 @@ class Contents:
 def examine(
     source: Artifact, job: JobResult | None, options: ModelOptions, scratch: Path
 ) -> tuple[Contents | None, list[Finding]]:
-    """The contents come back as they would be once fixed, so that one run shows every fault."""
+    """Returns the contents with any bad layout corrected, so that one run shows every problem."""
     local = Path(source.location)
     if s3.is_address(source.location):
         s3.download(source.location, scratch / "download")
@@ -135,7 +135,7 @@ def _format(archive: Path, oddities: archives.Oddities) -> Finding:
     if name := oddities.absolute_name:
         detail = f"It holds the absolute name {name}, which SageMaker may not unpack. {repack}"
         return Finding("archive", "warn", detail)
-    return Finding("archive", "pass", "It is a whole gzipped tar.")
+    return Finding("archive", "pass", "It is a valid gzipped tar.")
 
 
 def _extra_folders(names: list[str]) -> PurePosixPath:

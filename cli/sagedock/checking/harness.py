@@ -1,4 +1,4 @@
-"""Starts one image again and again, and puts into words what became of each container."""
+"""Starts the containers that check one image, and describes how each behaved."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -41,12 +41,12 @@ class Harness:
 
 def why_unhealthy(container: Container) -> str:
     if (code := container.exit_code) is not None:
-        return f"It ended with code {code} before /ping answered 200. {last_words(container)}"
+        return f"It ended with code {code} before /ping answered 200. {log_tail(container)}"
     ping = outcome(container.ping())
-    return f"After {container.age:.0f} s, /ping still {ping}. {last_words(container)}"
+    return f"After {container.age:.0f} s, /ping still {ping}. {log_tail(container)}"
 
 
-def last_words(container: Container) -> str:
+def log_tail(container: Container) -> str:
     lines = [line.decode(errors="replace").strip() for line in container.last_lines()]
     text = " | ".join([line for line in lines if line][-_QUOTED_LINES:])
     return f'Its log ends: "{text[-_QUOTED_CHARACTERS:]}"' if text else "It logged nothing."

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from sagedock.checking.report import Finding
-from sagedock.images.catalogue import Image
+from sagedock.images.catalogue import CAPABILITY, Image
 from sagedock.images.engine import docker, platform_of
 
-_CAPABILITY = "com.amazonaws.sagemaker.capabilities."
 BIND_TO_PORT, MULTI_MODELS = "accept-bind-to-port", "multi-models"
 _NEEDED_FOR = {
     BIND_TO_PORT: "pipelines and multi-container endpoints",
@@ -18,17 +17,17 @@ _NEEDED_FOR = {
 
 
 @dataclass(frozen=True)
-class Declared:
+class ImageConfig:
     name: str
     platform: str
     user: str
     command: list[str]
     labels: Mapping[str, str]
     ours: Image | None
-    """Which of sagedock's it is, or is built on."""
+    """The sagedock image that it is, or is built on."""
 
     @classmethod
-    def by(cls, image: str) -> Self:
+    def inspect(cls, image: str) -> Self:
         [found] = json.loads(docker("image", "inspect", "--", image))
         config = found.get("Config") or {}
         return cls(
@@ -50,10 +49,10 @@ class Declared:
         return "training" if "train" in self.name.rpartition("/")[2] else "inference"
 
     def claims(self, capability: str) -> bool:
-        return self.labels.get(_CAPABILITY + capability) == "true"
+        return self.labels.get(CAPABILITY + capability) == "true"
 
 
-def check_platform(image: Declared) -> Finding:
+def check_platform(image: ImageConfig) -> Finding:
     if image.platform != "linux/amd64":
         return Finding(
             "platform",
@@ -67,9 +66,9 @@ def check_platform(image: Declared) -> Finding:
     return Finding("platform", "pass", "linux/amd64, as root.")
 
 
-def check_labels(image: Declared) -> Iterator[Finding]:
+def check_labels(image: ImageConfig) -> Iterator[Finding]:
     for capability, use in _NEEDED_FOR.items():
-        label = _CAPABILITY + capability
+        label = CAPABILITY + capability
         value = image.labels.get(label)
         if value == "true":
             yield Finding("labels", "pass", f"{capability}=true")

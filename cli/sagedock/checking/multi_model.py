@@ -1,4 +1,4 @@
-"""Takes an image through the life of two models on a multi-model endpoint."""
+"""Checks an image's multi-model routes by loading, invoking and unloading two models."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ _NAMES = ("first", "second")
 _QUICK_REQUEST = Sample(b"[[0]]", "application/json")
 
 
-class _Breach(Exception):
+class _Violation(Exception):
     """Says what a route did, and what it should have done."""
 
 
@@ -40,15 +40,15 @@ def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
         for step, run in steps.items():
             try:
                 yield Finding(f"models: {step}", "pass", run())
-            except _Breach as breach:
+            except _Violation as violation:
                 hint = "" if routes.loaded else serving.hint
-                yield Finding(f"models: {step}", "fail", f"{breach} {hint}".strip())
+                yield Finding(f"models: {step}", "fail", f"{violation} {hint}".strip())
                 if not routes.loaded:
                     return
 
 
 class _Routes:
-    """Each step returns what it saw, or raises _Breach."""
+    """Each step returns what it saw, or raises _Violation."""
 
     def __init__(self, container: Container, sample: Sample | None) -> None:
         self._container, self._sample = container, sample
@@ -63,11 +63,11 @@ class _Routes:
 
     def list_and_describe(self) -> str:
         if (listed := self._listed()) != sorted(_NAMES):
-            raise _Breach(f"GET /models lists {listed}. It must list {list(_NAMES)}.")
+            raise _Violation(f"GET /models lists {listed}. It must list {list(_NAMES)}.")
         route = f"/models/{_NAMES[0]}"
         described = _document(self._container.ask("GET", route), f"GET {route}")
         if not isinstance(described, dict) or described.get("modelName") != _NAMES[0]:
-            raise _Breach(f'GET {route} must answer {{"modelName": ..., "modelUrl": ...}}.')
+            raise _Violation(f'GET {route} must answer {{"modelName": ..., "modelUrl": ...}}.')
         _expect(
             self._container.ask("GET", "/models/absent"), 404, "GET for a model that is not loaded"
         )
@@ -113,18 +113,18 @@ class _Routes:
             try:
                 names += [str(model["modelName"]) for model in page["models"]]
             except (KeyError, TypeError):
-                raise _Breach(
+                raise _Violation(
                     'GET /models must answer {"models": [{"modelName": ..., "modelUrl": ...}]}.'
                 ) from None
             if not page.get("nextPageToken"):
                 return sorted(names)
             query = "?" + urlencode({"next_page_token": page["nextPageToken"]})
-        raise _Breach("GET /models never ends. Leave nextPageToken out of the last page.")
+        raise _Violation("GET /models never ends. Leave nextPageToken out of the last page.")
 
 
 def _expect(reply: Reply, status: int, action: str) -> None:
     if reply.status != status:
-        raise _Breach(f"{action} {outcome(reply)}. SageMaker expects {status}.")
+        raise _Violation(f"{action} {outcome(reply)}. SageMaker expects {status}.")
 
 
 def _document(reply: Reply, action: str) -> Any:
@@ -132,4 +132,4 @@ def _document(reply: Reply, action: str) -> Any:
     try:
         return reply.json()
     except (ValueError, RecursionError):
-        raise _Breach(f"{action} {outcome(reply)}. SageMaker expects JSON.") from None
+        raise _Violation(f"{action} {outcome(reply)}. SageMaker expects JSON.") from None

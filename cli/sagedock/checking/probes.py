@@ -30,7 +30,7 @@ def model_fn(model_dir):
     raise RuntimeError("This model is broken on purpose.")
 """
 
-# Each leaves its marks in /opt/ml/output/data, which is a folder of the host's.
+# Each writes marker files in /opt/ml/output/data, where the host can see them.
 _SCRIPT_START = "#!/bin/sh\ncd /opt/ml/output/data\n"
 _SCRIPTS = {
     "succeed": 'echo "$@" > started; cp "$SM_CHANNEL_TRAINING/data.txt" "$SM_MODEL_DIR/"',

@@ -13,11 +13,12 @@ from sagedock_contract.text import decode
 
 _REQUIREMENT = re.compile(r"(?:-e\s+)?([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*([<>=!~@;].*)?")
 _PINNED = re.compile(r"==(?!.*\*)|@[0-9a-f]{40}\b|#sha256=|\.(whl|zip|tar\.gz)\b")
+# Matches the "Installed NAME VERSION, ..." that sagedock_serving.inspection reports.
 _INSTALLED = re.compile(r"([\w.-]+) \d\S*(?:, |\.$)")
 
 
 def check_requirements(code: Path, outcome: Finding) -> Iterator[Finding]:
-    """`outcome` is the image's account of installing them."""
+    """`outcome` is the image's finding about installing the requirements."""
     listing = code / "requirements.txt"
     installed = {_normal(name) for name in _INSTALLED.findall(outcome.detail)}
     if (
@@ -32,16 +33,16 @@ def check_requirements(code: Path, outcome: Finding) -> Iterator[Finding]:
         return
     pins = _pins([path for path in paths if path.suffix in (".txt", ".in") and path.is_file()])
     carried = {_normal(re.split(r"-\d", path.name)[0]) for path in paths}
-    # Where they replace packages of the image's, it does not list what was installed.
+    # A warning about replaced packages does not list everything that was installed.
     fetched = sorted((installed if outcome.status == "pass" else set(pins)) - carried)
-    fetched.sort(key=lambda name: name not in pins)  # the user knows those that they named
+    fetched.sort(key=lambda name: name not in pins)  # direct requirements first
     remedies = (
         f"Pack them with the model ({command('pack', wheels=True)}), or bake them into an image "
         f"({command('build', requirements='FILE')})."
     )
     if loose := [name for name in fetched if pins.get(name) is False]:
         risk = "so a later start may get another version. Pin with ==."
-        detail = f"No one version is named for {some_of(loose)}, {risk}"
+        detail = f"No exact version is given for {some_of(loose)}, {risk}"
         yield Finding("requirements", "warn", detail)
     if fetched:
         risk = "which is slow, and fails under network isolation."

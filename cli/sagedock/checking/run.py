@@ -8,7 +8,7 @@ from sagedock.checking import labels
 from sagedock.checking.artifact import check_in_image
 from sagedock.checking.contents import Contents, examine
 from sagedock.checking.harness import Harness
-from sagedock.checking.labels import Declared
+from sagedock.checking.labels import ImageConfig
 from sagedock.checking.multi_model import check_multi_model
 from sagedock.checking.report import Finding, Report
 from sagedock.checking.sample import Sample
@@ -34,8 +34,8 @@ class CheckRequest(ModelOptions):
 
 def run_checks(request: CheckRequest) -> Report:
     report, artifacts = Report(), _artifacts(request)
-    image = Declared.by(request.make_runner("inference").image) if request.image else None
-    # Another's image can be tested only with a model of its own kind, and the first will do.
+    image = ImageConfig.inspect(request.make_runner("inference").image) if request.image else None
+    # A third-party image needs a model that it can load, so test it with the first artifact.
     foreign = image if image and not image.ours else None
     untested = image
     for subject, artifact in artifacts.items():
@@ -79,11 +79,11 @@ def _load(request: CheckRequest, subject: str, contents: Contents, scratch: Path
 
 
 def _check_image(
-    request: CheckRequest, image: Declared, model: Contents | None, report: Report, scratch: Path
+    request: CheckRequest, image: ImageConfig, model: Contents | None, report: Report, scratch: Path
 ) -> None:
     job = request.job or ("inference" if request.path or request.sample else image.job)
     harness = Harness(request.make_runner(job), scratch, request.startup_timeout)
-    # The faults of a model that has been checked must not be laid at the image's door.
+    # A sample meant for the user's model would fail on the probe model, and blame the image.
     sample = request.sample if model or not request.path else None
     with progress(f"Testing {image.name} for {job}"):
         findings = [labels.check_platform(image)]
@@ -95,7 +95,7 @@ def _check_image(
 
 
 def _check_serving(
-    harness: Harness, image: Declared, model: Contents | None, sample: Sample | None
+    harness: Harness, image: ImageConfig, model: Contents | None, sample: Sample | None
 ) -> Iterator[Finding]:
     yield from labels.check_labels(image)
     serving = ServingChecks(harness, model, sample)

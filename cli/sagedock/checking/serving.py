@@ -1,4 +1,4 @@
-"""Holds an image's `serve` to the contract of a single-model endpoint."""
+"""Checks an image's `serve` against the contract of a single-model endpoint."""
 
 import shutil
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sagedock.checking import probes
 from sagedock.checking.contents import Contents
-from sagedock.checking.harness import Harness, last_words, outcome, why_unhealthy
+from sagedock.checking.harness import Harness, log_tail, outcome, why_unhealthy
 from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample, judge
 from sagedock.containers import quotas
@@ -156,7 +156,7 @@ def _made_up_request(reply: Reply) -> Finding:
 def _stop(container: Container) -> Iterator[Finding]:
     if (code := container.exit_code) is not None:
         detail = f"It ended by itself, with code {code}. Keep serving until SIGTERM."
-        yield Finding("signals", "fail", f"{detail} {last_words(container)}")
+        yield Finding("signals", "fail", f"{detail} {log_tail(container)}")
         return
     asked = container.age
     container.instance.terminate()
@@ -174,4 +174,4 @@ def _stop(container: Container) -> Iterator[Finding]:
         yield Finding("exit code", "pass", f"{code} after SIGTERM.")
     else:
         detail = f"It exited {code} after SIGTERM, as if it had crashed. Exit 0."
-        yield Finding("exit code", "fail", f"{detail} {last_words(container)}")
+        yield Finding("exit code", "fail", f"{detail} {log_tail(container)}")

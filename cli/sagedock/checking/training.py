@@ -1,11 +1,11 @@
-"""Holds an image's `train` to the contract, with a script that succeeds, fails or waits."""
+"""Checks an image's `train` against the contract, with a script that succeeds, fails or waits."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sagedock.checking import probes
-from sagedock.checking.harness import Harness, last_words
+from sagedock.checking.harness import Harness, log_tail
 from sagedock.checking.report import Finding
 from sagedock.containers import quotas
 from sagedock.containers.server import Container
@@ -30,7 +30,7 @@ _HYPERPARAMETERS = {
 def check_training(harness: Harness) -> Iterator[Finding]:
     with _job(harness, "succeed") as (container, layout):
         code = container.instance.wait(harness.startup_seconds)
-        log = last_words(container)
+        log = log_tail(container)
     if not (layout.output_data / "started").exists():
         yield from _own_program(code, log, layout)
         return
@@ -114,7 +114,7 @@ def _failure(code: int | None, layout: Layout, event: str) -> Iterator[Finding]:
 def _stop(container: Container, layout: Layout, seconds: float) -> Finding:
     started, signalled, saved = (layout.output_data / n for n in ("started", "signalled", "saved"))
     if not container.await_condition(started.exists, seconds):
-        return Finding("signals", "fail", f"The script did not start. {last_words(container)}")
+        return Finding("signals", "fail", f"The script did not start. {log_tail(container)}")
     container.instance.terminate()
     if not container.await_condition(signalled.exists, quotas.STOP_SECONDS):
         detail = "SIGTERM never reached the script, so a spot job cannot checkpoint. Pass it on."
