@@ -1,4 +1,4 @@
-"""Gives a launch what earlier runs installed and downloaded."""
+"""Adds the caches of requirements and downloads to a launch."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""One blocking request at a time. http.client is quick to import, and knows of no proxies."""
+"""One blocking request at a time. http.client is quick to import, and ignores proxies."""
 
 import http.client
 import json
@@ -22,13 +22,17 @@ _QUIET_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Reply:
-    """What an endpoint answered, whether it succeeded or not."""
+    """An endpoint's response, whether the request succeeded or not."""
 
     status: int
+    """The HTTP status code."""
     content_type: str
+    """The response's media type, or an empty string."""
     body: bytes
+    """The response's body."""
 
     def json(self) -> Any:
+        """The body, parsed as JSON."""
         return json.loads(self.body)
 
 

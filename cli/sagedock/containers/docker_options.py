@@ -1,4 +1,4 @@
-"""Spells a launch as the options of `docker create`."""
+"""Translates a launch into the options of `docker create`."""
 
 from collections.abc import Mapping
 
@@ -69,8 +69,9 @@ def serving_port(launch: Launch) -> str:
 def environment_options(variables: Mapping[str, str]) -> tuple[list[str], str, dict[str, str]]:
     """The options, the client's standard input, and variables for the client to pass on.
 
-    No value goes on the command line, which anyone can read. Those that a line of a file cannot
-    hold go through the client's own environment. The rest do not, since they could steer it.
+    No value goes on the command line, which anyone can read. Values that do not fit on a line of
+    an env file go through the client's environment. The rest do not, since variables such as
+    DOCKER_HOST would affect the client itself.
     """
     awkward = {
         name: value

@@ -12,7 +12,7 @@ from sagedock.events import Output, emit, start_thread
 LONGEST_REDRAWN_LINE = 1 << 16
 LONGEST_LINE = 1 << 20
 # A process that escaped the program could hold its streams open for ever.
-_PATIENCE_SECONDS = 30
+_JOIN_TIMEOUT_SECONDS = 30
 _LAST_SPACE = re.compile(rb".*\s", re.DOTALL)
 
 
@@ -51,7 +51,7 @@ def relayed(
     finally:
         instance.close()
         for thread in relays:
-            thread.join(_PATIENCE_SECONDS)
+            thread.join(_JOIN_TIMEOUT_SECONDS)
 
 
 class LineSplitter:

@@ -17,23 +17,32 @@ RUNNERS: dict[str, type[Runner]] = {"docker": DockerRunner, "process": ProcessRu
 
 @dataclass(frozen=True, kw_only=True)
 class ContainerOptions:
+    """The options that choose an image and say how to run it."""
+
     framework: str = "pytorch"
+    """The framework whose sagedock image to use."""
     image: str | None = None
+    """A SageMaker-compatible image to use instead of sagedock's."""
     runner: str = "docker"
+    """Either "docker", or "process", which needs no Docker and has no isolation."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables to set in the container."""
     memory: int | None = None
-    """In bytes."""
+    """The memory limit, in bytes."""
     cpus: float | None = None
+    """The CPU limit, in cores."""
     gpus: str | int | None = None
+    """The GPUs to use: "all", a count, or a string such as "device=0,2"."""
     device: str | None = None
-    """A row of the matrix. By default gpu with `gpus`, and otherwise cpu."""
+    """Which of the framework's images to use. The default is gpu with `gpus`, or else cpu."""
     volumes: Sequence[str] = ()
-    """Each is FOLDER[:TARGET][:ro]."""
+    """Folders to mount in the container, each as FOLDER[:TARGET][:ro]."""
     network: str | None = None
-    """With "none", a container reaches only the other hosts of its job."""
+    """Give "none" for network isolation: a container reaches only its job's other hosts."""
     cache: bool = True
+    """Whether to reuse installed requirements and downloaded models between runs."""
     attach: bool = False
-    """Whether the user's code reads our standard input, as `breakpoint()` needs to."""
+    """Whether to connect standard input to your code, for `breakpoint()`."""
 
     def __post_init__(self) -> None:
         parse_gpus(self.gpus)
@@ -46,16 +55,19 @@ class ContainerOptions:
 
     @property
     def limits(self) -> ResourceLimits:
+        """The limits on memory, CPUs and GPUs."""
         return ResourceLimits(self.memory, self.cpus, parse_gpus(self.gpus))
 
-    allowance = limits  # its name in the first release
+    allowance = limits
+    """An alias of `limits`, from release 0.1.0."""
 
     def image_for(self, job: str) -> str:
+        """The name of the image to run, where `job` is "training" or "inference"."""
         device = self.device or ("gpu" if self.gpus else "cpu")
         return self.image or Image(self.framework, job, device).name
 
     def make_runner(self, role: str) -> Runner:
-        """One that applies these options to each launch, or an error that says what is missing."""
+        """A runner that applies these options. Raises UserError if it or the image is missing."""
         if self.runner not in RUNNERS:
             raise UserError(f"There is no runner {self.runner!r}. Choose docker or process.")
         volumes = [self.volumes] if isinstance(self.volumes, str) else self.volumes

@@ -67,7 +67,7 @@ class _Process(Instance):
             **prefix.environment_for(job),
             # Jobs here share one network, where the usual fixed port would collide.
             "MASTER_PORT": str(_free_port()),
-            **_showing_only(launch.limits.gpus),
+            **_gpu_variables(launch.limits.gpus),
             **launch.environment,
             _BASE_VARIABLE: str(launch.base.resolve()),
             "TMPDIR": str(scratch),
@@ -157,8 +157,8 @@ def _require_possible(launch: Launch) -> None:
         )
 
 
-def _showing_only(devices: tuple[str, ...]) -> dict[str, str]:
-    """Indexes count within the GPUs that we were given ourselves, as by a cluster's scheduler."""
+def _gpu_variables(devices: tuple[str, ...]) -> dict[str, str]:
+    """Indexes are relative to any CUDA_VISIBLE_DEVICES that a cluster's scheduler has set."""
     if devices == (ALL_GPUS,):
         return {}
     if given := os.environ.get("CUDA_VISIBLE_DEVICES"):

@@ -42,7 +42,7 @@ class Launch:
     cached: bool = False
     """Whether it may use what earlier runs installed and downloaded."""
     streams: Literal["input", "terminal"] | None = None
-    """What it gets of ours: our standard input, or all three streams, and then none is relayed."""
+    """Give it our standard input, or the whole terminal, whose output is then not relayed."""
     entrypoint: str | None = None
     """The program that takes `command` as its arguments, in place of the image's own."""
     stop_signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
@@ -59,9 +59,9 @@ class Instance(ABC):
         command: Sequence[str | Path],
         environment: Mapping[str, str],
         launch: Launch,
-        belongings: ExitStack,
+        resources: ExitStack,
     ) -> None:
-        """Once started, it takes over what `belongings` holds, until it is closed."""
+        """Once started, it takes over what `resources` holds, until it is closed."""
         relayed = launch.streams != "terminal"
         self._process = subprocess.Popen(
             command,
@@ -74,7 +74,7 @@ class Instance(ABC):
             # So that Ctrl-C reaches us alone, and we decide what follows.
             start_new_session=relayed,
         )
-        self._belongings = belongings.pop_all()
+        self._resources = resources.pop_all()
         self.stdout: IO[bytes] = self._process.stdout or io.BytesIO()
         self.stderr: IO[bytes] = self._process.stderr or io.BytesIO()
 
@@ -112,8 +112,8 @@ class Instance(ABC):
         """End the program and all that it started."""
 
     def close(self) -> None:
-        """Kill it if need be, remove what the runner made, and leave its files the caller's."""
-        self._belongings.close()
+        """Kill it if needed, remove what the runner made, and give its files to the caller."""
+        self._resources.close()
         self.wait()
 
 

@@ -98,7 +98,7 @@ class Container:
 
         def has_settled() -> bool:
             nonlocal status
-            cancellation.checker()()
+            cancellation.check_cancelled()
             status = self.ping().status
             return status == 200 or (status == 500 and outlives_failure and self.is_ours())
 
