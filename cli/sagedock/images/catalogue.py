@@ -74,7 +74,7 @@ class Image:
 
     @classmethod
     def identify(cls, name: str) -> "Image | None":
-        """Which of ours the engine's image is, or is built on. Its name counts if it is absent."""
+        """The sagedock image that this one is, or is built on. If it is absent, go by its name."""
         if not (found := inspect_image(name)):
             return cls.named(name)
         config = found.get("Config") or {}
@@ -123,7 +123,7 @@ class Image:
 
     @property
     def labels(self) -> dict[str, str]:
-        """Those that say what it is, however it is built."""
+        """The labels that identify the image, however it is built."""
         return {
             **{CAPABILITY + name: "true" for name in ("accept-bind-to-port", "multi-models")},
             **{label: getattr(self, field) for field, label in _IDENTITY.items()},
@@ -131,7 +131,7 @@ class Image:
 
     @property
     def environment(self) -> dict[str, str]:
-        """All that it sets but PATH."""
+        """Every variable that the image sets, except PATH."""
         sections = [read_matrix()["common"], self.section, self.row]
         sections += [read_matrix()["gpu"]] if self.hardware == "gpu" else []
         keys = ("environment", f"{self.job}-environment")

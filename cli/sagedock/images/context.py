@@ -46,7 +46,7 @@ def recipe_files(framework: str, device: str) -> list[Path]:
 
 
 def builder_files(framework: str, device: str) -> list[Path]:
-    """The same, with what only an image's prefix goes through."""
+    """The recipe's files, plus the scripts that run only when an image is built."""
     docker = context_root() / "docker"
     return [
         *recipe_files(framework, device),

@@ -37,7 +37,7 @@ class Prefix:
         }
 
     def environment_for(self, job: str) -> dict[str, str]:
-        """The same, with what only the training or the inference image sets."""
+        """`environment`, plus what only the training or the inference image sets."""
         return {**self.environment, **self._variables(job)}
 
     @property

@@ -70,7 +70,7 @@ class Assembly:
     def _lower_layers(
         self, threads: ThreadPoolExecutor
     ) -> tuple[list[Layer], dict[str, Any], dict[str, str]]:
-        """All but the last, with the image of Debian's that they begin with, and their keys."""
+        """Every layer but our code's, the Debian image they start from, and their cache keys."""
         image, base = self.image, self.arguments["BASE_IMAGE"]
         files = context.builder_files(image.framework, image.device)
         python_key = _key([image.framework, image.device, *map(fingerprint, files)])

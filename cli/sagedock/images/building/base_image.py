@@ -1,4 +1,4 @@
-"""Debian 12, from a registry if one is in reach, and otherwise from Debian's packages."""
+"""Debian 12, from a registry if one is reachable, and otherwise from Debian's packages."""
 
 import shutil
 import subprocess
@@ -42,7 +42,7 @@ def _bootstrap() -> None:
             f"{OFFICIAL} cannot be pulled. Install mmdebstrap, with which sagedock makes the base "
             f"itself, or name a Debian 12 image with {option('base_image')}."
         )
-    activity = f"No registry is in reach, so making {BOOTSTRAPPED} with mmdebstrap"
+    activity = f"No registry is reachable, so making {BOOTSTRAPPED} with mmdebstrap"
     with progress(activity), temporary_folder() as folder:
         archive = folder / "base.tar"
         done = subprocess.run([*_MMDEBSTRAP, archive], capture_output=True, text=True)

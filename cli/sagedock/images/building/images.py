@@ -28,10 +28,16 @@ print(importlib.metadata.version(sys.argv[1]).partition("+")[0], "py%d%d" % sys.
 
 @dataclass(frozen=True)
 class Built:
+    """An image that `build_images` built."""
+
     name: str
+    """The image's name and tag."""
     version_name: str
+    """The name, tagged with its versions, of the sagedock image that it is or is built on."""
     mebibytes: int
+    """The image's size."""
     sbom: Path | None = None
+    """The path of its bill of materials, if one was written."""
 
 
 def build_images(
@@ -47,10 +53,12 @@ def build_images(
     apt: Sequence[str] = (),
     tag: str | None = None,
 ) -> list[Built]:
-    """Build a framework's pair of images, or only the one for `job`.
+    """Build a framework's training and inference images, or only the one for `job`.
 
-    `sbom` names a folder for their bills of materials. With `tag`, the packages of `requirements`
-    and `apt` go into further images of that tag, and those are returned.
+    The arguments are the options of `sagedock build`. `sbom` names a folder for the bills of
+    materials. With `tag`, the packages in `requirements` and `apt` are added to new images with
+    that tag, and those are returned. Each result has `name`, `version_name`, `mebibytes` and
+    `sbom`.
     """
     images = [Image(framework, name, device) for name in ([job] if job else JOBS)]
     if bool(tag) != bool(requirements or apt):

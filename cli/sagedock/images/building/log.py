@@ -84,7 +84,7 @@ class BuildLog:
 
 @contextmanager
 def container(image: str, command: Sequence[str], options: Sequence[str] = ()) -> Iterator[str]:
-    """The name of one that is not started yet. It is removed afterwards, with its volumes."""
+    """Create a container without starting it, and yield its name. Then remove it."""
     with leased("container") as lease:
         docker(
             *("create", f"--name={lease.name}", f"--label={lease.label}", f"--platform={PLATFORM}"),

@@ -1,6 +1,5 @@
 """The images on this machine that are to be pushed, and the tags that they go under."""
 
-import json
 import re
 import shlex
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sagedock.images.catalogue import JOBS, Image
-from sagedock.images.engine import run_docker
+from sagedock.images.engine import inspect_image
 from sagedock.images.pushing.names import split_host
 from sagedock_contract.errors import UserError
 
@@ -27,10 +26,8 @@ class LocalImage:
 
     @classmethod
     def find(cls, name: str, fix: str = "Build or pull it first.") -> Self:
-        done = run_docker("image", "inspect", "--", name)
-        if done.returncode:
+        if not (found := inspect_image(name)):
             raise UserError(f"There is no image {name} on this machine. {fix}")
-        [found] = json.loads(done.stdout)
         names = found.get("RepoTags") or []
         full_name = _DOCKER_HUB.sub("", name)
         if ":" not in full_name.rpartition("/")[2]:

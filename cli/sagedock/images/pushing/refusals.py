@@ -29,5 +29,5 @@ def explain_refusal(uri: str, output: str) -> str:
     elif words.endswith("eof"):
         fix = f"Check the network. ECR also hangs up when a permission is missing: {POLICY}."
     else:
-        fix = "Check the registry, and the engine's way to it."
+        fix = "Check the registry, and that the Docker engine can reach it."
     return f"Cannot push {uri}: {said}. {fix}"

@@ -20,14 +20,18 @@ ACCEPTED_MEDIA_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
 
 @dataclass(frozen=True)
 class Pushed:
+    """An image that `push_images` pushed."""
+
     name: str
+    """The image's local name."""
     uris: list[str]
-    """One for each tag. The moving tag's is last."""
+    """The image's URI under each tag. By default the version tag comes first."""
     digest: str
+    """The digest of the image's manifest, as sha256:HEX."""
 
     @property
     def pinned_uri(self) -> str:
-        """Names this very image, whatever is pushed later."""
+        """The image's URI by digest, which later pushes cannot change."""
         return f"{self.uris[0].rpartition(':')[0]}@{self.digest}"
 
 
@@ -53,7 +57,11 @@ def push_images(
     password: str | None = None,
     on_pushed: Callable[[Pushed], object] = lambda _: None,
 ) -> list[Pushed]:
-    """Push the images of these frameworks, or of all, or else `image`, to ECR or `registry`."""
+    """Push the built images of `frameworks`, or of all frameworks, to Amazon ECR.
+
+    `image` pushes that local image instead, and `registry` pushes to another registry. The other
+    arguments are the options of `sagedock push`. `on_pushed` is called after each image.
+    """
     if image is not None and (frameworks or job or device):
         raise UserError(
             f"{option('image')} takes no framework, {option('job')} or {option('device')}. "
