@@ -1,4 +1,4 @@
-"""The job folder: what a job leaves behind, and its record from the first moment on."""
+"""The job folder: a job's files, and the record of its progress."""
 
 import fcntl
 import json
@@ -29,6 +29,8 @@ Step = Literal["train", "pack", "upload"]
 
 @dataclass(frozen=True)
 class JobFolder:
+    """The paths in a job's folder."""
+
     path: Path
 
     @property
@@ -103,33 +105,46 @@ class Unfinished:
 
 @dataclass(frozen=True)
 class JobResult:
+    """The outcome of a training job, as recorded in its job.json."""
+
     folder: JobFolder
+    """The job's folder, with paths such as `path`, `model`, `output` and `log`."""
     status: Status
+    """InProgress, Completed, Failed or Stopped."""
     reason: str
     """Why the job failed or was stopped."""
     exit_codes: dict[str, int]
-    """By host, with the first to fail before the others."""
+    """Each host's exit code. The host that failed first comes before the other failures."""
     metrics: dict[str, float]
-    """The last value of each."""
+    """The last value of each metric."""
     image: str
+    """The name of the image that the job ran in."""
     runner: str
+    """The runner that ran the job: docker or process."""
     image_id: str | None = None
+    """The image's ID, or None with the process runner."""
     source: str | None = None
+    """Where the job's code came from, or None for a program in the image."""
     entry_point: str | None = None
+    """The script or bundled program that the job ran, if one was chosen."""
     hyperparameters: dict[str, str] = field(default_factory=dict)
+    """The hyperparameters as text, with the values of secrets hidden."""
     channels: dict[str, str] = field(default_factory=dict)
+    """Where each channel's data came from."""
     packages: dict[str, str] = field(default_factory=dict)
-    """The version of each that the job's requirements installed."""
+    """The version of each package that the job's requirements installed."""
     times: dict[str, str] = field(default_factory=dict)
-    """When the job was `created`, its `script_started` and it `ended`, in ISO 8601."""
+    """The job's `created`, `script_started` and `ended` times, in ISO 8601."""
     unfinished: Unfinished | None = None
+    """The steps that are still to do, or None once the job is finished."""
 
     @property
     def exit_code(self) -> int:
-        """The first failure's. A job that failed in another way has 1."""
+        """The first nonzero exit code. Otherwise 1 if the job failed, and 0 if it did not."""
         return next(filter(None, self.exit_codes.values()), int(self.status == "Failed"))
 
     def as_record(self) -> dict[str, object]:
+        """The contents of job.json."""
         record = {"format": FORMAT, **asdict(self)}
         del record["folder"]
         # JSON has no such numbers, so they are spelled as text.
@@ -140,6 +155,7 @@ class JobResult:
         return record
 
     def save(self) -> None:
+        """Write job.json. If the disk is full, free the reserved space and try once more."""
         text = json.dumps(self.as_record(), indent=2) + "\n"
         for is_last_try in (False, True):
             try:
@@ -153,6 +169,7 @@ class JobResult:
 
     @classmethod
     def load(cls, folder: str | Path) -> "JobResult":
+        """Read the result from a job's folder. Raises UserError if it cannot be read."""
         path = Path(folder) / JOB_RECORD
         try:
             record = json.loads(path.read_bytes())

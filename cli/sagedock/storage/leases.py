@@ -1,4 +1,4 @@
-"""Notes of what a process must remove or finish, which outlive it if it is killed.
+"""Records of what a process must remove or finish, which survive if it is killed.
 
 A lease is a file that its holder keeps locked, so one that can be locked has been abandoned.
 """

@@ -46,7 +46,7 @@ def write_archive(entries: Iterable[Entry], archive: Path, *, reproducible: bool
 
 
 def is_reproducible(path: Path) -> bool:
-    """Whether `write_archive` wrote it so, going by its first entry."""
+    """Whether `write_archive` wrote it as reproducible, going by its first entry."""
     if not (path.name.endswith(".tar.gz") and path.is_file()):
         return False
     try:
@@ -59,5 +59,5 @@ def is_reproducible(path: Path) -> bool:
 
 class _CancellableFile(io.BufferedReader):
     def read(self, size: int | None = -1) -> bytes:
-        cancellation.checker()()
+        cancellation.check_cancelled()
         return super().read(size)

@@ -72,8 +72,10 @@ class RunCache:
         for kind in DOWNLOADS:
             for path in (self.folder / kind).glob("[!.]*"):
                 # torch keeps all its weights in one folder.
-                is_shelf = path.name == "checkpoints" and not path.is_symlink()
-                found += [_measure(kind, each) for each in (path.glob("*") if is_shelf else [path])]
+                holds_many = path.name == "checkpoints" and not path.is_symlink()
+                found += [
+                    _measure(kind, each) for each in (path.glob("*") if holds_many else [path])
+                ]
         found = [item for item in found if item.path.name not in _BOOKKEEPING]
         return sorted(found, key=lambda item: item.last_use, reverse=True)
 
