@@ -45,24 +45,25 @@ DEFAULT_FRAMEWORK = _Unnamed("pytorch")
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(ContainerOptions):
-    """The options of all that loads a model: an endpoint, a transform or a check."""
+    """The options of everything that loads a model: an endpoint, a transform or a check."""
 
     framework: str = DEFAULT_FRAMEWORK
-    """If none is named, a job's own is used."""
+    """The framework whose image to use. For a job folder, the default is the job's framework."""
     code: str | os.PathLike[str] | None = None
-    """A folder that takes the place of the artifact's code/."""
+    """A folder with the handler, used instead of the artifact's code/ or the job's source."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.code is not None and not os.path.isdir(self.code):
-            raise UserError(f"There is no folder {self.code}. Give {option('code')} the handler's.")
+            raise UserError(f"There is no folder {self.code}. Check {option('code')}.")
 
     @property
     def names_framework(self) -> bool:
+        """Whether the caller chose a framework or an image."""
         return bool(self.image) or not isinstance(self.framework, _Unnamed)
 
     def following(self, job: JobResult | None) -> Self:
-        """With the job's framework, unless one is named."""
+        """These options with the job's framework, unless the caller chose one."""
         if job is None or self.names_framework:
             return self
         ours = Image.named(job.image) or Image.identify(job.image)
@@ -217,7 +218,7 @@ def is_code_alone(folder: Path) -> bool:
 
 
 def clutter(name: str, entries: Collection[str] = ()) -> str | None:
-    """Of what kind a file, or a folder with these entries, is if it is neither model nor code."""
+    """The kind of clutter that a file, or a folder with these entries, is. None if it is not."""
     if "pyvenv.cfg" in entries or "conda-meta" in entries:
         return ENVIRONMENTS
     if name == "__pycache__":
@@ -235,7 +236,7 @@ def clutter_at(path: Path) -> str | None:
 
 
 def visible_files(folder: Path, *, jobs: bool = True) -> Iterator[str]:
-    """Relative names, less clutter. Jobs count by default, since a store may be made of them."""
+    """Relative names, without clutter. Jobs count by default, since a store may be made of them."""
     wanted = (None, JOBS) if jobs else (None,)
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if clutter_at(Path(parent, name)) in wanted]
@@ -249,7 +250,7 @@ def _is_model(name: str, names: set[str]) -> bool:
 
 
 def _is_unpacked_model(names: Collection[str], models: Collection[str]) -> bool:
-    """Of a folder that also holds archives, by what is at its top."""
+    """Whether a folder that also holds archives is one model, going by its top-level names."""
     tops = {name.partition("/")[0] for name in names}
     if any(
         top in (*MODEL_FOLDERS, HANDLER) or top.lower().endswith(model_suffixes()) for top in tops

@@ -26,10 +26,10 @@ DIED = "Its command died"
 
 def clean(
     named_jobs: Iterable[Path],
-    gives_up_upload: Callable[[Path], bool],
+    skips_upload: Callable[[Path], bool],
     grace_seconds: int = GRACE_SECONDS,
 ) -> dict[Path, JobResult | None]:
-    """The unfinished jobs' results, or None where it had to leave one. Named ones need no lease."""
+    """Each unfinished job's result, or None if it was not finished. Named jobs need no lease."""
     with leases.abandoned() as found:
         jobs = [(Path(each.facts["folder"]), each) for each in found if each.kind == "job"]
         folders = dict.fromkeys([*(path for path, _ in jobs), *named_jobs])
@@ -54,7 +54,7 @@ def clean(
         results: dict[Path, JobResult | None] = {}
         for path in folders:
             try:
-                if result := _take_up(JobFolder(path), exit_codes, gives_up_upload):
+                if result := _finish_job(JobFolder(path), exit_codes, skips_upload):
                     results[path] = result
             except (UserError, OSError) as error:
                 say(str(error))
@@ -101,17 +101,17 @@ def _stop(programs: list[Lease], grace_seconds: int) -> dict[Path, int | None]:
         return {Path(each.facts["base"]): code for each, code in codes if "base" in each.facts}
 
 
-def _take_up(
+def _finish_job(
     folder: JobFolder,
     exit_codes: Mapping[Path, int | None],
-    gives_up_upload: Callable[[Path], bool],
+    skips_upload: Callable[[Path], bool],
 ) -> JobResult | None:
     if not folder.path.is_dir():
         return None
     with folder.locked() as is_ours:
         if not is_ours:
             return None
-        if not (folder.path / JOB_RECORD).exists():  # its command died in its first moment
+        if not (folder.path / JOB_RECORD).exists():  # its command died before writing one
             remove_drafts(folder.path)
             with suppress(OSError):
                 folder.path.rmdir()
@@ -123,7 +123,7 @@ def _take_up(
         if "train" in record.unfinished.steps:
             _require_stopped(record)
             record = _with_verdict(record, exit_codes)
-        if record.unfinished and gives_up_upload(folder.path):
+        if record.unfinished and skips_upload(folder.path):
             steps = [step for step in record.unfinished.steps if step != "upload"]
             record = replace(record, unfinished=replace(record.unfinished, steps=list(steps)))
         return finishing.finish(record, Metrics.load(folder))

@@ -26,7 +26,7 @@ _REPORT = "report.html"
 class Judging:
     instance: Instance
     report: Path
-    """Where the report appears, if one was asked for. It goes when the judging is left."""
+    """Where the report appears, if one was asked for. It is deleted when the block ends."""
 
 
 def debugger_image(job_image: str | None) -> str:
@@ -61,7 +61,7 @@ def judging(
     follow: bool = False,
     report: bool = False,
 ) -> Iterator[Judging]:
-    """By the time this is left, every verdict has been passed on."""
+    """Run the debugger. Every verdict has been passed on by the time the block ends."""
     with temporary_folder() as base:
         seen = runner.base_as_seen(base)
         mounts = [Mount(tensors, "tensors")]

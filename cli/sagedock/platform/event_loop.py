@@ -15,7 +15,7 @@ class BackgroundLoop:
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
         self._leaving = asyncio.Event()
-        self._thread = threading.Thread(target=self._turn, daemon=True)
+        self._thread = threading.Thread(target=self._run_loop, daemon=True)
         self._thread.start()
         return self
 
@@ -29,6 +29,6 @@ class BackgroundLoop:
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         return self.start(work).result()
 
-    def _turn(self) -> None:
+    def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._leaving.wait())

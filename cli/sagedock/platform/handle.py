@@ -1,4 +1,4 @@
-"""Work that goes on by itself, and that any thread can watch, wait for and stop."""
+"""Work that runs in the background, and that any thread can watch, wait for and stop."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -27,7 +27,9 @@ class Handle(ABC, Generic[Result]):
 
     def __init__(self) -> None:
         self.status = "Pending"
+        """The latest status: Pending at first, and Completed, Failed or Stopped at the end."""
         self.stop_reason = ""
+        """The reason given to the first call of `stop`."""
         self._stopped, self._killed = threading.Event(), threading.Event()
         self._outcome: Future[Result] = Future()
         self._listeners: list[BufferedListener] = []
@@ -40,39 +42,40 @@ class Handle(ABC, Generic[Result]):
         self._await_end()
 
     def start(self, *listeners: Listener) -> Self:
-        """These hear its events, and so do those who listen to the calling thread."""
+        """Start the work. Its events go to `listeners`, and to those of the calling thread."""
         self._listeners = [BufferedListener(each) for each in (*events.listeners(), *listeners)]
         with events.listening(*self._listeners):
             # Not a daemon: a program that ends first must not take unsaved work with it.
-            _threads.add(events.start_thread(self._see_through, daemon=False))
+            _threads.add(events.start_thread(self._run_and_record, daemon=False))
         return self
 
     @property
     def done(self) -> bool:
+        """Whether the work has ended."""
         return self._outcome.done()
 
     def wait(self, seconds: float | None = None) -> Result:
-        """Raises what kept the work from running, or TimeoutError if it still runs by then."""
+        """Return the result. Raises the error that ended the work, or TimeoutError on timeout."""
         if seconds is None:
             self._await_end()
         return self._outcome.result(seconds)
 
     def stop(self, reason: str = "Stopped by the user") -> None:
-        """Ask it to end gracefully, and return at once. The first reason stands."""
+        """Ask the work to end gracefully, and return at once. The first reason is kept."""
         self.stop_reason = self.stop_reason or reason
         self._stopped.set()
 
     def kill(self) -> None:
-        """Stop it with no grace."""
+        """Stop the work with no grace period."""
         self.stop()
         self._killed.set()
 
     def flush(self, seconds: float | None = None) -> bool:
-        """Wait until the listeners have had every event so far. False if one still has not."""
+        """Wait until the listeners have received every event so far. False on timeout."""
         return all(listener.flush(seconds) for listener in self._listeners)
 
     def tell(self, text: str) -> None:
-        """Add a notice to its events. This never blocks."""
+        """Send a Notice to the listeners. This never blocks."""
         with events.listening(*self._listeners):
             events.say(text)
 
@@ -81,7 +84,7 @@ class Handle(ABC, Generic[Result]):
         """The work, which watches `_stopped` and `_killed`, and announces how it ended."""
 
     def _await_end(self) -> None:
-        """In slices, since a signal that reaches another thread does not wake this one."""
+        """Poll, since a signal that reaches another thread does not wake this one."""
         while not self.done:
             wait([self._outcome], _SIGNAL_SECONDS)
 
@@ -89,7 +92,7 @@ class Handle(ABC, Generic[Result]):
         self.status = status
         events.emit(StatusChange(status))
 
-    def _see_through(self) -> None:
+    def _run_and_record(self) -> None:
         try:
             self._outcome.set_result(self._run())
         except BaseException as error:

@@ -45,7 +45,7 @@ class ModelFolder:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What tells an image of the code."""
+        """The variables that point an image at the code."""
         if self.code is None:
             return {}
         folder = str(artifacts.DEPLOYED_CODE)
@@ -124,7 +124,7 @@ def requirements_notice(model: Path) -> str:
 
 
 def stamp(path: Path, *leave_out: Path) -> Stamp:
-    """Of a file, or of the files below a folder. Links are followed, short of a loop."""
+    """Stamp a file, or the files below a folder. Links are followed unless they loop."""
     stamps = {}
 
     def visit(place: str, name: str, above: frozenset[tuple[int, int]]) -> None:
@@ -163,7 +163,7 @@ def _mirror(source: Path, target: Path, copied: Stamp, wanted: Stamp) -> None:
     for name, _ in wanted.items() - copied.items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (target / name).unlink(missing_ok=True)
-        with suppress(FileNotFoundError):  # it has gone since, which the next look will show
+        with suppress(FileNotFoundError):  # it has gone since, which the next check will show
             shutil.copy(source / name, target / name)
 
 

@@ -13,7 +13,7 @@ from sagedock_contract.errors import UserError
 class EndpointConfig(ModelOptions):
     path: str | os.PathLike[str]
     name: str | None = None
-    """With none, it answers to any that no other endpoint has."""
+    """With None, it accepts any name that no other endpoint has."""
     host: str = "127.0.0.1"
     port: int = 0
     store: bool | None = None

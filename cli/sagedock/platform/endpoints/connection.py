@@ -10,7 +10,7 @@ import aiohttp
 from sagedock.containers.server import Server
 from sagedock.platform.endpoints.errors import ModelError
 
-_LONGEST_COMPLAINT = 1 << 16
+_MAX_ERROR_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -93,5 +93,5 @@ async def read_up_to(stream: aiohttp.StreamReader, limit: int) -> bytes:
 
 async def require_success(response: aiohttp.ClientResponse) -> None:
     if response.status >= 300:
-        complaint = await read_up_to(response.content, _LONGEST_COMPLAINT)
-        raise ModelError(response.status, complaint.decode(errors="replace"))
+        message = await read_up_to(response.content, _MAX_ERROR_BYTES)
+        raise ModelError(response.status, message.decode(errors="replace"))

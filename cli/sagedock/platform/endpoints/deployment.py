@@ -12,7 +12,7 @@ from sagedock.platform.endpoints.multi_model import MultiModel
 
 
 class Deployment:
-    """It lives on the router's event loop, and reports to those who listened when it was made."""
+    """Runs on the router's event loop, and reports to the listeners that it was created under."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Deployment:
         await self.queue.drain()
 
     async def close(self) -> None:
-        """Whatever is still in hand fails, and so each caller gets a reply."""
+        """Fail the requests that are still in progress, so that each caller gets a reply."""
         try:
             await self.queue.close()
         finally:

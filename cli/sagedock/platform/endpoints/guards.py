@@ -1,4 +1,4 @@
-"""Keeps web pages away from an endpoint, and its callers' bodies within a share of memory."""
+"""Blocks requests from web pages, and limits the memory that request bodies use."""
 
 import asyncio
 import ipaddress
@@ -16,9 +16,9 @@ from sagedock.platform.endpoints.errors import (
 )
 from sagedock.spelling import option
 
-BYTES_IN_HAND = 256 * 2**20
+MAX_BUFFERED_BYTES = 256 * 2**20
 UPLOAD_SECONDS = 120
-# Nobody can register a name that ends so. Docker's and Podman's names for the host are among them.
+# Nobody can register a name under these. Docker's and Podman's names for the host are among them.
 _PRIVATE_SUFFIXES = (".internal", ".local", ".localdomain", ".home.arpa")
 
 
@@ -53,7 +53,7 @@ class BrowserGuard:
 
 
 class BodyBudget:
-    """A body that does not fit is left unread, and so with its sender, until there is room."""
+    """Leaves a body unread until there is memory for it."""
 
     def __init__(self) -> None:
         self._held = 0
@@ -80,10 +80,12 @@ class BodyBudget:
     async def _await_room(self, size: int, seconds: float | None) -> None:
         try:
             async with asyncio.timeout(seconds):
-                while self._held and self._held + size > BYTES_IN_HAND:
+                while self._held and self._held + size > MAX_BUFFERED_BYTES:
                     await self._freed.wait()
         except TimeoutError:
-            raise ServiceUnavailable("Too many large requests are in hand. Retry later.") from None
+            raise ServiceUnavailable(
+                "Too many large requests are in progress. Retry later."
+            ) from None
 
     def _free(self, size: int) -> None:
         self._held -= size

@@ -1,4 +1,4 @@
-"""Which models hold a place in the container, and which must give theirs up."""
+"""Tracks which models are in the container, and which to evict."""
 
 import asyncio
 import hashlib
@@ -30,8 +30,8 @@ class CachedModel:
         return _key(self.name)
 
 
-def as_called(message: str, name: str) -> str:
-    """A container's message, with the model under the name that its caller knows."""
+def with_model_name(message: str, name: str) -> str:
+    """A container's message, with the model's key replaced by the name that callers use."""
     return message.replace(_key(name), json.dumps(name)[1:-1] if message[:1] == "{" else name)
 
 

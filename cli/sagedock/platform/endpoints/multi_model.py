@@ -21,7 +21,7 @@ from sagedock.platform.endpoints.errors import (
     ValidationError,
     missed_deadline,
 )
-from sagedock.platform.endpoints.model_cache import CachedModel, ModelCache, as_called
+from sagedock.platform.endpoints.model_cache import CachedModel, ModelCache, with_model_name
 from sagedock.platform.model_folder import Stamp, requirements_notice, stamp
 from sagedock.spelling import as_flag, command
 from sagedock.storage import stores
@@ -74,7 +74,7 @@ class MultiModel:
             async with self._answer(name, invocation) as response:
                 yield response
         except ModelError as error:
-            message = as_called(error.original_message, name)
+            message = with_model_name(error.original_message, name)
             raise ModelError(error.original_status, message) from error.__cause__
 
     @asynccontextmanager
@@ -152,7 +152,7 @@ class MultiModel:
                 await self._load_alone(model)
         except Exception as error:
             cause = error.original_message if isinstance(error, ModelError) else str(error)
-            gist = client.summary(as_called(cause, model.name).encode())
+            gist = client.summary(with_model_name(cause, model.name).encode())
             self._report(f"{model.name}: not loaded: {gist}")
             # Forgotten, so that a fixed archive is fetched afresh.
             await self._forget(model)

@@ -31,7 +31,7 @@ _ROUTES: dict[tuple[str, str], Operation] = {
     **{("POST", f"/endpoints/{{name}}/{path}"): each for path, each in RUNTIME_API.items()},
 }
 # Each deployment has had its own time to answer by then.
-_LAST_WORDS_SECONDS = 1
+_SHUTDOWN_SECONDS = 1
 
 
 class Router:
@@ -91,7 +91,7 @@ class Router:
             app,
             access_log=None,
             auto_decompress=False,
-            shutdown_timeout=_LAST_WORDS_SECONDS,
+            shutdown_timeout=_SHUTDOWN_SECONDS,
             # A caller who leaves must not keep a model from eviction, or a place in its queue.
             handler_cancellation=True,
         )

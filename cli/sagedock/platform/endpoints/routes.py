@@ -19,7 +19,7 @@ from sagedock.platform.endpoints.errors import (
     missed_deadline,
 )
 from sagedock.platform.endpoints.guards import BodyBudget
-from sagedock.platform.endpoints.model_cache import as_called
+from sagedock.platform.endpoints.model_cache import with_model_name
 from sagedock.storage.stores import model_name
 
 # On /invocations the container's own limit decides. This one only bounds our memory.
@@ -79,7 +79,7 @@ class Exchange:
                     whole = await _whole(response, PLAIN_PAYLOAD_BYTES)
                     if response.status >= 300 and self.deployment.is_store:
                         name = model_name(passed[client.TARGET_MODEL])
-                        whole = as_called(whole.decode("latin-1"), name).encode("latin-1")
+                        whole = with_model_name(whole.decode("latin-1"), name).encode("latin-1")
                     return self._answer(response, whole)
                 stream.set_status(response.status)
                 stream.headers.update(self._headers(response))

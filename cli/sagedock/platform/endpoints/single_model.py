@@ -49,7 +49,7 @@ class SingleModel:
 
 
 class ReloadingModel(SingleModel):
-    """A watcher may be late, or miss a change, so each request has the files looked at too."""
+    """A watcher may be late, or miss a change, so each request also checks the files."""
 
     def __init__(self, connection: Connection, folder: ModelFolder) -> None:
         super().__init__(connection)
@@ -57,7 +57,7 @@ class ReloadingModel(SingleModel):
         self._mounted = _inode(folder.path)
         self._failure: str | None = None
         self._callers = 0
-        self._asked, self._next_look = asyncio.Event(), asyncio.Event()
+        self._asked, self._next_check = asyncio.Event(), asyncio.Event()
         self._in_thread: asyncio.Future[None] | None = None
         self._closing = threading.Event()
         loop = asyncio.get_running_loop()
@@ -75,7 +75,7 @@ class ReloadingModel(SingleModel):
         self._asked.set()
         try:
             async with asyncio.timeout(self._server.time_limit(invocation.ready_seconds)):
-                await self._next_look.wait()
+                await self._next_check.wait()
         except TimeoutError:
             raise ModelNotReadyException("The model is still reloading. Retry shortly.") from None
         finally:
@@ -94,21 +94,21 @@ class ReloadingModel(SingleModel):
             await asyncio.to_thread(watcher.join)
 
     async def _keep_fresh(self) -> None:
-        """A request waits for a look that begins after it came."""
-        look = self._next_look
+        """A request waits for a check that begins after it came."""
+        check = self._next_check
         try:
             while True:
-                await self._await_asking()
-                look, self._next_look = self._next_look, asyncio.Event()
+                await self._await_trigger()
+                check, self._next_check = self._next_check, asyncio.Event()
                 if await asyncio.to_thread(self._folder.is_stale):
                     await self._reload()
-                look.set()
+                check.set()
         finally:
             self._failure = "The endpoint is stopping."
-            look.set()
-            self._next_look.set()
+            check.set()
+            self._next_check.set()
 
-    async def _await_asking(self) -> None:
+    async def _await_trigger(self) -> None:
         while not self._asked.is_set():
             if not self._failure and self._server.ended:
                 self._fail("The container ended. Its log is above.")
@@ -123,9 +123,9 @@ class ReloadingModel(SingleModel):
             with progress("The files changed: reloading the model"):
                 if self._callers:
                     say("A request waits for the reload")
-                await self._see_through(self._folder.update)
+                await self._run_in_thread(self._folder.update)
                 if not await self._reload_in_place():
-                    await self._see_through(self._restart)
+                    await self._run_in_thread(self._restart)
         except (UserError, OSError) as error:
             self._fail(str(error))
         except ModelError as error:
@@ -163,7 +163,7 @@ class ReloadingModel(SingleModel):
         self._mounted = _inode(self._folder.path)
         self._server.start()
 
-    async def _see_through(self, work: Callable[[], None]) -> None:
+    async def _run_in_thread(self, work: Callable[[], None]) -> None:
         """A thread cannot be cancelled, so `close` waits for it."""
         self._in_thread = asyncio.ensure_future(asyncio.to_thread(work))
         await asyncio.shield(self._in_thread)

@@ -96,7 +96,7 @@ def _with_links_followed(name: str, source: Path, copy: Path) -> Path:
 
 
 def deal(files: Sequence[File], hosts: int, sharded: bool = True) -> list[Sequence[File]]:
-    """Each host's share: all the files or, if they are sharded, one in turn."""
+    """Each host's files: all of them or, if they are sharded, a round-robin share."""
     return [files[host::hosts] if sharded else files for host in range(hosts)]
 
 

@@ -63,9 +63,9 @@ def write_first_record(job: TrainingJob, folder: JobFolder, runner: Runner) -> J
         image=runner.image,
         runner=job.runner,
         image_id=runner.image_id,
-        source=None if job.source is None else _whole(job.source),
+        source=None if job.source is None else _absolute(job.source),
         hyperparameters={name: hidden(name, text) for name, text in hyperparameters.items()},
-        channels={name: _whole(location) for name, location in job.channels.items()},
+        channels={name: _absolute(location) for name, location in job.channels.items()},
         times={"created": timestamp(time.time())},
         unfinished=Unfinished(steps, uploads=uploads),
     )
@@ -94,6 +94,6 @@ def _set_aside(job: TrainingJob, earlier: JobResult) -> None:
     say(f"The earlier job is now {path.rename(next(n for n in names if not n.exists()))}")
 
 
-def _whole(location: str | Path) -> str:
+def _absolute(location: str | Path) -> str:
     path = Path(location).expanduser()
     return os.path.abspath(path) if path.exists() else str(location)

@@ -1,4 +1,4 @@
-"""The steps after training. Any process can take them up, from the job's record alone."""
+"""The steps after training. Any process can run them, from the job's record alone."""
 
 import signal
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def _failure_reason(layout: Layout) -> str:
 
 def judge(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status, str]:
     """How training went, if its hosts ended by themselves."""
-    failed = {host: code for host, code in _by_blame(exit_codes).items() if code}
+    failed = {host: code for host, code in _cause_first(exit_codes).items() if code}
     reasons = [
         *filter(None, (_failure_reason(Layout(folder.scratch / host)) for host in failed)),
         *(f"{host} exited with code {code}" for host, code in failed.items()),
@@ -38,7 +38,7 @@ def judge(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status, str
     return ("Failed", reasons[0]) if failed else ("Completed", "")
 
 
-def _by_blame(exit_codes: Mapping[str, int]) -> dict[str, int]:
+def _cause_first(exit_codes: Mapping[str, int]) -> dict[str, int]:
     """In order of ending, but a host that got SIGTERM may be seen to end before the cause."""
     return dict(sorted(exit_codes.items(), key=lambda item: item[1] == 128 + signal.SIGTERM))
 
@@ -59,7 +59,7 @@ def trained(
     steps = left.steps[1:] if left.bases else []
     return replace(
         record,
-        exit_codes=_by_blame(exit_codes),
+        exit_codes=_cause_first(exit_codes),
         times={**record.times, "ended": timestamp(ended)},
         unfinished=replace(left, steps=steps, status=status, reason=reason),
     )
@@ -78,7 +78,7 @@ def finish(record: JobResult, metrics: Metrics) -> JobResult:
         if _save(record) and step == "upload":
             remove_folder(folder.scratch)
         try:
-            _take(step, folder, left, metrics)
+            _run_step(step, folder, left, metrics)
         except Exception as error:
             cause = getattr(error, "strerror", None) or str(error) or "it was interrupted"
             reason = (
@@ -104,7 +104,7 @@ def tidy(folder: JobFolder) -> None:
             unused.rmdir()
 
 
-def _take(step: Step, folder: JobFolder, left: Unfinished, metrics: Metrics) -> None:
+def _run_step(step: Step, folder: JobFolder, left: Unfinished, metrics: Metrics) -> None:
     if step == "pack":
         gather_outputs(folder, left)
         metrics.save_chart(folder)

@@ -29,12 +29,18 @@ from sagedock_contract.status import TrainStatus
 
 
 class JobHandle(Handle[JobResult]):
-    """A script that fails gives a result. Only a job that cannot start makes `wait` raise."""
+    """A training job that runs in the background, as returned by `start_training`.
+
+    `wait` returns a JobResult even if the script fails. It raises only if the job cannot start.
+    Leaving a `with` block stops the job if it is still running, and waits for it to end.
+    """
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__()
         check_channels(job)
-        self._job, self.folder = job, creation.name_folder(job)
+        self._job = job
+        self.folder = creation.name_folder(job)
+        """The job's folder, with paths such as `path`, `model`, `output` and `log`."""
         self._metric_reader = MetricReader(compile_patterns(job.metrics), self.folder)
         self._runner = job.make_runner("training")
         if job.shell and job.image and not Image.identify(job.image):
@@ -48,14 +54,16 @@ class JobHandle(Handle[JobResult]):
 
     @property
     def log(self) -> Path:
+        """The path of the job's log."""
         return self.folder.log
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last value of each so far."""
+        """The latest value of each metric."""
         return dict(self._metric_reader.metrics.last_values)
 
     def start(self, *listeners: Listener) -> Self:
+        """Create the job's folder and start the job. `start_training` calls this for you."""
         with ExitStack() as held, ExitStack() as undoing:
             self._lease = Lease.take("job", folder=self.folder.path)
             held.callback(self._lease.abandon)
@@ -70,7 +78,7 @@ class JobHandle(Handle[JobResult]):
         return super().start(*listeners)
 
     def kill(self) -> None:
-        """End the hosts with no grace, and pack what they left. A job that is packing gives up."""
+        """Kill the hosts at once, and pack what they left. Cancels packing if that has begun."""
         super().kill()
         if self._finishing:
             self._finishing_cancelled.set()
@@ -101,7 +109,7 @@ class JobHandle(Handle[JobResult]):
         return result
 
     def _train(self) -> tuple[Status, str]:
-        """Start the hosts, and start them once more if a spot interruption is to be rehearsed."""
+        """Start the hosts, and start them once more if a spot interruption is to be simulated."""
         job = self._job
         with cancelled_by(self._stopped):
             inputs = self._fetch_inputs()

@@ -16,7 +16,7 @@ MAX_HOSTS = 64
 STATUS_FILE = "status.json"
 GRACE_SECONDS = 120
 TOO_LONG = "Reached the longest allowed run"
-# Our own images end together at once. Others may need a push.
+# Our own images end together at once. Others may have to be stopped.
 SECONDS_TO_FOLLOW_A_FAILURE = 30
 
 

@@ -15,7 +15,7 @@ DISTRIBUTIONS = {
 }
 
 
-class Typed(str):
+class CommandLineValue(str):
     """Text from a command line, where `5` means a number and `adam` a string."""
 
 
@@ -34,7 +34,7 @@ def distribution_settings(distribution: str | None, per_host: int | None) -> dic
 def _encode(name: str, value: object, for_toolkit: bool) -> str:
     if isinstance(value, str) and not for_toolkit:
         return value
-    if isinstance(value, Typed):
+    if isinstance(value, CommandLineValue):
         if value in ("True", "False"):
             return value.lower()
         if _is_json_but_no_string(value):

@@ -102,7 +102,7 @@ class MetricReader:
         try:
             value = float(text)
         except ValueError:
-            self._warn(name, f"skips {text[:40]!r}, which is no number")
+            self._warn(name, f"skips {text[:40]!r}, which is not a number")
             return None
         self._record(name, host, value)
         if rest := _EXPONENT.match(match.string, match.end(1)):
@@ -127,7 +127,9 @@ def _compile(name: str, text: str) -> re.Pattern[str]:
     try:
         pattern = re.compile(text)
     except re.error as error:
-        raise UserError(f"The metric {name} is no regular expression ({error}). Fix it.") from None
+        raise UserError(
+            f"The metric {name} is not a valid regular expression ({error}). Fix it."
+        ) from None
     if not pattern.groups:
         raise UserError(f"The metric {name} captures nothing. Put parentheses around the number.")
     return pattern

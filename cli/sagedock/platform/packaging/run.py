@@ -34,9 +34,11 @@ def pack(
     torchserve: bool = False,
     **settings: Any,
 ) -> str:
-    """Write a job, an archive or a folder as a deployable artifact, and return where it is.
+    """Write a deployable model.tar.gz, as `sagedock pack` does, and return its path or address.
 
-    The settings are `code`, and those that choose and run the image which gathers `wheels`.
+    `path` is a job folder, an archive or a model's folder, on disk or in S3. `wheels` adds the
+    requirements' wheels, and `torchserve` adds a manifest and a handler for TorchServe. `settings`
+    takes `code` and the container options, such as `framework`, `image` and `environment`.
     """
     options, target = ModelOptions(**settings), target_of(str(output))
     selection = Selection(None if s3.is_address(target) else Path(target))
@@ -95,7 +97,7 @@ def identify(path: str | Path, target: str) -> Artifact:
             raise UserError(f"Found {found}. Name one of them, or a folder that is one model.")
         return Artifact(str(path), packed=False)
     if os.path.realpath(found.location) == os.path.realpath(target):
-        raise UserError(f"{target} is what is to be packed. Give {option('output')} another file.")
+        raise UserError(f"{target} is also the input. Give {option('output')} another file.")
     return found
 
 

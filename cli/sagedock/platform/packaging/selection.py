@@ -14,8 +14,8 @@ Files = dict[str, Path]
 """For each name in the archive, the file or folder to put there."""
 
 # Hidden, yet part of the weights: torch.distributed.checkpoint's index, and Zarr's.
-_OF_CHECKPOINTS = (".metadata", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
-_OF_MACOS = ("._", ".DS_Store", "__MACOSX")
+_CHECKPOINT_FILES = (".metadata", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+_MACOS_FILES = ("._", ".DS_Store", "__MACOSX")
 
 
 @dataclass
@@ -53,9 +53,9 @@ class Selection:
         return files
 
     def _reason_against(self, path: Path, saved: bool) -> str | None:
-        if path.name.startswith(_OF_MACOS):
+        if path.name.startswith(_MACOS_FILES):
             return HIDDEN
-        kind = None if path.name in _OF_CHECKPOINTS else clutter_at(path)
+        kind = None if path.name in _CHECKPOINT_FILES else clutter_at(path)
         if saved:
             return kind if kind == BYTECODE else None
         if kind:

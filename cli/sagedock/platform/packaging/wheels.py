@@ -1,4 +1,4 @@
-"""Has the inference image gather the wheels that some code needs."""
+"""Gathers the wheels that a handler's requirements need, in the inference image."""
 
 import shutil
 from pathlib import Path
@@ -33,7 +33,7 @@ def gather_wheels(code: Files, options: ContainerOptions, base: Path) -> list[Pa
         # No interpreter, or none that has our module.
         if failed == 127 or "sagedock_contract" in output.rpartition("\n")[2]:
             raise UserError(
-                f"{runner.image} cannot gather wheels. Use one of sagedock's images, built anew."
+                f"{runner.image} cannot gather wheels. Use a newly built sagedock image."
             )
         raise UserError(output or f"Gathering wheels ended with code {failed}. Try again.")
     return sorted((base / FOLDER).glob("*.whl"))

@@ -1,4 +1,4 @@
-"""Holds a container to one answer for each record, wherever its answers can be counted."""
+"""Checks that a container gives one answer for each record, wherever its answers can be counted."""
 
 import json
 from contextlib import suppress

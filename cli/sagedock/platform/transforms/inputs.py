@@ -72,7 +72,7 @@ def _describe(
     content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name)) or default
     if content_type is None:
         raise UserError(
-            f"The media type of {name} is not evident. Name it with {option('content_type')}, "
+            f"Cannot tell the media type of {name}. Name it with {option('content_type')}, "
             "or move the file away if it is not an input."
         )
     split = job.split == "line" if job.split else _is_text(content_type)
@@ -83,7 +83,7 @@ def _describe(
     if split and (found := _ABOUT_THE_WHOLE_FILE.search(content_type)):
         raise UserError(
             f"{found[0]!r} would not be true of each request once {name} is split. Leave it out: "
-            f"{option('header', 'present')} marks a header, {option('skip_lines')} 1 drops it, "
+            f"{option('header', 'present')} marks a header, {option('skip_lines', 1)} drops it, "
             "and a byte order mark shows the encoding."
         )
     essence = media_types.essence(content_type)
@@ -124,7 +124,7 @@ def _on_disk(source: Path, output: str) -> dict[str, Callable[[Path], Path]]:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
-    """Unlike os.walk, this follows links short of a loop, and fails on what it cannot read."""
+    """Unlike os.walk, this follows links unless they loop, and fails on what it cannot read."""
     if (real := folder.resolve()) in above:
         return []
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))

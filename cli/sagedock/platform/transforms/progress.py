@@ -11,10 +11,12 @@ REPORT_SECONDS = 5
 
 @dataclass(frozen=True)
 class TransformResult:
+    """Which inputs of a transform succeeded, and which failed."""
+
     outputs: dict[str, str] = field(default_factory=dict)
-    """For each input that succeeded, by its name, the path or address of its output."""
+    """For each input that succeeded, by name, the path or S3 address of its output."""
     failures: dict[str, str] = field(default_factory=dict)
-    """For each of the others, which records failed and why."""
+    """For each input that failed, by name, which records failed and why."""
 
 
 class Progress:

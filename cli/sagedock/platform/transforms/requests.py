@@ -134,7 +134,7 @@ class Requests:
 
     def _survey(self, path: Path, gzipped: bool) -> _CsvLayout:
         with records.opened(path, gzipped) as (contents, _):
-            lines = records.text_lines(contents, self._payload, self._job.skip_lines, _unsaid)
+            lines = records.text_lines(contents, self._payload, self._job.skip_lines, _ignore_note)
             sample = list(itertools.islice(lines, tables.SAMPLE_LINES))
             separator = tables.find_separator(sample, _SEPARATORS)
             if self.processing and (other := tables.find_separator(sample)) != separator:
@@ -142,7 +142,7 @@ class Requests:
                     f"Its rows hold both {separator!r} and {other!r}, so its columns are unclear. "
                     "Write decimals with a point, and put quotes around text that holds either."
                 )
-            rows = self._rows(itertools.chain(sample, lines), separator, _unsaid)
+            rows = self._rows(itertools.chain(sample, lines), separator, _ignore_note)
             top = list(itertools.islice(rows, 2))
             columns = tables.count_columns(itertools.chain(top, rows))
         if not top:
@@ -195,5 +195,5 @@ def _is_all_words(row: tables.Row) -> bool:
     return bool(filled) and all(cell[0].isalpha() for cell in filled)
 
 
-def _unsaid(change: str) -> None:
-    """For a reading whose changes the next one will note."""
+def _ignore_note(change: str) -> None:
+    """For the first pass over a file, since the second pass notes the same changes."""

@@ -1,4 +1,4 @@
-"""One request of a transform, tried again when the failure may pass."""
+"""One request of a transform, retried when the failure may be temporary."""
 
 import asyncio
 import tempfile
@@ -19,7 +19,7 @@ from sagedock_contract.errors import UserError
 
 FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
-_PASSING_CLIENT_ERRORS = (408, 429)
+_RETRYABLE_CLIENT_ERRORS = (408, 429)
 
 
 class Answer(NamedTuple):
@@ -90,7 +90,7 @@ async def _pieces(body: bytes | Path) -> AsyncIterator[bytes]:
 
 def _is_final(error: ModelError) -> bool:
     status = error.original_status
-    return 300 <= status < 500 and status not in _PASSING_CLIENT_ERRORS
+    return 300 <= status < 500 and status not in _RETRYABLE_CLIENT_ERRORS
 
 
 def _describe(error: ModelError) -> str:

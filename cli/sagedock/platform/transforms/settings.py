@@ -1,4 +1,4 @@
-"""What the caller asks of a transform, and how the container's own wishes complete it."""
+"""What the caller asks of a transform, completed by the container's execution parameters."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,28 +26,47 @@ _PARAMETERS_SECONDS = 60
 
 @dataclass(frozen=True)
 class TransformJob(ModelOptions):
-    """The arguments and options of `sagedock transform`."""
+    """A batch transform to run. The fields match the arguments of `sagedock transform`."""
 
     model: str | PathLike[str]
+    """An artifact or a job folder, on disk or in S3."""
     input: str | PathLike[str]
+    """The file or folder to transform, on disk or in S3."""
     output: str | PathLike[str]
+    """The folder or s3:// prefix that gets a `<name>.out` for each input."""
     content_type: str | None = None
+    """The inputs' media type. By default it is guessed from the file names."""
     accept: str | None = None
+    """The outputs' media type, such as text/csv."""
     split: Literal["line", "none"] | None = None
+    """Whether to split files into lines. By default only CSV and JSON Lines are split."""
     assemble: Literal["line", "none"] | None = None
+    """Whether to end each response with a line feed. By default this follows `split`."""
     skip_lines: int = 0
+    """The number of lines to skip at the start of each file."""
     strategy: Literal["multi-record", "single-record"] | None = None
+    """Whether a request holds many records or one. By default the container chooses."""
     max_payload_mb: int | None = None
+    """The largest request, or 0 for no limit on whole files. By default the container chooses."""
     concurrency: int | None = None
+    """The number of requests at a time. By default the container chooses."""
     retries: int = 3
+    """How many times to retry a request after a server error or a timeout."""
     timeout: float = 600
+    """How many seconds to wait for each response."""
     _: KW_ONLY
     quiet: bool = False
+    """Whether to show the container's log only if the container fails."""
     compression: Literal["gzip", "none"] | None = None
+    """How the inputs are compressed. By default gzipped text is detected."""
     header: Literal["present", "absent"] | None = None
+    """Whether each CSV file begins with a header. By default this is guessed from its rows."""
     input_filter: str | None = None
+    """A JSONPath for the part of each record to send, such as `$[1:]`."""
     join_source: Literal["input", "none"] | None = None
+    """Give "input" to join each input record to its result."""
     output_filter: str | None = None
+    """A JSONPath for the part of each result to keep, after any join, such as `$[0,-1]`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,14 +96,16 @@ class TransformJob(ModelOptions):
 
     @property
     def rewrites_answers(self) -> bool:
+        """Whether the results are joined or filtered."""
         return self.join_source == "input" or (self.output_filter or "$") != "$"
 
     @property
     def processes_data(self) -> bool:
+        """Whether the job has any filter or join."""
         return self.rewrites_answers or (self.input_filter or "$") != "$"
 
     def container_environment(self) -> dict[str, str]:
-        """SageMaker tells the container only what the caller chose."""
+        """The container's SAGEMAKER_* batch variables. As on SageMaker, unset ones are omitted."""
         chosen = {
             "SAGEMAKER_BATCH": "true",
             "SAGEMAKER_BATCH_STRATEGY": self.strategy and self.strategy.upper().replace("-", "_"),
@@ -110,15 +131,17 @@ class Tuning:
 
 def negotiate(job: TransformJob, container_url: str) -> Tuning:
     """The job's settings beat the container's, which beat the defaults."""
-    wishes = _execution_parameters(container_url)
-    strategy = job.strategy or str(wishes.get("BatchStrategy", "MULTI_RECORD"))
+    parameters = _execution_parameters(container_url)
+    strategy = job.strategy or str(parameters.get("BatchStrategy", "MULTI_RECORD"))
     spelling = strategy.lower().replace("-", "").replace("_", "")
     if spelling not in ("multirecord", "singlerecord"):
-        raise _bad_wish("BatchStrategy", strategy, "strategy")
+        raise _bad_parameter("BatchStrategy", strategy, "strategy")
     payload_mb = job.max_payload_mb
     if payload_mb is None:
-        payload_mb = _count(wishes, "MaxPayloadInMB", _DEFAULT_PAYLOAD_MB, 0, "max_payload_mb")
-    concurrency = job.concurrency or _count(wishes, "MaxConcurrentTransforms", 1, 1, "concurrency")
+        payload_mb = _count(parameters, "MaxPayloadInMB", _DEFAULT_PAYLOAD_MB, 0, "max_payload_mb")
+    concurrency = job.concurrency or _count(
+        parameters, "MaxConcurrentTransforms", 1, 1, "concurrency"
+    )
     _require_room(concurrency, payload_mb)
     return Tuning(spelling == "singlerecord", payload_mb, concurrency)
 
@@ -132,23 +155,25 @@ def _execution_parameters(url: str) -> Mapping[str, object]:
     if reply.status != 200 or not reply.body.strip():
         return {}
     with suppress(ValueError, RecursionError):
-        if isinstance(wishes := reply.json(), dict):
-            return wishes
+        if isinstance(parameters := reply.json(), dict):
+            return parameters
     raise UserError(
         "The container's /execution-parameters gave no JSON object, but: "
         f"{client.summary(reply.body)}. Have it give one, or answer 404."
     )
 
 
-def _count(wishes: Mapping[str, object], name: str, default: int, least: int, setting: str) -> int:
-    value = wishes.get(name, default)
+def _count(
+    parameters: Mapping[str, object], name: str, default: int, least: int, setting: str
+) -> int:
+    value = parameters.get(name, default)
     with suppress(ValueError):
         if (count := int(str(value))) >= least:
             return count
-    raise _bad_wish(name, value, setting)
+    raise _bad_parameter(name, value, setting)
 
 
-def _bad_wish(name: str, value: object, setting: str) -> UserError:
+def _bad_parameter(name: str, value: object, setting: str) -> UserError:
     return UserError(
         f"The container's /execution-parameters gave {value!r} as {name}. "
         f"Fix it, or override it with {option(setting)}."

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 
 
 class TransformHandle(Handle[TransformResult]):
-    """InProgress, and then Completed, Failed if any input did, or Stopped with what was whole.
+    """InProgress, and then Completed, Failed if any input did, or Stopped with the outputs so far.
 
     `wait` raises UserError if the job cannot start, or if its container ends before it does.
     """
@@ -90,7 +90,7 @@ class TransformHandle(Handle[TransformResult]):
         with events.progress(activity), BackgroundLoop() as loop:
             working = loop.start(work())
             while concurrent.futures.wait([working], _POLL_SECONDS).not_done:
-                cancellation.checker()()
+                cancellation.check_cancelled()
             working.result()
         for server in servers if len(progress.result.outputs) < len(inputs) else ():
             server.require_running()

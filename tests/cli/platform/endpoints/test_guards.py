@@ -74,7 +74,7 @@ def test_a_body_that_does_not_fit_waits_for_room(url, tmp_path, monkeypatch):
         body = f"{statement}; request.reply(1) #".encode().ljust(size)
         return client.request("POST", f"{url}/invocations", body).status
 
-    monkeypatch.setattr(guards, "BYTES_IN_HAND", 1000)
+    monkeypatch.setattr(guards, "MAX_BUFFERED_BYTES", 1000)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(send, f"wait('{tmp_path}/gate')")
         try:
@@ -90,7 +90,7 @@ def test_a_body_that_does_not_fit_waits_for_room(url, tmp_path, monkeypatch):
 
 
 def test_a_sender_who_stalls_gives_up_its_room(url, monkeypatch):
-    monkeypatch.setattr(guards, "BYTES_IN_HAND", 1000)
+    monkeypatch.setattr(guards, "MAX_BUFFERED_BYTES", 1000)
     monkeypatch.setattr(guards, "UPLOAD_SECONDS", 0.5)
     with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as stalled:
         stalled.sendall(

@@ -220,7 +220,7 @@ def test_a_volume_of_roots_stays_roots(tmp_path, pytorch_training_image, monkeyp
         (["--memory", "lots"], "not a size"),
         (["--memory", "1g"], "cannot limit memory"),
         (["--hosts", "2"], "runs one host"),
-        (["--shard", "train"], "it is no channel"),
+        (["--shard", "train"], "there is no such channel"),
         (["--metric", "loss=loss: .*"], "captures nothing"),
         (["--image", "other/image"], "only for sagedock's own images"),
     ],
