@@ -23,7 +23,7 @@ def cancelled_by(signal: threading.Event) -> Iterator[None]:
 
 
 def checker() -> Callable[..., None]:
-    """A function that raises Cancelled once it is time. Any thread may call it, with anything."""
+    """A callback that raises Cancelled after a stop. It works in any thread, with any arguments."""
     signal = _signal.get()
 
     def check(*_: object) -> None:

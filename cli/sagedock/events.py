@@ -17,22 +17,28 @@ _EVENT_BYTES = 200
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """A line from sagedock about its own work."""
+    """A message from sagedock about its own work."""
 
     text: str
+    """The message."""
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """What a container wrote. With several hosts it is whole lines, each after its host's name."""
+    """Output from a container. With several hosts, each line starts with its host's name."""
 
     stream: Literal["stdout", "stderr"]
+    """The stream that the container wrote to."""
     data: bytes
+    """The bytes that it wrote."""
 
 
 @dataclass(frozen=True, slots=True)
 class StatusChange:
+    """A change in the status of a job, an endpoint or a transform."""
+
     status: str
+    """The new status, such as InProgress, Stopping, Completed, Failed or Stopped."""
 
 
 Event = Notice | Output | StatusChange
@@ -47,7 +53,7 @@ def listeners() -> tuple[Listener, ...]:
 
 @contextmanager
 def listening(*chosen: Listener) -> Iterator[None]:
-    """These alone hear this thread, and the tasks and `start_thread` threads that it starts."""
+    """Replace the listeners of this thread, and of the tasks and threads that it starts."""
     token = _listeners.set(chosen)
     try:
         yield
@@ -72,7 +78,7 @@ def start_thread(work: Callable[[], object], *, daemon: bool = True) -> threadin
 
 
 def thread_pool(size: int | None = None) -> ThreadPoolExecutor:
-    """The same, for a pool."""
+    """A pool whose threads report to the same listeners as this one."""
     return ThreadPoolExecutor(size, initializer=_listeners.set, initargs=(listeners(),))
 
 
@@ -97,7 +103,7 @@ def progress(activity: str) -> Iterator[None]:
 class BufferedListener:
     """Calls a listener from a thread of its own, so that it can neither stall nor fail the work.
 
-    One that falls BACKLOG_BYTES behind misses output and notices, and is told so.
+    A listener that falls BACKLOG_BYTES behind misses output and notices, and is told so.
     """
 
     def __init__(self, listener: Listener) -> None:
@@ -121,7 +127,7 @@ class BufferedListener:
                 threading.Thread(target=self._deliver, daemon=True).start()
 
     def flush(self, seconds: float | None = None) -> bool:
-        """Wait until the listener has had all that came so far. False if it still has not."""
+        """Wait until the listener has received every event so far. False on timeout."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._backlog, seconds)
 

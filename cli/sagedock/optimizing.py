@@ -1,4 +1,4 @@
-"""Has the inference image find faster engines for a model's modules, and packs what it proved."""
+"""Finds faster engines for a model's modules in the inference image, and packs the result."""
 
 import base64
 import json
@@ -30,35 +30,47 @@ _QUOTED_LINES = 10
 
 @dataclass(frozen=True)
 class Measurement:
+    """How one engine, at one precision, performed on one module."""
+
     engine: str
     precision: str
     seconds: float | None
+    """The module's time on this engine, or None if it was not timed."""
     error: float | None
-    """The largest, as a share of the largest value of its output."""
+    """The largest error, as a fraction of the largest output value."""
     fault: str
+    """Why this engine cannot be used, or an empty string."""
 
 
 @dataclass(frozen=True)
 class ModuleResult:
+    """The outcome for one torch.nn.Module that the handler calls."""
+
     path: str
     kind: str
     eager_seconds: float | None
     measurements: list[Measurement]
     engine: str | None
-    """The one that is kept, or None with a `reason`."""
+    """The engine that was kept, or None if the module stays on PyTorch."""
     precision: str | None
     reason: str
+    """Why no engine was kept."""
 
 
 @dataclass(frozen=True)
 class OptimizeResult:
+    """What `optimize` wrote and measured."""
+
     output: str
+    """The path or S3 address of the new artifact."""
     modules: list[ModuleResult]
+    """For each module that the handler called, its measurements and the engine that was kept."""
     eager_seconds: float | None = None
-    """The CPU time of a whole request. Like the two below, None if nothing was optimized."""
+    """The CPU time of a request before optimizing, or None if nothing was optimized."""
     seconds: float | None = None
+    """The CPU time of a request after optimizing, or None if nothing was optimized."""
     added_memory: int | None = None
-    """The bytes that the engines add to each worker."""
+    """The bytes that the engines add to each worker, or None if nothing was optimized."""
 
 
 def optimize(
@@ -71,9 +83,11 @@ def optimize(
     tolerance: float | None = None,
     **settings: Any,
 ) -> OptimizeResult:
-    """Write an artifact whose modules `serve` runs on the fastest engine that agrees with PyTorch.
+    """Write an artifact that serves a PyTorch model faster on CPUs, as `sagedock optimize` does.
 
-    The settings are `code`, and those that choose and run the image.
+    Each module that the handler calls for `samples` runs on the fastest engine whose results match
+    PyTorch's within `tolerance`. `settings` takes `code` and the container options, such as
+    `image`, `runner` and `environment`.
     """
     order = _order(samples, engine, precision, tolerance)
     options, target = ModelOptions(**settings), packaging.target_of(str(output))
@@ -109,9 +123,7 @@ def _order(
     samples: Sequence[Sample], engine: str | None, precision: str, tolerance: float | None
 ) -> dict[str, Any]:
     if not samples:
-        raise UserError(
-            f"Give a request or more, like those to be served, with {option('samples')}."
-        )
+        raise UserError(f"Give at least one typical request with {option('samples')}.")
     if engine not in (None, *ENGINES) or precision not in PRECISIONS:
         raise UserError(
             f"{option('engine')} is {' or '.join(ENGINES)}, and {option('precision')} is "
@@ -139,7 +151,7 @@ def _order(
 
 
 def _link_all(files: Files, folder: Path) -> None:
-    """So that the image proves the same files that will be packed."""
+    """Link the files into one folder, so that the image tests exactly what will be packed."""
     folder.mkdir()
     for name, path in sorted(files.items()):
         if path.is_dir():
@@ -166,8 +178,8 @@ def _run(runner: Runner, step: str, model: Path, base: Path) -> dict[str, Any]:
         ending = b"\n".join(lines[-_QUOTED_LINES:]).decode(errors="replace").strip()
         if code == 127 or "No module named" in ending.rpartition("\n")[2]:
             raise UserError(
-                f"{runner.image} cannot optimize. Use sagedock's PyTorch image for CPUs, built "
-                f"anew: {command('build', 'pytorch')}"
+                f"{runner.image} cannot optimize. Use sagedock's PyTorch image for CPUs, or "
+                f"rebuild it: {command('build', 'pytorch')}"
             )
         cause = " (killed, perhaps for lack of memory)" if code in (137, -9) else ""
         raise UserError(f"Optimizing ended with code {code}{cause}. Its log ends:\n{ending}")

@@ -1,4 +1,4 @@
-"""Where events are printed and signals are taken, for the commands and for the blocking API."""
+"""Prints events and handles signals, for the commands and for the blocking API."""
 
 import signal
 import sys
@@ -67,13 +67,13 @@ def run_to_end(handle: Handle[Result]) -> Result:
         nonlocal interrupted
         is_first, interrupted = not interrupted, True
         handle.stop()
-        # The others come in pairs with nobody meaning it: from `timeout`, or when a session ends.
+        # Only SIGINT escalates. `timeout` and a closing session often send the others twice.
         if number == signal.SIGINT and is_first:
             handle.tell("Ending gracefully. Ctrl-C again ends it at once.")
         elif number == signal.SIGINT:
             handle.kill()
 
-    # Only those that would raise KeyboardInterrupt: the program may have its own plans.
+    # Replace only handlers that raise KeyboardInterrupt, so that the program keeps its own.
     taken = {
         number: signal.getsignal(number)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -86,7 +86,7 @@ def run_to_end(handle: Handle[Result]) -> Result:
         with printing(), handle.start():
             return handle.wait()
     finally:
-        # The work is safe by now, so one who was told to go need not wait for a reader.
+        # The work is saved by now, so after a signal there is no need to wait for a stalled reader.
         while not handle.flush(_STALL_SECONDS):
             if interrupted and _writing.locked():
                 stalled.set()

@@ -12,7 +12,11 @@ from sagedock_contract.errors import UserError
 
 @click.command()
 @options.any_frameworks
-@click.option("--job", type=click.Choice(catalogue.JOBS), help="Build only this one of each pair.")
+@click.option(
+    "--job",
+    type=click.Choice(catalogue.JOBS),
+    help="Build only the training or the inference image.",
+)
 @click.option(
     "--device",
     type=click.Choice(catalogue.devices()),
@@ -22,7 +26,7 @@ from sagedock_contract.errors import UserError
 )
 @click.option("--base-image", metavar="NAME", help="Build on this Debian 12 image.")
 @click.option(
-    "--with-compiler", is_flag=True, help="Put g++ in the inference image, for torch.compile."
+    "--with-compiler", is_flag=True, help="Add g++ to the inference image, for torch.compile."
 )
 @click.option(
     "--sbom",
@@ -34,16 +38,25 @@ from sagedock_contract.errors import UserError
     "--requirements",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Bake these Python packages into images named by --tag.",
+    help="Add these Python packages to new images, named by --tag.",
 )
-@click.option("--apt", metavar="PACKAGE", multiple=True, help="Bake in this Debian package too.")
-@click.option("--tag", metavar="NAME", help="The baked images' tag or, with --job, a whole name.")
 @click.option(
-    "--dockerfile", is_flag=True, help="Leave every step to `docker build`. It is slower."
+    "--apt",
+    metavar="PACKAGE",
+    multiple=True,
+    help="Add this Debian package to new images, named by --tag. Repeatable.",
+)
+@click.option(
+    "--tag",
+    metavar="NAME",
+    help="The tag of the images with added packages. With --job, it may be a full image name.",
+)
+@click.option(
+    "--dockerfile", is_flag=True, help="Run every step with `docker build`, which is slower."
 )
 @options.runner
 def build(frameworks: tuple[str, ...], runner: str, **settings: Any) -> None:
-    """Build the training and inference images of each FRAMEWORK, or of all.
+    """Build the training and inference images of each FRAMEWORK, or of all frameworks.
 
     With `--runner process`, install the same packages into a local prefix instead.
 

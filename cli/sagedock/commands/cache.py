@@ -10,9 +10,9 @@ _MB = 1 << 20
 
 
 @click.command()
-@click.option("--clear", is_flag=True, help="Remove all that no run is using.")
+@click.option("--clear", is_flag=True, help="Remove everything that is not in use.")
 def cache(clear: bool) -> int:
-    """List the requirements and downloads that runs have kept, or clear them."""
+    """List or clear the cache of installed requirements and downloaded models."""
     kept = RunCache.from_environment()
     if clear:
         before = sum(item.size for item in kept.items())

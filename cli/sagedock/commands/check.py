@@ -27,23 +27,25 @@ _NARROWEST_DETAIL = 40
     "--code",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="FOLDER",
-    help="The handler's folder, in place of the artifact's code/ or the job's source.",
+    help=model_options.CODE_HELP,
 )
 @model_options.store
 @click.option("--sample", type=samples.FILE, metavar="FILE", help="Send this file as a request.")
 @click.option("-d", "--data", metavar="TEXT", help="Send this text as a request.")
 @samples.content_type
 @samples.accept
-@click.option("--image", metavar="NAME", help="Test this image, with PATH as its model if given.")
+@click.option(
+    "--image", metavar="NAME", help="Test this image. PATH, if given, is the model that it serves."
+)
 @click.option(
     "--job",
     type=click.Choice(JOBS),
-    help="What the image is for, if its CMD or name does not show it.",
+    help="Test the image for training or inference.  [default: guessed from its CMD or name]",
 )
 @click.option(
     "--framework",
     type=click.Choice(frameworks(), case_sensitive=False),
-    help="Whose sagedock image loads PATH, if its files do not show it.",
+    help="Load PATH in this framework's image.  [default: guessed from its files]",
 )
 @click.option(
     "--startup-timeout",
@@ -51,7 +53,7 @@ _NARROWEST_DETAIL = 40
     metavar="SECONDS",
     default=quotas.STARTUP_SECONDS,
     show_default=True,
-    help="How long each start may take.",
+    help="How long to wait for each container to start.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @options.device
@@ -77,7 +79,7 @@ def check(
     """Find what would fail on SageMaker, and say how to fix it.
 
     PATH is an artifact (an archive, an unpacked folder or a job folder, on disk or in S3), a
-    store of archives, or a folder of handler code. An image, ours or not, is tested against the
+    store of archives, or a folder of handler code. Any image can be tested against SageMaker's
     container contract. The exit code is 1 if any check fails.
 
     \b

@@ -15,24 +15,22 @@ from sagedock_contract.errors import UserError
 @click.argument("jobs", nargs=-1, metavar="[JOB]...")
 @options.jobs_folder
 @click.option(
-    "--no-upload", is_flag=True, help="Give up what each JOB, or else all, has to upload."
+    "--no-upload", is_flag=True, help="Cancel the pending uploads of each JOB, or of all jobs."
 )
 def clean(jobs: tuple[str, ...], jobs_folder: str, no_upload: bool) -> int:
-    """Finish the jobs of commands that died, and remove what they left.
+    """Finish the jobs of commands that died, and remove their containers and temporary files.
 
-    A job that still runs without its command is stopped gracefully. Then it is packed and
-    uploaded, as is any job for which that failed. Runs whose commands live are never touched.
+    A job that is still running without its command is stopped gracefully, then packed and
+    uploaded. Failed packing and uploads are retried. Running commands are not affected.
 
     Name a JOB if it is outside the jobs folder and was not started by you on this machine.
     """
     named = [find_job(job, jobs_folder) for job in jobs]
 
-    def gives_up_upload(folder: Path) -> bool:
+    def skips_upload(folder: Path) -> bool:
         return no_upload and (not named or any(map(folder.samefile, named)))
 
-    results = cleaning.clean(
-        [*named, *filter(_is_unfinished, jobs_in(jobs_folder))], gives_up_upload
-    )
+    results = cleaning.clean([*named, *filter(_is_unfinished, jobs_in(jobs_folder))], skips_upload)
     for result in filter(None, results.values()):
         say(f"The job {result.folder.path.name}:")
         report(result)

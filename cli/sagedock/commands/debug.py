@@ -25,7 +25,8 @@ from sagedock_contract.text import printable
     *("--rule", "rules"),
     metavar="NAME[:KEY=VALUE,...]",
     multiple=True,
-    help="A built-in rule, or path.py:Class.  [default: all that need no parameter]",
+    help="Evaluate this built-in rule, or your own as path.py:Class. Repeatable.  "
+    "[default: every built-in rule that needs no parameter]",
 )
 @click.option(
     "--report",
@@ -33,9 +34,15 @@ from sagedock_contract.text import printable
     help="Where to write the report.  [default: JOB/report.html]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each rule.")
-@click.option("--image", metavar="NAME", help="Run the debugger in this image, built on ours.")
 @click.option(
-    "--runner", type=click.Choice(["docker", "process"]), help="[default: the job's, or docker]"
+    "--image",
+    metavar="NAME",
+    help="Run the debugger in this image, which must be based on a sagedock training image.",
+)
+@click.option(
+    "--runner",
+    type=click.Choice(["docker", "process"]),
+    help="Run the debugger in a container or as a local process.  [default: the job's, or docker]",
 )
 def debug(
     job: Path,
@@ -45,10 +52,10 @@ def debug(
     image: str | None,
     runner: str | None,
 ) -> int:
-    """Judge what a job's smdebug hook saved, and write an HTML report.
+    """Evaluate rules on the tensors that a job's smdebug hook saved, and write an HTML report.
 
     JOB is a job's folder, or any folder that a hook wrote to. The exit code is 3 if a rule fired,
-    and 4 if one that you named could not be evaluated.
+    and 4 if a rule that you named could not be evaluated.
     """
     check_rules(rules)
     tensors = _find_tensors(job)

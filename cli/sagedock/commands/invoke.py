@@ -25,11 +25,15 @@ def _url(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
 @click.command()
 @click.argument("file", required=False)
 @click.option("-d", "--data", metavar="TEXT", help="Send this text instead of a file.")
-@click.option("--model", metavar="NAME", help="An archive's path in the endpoint's store.")
 @click.option(
-    "--content-type", metavar="TYPE", help="The body's type, if its name or start does not show it."
+    "--model", metavar="NAME", help="The model to call: an archive's path in the endpoint's store."
 )
-@click.option("--accept", metavar="TYPE", help="The type to answer in, such as text/csv.")
+@click.option(
+    "--content-type",
+    metavar="TYPE",
+    help="The request's media type.  [default: guessed from the file name or content]",
+)
+@click.option("--accept", metavar="TYPE", help="The response's media type, such as text/csv.")
 @click.option(
     "--port",
     type=click.IntRange(1, 65535),
@@ -38,7 +42,9 @@ def _url(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     show_default=True,
     help="The endpoint's port on this machine.",
 )
-@click.option("--url", metavar="URL", callback=_url, help="The endpoint's address, if elsewhere.")
+@click.option(
+    "--url", metavar="URL", callback=_url, help="The endpoint's address. Overrides --port."
+)
 def invoke(
     file: str | None,
     data: str | None,
@@ -48,7 +54,7 @@ def invoke(
     port: int,
     url: str | None,
 ) -> None:
-    """Send FILE, or standard input, to a running endpoint, and print the answer as it comes.
+    """Send FILE, or standard input, to a running endpoint, and print the response.
 
     \b
     Examples:
@@ -59,7 +65,7 @@ def invoke(
     body = _body(file, data)
     content_type = content_type or media.by_name(file or "") or media.by_content(body)
     if content_type is None:
-        raise UserError("The body's media type is not evident. Name it with --content-type.")
+        raise UserError("Cannot tell the body's media type. Give --content-type.")
     last = b"\n"
 
     def show(piece: bytes) -> None:

@@ -28,16 +28,16 @@ _WIDEST_VALUE = 24
     metavar="KEY",
     default="created",
     show_default=True,
-    help="name, status, created, seconds, or a metric or hyperparameter.",
+    help="Sort by name, status, created, seconds, or any metric or hyperparameter.",
 )
-@click.option("-r", "--reverse", is_flag=True, help="Put the highest first.")
+@click.option("-r", "--reverse", is_flag=True, help="Sort in descending order.")
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Draw the jobs' metrics together, as SVG.",
+    help="Plot the jobs' metrics in this SVG file.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print a list of the jobs' records.")
+@click.option("--json", "as_json", is_flag=True, help="Print the jobs' records as a JSON list.")
 def jobs(
     names: tuple[str, ...],
     jobs_folder: str,
@@ -46,7 +46,7 @@ def jobs(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """List the jobs in the jobs folder, or those named, or show one JOB in full.
+    """List each JOB, or all jobs in the jobs folder. A single JOB is shown in full.
 
     \b
     Examples:

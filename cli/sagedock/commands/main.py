@@ -18,8 +18,8 @@ SECTIONS = {
     "Train": {
         "train": "Run a training job, and keep its artifact and log.",
         "jobs": "List, compare and plot the jobs in a folder.",
-        "debug": "Judge a job's saved tensors by rules, and write a report.",
-        "process": "Run a script on folders, as a processing job.",
+        "debug": "Evaluate rules on a job's saved tensors, and write a report.",
+        "process": "Run a script as a processing job.",
     },
     "Serve": {
         "serve": "Serve an artifact, or a store of them, until Ctrl-C.",
@@ -35,8 +35,8 @@ SECTIONS = {
         "push": "Push the images to Amazon ECR, or to another registry.",
     },
     "Tidy up": {
-        "clean": "Finish the jobs of commands that died, and remove what they left.",
-        "cache": "List or clear the requirements and downloads that runs have kept.",
+        "clean": "Finish the jobs of commands that died, and remove their leftovers.",
+        "cache": "List or clear the cached requirements and downloads.",
     },
 }
 SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
@@ -66,7 +66,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="sagedock")
 @click.pass_context
 def sagedock(context: click.Context) -> None:
-    """Build SageMaker images, and rehearse jobs and endpoints on this machine."""
+    """Build SageMaker images, and run jobs and endpoints on this machine."""
     command = _load(str(context.invoked_subcommand))
     if command.name not in ("clean", "up"):
         _mention_leftovers()
@@ -82,7 +82,7 @@ def _mention_leftovers() -> None:
 
 
 def main() -> int:
-    # Being told to go, or losing the terminal, deserves the same clean-up as Ctrl-C.
+    # SIGTERM and SIGHUP need the same clean-up as Ctrl-C.
     if signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:

@@ -20,15 +20,17 @@ from sagedock_contract.text import printable
     type=samples.FILE,
     metavar="FILE",
     multiple=True,
-    help="A request like those to be served. Repeat it for inputs of different sizes.",
+    help="A file that holds a typical request. Repeat it for inputs of different sizes.",
 )
-@click.option("-d", "--data", metavar="TEXT", multiple=True, help="The same, as text.")
+@click.option(
+    "-d", "--data", metavar="TEXT", multiple=True, help="A typical request, as text. Repeatable."
+)
 @samples.content_type
 @samples.accept
 @click.option(
     "--engine",
     type=click.Choice(optimizing.ENGINES),
-    help="Keep this one if it agrees, however fast it is on this machine.",
+    help="Use this engine if its results match PyTorch's, even if it is not the fastest here.",
 )
 @click.option(
     "--precision",
@@ -41,7 +43,7 @@ from sagedock_contract.text import printable
     "--tolerance",
     type=float,
     metavar="SHARE",
-    help="The largest error to allow, as a share of the largest value.  "
+    help="The largest error to allow, as a fraction of the largest output value.  "
     f"[default: {optimizing.TOLERANCE}]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
@@ -65,8 +67,8 @@ def optimize(
     """Write an artifact that serves a PyTorch model faster on CPUs, with the same handler.
 
     PATH is a job folder, an archive or a model's folder, on disk or in S3. Each module that the
-    handler calls for the samples is timed on ONNX Runtime and OpenVINO, and the fastest that agrees
-    with PyTorch is kept. Other servers ignore what is added.
+    handler calls for the samples is timed on ONNX Runtime and OpenVINO. The fastest engine whose
+    results match PyTorch's is kept. Other model servers ignore the added files.
 
     \b
     Examples:
@@ -75,7 +77,7 @@ def optimize(
     """
     sources: list[Path | str] = [*files, *data]
     if not sources:
-        raise click.UsageError("Give a request like those to be served, with --sample or --data.")
+        raise click.UsageError("Give a typical request with --sample or --data.")
     requests = [samples.read(source, content_type, accept) for source in sources]
     result = optimizing.optimize(samples=requests, **settings)
     lines = map(printable, _describe(result))

@@ -73,20 +73,22 @@ framework = click.option(
     type=click.Choice(frameworks(), case_sensitive=False),
     default="pytorch",
     show_default=True,
-    help="Whose sagedock image to run.",
+    help="Use sagedock's image for this framework.",
 )
 device = click.option(
     "--device",
     type=click.Choice(devices()),
-    help="Which of the framework's images.  [default: gpu with --gpus, otherwise cpu]",
+    help="Use the framework's image for this device.  [default: gpu with --gpus, otherwise cpu]",
 )
-image = click.option("--image", metavar="NAME", help="Run this SageMaker-style image instead.")
+image = click.option(
+    "--image", metavar="NAME", help="Use this SageMaker-compatible image instead of sagedock's."
+)
 runner = click.option(
     "--runner",
     type=click.Choice(["docker", "process"]),
     default="docker",
     show_default=True,
-    help="`process` needs no Docker engine, and isolates nothing.",
+    help="Use containers or local processes. `process` needs no Docker, and has no isolation.",
 )
 environment = click.option(
     "-e",
@@ -95,17 +97,19 @@ environment = click.option(
     metavar="NAME[=VALUE]",
     multiple=True,
     callback=_variables,
-    help="Set a variable in the container; with no value, pass on yours.",
+    help="Set a variable in the container. With no VALUE, use its current value. Repeatable.",
 )
-memory = click.option("--memory", metavar="SIZE", callback=_size, help="Limit memory: 512m, 4g.")
+memory = click.option(
+    "--memory", metavar="SIZE", callback=_size, help="Limit memory to SIZE, such as 512m or 4g."
+)
 cpus = click.option(
-    "--cpus", type=click.FloatRange(min=0.01), metavar="N", help="Limit processor time to N cores."
+    "--cpus", type=click.FloatRange(min=0.01), metavar="N", help="Limit CPU use to N cores."
 )
 gpus = click.option(
     "--gpus",
     metavar="WHICH",
     callback=_gpus,
-    help="Use GPUs, and the :gpu image: all, a count, or a list such as device=0,2.",
+    help="The GPUs to use: all, a count, or a list such as device=0,2. Selects the gpu image.",
 )
 
 
@@ -113,18 +117,20 @@ volumes = click.option(
     *("-v", "--volume", "volumes"),
     metavar="FOLDER[:TARGET][:ro]",
     multiple=True,
-    help="Mount a folder in the container. SageMaker would not.",
+    help="Mount a folder in the container, which is not possible on SageMaker. Repeatable.",
 )
 network = click.option(
-    "--network", type=click.Choice(["none"]), help="Rehearse network isolation, with no cache."
+    "--network",
+    type=click.Choice(["none"]),
+    help="Simulate network isolation. This also turns off the cache.",
 )
 cache = click.option(
     "--cache/--no-cache",
     default=True,
-    help="Keep requirements and downloaded models from one run to the next.  [default: cache]",
+    help="Reuse installed requirements and downloaded models between runs.  [default: cache]",
 )
 attach = click.option(
-    "--attach", is_flag=True, help="Give this terminal's input to your code, for breakpoint()."
+    "--attach", is_flag=True, help="Connect this terminal's input to your code, for breakpoint()."
 )
 
 
@@ -137,14 +143,17 @@ def container(command: Command) -> Command:
 
 
 max_run = click.option(
-    "--max-run", metavar="TIME", callback=duration, help="Stop after 90 (s), 15m, 2h."
+    "--max-run",
+    metavar="TIME",
+    callback=duration,
+    help="Stop the job after TIME, such as 90s, 15m or 2h.",
 )
 jobs_folder = click.option(
     "--jobs-folder",
     metavar="PATH",
     default=DEFAULT_JOBS_FOLDER,
     show_default=True,
-    help="Where the jobs' folders are.",
+    help="The folder in which jobs are kept.",
 )
 any_frameworks = click.argument(
     "frameworks",

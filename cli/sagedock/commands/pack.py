@@ -25,8 +25,8 @@ def pack(**settings: Any) -> None:
     """Write the model.tar.gz that SageMaker deploys, from PATH and its code.
 
     PATH is a job folder, an archive or a model's folder, on disk or in S3. The same input gives
-    the same bytes. Hidden files, virtual environments and jobs are left out. Only --wheels runs
-    an image.
+    the same bytes. Hidden files, virtual environments and job folders are left out. An image is
+    run only for --wheels.
 
     \b
     Examples:

@@ -19,15 +19,20 @@ _CODE = ROOT / "input/code"
 @options.repeated(
     *("-i", "--input", "inputs"),
     metavar="NAME=PATH",
-    help=f"Copy a folder, a file or an s3:// prefix to {ROOT}/NAME.",
+    help=f"Copy a folder, a file or an s3:// prefix to {ROOT}/NAME. Repeatable.",
 )
 @options.repeated(
     *("-o", "--output", "outputs"),
     metavar="NAME=PATH",
-    help=f"Copy {ROOT}/NAME to a folder or an s3:// prefix at the end.",
+    help=f"Copy {ROOT}/NAME to a folder or an s3:// prefix when the job ends. Repeatable.",
 )
 @click.option("--hosts", type=int, default=1, metavar="N", help="Run on N containers.")
-@click.option("--shard", metavar="NAME", multiple=True, help="Give each host its own input files.")
+@click.option(
+    "--shard",
+    metavar="NAME",
+    multiple=True,
+    help="Divide this input's files among the hosts. Repeatable.",
+)
 @options.max_run
 @options.container
 def process(
@@ -40,10 +45,11 @@ def process(
     """Run SCRIPT as a processing job: with bash if it ends in .sh, and otherwise with Python.
 
     \b
-    sagedock process prepare.py --framework tabular -i input=raw/ -o train=data/train -- --seed 1
+    Example:
+      sagedock process prepare.py --framework tabular -i input=raw/ -o train=data/train -- --seed 1
     """
     if unknown := sorted(set(shard) - set(inputs)):
-        raise click.UsageError(f"Cannot shard {unknown[0]!r}: it is no input.")
+        raise click.UsageError(f"Cannot shard {unknown[0]!r}: there is no such input.")
     job = ProcessingJob(
         entrypoint=["bash" if script.suffix == ".sh" else "python3", str(_CODE / script.name)],
         inputs=[
@@ -59,5 +65,5 @@ def process(
 
 
 def _path(name: str) -> str:
-    """The whole path serves as a name too."""
+    """NAME may also be an absolute path."""
     return str(PurePosixPath(ROOT, name))

@@ -11,27 +11,45 @@ from sagedock.images.pushing.run import Pushed, push_images
 
 @click.command()
 @options.any_frameworks
-@click.option("--job", type=click.Choice(catalogue.JOBS), help="Push only this one of each pair.")
+@click.option(
+    "--job",
+    type=click.Choice(catalogue.JOBS),
+    help="Push only the training or the inference image.",
+)
 @click.option(
     "--device",
     type=click.Choice(catalogue.devices()),
     help="Push the images for this device.  [default: cpu]",
 )
-@click.option("--image", metavar="NAME", help="Push this image instead, ours or not.")
+@click.option("--image", metavar="NAME", help="Push this local image instead of sagedock's.")
 @click.option(
-    "--tag", "tags", metavar="TAG", multiple=True, help="Push under this tag, not the image's own."
+    "--tag",
+    "tags",
+    metavar="TAG",
+    multiple=True,
+    help="Push under this tag instead of the image's own tags. Repeatable.",
 )
-@click.option("--region", metavar="NAME", help="ECR's region.  [default: your AWS settings']")
-@click.option("--registry", metavar="HOST[/NAMESPACE]", help="Push there, not to ECR.")
-@click.option("--username", metavar="NAME", help="Log in to --registry.  [default: your own login]")
+@click.option("--region", metavar="NAME", help="The ECR region.  [default: from your AWS settings]")
 @click.option(
-    "--password-stdin", "password", is_flag=True, help="Read its password from standard input."
+    "--registry", metavar="HOST[/NAMESPACE]", help="Push to this registry instead of ECR."
+)
+@click.option(
+    "--username",
+    metavar="NAME",
+    help="Log in to --registry as this user.  [default: your Docker login]",
+)
+@click.option(
+    "--password-stdin",
+    "password",
+    is_flag=True,
+    help="Read the password for --username from standard input.",
 )
 def push(frameworks: tuple[str, ...], password: bool, **settings: Any) -> None:
-    """Push the built images of each FRAMEWORK, or of all, to Amazon ECR.
+    """Push the built images of each FRAMEWORK, or of all frameworks, to Amazon ECR.
 
-    Repositories are created as needed. Each image goes under its version tag and its moving tag,
-    and each URI is printed with its digest. Your Docker logins and tags stay as they are.
+    Repositories are created as needed. Each image is pushed under its version tag and its device
+    tag, such as cpu. Each URI is printed with its digest. Your Docker logins and local tags are
+    not changed.
 
     \b
     Examples:
@@ -52,7 +70,7 @@ def _read_password() -> str:
         # Not one line: some registries take a whole JSON key as the password.
         return sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
-        raise click.UsageError("The password is not UTF-8 text. Save it as that.") from None
+        raise click.UsageError("The password is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _report(pushed: Pushed) -> None:

@@ -22,9 +22,14 @@ content_type = click.option(
     "--content-type",
     metavar="TYPE",
     callback=_header,
-    help="The request's type, if its name or start does not show it.",
+    help="The request's media type.  [default: guessed from the file name or content]",
 )
-accept = click.option("--accept", metavar="TYPE", callback=_header, help="The type to answer in.")
+accept = click.option(
+    "--accept",
+    metavar="TYPE",
+    callback=_header,
+    help="The response's media type, such as text/csv.",
+)
 
 
 def read(source: Path | str, content_type: str | None, accept: str | None) -> Sample:
@@ -39,5 +44,5 @@ def read(source: Path | str, content_type: str | None, accept: str | None) -> Sa
         raise click.UsageError(f"An endpoint takes at most {limit}. Give a smaller sample.")
     content_type = content_type or named or media.by_content(body)
     if not content_type:
-        raise click.UsageError("The sample's media type is not evident. Give --content-type.")
+        raise click.UsageError("Cannot tell the sample's media type. Give --content-type.")
     return Sample(body, content_type, accept)

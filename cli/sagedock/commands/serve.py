@@ -17,7 +17,7 @@ class _Foreground(EndpointHandle):
         if status == "InService":
             say(f"Ready at {self.url} (Ctrl-C stops it)")
         elif status == "Stopping":
-            say("Stopping once the requests in hand are answered")
+            say("Stopping once the current requests are answered")
         self.ended_gracefully = self.status == "Stopping" and not self._killed.is_set()
         super()._announce(status)
 
@@ -26,7 +26,9 @@ class _Foreground(EndpointHandle):
 @click.argument("path")
 @model_options.code
 @click.option(
-    "--name", metavar="ENDPOINT", help="Answer boto3 under this name only, not under any."
+    "--name",
+    metavar="ENDPOINT",
+    help="The EndpointName that boto3 must use.  [default: any name is accepted]",
 )
 @click.option(
     "--port",
@@ -34,14 +36,14 @@ class _Foreground(EndpointHandle):
     metavar="N",
     default=8080,
     show_default=True,
-    help="0 picks a free one.",
+    help="The port to listen on. 0 picks a free port.",
 )
 @click.option(
     "--host",
     metavar="ADDRESS",
     default="127.0.0.1",
     show_default=True,
-    help="Listen here. Callers are not authenticated.",
+    help="The address to listen on. Callers are not authenticated.",
 )
 @model_options.store
 @click.option(
@@ -54,7 +56,8 @@ class _Foreground(EndpointHandle):
 @click.option(
     "--async-output",
     metavar="FOLDER",
-    help="Keep the results of asynchronous calls here, or below an s3:// prefix.",
+    help="Write the results of asynchronous calls to this folder or s3:// prefix.  "
+    "[default: a temporary folder]",
 )
 @options.container
 @options.attach

@@ -22,65 +22,80 @@ from sagedock_contract.errors import UserError
 @click.argument("output")
 @model_options.code
 @click.option(
-    "--content-type", metavar="TYPE", help="The inputs' type, if their names do not tell."
+    "--content-type",
+    metavar="TYPE",
+    help="The inputs' media type.  [default: guessed from the file names]",
 )
-@click.option("--accept", metavar="TYPE", help="The type to answer in, such as text/csv.")
+@click.option("--accept", metavar="TYPE", help="The outputs' media type, such as text/csv.")
 @click.option(
     "--split",
     type=click.Choice(LINE_OR_NONE, case_sensitive=False),
-    help="By default CSV and JSON Lines are split by line, and other files are sent whole.",
+    help="Split each file into lines, or send it whole.  "
+    "[default: line for CSV and JSON Lines, otherwise none]",
 )
 @click.option(
     "--assemble",
     type=click.Choice(LINE_OR_NONE, case_sensitive=False),
-    help="`line` ends each answer with a line feed. By default, as --split.",
+    help="`line` ends each response with a line feed.  [default: the same as --split]",
 )
 @click.option(
     "--skip-lines",
     type=click.IntRange(min=0),
     metavar="N",
     default=0,
-    help="Leave out the first N lines of each file, such as a title.",
+    help="Skip the first N lines of each file, such as a title.",
 )
 @click.option(
     "--header",
     type=click.Choice(HEADERS, case_sensitive=False),
-    help="Whether each CSV file begins with a header. By default, names above numbers are one.",
+    help="Whether each CSV file begins with a header.  "
+    "[default: present if a row of names comes before a row of numbers]",
 )
 @click.option(
     "--compression",
     type=click.Choice(COMPRESSIONS, case_sensitive=False),
-    help="By default gzipped text is unpacked.",
+    help="How the inputs are compressed.  [default: gzipped text is detected]",
 )
 @click.option(
-    "--input-filter", metavar="PATH", help="What to send of each record, such as '$[1:]'."
+    "--input-filter",
+    metavar="PATH",
+    help="A JSONPath for the part of each record to send, such as '$[1:]'.",
 )
 @click.option(
     "--join-source",
     type=click.Choice(JOIN_SOURCES, case_sensitive=False),
-    help="`input` writes each record before its answer.",
+    help="`input` joins each input record to its result.  [default: none]",
 )
-@click.option("--output-filter", metavar="PATH", help="What to keep of that, such as '$[0,-1]'.")
+@click.option(
+    "--output-filter",
+    metavar="PATH",
+    help="A JSONPath for the part of each result to keep, after any join, such as '$[0,-1]'.",
+)
 @click.option(
     "--strategy",
     type=click.Choice(STRATEGIES, case_sensitive=False),
-    help="Fill each request with lines, or send one at a time.",
+    help="Send as many records in each request as fit, or only one.",
 )
 @click.option(
     "--max-payload",
     "max_payload_mb",
     type=click.IntRange(min=0),
     metavar="MB",
-    help="The largest request. 0 lets a whole file be of any size.",
+    help="The largest request size. 0 removes the limit for files that are sent whole.",
 )
-@click.option("--concurrency", type=click.IntRange(min=1), metavar="N", help="Requests at a time.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Send up to N requests at a time.",
+)
 @click.option(
     "--retries",
     type=click.IntRange(min=0),
     metavar="N",
     default=TransformJob.retries,
     show_default=True,
-    help="Further tries after a server error or a timeout.",
+    help="Retry a request up to N times after a server error or a timeout.",
 )
 @click.option(
     "--timeout",
@@ -88,9 +103,9 @@ from sagedock_contract.errors import UserError
     metavar="SECONDS",
     default=TransformJob.timeout,
     show_default=True,
-    help="How long to wait for each answer.",
+    help="How long to wait for each response.",
 )
-@click.option("--quiet", is_flag=True, help="Show the container's log only if it ends.")
+@click.option("--quiet", is_flag=True, help="Show the container's log only if the container fails.")
 @options.container
 def transform(**settings: Any) -> None:
     """Run each file in INPUT through MODEL, and write <name>.out in OUTPUT.

@@ -75,7 +75,7 @@ def output_fn(y, accept): return str(hash(tuple(crop(y)[0].tolist())))
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "Give a request"),
+        ([], "typical request"),
         (["--data=[1]", "--precision=int8"], "--tolerance"),
         (["--data=[1]", "--tolerance=nan"], "from 0 to below 1"),
         pytest.param(["--data=[[1, 2, 3]]"], "answers sample 1 with 400", marks=pytest.mark.slow),
