@@ -48,7 +48,7 @@ class PyTorch(Adapter):
 
     @contextlib.contextmanager
     def preloading(self) -> Iterator[None]:
-        """A module may ask whether there is a GPU, and asking CUDA itself spoils every fork."""
+        """A module may ask whether there is a GPU, and asking CUDA would break it in forks."""
         was_set = _ASK_NVML in os.environ
         os.environ.setdefault(_ASK_NVML, "1")
         torch.compile = _compile
@@ -61,7 +61,7 @@ class PyTorch(Adapter):
         return int(torch.cuda.device_count()) if torch.cuda.is_available() else 0
 
     def start_worker(self, gpu: int | None) -> None:
-        # Only the CPU's generator is older than the fork.
+        # Only the CPU's generator was seeded before the fork.
         torch.default_generator.seed()
         torch.compile = _compile
         if gpu is not None:
@@ -172,7 +172,7 @@ def _run_uncompiled() -> None:
 
 
 def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[Any]:
-    """Those of parameters, where nothing unknown has their address. A buffer may have to grow."""
+    """Parameters' storages that nothing unknown refers to. Buffers stay, as they may be resized."""
     # A model's requirements may bring an older torch.
     if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
         return
@@ -211,7 +211,7 @@ def _is_large_and_plain(value: Any) -> bool:
 
 
 def _owns_its_memory(tensor: Any) -> bool:
-    """Not so if it is mapped, or borrowed from an array. Only a lazy clone's refusal tells."""
+    """False if it is mapped, or borrowed from an array. Only a failed lazy clone reveals that."""
     try:
         torch._lazy_clone(tensor.detach())
     except RuntimeError:

@@ -11,7 +11,7 @@ from sagedock_serving.errors import HttpError, excerpt
 
 
 def read_float(text: str) -> float:
-    """`float` alone would take 1e999 for infinity, and 2024_01 for a number."""
+    """`float` alone would read 1e999 as infinity, and 2024_01 as a number."""
     number = float(text)
     if "_" in text:
         raise ValueError(text)

@@ -46,9 +46,9 @@ class CsvLayout(NamedTuple):
         count = media.parameter("columns") or sent.parameter("columns")
         if count and not _COUNT.fullmatch(count):
             raise HttpError(400, f"columns is {excerpt(count)}. Set it to a whole number.")
-        unsaid = cls() if of_file is None else cls("absent", sys.maxsize)
+        default = cls() if of_file is None else cls("absent", sys.maxsize)
         is_known = header in ("present", "absent", "doubtful")
-        return cls(header if is_known else unsaid.header, int(count or unsaid.columns))
+        return cls(header if is_known else default.header, int(count or default.columns))
 
 
 def decode(text: str, layout: CsvLayout) -> NDArray[np.float32]:
@@ -125,7 +125,7 @@ def _records(text: str, layout: CsvLayout) -> Iterator[tuple[int, list[str]]]:
 @functools.cache
 def _announce_header() -> None:
     log.warning(
-        "A CSV request began with a row of names, which got no answer. This is said only once. "
+        "A CSV request began with a row of names, which was skipped. This is logged only once. "
         "Send text/csv; header=absent to have such a row refused."
     )
 

@@ -60,7 +60,7 @@ def decode(text: str) -> NDArray[np.float32]:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Those that are not blank."""
+    """The lines that are not blank, each with its number."""
     lines = enumerate(_LINE_END.split(text), 1)
     return ((number, line) for number, line in lines if line.strip(" \t\x1a"))
 
@@ -120,7 +120,7 @@ def encode(value: Any) -> bytes:
 
 
 def _pack(numbers: Any, shape: list[int]) -> NDArray[np.float32] | None:
-    """None unless these are numbers of that very shape. It takes half as long as NumPy does."""
+    """None unless these are numbers of exactly that shape. It takes half as long as NumPy does."""
     if not shape:
         return None
     rows = [numbers]

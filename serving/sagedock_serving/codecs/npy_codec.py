@@ -16,7 +16,7 @@ from sagedock_serving.errors import HttpError
 _MAX_HEADER_BYTES = 4096
 _VERSIONS = ((1, 0), (2, 0), (3, 0))
 _NUMBER_KINDS = "biufc"
-_CURE = "Send what numpy.save writes for an array of numbers."
+_FIX = "Send what numpy.save writes for an array of numbers."
 
 
 class _Header(NamedTuple):
@@ -35,12 +35,13 @@ def decode(body: bytes) -> NDArray[Any]:
     expected = math.prod(shape) * dtype.itemsize
     if len(body) - start != expected:
         raise HttpError(
-            400, f"The NPY data has {len(body) - start} bytes, unlike its header's shape. {_CURE}"
+            400,
+            f"The NPY data has {len(body) - start} bytes, which does not match its shape. {_FIX}",
         )
     try:
         array = np.ndarray(shape, dtype, body, start, order=order)
     except (ValueError, TypeError, OverflowError):
-        raise HttpError(400, f"The NPY header has an impossible shape. {_CURE}") from None
+        raise HttpError(400, f"The NPY header has an impossible shape. {_FIX}") from None
     # Frameworks need a writable array.
     return array.astype(native, order="C")
 
@@ -74,9 +75,9 @@ def _read_header(header: bytes) -> _Header:
             read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
             shape, fortran_order, dtype = read(stream)
     except Exception:  # NumPy lets the errors of Python's tokenizer and parser through.
-        raise HttpError(400, f"The body has no valid NPY header. {_CURE}") from None
+        raise HttpError(400, f"The body has no valid NPY header. {_FIX}") from None
     if dtype.kind not in _NUMBER_KINDS or dtype.char in "gG":
         kind = "pickled objects" if dtype.hasobject else dtype.name
-        raise HttpError(400, f"The NPY array holds {kind}, which we do not read. {_CURE}")
+        raise HttpError(400, f"The NPY array holds {kind}, which is not supported. {_FIX}")
     native = np.dtype(f"{dtype.kind}{dtype.itemsize}")
     return _Header(shape, "F" if fortran_order else "C", dtype, native)

@@ -47,7 +47,7 @@ class TensorFlow(Adapter):
         self, script: ModuleType | None, artifact: Artifact, context: Context, settings: Settings
     ) -> Handler | None:
         hooks = handlers.hooks_of(script)
-        # AWS calls only these hooks, so a model_fn beside them is the script's own affair.
+        # AWS calls only these hooks, so they take precedence over a model_fn.
         if not hooks and hooks_of(script):
             return None
         source = script.__file__ if script else f"no {settings.program}"

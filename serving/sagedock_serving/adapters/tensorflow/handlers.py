@@ -131,8 +131,8 @@ class _ScriptHandler:
             grpc_port=None,
             channel=None,
             custom_attributes=headers.get(_ATTRIBUTES),
-            request_content_type=_plainly(headers.get("content-type") or JSON),
-            accept_header=_plainly(accepted[0]),
+            request_content_type=_normalized(headers.get("content-type") or JSON),
+            accept_header=_normalized(accepted[0]),
             content_length=len(exchange.body),
             timeout=self._settings.request_timeout,
         )
@@ -147,8 +147,8 @@ def _check_parameters(name: str, hook: Any) -> None:
         ) from None
 
 
-def _plainly(media_type: str) -> str:
-    """As written, but for what would defeat a script's `==` and tell it nothing."""
+def _normalized(media_type: str) -> str:
+    """Drop a UTF-8 charset and use lower case, since scripts compare media types with `==`."""
     if re.search(r'(?i);\s*charset\s*=\s*"?utf-8', media_type):
         media_type = negotiation.drop_parameter(media_type, "charset")
     name, semicolon, parameters = media_type.partition(";")

@@ -13,9 +13,9 @@ DEFAULT_SETTING = "SAGEMAKER_TFS_DEFAULT_MODEL_NAME"
 
 _GRAPH_FILES = {"saved_model.pb", "saved_model.pbtxt"}
 # TensorFlow 1 exports into temp-<time>, which an interrupted job leaves behind.
-_LITTER = re.compile(r"\..*|__MACOSX|temp-\d+")
+_IGNORED_NAMES = re.compile(r"\..*|__MACOSX|temp-\d+")
 _MAX_LISTED = 20
-_CURE = "Keep one, or put each in a folder NAME/VERSION/ with a name of its own."
+_FIX = "Keep one, or put each in a folder NAME/VERSION/ with a name of its own."
 
 
 def find_models(folder: Path, root_name: str) -> dict[str, Versions]:
@@ -77,7 +77,7 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def _visible(names: list[str]) -> list[str]:
-    return sorted(name for name in names if not _LITTER.fullmatch(name))
+    return sorted(name for name in names if not _IGNORED_NAMES.fullmatch(name))
 
 
 def _unreadable(error: OSError) -> None:
@@ -86,7 +86,7 @@ def _unreadable(error: OSError) -> None:
 
 def _ambiguous(paths: list[Path], folder: Path) -> UserError:
     listing = _listing(paths, folder)
-    return UserError(f"Cannot tell which SavedModel in {folder} to serve: {listing}. {_CURE}")
+    return UserError(f"Cannot tell which SavedModel in {folder} to serve: {listing}. {_FIX}")
 
 
 def _listing(paths: Iterable[Path], folder: Path) -> str:

@@ -37,7 +37,7 @@ def predict(model: SavedModel, request: Document) -> Steps[Document]:
         outputs = yield from _run(signature, _named(request["inputs"], signature))
         columns = {name: tensors.to_json(name, tensor) for name, tensor in outputs.items()}
         return {"outputs": next(iter(columns.values())) if len(columns) == 1 else columns}
-    instances = _filled_list(request, "instances")
+    instances = _nonempty_list(request, "instances")
     rows = [_named(instance, signature) for instance in instances]
     outputs = yield from _run(
         signature, {name: [row[name] for row in rows] for name in signature.inputs}
@@ -82,10 +82,10 @@ def _signature(model: SavedModel, request: Document) -> Signature:
     return model.signatures[name]
 
 
-def _filled_list(request: Document, key: str) -> list[Any]:
+def _nonempty_list(request: Document, key: str) -> list[Any]:
     items = request.get(key)
     if not isinstance(items, list) or not items:
-        raise HttpError(400, f'The request has no {key}. Send a list of at least one as "{key}".')
+        raise HttpError(400, f'The request has no {key}. Send at least one in the list "{key}".')
     return items
 
 
@@ -147,13 +147,13 @@ def _run_examples(model: SavedModel, request: Document, method: str) -> Steps[Te
     only = signature.only_input
     if only is None or not only.dtype.hasobject:
         raise _wrong_method(method, "one input of serialized examples")
-    examples = _filled_list(request, "examples")
+    examples = _nonempty_list(request, "examples")
     # Protocol buffers merge when joined, and the later of two features with one name wins.
     context = model.serialize_example(_features(request.get("context", {})))
     if len(context) * len(examples) > _MAX_EXAMPLE_BYTES:
         raise HttpError(
             413,
-            f"With their context, the examples pass {_MAX_EXAMPLE_BYTES >> 20} MiB. Send fewer.",
+            f"With their context, the examples exceed {_MAX_EXAMPLE_BYTES >> 20} MiB. Send fewer.",
         )
     serialized = [context + model.serialize_example(_features(each)) for each in examples]
     return (yield from _call(signature, {only.name: np.array(serialized, object)}))

@@ -24,8 +24,8 @@ def from_json(value: Any, wanted: Input) -> NDArray[Any]:
     if wanted.dtype.hasobject:
         return np.array([_bytes(leaf, wanted) for leaf in leaves], object).reshape(shape)
     kinds = set(map(type, leaves))
-    if strangers := kinds - ({bool} if wanted.dtype.kind == "b" else {int, float}):
-        raise _refusal(wanted, min(_JSON_NAMES.get(kind, "a number") for kind in strangers))
+    if wrong_kinds := kinds - ({bool} if wanted.dtype.kind == "b" else {int, float}):
+        raise _refusal(wanted, min(_JSON_NAMES.get(kind, "a number") for kind in wrong_kinds))
     if wanted.dtype.kind in "iu" and float in kinds:
         if any(isinstance(leaf, float) and not leaf.is_integer() for leaf in leaves):
             raise _refusal(wanted, "a number that is not whole")
