@@ -1,1 +1,1 @@
-"""The part of `sagedock check` that runs inside an image, where the handler's packages are."""
+"""The parts of `sagedock check` and `optimize` that run in an image, with the model's packages."""

@@ -45,7 +45,7 @@ def main(findings: Findings, kind: str, scratch: Path) -> int:
     python = overlay.python if overlay else sys.executable
     child = [python, "-P", "-m", f"{__package__}.handler", findings.path, kind]
     code = subprocess.run([*map(str, child), msgspec.json.encode(order)]).returncode
-    if findings.cover("load"):
+    if findings.has("load"):
         return code
     ending = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"ended with code {code}"
     findings.add(

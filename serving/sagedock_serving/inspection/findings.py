@@ -14,5 +14,6 @@ class Findings:
         with self.path.open("a") as file:
             print(json.dumps({"check": check, "status": status, "detail": detail}), file=file)
 
-    def cover(self, check: str) -> bool:
-        return any(json.loads(line)["check"] == check for line in self.path.open())
+    def has(self, check: str) -> bool:
+        with self.path.open() as file:
+            return any(json.loads(line)["check"] == check for line in file)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
@@ -74,7 +73,7 @@ def search(model: _Model, output: Path) -> dict[str, Any]:
     artifact, goal = model.artifact, Goal(**model.order.goal)
     root = Layout.from_environment().model
     if not artifact.folder.is_relative_to(root):
-        raise UserError("The artifact holds a .mar archive. Give that archive itself.")
+        raise UserError("The artifact holds a .mar archive. Optimize that archive directly.")
     found = Search(model.service.handler, artifact.folder, model.answer_samples, goal)
     for number, caller in enumerate(model.answer_samples(), 1):
         if not 200 <= (response := caller.response).status < 300:
@@ -126,7 +125,7 @@ def confirm(model: _Model, output: Path) -> dict[str, Any]:
             if not answers.agree(one.response, other.response, proof.tolerance):
                 raise stored.Unproven("the handler's answer would change")
 
-    # Each by itself, so that a fault is laid at the right door.
+    # One at a time, so that a difference is blamed on the right module.
     interceptors = []
     for proof in stored.read(artifact):
         try:
@@ -164,8 +163,7 @@ def confirm(model: _Model, output: Path) -> dict[str, Any]:
 def _private_memory() -> int:
     gc.collect()
     linux.return_free_memory()
-    memory = psutil.Process().memory_info()
-    return int(memory.rss - memory.shared)
+    return linux.anonymous_memory()
 
 
 def _load(folder: Path, scratch: Path) -> _Model:

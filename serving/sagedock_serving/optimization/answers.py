@@ -1,4 +1,4 @@
-"""Compares two answers of a handler, of which only the fractions may differ, and only a little."""
+"""Compares two answers of a handler. Only their decimal numbers may differ, within a tolerance."""
 
 import io
 import re
@@ -8,7 +8,7 @@ import numpy as np
 from sagedock_serving.protocol import Response
 
 _FRACTION = re.compile(rb"(-?\d+\.\d+(?:[eE][-+]?\d+)?|-?\d+[eE][-+]?\d+)")
-# A handler that rounds may tip its last digit over. A coarser step than this is another answer.
+# Rounding may change a number's last digit. That is accepted only for digits this small.
 _COARSEST_ROUNDING = 1e-3
 
 

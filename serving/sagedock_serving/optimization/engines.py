@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Tensors = Mapping[str, NDArray[Any]]
 Engine = Callable[[Tensors], list[NDArray[Any]]]
 WEIGHT = "sagedock_weight_"
-"""With its position among the module's tensors, a weight's name in a graph."""
+"""The start of a weight's name in a graph. Its position among the module's tensors follows."""
 
 
 def input_name(position: int) -> str:
@@ -36,7 +36,7 @@ def _open_onnxruntime(graph: bytes, weights: Tensors, threads: int) -> Engine:
     if values:
         options.add_external_initializers(list(weights), values)
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    session.borrowed = weights, values
+    session.borrowed = weights, values  # keeps their memory alive
     names = [each.name for each in session.get_inputs()]
     return lambda inputs: list(session.run(None, {name: inputs[name] for name in names}))
 
@@ -67,6 +67,7 @@ def _open_openvino(graph: bytes, weights: Tensors, threads: int) -> Engine:
     compiled = core.compile_model(model, "CPU", settings)
     request, names = compiled.create_infer_request(), [port.get_names() for port in compiled.inputs]
 
+    # `borrowed` keeps the weights' memory alive.
     def run(inputs: Tensors, borrowed: object = weights) -> list[NDArray[Any]]:
         ordered = [inputs[name] for known in names for name in known & inputs.keys()]
         request.infer(ordered, share_inputs=False, share_outputs=True)

@@ -63,7 +63,7 @@ def export(module: Any, call: Call, free: Collection[Dimension]) -> Export:
 
 def _export_python(module: Any, call: Call, axes: list[list[int]]) -> tuple[Any, str]:
     """torch.export refuses to branch on values, and records each branch on a shape."""
-    # It takes a size of 1 for a constant.
+    # torch.export treats a size of 1 as a constant.
     example = tuple(
         tensor.repeat([2 if n in own and size == 1 else 1 for n, size in enumerate(tensor.shape)])
         for tensor, own in zip(call.tensors, axes, strict=True)
@@ -167,7 +167,7 @@ def quantized(model: Any) -> Any:
 
 
 def without_weights(model: Any, weights: Weights) -> Any:
-    """A copy in which each large weight is an input. They are told by their values."""
+    """A copy in which each large weight is an input. Weights are recognized by their values."""
     model = model.clone()
     positions = {digest: position for position, digest in enumerate(weights.digests)}
     inputs: dict[int, Any] = {}

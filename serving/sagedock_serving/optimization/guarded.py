@@ -27,6 +27,7 @@ _CHECK_EVERY = 1000
 _RACES = 3
 _MAX_SHAPES = 4096
 _MAX_REASONS = 10
+_TURNED_OFF = "its engine has been turned off"
 
 
 def install(
@@ -62,13 +63,13 @@ class GuardedEngine:
         self._checked: dict[tuple[int, ...], Result] = {}
         self._count = 0
         self._races: list[bool] = []
-        """Whether the engine won each."""
+        """For each timed comparison with PyTorch, whether the engine was faster."""
         self._process = os.getpid()
         self._busy = threading.Lock()
         self._reasons: set[str] = set()
 
     def open(self) -> None:
-        """With as many threads as PyTorch now has."""
+        """Start the engine, with as many threads as PyTorch now has."""
         self._engine = None  # first, so that two are never in memory
         self._threads = torch.get_num_threads()
         self._engine = self._open(self._threads)
@@ -83,7 +84,7 @@ class GuardedEngine:
             call = Call(arguments, keywords)
             outputs = self.run(call)
         except Exception as error:
-            self._mention(str(error) if isinstance(error, Unproven) else describe(error))
+            self._log_once(str(error) if isinstance(error, Unproven) else describe(error))
             stored.calls["eager"] += 1
             return eager(*arguments, **keywords)
         self._count += 1
@@ -107,7 +108,7 @@ class GuardedEngine:
             raise Unproven("it is called from a forked process, or from several threads at once")
         try:
             if not (engine := self._engine):
-                raise Unproven("its engine has been turned off")
+                raise Unproven(_TURNED_OFF)
             self._require_proven(call)
             inputs = list(map(_as_array, call.tensors))
             _require_ordinary(inputs)
@@ -159,10 +160,10 @@ class GuardedEngine:
     def _turn_off(self, cause: str) -> Unproven:
         log.warning("%s runs eager from now on: %s", self._proof.path, cause)
         self._engine = None
-        self._reasons |= {cause, "its engine has been turned off"}
+        self._reasons |= {cause, _TURNED_OFF}
         return Unproven(cause)
 
-    def _mention(self, reason: str) -> None:
+    def _log_once(self, reason: str) -> None:
         if reason not in self._reasons and len(self._reasons) < _MAX_REASONS:
             self._reasons.add(reason)
             log.info("A call of %s ran eager, as will others like it: %s", self._proof.path, reason)
@@ -177,5 +178,5 @@ def _require_ordinary(arrays: Arrays) -> None:
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise Unproven("a value is infinite or not a number, which engines treat differently")
         if array.dtype == np.int64 and not np.array_equal(array, array.astype(np.int32)):
-            # OpenVINO computes with no more.
+            # OpenVINO computes with 32-bit integers.
             raise Unproven("an integer needs more than 32 bits")

@@ -1,4 +1,4 @@
-"""Finds a handler's modules, and steps in front of their calls."""
+"""Finds a handler's modules, and intercepts their calls."""
 
 import functools
 import sys

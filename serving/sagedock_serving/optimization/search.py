@@ -23,8 +23,8 @@ _SMALLEST_SHARE = 0.1
 _MAX_CALLS = 16
 
 
-class _Hopeless(Unproven):
-    """It holds for the module's parts too."""
+class _UnprovenWithParts(Unproven):
+    """The reason applies to the module's parts too, so they are not tried."""
 
 
 class Search:
@@ -36,7 +36,7 @@ class Search:
         self._modules = {
             path: module
             for path, module in modules.find_all(handler).items()
-            # Those prepare a request, and would each be reported as being in training mode.
+            # Transforms only prepare a request, and would be reported as being in training mode.
             if hasattr(module, "forward")
             and "torchvision.transforms" not in type(module).__module__
         }
@@ -55,7 +55,7 @@ class Search:
             tried.add(path)
             try:
                 outcome = self._try(path)
-            except _Hopeless as reason:
+            except _UnprovenWithParts as reason:
                 yield path, self._modules[path], Outcome(reason=str(reason))
                 continue
             except Unproven as reason:
@@ -93,7 +93,7 @@ class Search:
     def _try(self, path: str) -> Outcome:
         module = self._modules[path]
         if modules.has_foreign_forward(module):
-            raise _Hopeless("its forward method has been replaced, as torch.compile does")
+            raise _UnprovenWithParts("its forward method has been replaced, as torch.compile does")
         kinds: dict[tuple[str, str], list[Call]] = defaultdict(list)
         refusals: list[Unproven] = []
         outcomes: list[Outcome] = []
@@ -134,7 +134,7 @@ class Search:
         self, module: Any, arguments: Any, keywords: Any
     ) -> tuple[Call, Snapshot, Weights]:
         if any(getattr(part, "training", False) for part in module.modules()):
-            raise _Hopeless("it is in training mode. Call eval() on it in model_fn")
+            raise _UnprovenWithParts("it is in training mode. Call eval() on it in model_fn")
         try:
             snapshot = Snapshot(module, self._folder)
             weights, call = Weights(snapshot.tensors), Call(arguments, keywords)
@@ -145,7 +145,7 @@ class Search:
         try:
             calls.require_inference(call, weights.tensors)
         except Unproven as reason:
-            raise _Hopeless(str(reason)) from None
+            raise _UnprovenWithParts(str(reason)) from None
         if not all(id(tensor) in self._loaded for tensor in snapshot.tensors):
             raise Unproven(f"{KEEPS_STATE}, or is given tensors after it has loaded")
         return call, snapshot, weights

@@ -198,8 +198,9 @@ class Weights:
         self.sources = tensors
         self.tensors = list(map(_as_tensor, tensors))
         self._marks = self._current_marks()
-        # A write through `.data` or NumPy leaves no mark, so some of the bytes are compared too.
+        # Keeps the memory that the probes point into alive.
         self._storages = [tensor.untyped_storage() for tensor in self.tensors]
+        # A write through `.data` or NumPy leaves no mark, so some of the bytes are compared too.
         self._probes = [probe for tensor in self.tensors for probe in _probes(tensor)]
         self._probed = b"".join(self._probes)
 

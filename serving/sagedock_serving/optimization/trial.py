@@ -30,7 +30,7 @@ _REASON_CHARACTERS = 160
 
 class Goal(msgspec.Struct, frozen=True):
     engine: str | None
-    """One to keep however fast it is."""
+    """An engine to use even if it is not faster."""
     precision: str
     tolerance: float
 
@@ -76,8 +76,8 @@ class Trial:
         samples = [self._case(call) for call in self._samples]
         if not (samples[0].expected and samples[0].call.tensors):
             raise Unproven("its call cannot be repeated, or takes no tensor")
-        hostile = map(self._case, variants.out_of_range(self._samples[0]))
-        refused = [case for case in hostile if case.expected is None]
+        invalid = map(self._case, variants.out_of_range(self._samples[0]))
+        refused = [case for case in invalid if case.expected is None]
         for free in variants.free_dimensions(self._samples):
             others = map(self._case, variants.of(self._samples[0], free))
             # `serve` compares each new shape, and so sees for itself when PyTorch refuses one.
@@ -91,14 +91,14 @@ class Trial:
         """Raises Unproven if the module does anything besides computing its result."""
         inputs = [tensor.clone() for tensor in call.tensors]
         arguments, keywords = call.with_tensors(inputs)
-        chance = _random_state()
+        random_state = _random_state()
         try:
             returned = self._eager(*arguments, **keywords)
         except Exception:
             return _Case(call, None)
         if not (self._snapshot.is_current() and self._weights.is_current()):
             raise Unproven(KEEPS_STATE)
-        if _random_state() != chance:
+        if _random_state() != random_state:
             raise Unproven("it draws random numbers")
         after = Call(arguments, keywords)
         before, now = (list(map(digest_of, each.tensors)) for each in (call, after))
