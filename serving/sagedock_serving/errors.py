@@ -1,6 +1,6 @@
 """Failures that reach the caller."""
 
-# Not one of HTTP's: it stands in the log for a reply that nobody was there to take.
+# Not a real HTTP status. It is logged when the client disconnects before the reply.
 CLIENT_LEFT = 499
 MAX_MESSAGE = 1000
 """The most characters of an exception's text that a caller gets."""
@@ -20,6 +20,11 @@ class HttpError(Exception):
 def excerpt(text: str, length: int = 60) -> str:
     """Quote a caller's text, so that it stays short and on one line."""
     return repr(text if len(text) <= length else f"{text[:length]}...")
+
+
+def encodable(text: str) -> str:
+    """Escape lone surrogates, which UTF-8 cannot encode."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def describe(error: BaseException) -> str:

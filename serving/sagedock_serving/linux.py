@@ -1,4 +1,4 @@
-"""Tags for processes, and their standing with the kernel's killer for memory."""
+"""Linux process helpers: tags, memory use, and the out-of-memory killer's score."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,7 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-# Linux has not enforced this limit since version 2.4.
+# Linux has not enforced this limit since version 2.4, so it is free to hold a tag.
 _RLIMIT_LOCKS = 10
 _OOM_SCORE = Path("/proc/self/oom_score_adj")
 
@@ -49,7 +49,7 @@ def private_mappings(suffix: str) -> list[range]:
 
 
 def return_free_memory() -> None:
-    """The allocator would otherwise keep it for this process."""
+    """Give freed memory back to the kernel. The allocator would otherwise keep it."""
     ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -39,7 +39,7 @@ class MediaType(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> MediaType:
-    """Names are folded to lower case. Values are kept as written, for a boundary's sake."""
+    """Names become lower case. Values do not, since a multipart boundary is case-sensitive."""
     if not _ESSENCE.fullmatch(text.partition(";")[0].strip()):
         raise HttpError(415, f"{excerpt(text)} is not a media type. Send one such as {JSON}.")
     if len(text) <= MAX_HEADER_LENGTH:
@@ -52,7 +52,7 @@ def parse(text: str) -> MediaType:
 
 
 def drop_parameter(text: str, name: str) -> str:
-    """The rest stays as it was written."""
+    """Remove one parameter, and leave the rest as it was written."""
     return _ANY_PARAMETER.sub(lambda m: "" if (m[1] or "").lower() == name else m[0], text).strip()
 
 
@@ -121,7 +121,7 @@ def decode_text(body: bytes, media: MediaType) -> str:
 
 @lru_cache(maxsize=64)
 def _codec_name(charset: str) -> str:
-    """Python remembers every name that it is asked for, so it must be asked only for its own."""
+    """Python caches every codec name that is looked up, so unknown names are refused first."""
     name = encodings.normalize_encoding(charset.lower())
     aliases = encodings.aliases.aliases
     module = aliases.get(name) or aliases.get(name.replace(".", "_")) or name
@@ -140,7 +140,7 @@ def _closest_range(name: str, weights: dict[str, float]) -> str:
 
 
 def _weighted_ranges(accept: str) -> list[tuple[str, float]]:
-    """Malformed items are passed over: Java's default header, for one, holds a bare `*`."""
+    """Malformed items are skipped: Java's default header, for one, holds a bare `*`."""
     ranges = []
     for item in _LIST_ITEM.findall(accept):
         try:

@@ -1,16 +1,18 @@
-"""What the front and a worker say to each other: MessagePack, each message led by its length."""
+"""Messages between the front and a worker: MessagePack, each prefixed with its length."""
 
 from collections.abc import Iterator
 
 import msgspec
 
+from sagedock_serving.errors import encodable
+
 Headers = list[tuple[bytes, bytes]]
 BODILESS = (204, 304)
 """Statuses whose replies end at their headers."""
 ZYGOTE_READY = b"\0"
-"""A zygote's one word, unless it sends the reason why it cannot serve."""
-GPU_SPOILED = 86
-"""The exit code of a worker that CUDA will serve no longer."""
+"""What a zygote sends once it is ready. Anything else is an error message."""
+GPU_UNUSABLE = 86
+"""The exit code of a worker after a CUDA error from which it cannot recover."""
 _PREFIX = 4
 
 
@@ -20,7 +22,7 @@ class _Message(msgspec.Struct, tag=True, array_like=True, gc=False, forbid_unkno
 
 
 class Started(_Message):
-    """A new worker's first word."""
+    """A new worker's first message."""
 
     pid: int
 
@@ -72,7 +74,7 @@ class Import(_Message):
 
 
 class Ready(_Message):
-    """The answer to Derive and Import, unless it is LoadFailed."""
+    """The answer to a Derive or an Import that succeeded."""
 
 
 class Loaded(_Message):
@@ -99,7 +101,7 @@ class SetThreads(_Message):
 
 
 class LendCores(_Message):
-    """Idle ones, to use besides the worker's own until the next such order."""
+    """Idle cores that the worker may use besides its own, until the next LendCores."""
 
     count: int
 
@@ -131,7 +133,7 @@ class SerialBatch(_Message):
 
 
 class Skipped(_Message):
-    """What is unanswered of that serial batch will not be run."""
+    """The unanswered requests of that serial batch will not be run."""
 
     start_by: float
 
@@ -179,8 +181,7 @@ def json_response(status: int, content: object) -> Response:
 
 
 def error_response(status: int, message: str, request_id: str) -> Response:
-    encodable = message.encode(errors="backslashreplace").decode()
-    return json_response(status, {"error": encodable, "requestId": request_id})
+    return json_response(status, {"error": encodable(message), "requestId": request_id})
 
 
 def frame(message: Message) -> bytearray:

@@ -23,9 +23,9 @@ PAYLOAD_SETTING = "SAGEMAKER_MAX_PAYLOAD_IN_MB"
 RESPONSE_SETTING = "TS_MAX_RESPONSE_SIZE"
 # What SageMaker carries to and from a real-time endpoint.
 _REAL_TIME_MB = 25
-# What "no limit" comes to: a body travels to its worker in one frame.
+# The limit when "no limit" is set, since a body travels to its worker in one frame.
 LARGEST_PAYLOAD_MB = 2047
-# How long a caller may pause in sending a body, or in taking one.
+# How long a caller may pause while sending a request or reading a reply.
 SILENCE_SECONDS = 60
 # Not infinity, since TensorFlow scripts pass the timeout on to a socket.
 _NEVER = 14 * 24 * 3600
@@ -46,7 +46,7 @@ _REQUEST_TIMEOUT = (
     "SAGEMAKER_NGINX_PROXY_READ_TIMEOUT_SECONDS",
 )
 _SHARED_CODE = ("SAGEMAKER_MULTI_MODEL_UNIVERSAL_BUCKET", "SAGEMAKER_MULTI_MODEL_UNIVERSAL_PREFIX")
-_OF_AWS_SERVERS = re.compile(
+_AWS_SERVER_VARIABLE = re.compile(
     r"(TS|MMS)_.+|SAGEMAKER_((TS|TFS|GUNICORN|NGINX|MODEL_SERVER|MULTI_MODEL_UNIVERSAL)_.+"
     r"|USE_NGINX|SERVING_MODULE|INFERENCE_ACCELERATOR_PRESENT)"
 )
@@ -150,7 +150,7 @@ class Settings:
         return self.multi_model or self.wanted_workers() > 1
 
     def changed(self, **changes: Any) -> "Settings":
-        """A debugger's needs prevail: one worker to read the input, and no deadline."""
+        """A copy with these changes. `attach` overrides them with one worker and no timeouts."""
         if self.attach:
             changes |= {"workers": 1, "request_timeout": _NEVER, "load_timeout": _NEVER}
         return replace(self, **changes)
@@ -162,7 +162,7 @@ def ignored_variables(settings: Settings) -> list[str]:
         settings.shared_code and settings.multi_model and settings.framework == "tensorflow"
     )
     honoured = _HONOURED | set(_SHARED_CODE if shares_code else ())
-    names = (name for name in os.environ if _OF_AWS_SERVERS.fullmatch(name) and _text(name))
+    names = (name for name in os.environ if _AWS_SERVER_VARIABLE.fullmatch(name) and _text(name))
     return sorted(set(names) - honoured)
 
 

@@ -1,7 +1,7 @@
-"""Weights that workers hold once between them, as files that each maps privately.
+"""Weights that workers share, as files that each maps copy-on-write.
 
-The pool has a name for each content. A worker also links the files that it uses into a folder of
-its own, so a file's link count says whether anyone still needs it, however its users ended.
+The pool's files are named by their content. A worker also hard-links those that it uses into its
+own folder, so a file's link count shows whether it is still needed, even after a crash.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ class WeightFiles:
         return sum(status.st_size for _, status in self._pooled())
 
     def release(self, worker: int) -> None:
-        """For a worker that has ended. A file that goes too early costs only its sharing."""
+        """Clean up after a worker. Removing a file too early is safe: it only stops the sharing."""
         shutil.rmtree(self.links_of(worker), ignore_errors=True)
         for path, status in self._pooled():
             if status.st_nlink == 1:

@@ -1,6 +1,6 @@
 """A line for each request, written in bursts when there are many.
 
-Through `logging`, with a write each, it would be among the dearest steps of a small request.
+Using `logging`, with one write per line, would be among the slowest steps of a small request.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ class AccessLog:
         self._in_burst = False
 
     def add(self, call: Call, status: int, seconds: float) -> None:
-        # Probes come all the time, and pings fail as a matter of course while a model loads.
+        # Probes are frequent, and it is normal for pings to fail while a model loads.
         level = "DEBUG" if call.path in ("/ping", "/metrics") else "INFO"
         if level not in self._levels:
             return

@@ -21,9 +21,9 @@ class Children:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._exits: dict[int, Exit] = {}
-        # uvloop refuses a SIGCHLD handler of its own kind.
+        # uvloop's add_signal_handler refuses SIGCHLD.
         signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._reap))
-        # The first zygote is older than that handler.
+        # The first zygote may have exited before that handler was set.
         self._loop.call_soon(self._reap)
 
     def watch(self, pid: int) -> Exit:

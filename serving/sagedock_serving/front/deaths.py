@@ -1,4 +1,4 @@
-"""How a worker or the zygote came to its end."""
+"""Describes how a worker or the zygote ended."""
 
 import math
 import signal
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from sagedock_contract.runtime import limits
 from sagedock_contract.runtime.children import describe_exit
 from sagedock_serving.errors import HttpError
-from sagedock_serving.protocol import GPU_SPOILED
+from sagedock_serving.protocol import GPU_UNUSABLE
 
-# One shortage may take several processes, whose ends we notice one after another.
+# One memory shortage may kill several processes, whose exits we notice one after another.
 _SAME_SHORTAGE_SECONDS = 1
 
 
@@ -26,14 +26,14 @@ class Death:
     def of_exit(cls, code: int | None) -> "Death":
         """`code` is minus a signal's number, or None for a process that was not our child."""
         if code is None:
-            return cls("ended, by SIGKILL or otherwise", may_be_sigkill=True)
-        if code == GPU_SPOILED:
-            return cls("met a lasting CUDA error")
+            return cls("ended with an unknown exit status", may_be_sigkill=True)
+        if code == GPU_UNUSABLE:
+            return cls("hit an unrecoverable CUDA error")
         return cls(describe_exit(code), may_be_sigkill=code == -signal.SIGKILL)
 
 
 class ProcessDied(HttpError):
-    """A load failed with no word from the process that was making it."""
+    """The process that was loading died without reporting an error."""
 
     def __init__(self, process: str, death: Death, advice: str = "") -> None:
         super().__init__(500, f"{process} {death.description}. {advice}".strip())
@@ -41,7 +41,7 @@ class ProcessDied(HttpError):
 
 
 class OomKills:
-    """The kernel counts its kills for memory, but names no victim."""
+    """The kernel counts its out-of-memory kills, but does not say which processes they hit."""
 
     def __init__(self) -> None:
         self._count = limits.oom_kill_count()
@@ -53,7 +53,7 @@ class OomKills:
         return count
 
     def explain(self, death: Death) -> bool:
-        """Ask at every death, so that no kill is blamed for a later one."""
+        """Whether one caused this death. Call it for each, so that an old kill is not blamed."""
         if not death.may_be_sigkill:
             return False
         self.count()

@@ -1,4 +1,4 @@
-"""Zygotes that also hold a model's requirements and imports, for every model with the same."""
+"""Zygotes that also hold a model's requirements and imports, shared by models that match."""
 
 import asyncio
 import itertools
@@ -27,8 +27,8 @@ class DerivedZygotes:
         self._by_key: dict[str, _Derived] = {}
         self._latest = ""
 
-    async def fork(self, needs: Needs, order: Load, asker: Worker) -> Worker | None:
-        """A worker to load in the asker's place, or None if the asker is to go on."""
+    async def fork(self, needs: Needs, order: Load, original: Worker) -> Worker | None:
+        """A worker to replace `original`, or None if that one should load the model itself."""
         if needs.key not in self._by_key:
             scratch = self._scratch / f"zygote-{next(_numbers)}"
             home = str(scratch / "home") if self._settings.multi_model else order.home
@@ -36,18 +36,18 @@ class DerivedZygotes:
                 self._root, self._children, scratch, home, self._settings
             )
         self._latest, derived = needs.key, self._by_key[needs.key]
-        derived.users.add(asker)
+        derived.users.add(original)
         if worker := await derived.fork(needs, order.name):
             derived.users.add(worker)
         return worker
 
-    def teach(self, worker: Worker, imported: list[str], model: str) -> None:
+    def import_in_background(self, worker: Worker, imported: list[str], model: str) -> None:
         for derived in self._by_key.values():
             if imported and worker in derived.users:
-                derived.teach(imported, model)
+                derived.import_in_background(imported, model)
 
     async def release(self, worker: Worker) -> None:
-        """A zygote goes with its last worker, but a single model will need its own again."""
+        """Stop each zygote that has no worker left. A single-model endpoint keeps its latest."""
         kept = None if self._settings.multi_model else self._latest
         for derived in self._by_key.values():
             derived.users.discard(worker)
@@ -75,7 +75,7 @@ class _Derived:
         self._process: tuple[int, Exit] | None = None
         self._has_refused = False
         self._turn = asyncio.Lock()
-        self._lessons: set[asyncio.Task[None]] = set()
+        self._background_imports: set[asyncio.Task[None]] = set()
 
     async def fork(self, needs: Needs, model: str) -> Worker | None:
         async with self._turn:
@@ -97,10 +97,10 @@ class _Derived:
                 await self._stop()
                 raise
 
-    def teach(self, modules: list[str], model: str) -> None:
-        """Have it import, in the background, what a worker turned out to need."""
+    def import_in_background(self, modules: list[str], model: str) -> None:
+        """Import the modules that a worker turned out to need."""
 
-        async def lesson() -> None:
+        async def run_import() -> None:
             async with self._turn:
                 try:
                     async with asyncio.timeout(self._settings.load_timeout):
@@ -108,14 +108,14 @@ class _Derived:
                 except (HttpError, OSError) as error:
                     await self._give_up(error, model)
 
-        task = asyncio.create_task(lesson())
-        self._lessons.add(task)
-        task.add_done_callback(self._lessons.discard)
+        task = asyncio.create_task(run_import())
+        self._background_imports.add(task)
+        task.add_done_callback(self._background_imports.discard)
 
     async def close(self) -> None:
-        for task in self._lessons:
+        for task in self._background_imports:
             task.cancel()
-        await asyncio.gather(*self._lessons, return_exceptions=True)
+        await asyncio.gather(*self._background_imports, return_exceptions=True)
         await self._stop()
         await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
@@ -146,7 +146,7 @@ class _Derived:
         raise ConnectionError("it has ended")
 
     async def _give_up(self, error: HttpError | OSError, model: str) -> None:
-        """After a death, as for lack of memory, the next load tries again."""
+        """A refusal is final. If the zygote died, as for lack of memory, the next load retries."""
         if isinstance(error, HttpError):
             self._has_refused = True
             log.info("Model %r: each worker makes its own imports. %s", model, error.message)

@@ -1,4 +1,4 @@
-"""One model's bounded queue, and the handing of its requests to idle workers."""
+"""One model's bounded queue, which hands its requests to idle workers."""
 
 import asyncio
 import math
@@ -37,7 +37,7 @@ class Dispatcher:
     @property
     def has_callers(self) -> bool:
         """Like `busy`, but for requests that somebody still awaits."""
-        return not all(each.call.done for each in self._in_hand())
+        return not all(each.call.done for each in self._unfinished())
 
     def submit(self, call: Call) -> None:
         if len(self._queue) >= self._settings.max_queued:
@@ -72,11 +72,11 @@ class Dispatcher:
         self._idle = [other for other in self._idle if other is not worker]
 
     def fail_all(self, status: int, message: str) -> None:
-        for invocation in self._in_hand():
+        for invocation in self._unfinished():
             invocation.call.fail(status, message)
         self._queue.clear()
 
-    def _in_hand(self) -> list[Invocation]:
+    def _unfinished(self) -> list[Invocation]:
         running = (each for worker in self.workers for each in worker.workload.invocations.values())
         return [*self._queue, *running]
 
@@ -116,7 +116,7 @@ class Dispatcher:
         (workload.run_batch if len(invocations) == 1 else workload.run_serially)(invocations)
 
     def _take(self, most: int) -> list[Invocation]:
-        """At least one invocation. Together their bodies are no larger than one may be."""
+        """At least one invocation. Their bodies together stay within the payload limit."""
         queue = self._queue
         invocations = [queue.popleft()]
         room = self._settings.max_payload - len(invocations[0].call.body)

@@ -1,4 +1,4 @@
-"""New workers. Among many models one is forked ahead of need, as forking is half of a load."""
+"""Makes workers. A multi-model endpoint keeps a spare, since forking is half of a load's time."""
 
 import asyncio
 
@@ -61,5 +61,5 @@ class WorkerFactory:
         try:
             return await self._zygote.fork()
         except (HttpError, OSError):
-            # The load that next needs a worker tries again, and reports what it meets.
+            # The load that next needs a worker tries again, and reports any error.
             return None

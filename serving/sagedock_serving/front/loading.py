@@ -1,4 +1,4 @@
-"""From a fork to a worker that holds a model, or to the reason why not."""
+"""Forks a worker and loads a model in it, or explains why that failed."""
 
 import asyncio
 import errno
@@ -36,7 +36,7 @@ async def start_worker(
             raise _out_of_memory("Memory ran out") from None
         raise
     except HttpError as error:
-        # The worker lived to report this, but a child of it, such as pip, may not have.
+        # The worker survived, but one of its children, such as pip, may have been killed.
         if factory.oom_kills.count() > earlier_kills:
             raise _out_of_memory(f"{error.message.rstrip('.')}. Memory ran out") from None
         raise
@@ -56,14 +56,14 @@ async def _fork_and_load(
         loaded = await worker.load(order)
         if isinstance(loaded, Needs):
             if forked := await factory.derived.fork(loaded, order, worker):
-                asker, worker = worker, forked
+                original, worker = worker, forked
                 try:
-                    await asker.stop()
+                    await original.stop()
                 finally:
-                    await factory.release(asker)
+                    await factory.release(original)
             loaded = await worker.load(order)
             assert isinstance(loaded, Loaded)
-            factory.derived.teach(worker, loaded.imported, order.name)
+            factory.derived.import_in_background(worker, loaded.imported, order.name)
         await factory.memory.count(worker.pid)
         return worker, loaded
     except BaseException as error:

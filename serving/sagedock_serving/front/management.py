@@ -13,30 +13,30 @@ from sagedock_serving.front.registry import Registry
 from sagedock_serving.protocol import Response, json_response
 
 MAX_PAGE = 100
-_MAX_ORDER_BYTES = 1 << 16
+_MAX_LOAD_REQUEST_BYTES = 1 << 16
 
 
-class _LoadOrder(msgspec.Struct):
+class _LoadRequest(msgspec.Struct):
     model_name: Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
     url: Annotated[str, msgspec.Meta(min_length=1, max_length=4096)]
 
 
 async def load(registry: Registry, body: bytes) -> Response:
     example = 'Send JSON with "model_name" and "url".'
-    if len(body) > _MAX_ORDER_BYTES:
-        raise HttpError(413, f"The body is larger than {_MAX_ORDER_BYTES} bytes. {example}")
+    if len(body) > _MAX_LOAD_REQUEST_BYTES:
+        raise HttpError(413, f"The body is larger than {_MAX_LOAD_REQUEST_BYTES} bytes. {example}")
     try:
-        order = msgspec.json.decode(decode(body), type=_LoadOrder)
+        request = msgspec.json.decode(decode(body), type=_LoadRequest)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise HttpError(400, f"The body names no model ({error}). {example}") from None
-    if not os.path.isabs(order.url):
-        raise HttpError(400, f"The url {excerpt(order.url)} must be a path that starts with /.")
-    if not os.path.exists(order.url):
+    if not os.path.isabs(request.url):
+        raise HttpError(400, f"The url {excerpt(request.url)} must be a path that starts with /.")
+    if not os.path.exists(request.url):
         raise HttpError(
-            404, f"There is nothing at {excerpt(order.url, 200)}. Unpack the model there first."
+            404, f"There is nothing at {excerpt(request.url, 200)}. Unpack the model there first."
         )
-    await registry.load(order.model_name, order.url)
-    return json_response(200, {"status": f"Model {order.model_name} loaded"})
+    await registry.load(request.model_name, request.url)
+    return json_response(200, {"status": f"Model {request.model_name} loaded"})
 
 
 async def unload(registry: Registry, name: str) -> Response:

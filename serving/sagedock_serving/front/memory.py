@@ -12,13 +12,13 @@ class Memory:
         self.weights = WeightFiles(scratch / "weights")
         self.weights.pool.mkdir(parents=True)
         self._on_disk = self.weights.are_on_disk()
-        self._cached = 0
+        self._weight_bytes = 0
         self._turn = asyncio.Lock()
 
     @property
     def available(self) -> int:
-        """The kernel would drop files' pages, but every request would then read the disk."""
-        return max(0, limits.memory_available() - self._cached)
+        """The kernel counts weight files' pages as free, but dropping them would slow requests."""
+        return max(0, limits.memory_available() - self._weight_bytes)
 
     async def count(self, worker: int) -> None:
         """Call it when the worker has loaded."""
@@ -35,4 +35,4 @@ class Memory:
             if without:
                 await asyncio.to_thread(self.weights.release, without)
             if self._on_disk:
-                self._cached = await asyncio.to_thread(self.weights.size)
+                self._weight_bytes = await asyncio.to_thread(self.weights.size)

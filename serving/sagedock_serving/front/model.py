@@ -70,7 +70,7 @@ class HostedModel:
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     async def answer_callers(self, seconds: float | None) -> None:
-        """A drain with a limit, which does not wait for work that has been abandoned."""
+        """Like `drain`, but with a timeout, and ignoring requests whose callers have left."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.dispatcher.has_callers:
@@ -107,7 +107,7 @@ class HostedModel:
         self.dispatcher.batch_size = loaded.batch_size
         self.dispatcher.add(first)
         self._tasks += [
-            asyncio.create_task(self._keep(slot, None if slot else first))
+            asyncio.create_task(self._keep_filled(slot, None if slot else first))
             for slot in range(self.worker_count)
         ]
         self._count_workers()
@@ -141,15 +141,15 @@ class HostedModel:
         worker.module_calls = self._metrics.module_calls
         return worker, loaded
 
-    async def _keep(self, slot: int, worker: Worker | None) -> None:
-        """Keep one place in the pool filled."""
+    async def _keep_filled(self, slot: int, worker: Worker | None) -> None:
+        """Keep a worker in this slot, replacing it whenever it ends."""
         try:
             while True:
                 worker = worker or await self._fill(slot)
                 await worker.ended.wait()
                 self._count_workers()
                 await self._retire(worker)
-                self._settle(worker)
+                self._handle_death(worker)
                 worker = None
         except HttpError as error:
             self.worker_count -= 1
@@ -183,7 +183,7 @@ class HostedModel:
         await self._factory.release(worker)
         self.dispatcher.remove(worker)
 
-    def _settle(self, worker: Worker) -> None:
+    def _handle_death(self, worker: Worker) -> None:
         """Log a worker's end, and fail or requeue the requests that it held."""
         death = worker.death
         cause = "ran out of memory" if self._factory.oom_kills.explain(death) else death.description

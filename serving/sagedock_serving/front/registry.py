@@ -132,7 +132,7 @@ class Registry:
             self._metrics.of(SINGLE_MODEL).loads["loaded"] += 1
 
     async def _replace_single(self) -> None:
-        """The old copy goes first, as it may hold the memory or the port that the new one needs."""
+        """Close the old copy first, as it may hold memory or a port that the new one needs."""
         log.info("Reloading the model")
         old, settings = self._loaded[SINGLE_MODEL], self._settings
         self._loaded[SINGLE_MODEL], self._failure = self._new_model(SINGLE_MODEL, old.url), ""
@@ -170,7 +170,7 @@ class Registry:
             self._metrics.release(model.name)
 
     def _lose(self, model: HostedModel, cause: str) -> None:
-        """A model has no worker left and can get none. After a 404, SageMaker loads it afresh."""
+        """Drop a model whose workers cannot be replaced. After a 404, SageMaker loads it again."""
         message = f"The model {excerpt(model.name)} could not load again. {cause}"
         if not self._settings.multi_model:
             self._fail_single(model, message)

@@ -13,7 +13,7 @@ from sagedock_serving.logs import log
 from sagedock_serving.protocol import Response, json_response
 from sagedock_serving.settings import MIB, Settings
 
-# Batch transform refuses a job whose concurrency times its payload is more.
+# Batch transform refuses a job whose concurrency times its payload exceeds this.
 _MAX_BATCH_MB = 100
 
 

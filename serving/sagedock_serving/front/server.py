@@ -1,4 +1,4 @@
-"""The front's own life: serve, drain and clean up."""
+"""Runs the front: serve, drain and clean up."""
 
 import asyncio
 import gc

@@ -17,13 +17,13 @@ def affordable_workers(settings: Settings, first: Loaded, available: int) -> tup
     wanted = settings.wanted_workers(first.gpus)
     room = int(available * _SHARE_FOR_COPIES)
     lasting = max(first.lasting_memory, MIB)
-    passing = max(first.peak_memory - lasting, 0)
-    count = wanted if settings.workers else min(wanted, 1 + max(room - passing, 0) // lasting)
-    return count, max(1, (room - (count - 1) * lasting) // passing) if passing else count
+    transient = max(first.peak_memory - lasting, 0)
+    count = wanted if settings.workers else min(wanted, 1 + max(room - transient, 0) // lasting)
+    return count, max(1, (room - (count - 1) * lasting) // transient) if transient else count
 
 
 def threads_per_worker(settings: Settings, workers: int) -> int:
-    """Models on one endpoint run at once, and threads that outnumber cores spin in vain."""
+    """An endpoint's models run at the same time, and more threads than cores only waste CPU."""
     if settings.threads:
         return settings.threads
     return 1 if settings.multi_model else max(1, limits.cpu_count() // workers)

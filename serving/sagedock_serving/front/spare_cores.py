@@ -1,11 +1,11 @@
-"""Lends the container's idle cores to a worker whose requests have it to themselves."""
+"""Lends the container's idle cores to a worker while it is the only busy one."""
 
 from sagedock_serving.front.worker import Worker
 from sagedock_serving.protocol import LendCores
 
 # Waking a thread would cost a quicker request more than it saves.
 _SHORTEST_SECONDS = 0.005
-_LONE_REQUESTS_FIRST = 2
+_LONE_REQUESTS_BEFORE_LENDING = 2
 
 
 class SpareCores:
@@ -20,7 +20,7 @@ class SpareCores:
         self._working = [w for w in self._working if w.usable and w.workload.invocations]
         self._working.append(worker)
         is_slow = worker.borrowed_cores or worker.workload.seconds_each >= _SHORTEST_SECONDS
-        count = wanted if is_slow and self._lone_requests >= _LONE_REQUESTS_FIRST else 0
+        count = wanted if is_slow and self._lone_requests >= _LONE_REQUESTS_BEFORE_LENDING else 0
         if count != worker.borrowed_cores:
             worker.borrowed_cores = count
             worker.send(LendCores(count))

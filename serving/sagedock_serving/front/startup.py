@@ -1,4 +1,4 @@
-"""Takes what serving needs from the system, and sets the zygote going before anything slow."""
+"""Opens the port and the scratch folder, and starts the zygote before the slow imports."""
 
 import resource
 import socket
@@ -38,7 +38,7 @@ def _listen(settings: Settings) -> socket.socket:
             f"Cannot listen on {settings.address}:{settings.port}: {error.strerror}. "
             "Change SAGEMAKER_BIND_TO_PORT or SAGEDOCK_BIND_ADDRESS."
         ) from None
-    # Connections inherit this, so the kernel drops a caller who has stopped taking our reply.
+    # Connections inherit this, so the kernel drops a caller who has stopped reading our reply.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENCE_SECONDS * 1000)
     return listener
 

@@ -1,4 +1,4 @@
-"""The front's hold on one worker process: its socket, its load and its end."""
+"""The front's handle on one worker process: connects to it, loads a model, and stops it."""
 
 import asyncio
 import fcntl
@@ -87,7 +87,7 @@ class Worker(asyncio.Protocol):
         if not self._transport.is_closing():
             (self._transport.resume_reading if reading else self._transport.pause_reading)()
 
-    def overrun(self) -> None:
+    def time_out(self) -> None:
         self.timed_out = True
         self._end()
 
@@ -105,7 +105,7 @@ class Worker(asyncio.Protocol):
         return Death.of_exit(self._exit.result())
 
     async def dismiss(self) -> None:
-        """Let an idle worker end by itself, if it is quick about it."""
+        """Stop the worker, but first give an idle one a moment to exit by itself."""
         if self.usable and not self.workload.invocations:
             self._end()
             self._transport.write_eof()

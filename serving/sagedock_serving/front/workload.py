@@ -41,7 +41,7 @@ class WorkerControl(Protocol):
     def send(self, order: Order) -> None: ...
     def has_unread(self) -> bool: ...
     def set_reading(self, reading: bool) -> None: ...
-    def overrun(self) -> None: ...
+    def time_out(self) -> None: ...
 
 
 class Workload:
@@ -106,16 +106,16 @@ class Workload:
         self.invocations = {each.call.id: each for each in invocations}
         self._count = len(invocations)
         self._started = self._last_progress = time.monotonic()
-        # One timer that looks back is much cheaper than one for each request.
+        # One timer that checks the last progress is much cheaper than one for each request.
         self._watchdog = self._watchdog or self._loop.call_later(self.timeout, self._check_time)
         return [Request(each.call.id, each.call.headers, each.call.body) for each in invocations]
 
     def _finish(self, invocation: Invocation) -> None:
         del self.invocations[invocation.call.id]
         if not self.invocations:
-            self._rest()
+            self._become_idle()
 
-    def _rest(self) -> None:
+    def _become_idle(self) -> None:
         if self._lease:
             self._lease.cancel()
         self._lease = self._start_by = None
@@ -139,7 +139,7 @@ class Workload:
         self._count -= len(returned)
         self.on_return(returned)
         if not self.invocations:
-            self._rest()
+            self._become_idle()
 
     def _begin_stream(self, call: Call, first: Response) -> None:
         def cancel() -> None:
@@ -155,7 +155,7 @@ class Workload:
             call.begin_stream(first)
 
     def _pace(self) -> None:
-        """Stop reading while a caller is behind. The worker then blocks, through no fault."""
+        """Stop reading while a caller is behind. That blocks the worker, so its timeout pauses."""
         held_back = any(invocation.call.backed_up for invocation in self.invocations.values())
         if held_back != self._held_back:
             self._held_back, self._last_progress = held_back, time.monotonic()
@@ -169,4 +169,4 @@ class Workload:
         if spent < self.timeout:
             self._watchdog = self._loop.call_later(self.timeout - spent, self._check_time)
         else:
-            self._worker.overrun()
+            self._worker.time_out()

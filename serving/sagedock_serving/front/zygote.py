@@ -1,4 +1,4 @@
-"""The front's hold on the zygote, which it starts again whenever it has died."""
+"""The front's handle on the zygote, which it restarts if it dies."""
 
 import asyncio
 import contextlib
@@ -80,15 +80,15 @@ class Zygote:
         return control
 
     async def _await_imports(self, control: socket.socket) -> None:
-        word = await asyncio.get_running_loop().sock_recv(control, 4096)
-        if not word:
+        message = await asyncio.get_running_loop().sock_recv(control, 4096)
+        if not message:
             raise ProcessDied(
                 "The process that imports the framework",
                 Death.of_exit(await self._ending),
                 "See the log, and check the container's memory limit.",
             )
-        if word != ZYGOTE_READY:
-            raise HttpError(500, word.decode(errors="replace"))
+        if message != ZYGOTE_READY:
+            raise HttpError(500, message.decode(errors="replace"))
 
     def _adopt(self, spawned: SpawnedZygote) -> socket.socket:
         self._pid, self._control, self._ready = spawned.pid, spawned.control, False
@@ -97,7 +97,7 @@ class Zygote:
         return spawned.control
 
     def _forget_pid(self, _: object) -> None:
-        """A dead zygote's number may pass to a stranger, who must never be signalled."""
+        """A dead zygote's PID may be reused by another process, which must not be signalled."""
         try:
             os.kill(self._pid, 0)
         except ProcessLookupError:

@@ -1,1 +1,1 @@
-"""What adapters and workers share: a model's files, its hooks, and what every handler comes to."""
+"""What adapters and workers share: a model's files, its hooks, and the handler interface."""

@@ -20,7 +20,7 @@ MANIFEST = "MAR-INF/MANIFEST.json"
 _MAX_MANIFEST_BYTES = 1 << 20
 _MAX_NAME_BYTES = 255
 _MANIFEST_NAMES = ("handler", "serializedFile", "modelFile", "requirementsFile", "configFile")
-_NO_FILE_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_INVALID_IN_FILE_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
         handler = settings.default_handler or (manifest and manifest["model"].get("handler"))
         code, program = _do_without_program(folder, code, settings, bool(handler))
     if settings.framework == "tensorflow" and (library := code / "lib").is_dir():
-        # AWS's TensorFlow images take it for the requirements, installed ahead of time.
+        # AWS's TensorFlow images treat code/lib as requirements that are already installed.
         log.info("Using the packages in %s, in place of any requirements.txt", library)
         return Artifact(folder, manifest, program, code, library, library)
     named = manifest["model"].get("requirementsFile") if manifest else None
@@ -83,13 +83,13 @@ def _archive_in(path: Path, settings: Settings) -> Path | None:
 
 
 def _lone_top_folder(folder: Path, settings: Settings) -> Path | None:
-    """TorchServe looks inside one, which its archiver's tgz format makes."""
+    """TorchServe looks inside a lone top folder, which its archiver's tgz format makes."""
     entries = [entry for entry in folder.glob("[!.]*") if entry.name != "__MACOSX"]
     if len(entries) != 1 or not entries[0].is_dir() or entries[0].name in ("code", "MAR-INF"):
         return None
     if settings.framework != "pytorch" or _script(settings.program, [folder]):
         return None
-    # A model_fn that is deployed apart may well look into that folder itself.
+    # A model_fn that is deployed separately may expect that folder to be there.
     return entries[0] if (entries[0] / MANIFEST).exists() or not _is_submitted(settings) else None
 
 
@@ -162,12 +162,12 @@ def _script(program: str, places: list[Path]) -> tuple[Path, Path] | None:
     for place in places:
         for name in (f"{stem}{ending}" for stem in stems for ending in (".py", "/__init__.py")):
             # A dangling link or an unreadable folder is a broken script, not an absent one.
-            if os.path.lexists(place / name) or _is_closed(place):
+            if os.path.lexists(place / name) or _is_inaccessible(place):
                 return place, place / name
     return None
 
 
-def _is_closed(folder: Path) -> bool:
+def _is_inaccessible(folder: Path) -> bool:
     return folder.is_dir() and not os.access(folder, os.X_OK)
 
 
@@ -189,7 +189,7 @@ def _read_manifest(path: Path) -> dict[str, Any] | None:
         value = manifest["model"].get(name) or ""
         if not isinstance(value, str):
             raise UserError(f'"{name}" in {path} must be text. {fix}')
-        if _NO_FILE_NAME.search(value) or len(value.encode()) > _MAX_NAME_BYTES:
+        if _INVALID_IN_FILE_NAME.search(value) or len(value.encode()) > _MAX_NAME_BYTES:
             raise UserError(
                 f'"{name}" in {path} must be a file name of at most {_MAX_NAME_BYTES} bytes. {fix}'
             )

@@ -10,7 +10,7 @@ from sagedock_serving.protocol import Request
 
 
 class RequestHeaders(Mapping[str, str]):
-    """Found in any case, and listed as SageMaker spells them."""
+    """Lookups ignore case. Names are listed as SageMaker spells them."""
 
     def __init__(self, request: Request) -> None:
         self._values: dict[str, str] = {}
@@ -32,7 +32,7 @@ class RequestHeaders(Mapping[str, str]):
 
 
 class Exchange:
-    """One request, and what the handler has said of its response."""
+    """One request, and the status and headers that the handler has set for its response."""
 
     def __init__(self, request: Request) -> None:
         self.id = request.id
@@ -87,7 +87,7 @@ class Context:
         self.request_ids: dict[int, str] = {}
         self.request_processor: list[Exchange] = []
 
-    def attend_to(self, exchanges: list[Exchange]) -> None:
+    def set_current_requests(self, exchanges: list[Exchange]) -> None:
         """Make these the requests that indexes, and log lines, refer to."""
         if exchanges != self.request_processor:
             self.request_processor = exchanges

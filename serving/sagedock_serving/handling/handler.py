@@ -1,4 +1,4 @@
-"""What every style of handler comes to.
+"""The interface that every style of handler implements.
 
 A handler is a generator for each request. Where it needs the model it yields a `ModelCall`, and is
 resumed with the prediction or the exception. That pause lets several requests share one call.
@@ -30,7 +30,7 @@ Steps = Generator[ModelCall, Any, Result]
 
 class Handler(Protocol):
     batches: bool
-    """Whether its requests gain from coming together."""
+    """Whether its requests benefit from batching."""
 
     def __call__(self, exchange: Exchange) -> Steps[object]: ...
 

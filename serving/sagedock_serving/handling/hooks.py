@@ -24,7 +24,7 @@ STEPS = {
 }
 _PARAMETERS = {**LOAD_HOOKS, **STEPS, "transform_fn": ("model", "body", "content_type", "accept")}
 TENSORFLOW_HOOKS = (("handler",), ("input_handler", "output_handler"))
-"""TensorFlow Serving's two styles. A script that has both is run in the first."""
+"""TensorFlow Serving's two styles. If a script has both, the first is used."""
 ALL_HOOKS = (*_PARAMETERS, *TENSORFLOW_HOOKS[1], *TENSORFLOW_HOOKS[0], "handle")
 
 

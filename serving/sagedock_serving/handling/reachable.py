@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
-# A vocabulary or a table of labels must not cost a load more than moments.
+# These keep a large vocabulary or table of labels from slowing a load.
 _MAX_DEPTH = 8
 _MAX_OBJECTS = 20_000
 _MAX_MEMBERS = 1_000

@@ -1,4 +1,4 @@
-"""The exceptions by which a hook refuses a request, as against those by which it fails."""
+"""Tells a hook's deliberate refusal of a request from its failure."""
 
 import json
 import sys
@@ -36,5 +36,5 @@ def blame_caller(error: Exception, body: str | bytes | bytearray, content_type: 
 
 
 def is_a(error: BaseException, module: str, name: str) -> bool:
-    """A handler that has not imported a module cannot raise its classes, so we need not either."""
+    """`isinstance` without an import: a module that is not loaded cannot have raised the error."""
     return isinstance(error, getattr(sys.modules.get(module), name, ()))

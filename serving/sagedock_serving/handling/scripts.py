@@ -9,7 +9,7 @@ from sagedock_serving.handling.artifact import Artifact
 Import = ast.Import | ast.ImportFrom
 _NEVER_IN_SERVING = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
 # Names that no other kind of script would use.
-_TELLING_HOOKS = {"model_fn", "predict_fn", "transform_fn", "input_handler"}
+_SERVING_HOOKS = {"model_fn", "predict_fn", "transform_fn", "input_handler"}
 
 
 def parse(path: Path) -> ast.Module:
@@ -26,13 +26,13 @@ def find_handler(artifact: Artifact) -> Path | None:
         for pattern in ("*.py", "[!.]*/*.py", "[!.]*/code/*.py"):
             for path in sorted(root.glob(pattern)):
                 functions = (node for node in parse(path).body if isinstance(node, ast.FunctionDef))
-                if any(function.name in _TELLING_HOOKS for function in functions):
+                if any(function.name in _SERVING_HOOKS for function in functions):
                     return path
     return None
 
 
 def entries(artifact: Artifact, default_handler: str) -> list[Path]:
-    """Those that a load imports first."""
+    """The scripts that a load imports first."""
     named = artifact.manifest_entry("handler") or default_handler
     path = artifact.folder / PurePosixPath(named.partition(":")[0]).name
     path = path.with_name(f"{path.name.removesuffix('.py')}.py")
@@ -54,7 +54,7 @@ def is_relative(node: Import) -> bool:
 
 
 def run_by(node: Import, script: Path, import_path: list[Path]) -> Iterator[Path]:
-    """The files below `import_path`, or beside the script, that this import of its would run."""
+    """The files below `import_path`, or beside the script, that this import would run."""
     level = node.level if isinstance(node, ast.ImportFrom) else 0
     for root in script.parents[level - 1 : level] if level else import_path:
         for name in names_in(node):

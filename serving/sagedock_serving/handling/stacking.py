@@ -1,8 +1,8 @@
-"""Batching for a model that knows nothing of it: join the requests' rows, and cut the result apart.
+"""Batching for a model that has no support for it: join the requests' rows, and split the result.
 
 That is right only if each row's result depends on that row alone. So the first batch of each form
 is also run request by request, and a form whose results differ is never joined again.
-Identical requests agree even when each depends on the others, so made-up ones join their trial.
+Identical requests would agree even if rows affected each other, so generated inputs are added.
 """
 
 import functools
@@ -28,7 +28,7 @@ class RowPredictor:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
         self._trusted: dict[Hashable, bool] = {}
-        self._unvaried: set[Hashable] = set()
+        self._inconclusive: set[Hashable] = set()
 
     def group(self, data: Rows) -> Hashable | None:
         named = _named(data)
@@ -53,26 +53,26 @@ class RowPredictor:
 
     def _try_out(self, form: Hashable, inputs: list[Rows]) -> list[Any]:
         alone = list(map(self._alone, inputs))
-        trial, expected, telling = inputs, alone, True
+        trial, expected, is_conclusive = inputs, alone, True
         if all(_agree(inputs[0], data, tolerance=0) for data in inputs[1:]):
-            if form in self._unvaried:
+            if form in self._inconclusive:
                 return alone
             variants = list(self._variants(inputs[0]))
             trial = [*inputs, *(data for data, _ in variants)]
             expected = [*alone, *(result for _, result in variants)]
             # A model that answers all of them alike would hide a mix-up of their rows.
-            telling = any(not _agree(alone[0], result) for _, result in variants)
+            is_conclusive = any(not _agree(alone[0], result) for _, result in variants)
         try:
             doubt = "" if _agree(expected, self._together(trial)) else "their results then differ"
         except Exception as error:
             doubt = f"{type(error).__name__}: {str(error)[:200]}"
-        if len(self._trusted) + len(self._unvaried) >= _MAX_FORMS:
+        if len(self._trusted) + len(self._inconclusive) >= _MAX_FORMS:
             self._trusted.clear()
-            self._unvaried.clear()
-        if doubt or telling:
+            self._inconclusive.clear()
+        if doubt or is_conclusive:
             self._trusted[form] = not doubt
         else:
-            self._unvaried.add(form)
+            self._inconclusive.add(form)
         if doubt:
             shapes = [list(array.shape) for array in _named(inputs[0]).values()]
             log.warning("Inputs such as %s are run one by one, not joined: %r", shapes, doubt)

@@ -1,4 +1,4 @@
-"""Takes a batch of requests through their handler, sharing the calls of the model that can be."""
+"""Runs a batch of requests through their handler, and joins their model calls where possible."""
 
 import functools
 from collections.abc import Hashable, Iterator
@@ -35,7 +35,7 @@ def run(handler: Handler, exchanges: list[Exchange], context: Context) -> Outcom
 
 def _resume(task: _Task, prediction: object, context: Context) -> list[tuple[Exchange, object]]:
     """The task's outcome, if this ends it."""
-    context.attend_to([task.exchange])
+    context.set_current_requests([task.exchange])
     task.call = None
     try:
         if isinstance(prediction, BaseException):
@@ -65,7 +65,7 @@ def _predict(
     """If a shared call fails, each request is tried alone, so that only the culprit fails."""
     exchanges = [task.exchange for task in group]
     before = [(each.status, dict(each.response_headers)) for each in exchanges]
-    context.attend_to(exchanges)
+    context.set_current_requests(exchanges)
     try:
         return zip(group, predictor.predict([t.call.data for t in group if t.call]), strict=True)
     except (Exception, SystemExit) as error:

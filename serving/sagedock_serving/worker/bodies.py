@@ -23,7 +23,7 @@ from sagedock_serving.settings import Settings
 Body = str | bytes | bytearray
 BodyType = Callable[[bytes], bytes | bytearray]
 _CLASSES = {"bytes", "bytearray"}
-_newest_shared = ""
+_last_module_before_handler = ""
 
 
 class _BytesAndBytearray(bytes):
@@ -39,8 +39,8 @@ class _BytesAndBytearray(bytes):
 
 def mark_start_of_handler() -> None:
     """Whatever is imported after this may be the handler's own."""
-    global _newest_shared
-    _newest_shared = next(reversed(sys.modules))
+    global _last_module_before_handler
+    _last_module_before_handler = next(reversed(sys.modules))
 
 
 def read(exchange: Exchange, as_body: BodyType) -> tuple[Body, tuple[str | None, ...]]:
@@ -70,7 +70,7 @@ def body_type(hooks: Hooks, artifact: Artifact, settings: Settings) -> BodyType:
     sources = [path.read_bytes() for path in _source_files(reader, artifact) if path.is_file()]
     if not any(b"bytearray" in source for source in sources):
         return bytes
-    tested = {name for source in sources for name in _tested_alone(source)}
+    tested = {name for source in sources for name in _classes_tested_alone(source)}
     return (
         _BytesAndBytearray if tested == _CLASSES else bytearray if "bytearray" in tested else bytes
     )
@@ -81,15 +81,17 @@ def _source_files(hook: Callable[..., Any], artifact: Artifact) -> set[Path]:
     folders = tuple(f"{folder}/" for folder in artifact.import_path)
     names = {getattr(inspect.unwrap(hook), "__globals__", {}).get("__file__")}
     # Newest first, since touching the zygote's modules would copy their pages.
-    for name in itertools.takewhile(lambda name: name != _newest_shared, reversed(sys.modules)):
+    for name in itertools.takewhile(
+        lambda name: name != _last_module_before_handler, reversed(sys.modules)
+    ):
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(folders):
             names.add(file)
     return {Path(name) for name in names if name and name.endswith(".py")}
 
 
-def _tested_alone(source: bytes) -> Iterator[str]:
-    """Either class, for each test of a type that would accept it and not the other."""
+def _classes_tested_alone(source: bytes) -> Iterator[str]:
+    """Yields "bytes" or "bytearray" for each type test that accepts only that one of the two."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
             operands = node.args[1:]

@@ -44,7 +44,7 @@ def use_own_temporary_folder(scratch: Path) -> None:
 
 @contextlib.contextmanager
 def with_folders(home: Path, scratch: Path | None) -> Iterator[None]:
-    """For a zygote's imports. Each of its workers then starts from the container's own."""
+    """Set HOME and TMPDIR for a zygote's imports, then restore them for its workers."""
     before = {name: os.environ.get(name) for name in ("HOME", "TMPDIR")}
     ensure_home(home)
     if scratch:
@@ -89,7 +89,7 @@ def ignore_bytecode(artifact: Artifact) -> None:
     def stats_unless_own(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
         installed = artifact.library and path.startswith(f"{artifact.library}/")
         if path.startswith(own) and not installed:
-            raise OSError("A loader that cannot date a file reads its source.")
+            raise OSError("No modification time, so that the loader reads the source.")
         return path_stats(loader, path)
 
     SourceFileLoader.path_stats = stats_unless_own  # type: ignore[method-assign,assignment]

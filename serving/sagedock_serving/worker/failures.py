@@ -8,20 +8,20 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_contract.runtime.requirements import RequirementsError
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.errors import HttpError, describe
+from sagedock_serving.errors import HttpError, describe, encodable
 from sagedock_serving.handling.refusals import as_http_error, is_a
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import LoadFailed
 
 # pip, torch and our own installer pass these on as text.
 _SHORTAGES = tuple(map(os.strerror, (errno.ENOMEM, errno.ENOSPC, errno.EMFILE)))
-# A context or a library's handle that does not fit raises no framework's out-of-memory error.
+# Frameworks raise generic errors when a CUDA context or a library's handle does not fit.
 _GPU_SHORTAGE = re.compile(
     r"CUDA (driver )?(error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
     r"|CU[A-Z]+_STATUS_[A-Z_]{0,30}ALLOC(ATION)?_FAILED|Status: out of memory"
     r"|Dst tensor is not initialized"
 )
-_LASTING_GPU_ERROR = re.compile(
+_FATAL_GPU_ERROR = re.compile(
     r"device-side assert|illegal memory access|unspecified launch failure|misaligned address"
     r"|uncorrectable ECC|CUDA_ERROR_(ILLEGAL_ADDRESS|LAUNCH_FAILED|ASSERT)"
 )
@@ -31,16 +31,16 @@ def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
     status = 507 if _is_exhaustion(error, adapter) else 500
     if isinstance(error, RequirementsError):
         # Like a traceback, pip's own lines go only to the log.
-        summary, _, details = _encodable(str(error)).partition("\n")
+        summary, _, details = encodable(str(error)).partition("\n")
         if details:
             log.error("Model %r: %s", model, details.strip())
         return LoadFailed(status, summary)
     if isinstance(error, UserError):
-        return LoadFailed(status, _encodable(str(error)))
+        return LoadFailed(status, encodable(str(error)))
     log.error("Model %r raised an exception while loading", model, exc_info=error)
     cause = adapter.explain_load_error(error) or _explain(error)
     fix = fix_for(cause)
-    return LoadFailed(status, _encodable(f"{cause}. {fix}" if fix else cause))
+    return LoadFailed(status, encodable(f"{cause}. {fix}" if fix else cause))
 
 
 def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpError:
@@ -56,9 +56,9 @@ def release_frames(error: BaseException | None) -> None:
         error = error.with_traceback(None).__context__
 
 
-def spoils_the_gpu(error: BaseException) -> bool:
+def is_fatal_to_gpu(error: BaseException) -> bool:
     """After such an error, CUDA fails everything else that the process asks of it."""
-    return as_http_error(error) is None and bool(_LASTING_GPU_ERROR.search(str(error)))
+    return as_http_error(error) is None and bool(_FATAL_GPU_ERROR.search(str(error)))
 
 
 def _explain(error: BaseException) -> str:
@@ -75,7 +75,3 @@ def _is_exhaustion(error: BaseException, adapter: Adapter) -> bool:
         or bool(_GPU_SHORTAGE.search(text))
         or (isinstance(error, OSError | UserError) and any(s in text for s in _SHORTAGES))
     )
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

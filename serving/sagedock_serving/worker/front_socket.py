@@ -47,5 +47,5 @@ class FrontSocket:
 
     def _read(self, flags: int) -> None:
         if not (data := self.connection.recv(_READ_BYTES, flags)):
-            raise ConnectionError("The front has gone.")
+            raise ConnectionError("The front closed the connection.")
         self._unread.extend(self._reader.feed(data))

@@ -28,19 +28,18 @@ class FunctionHandler:
         self._hooks = bind_all(hooks, context)
         self._adapter = adapter
         self._settings = settings
-        self._model = self._load(artifact)
-        adapter.note_model(self._model, settings)
+        self.model = self._load(artifact)
+        adapter.note_model(self.model, settings)
         if not hooks.keys() & {"predict_fn", "transform_fn"}:
-            self._model = adapter.prepare_model(self._model)
-        self.model = self._model
+            self.model = adapter.prepare_model(self.model)
         self._own_steps = hooks.keys() & {*STEPS, "transform_fn"}
         self._as_body = bodies.body_type(hooks, artifact, settings)
         self._rows = RowPredictor(self._predict_rows)
-        self._marked: ListPredictor | None = None
+        self._batched_predict_fn: ListPredictor | None = None
         if getattr(hooks.get("predict_fn"), "batched", False):
-            self._marked = ListPredictor("A batched predict_fn", self._call_predict_fn)
-        # Hooks written for one request at a time may pass things to each other on the side.
-        self.batches = bool(self._marked) or not self._own_steps
+            self._batched_predict_fn = ListPredictor("A batched predict_fn", self._call_predict_fn)
+        # Hooks written for one request at a time may share state between their calls.
+        self.batches = bool(self._batched_predict_fn) or not self._own_steps
 
     def __call__(self, exchange: Exchange) -> Steps[object]:
         accept = exchange.headers.get("accept", "")
@@ -79,14 +78,14 @@ class FunctionHandler:
             data = self._input(exchange)
         else:
             data = self._adapter.from_numpy(self._decode(exchange))
-        if self._marked:
-            return (yield ModelCall(self._marked, data))
+        if self._batched_predict_fn:
+            return (yield ModelCall(self._batched_predict_fn, data))
         if "predict_fn" in self._hooks:
             return self._call_predict_fn(data)
         return self._run_model(self._adapter.predict, data)
 
     def _call_predict_fn(self, data: Any) -> Any:
-        return self._hooks["predict_fn"](data, self._model)
+        return self._hooks["predict_fn"](data, self.model)
 
     def _predict_rows(self, rows: Any) -> Any:
         adapter = self._adapter
@@ -95,9 +94,9 @@ class FunctionHandler:
 
     def _run_model(self, predict: Callable[[Any, Any], Any], data: Any) -> Any:
         try:
-            return predict(data, self._model)
+            return predict(data, self.model)
         except Exception as error:
-            # With none of the user's code in between, a misfit is the caller's doing.
+            # With none of the user's code in between, a wrong shape or type is the caller's error.
             if "input_fn" in self._hooks or not self._adapter.is_misfit(error):
                 raise
             is_array = hasattr(data, "dtype") and hasattr(data, "shape")
@@ -120,7 +119,7 @@ class FunctionHandler:
         body, content_types = bodies.read(exchange, self._as_body)
         accepts = negotiation.spellings(accept)
         pairs = ((content_types[0], accepts[0]), (content_types[-1], accepts[-1]))
-        calls = [(self._model, body, *pair) for pair in dict.fromkeys(pairs)]
+        calls = [(self.model, body, *pair) for pair in dict.fromkeys(pairs)]
         try:
             result, arguments = _offer(self._hooks["transform_fn"], calls, _started)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""TorchServe's model-config.yaml: settings for one model, which beat the endpoint's."""
+"""TorchServe's model-config.yaml: settings for one model, which override the endpoint's."""
 
 from typing import Any
 
@@ -39,7 +39,11 @@ def apply(config: Any, settings: Settings) -> Settings:
 def warn_of_ignored(config: Any, model: str) -> None:
     for key in (*_HONOURED, *_IGNORED) if isinstance(config, dict) else ():
         if key in config and not (key in _HONOURED and _is_count(config, key)):
-            why = "it is not a whole number above 0" if key in _HONOURED else "no TorchServe runs"
+            why = (
+                "it is not a whole number above 0"
+                if key in _HONOURED
+                else "this image does not run TorchServe"
+            )
             log.warning("Model %r: %s in its config file has no effect, as %s.", model, key, why)
 
 

@@ -1,4 +1,4 @@
-"""Reads in a model's scripts which imports a zygote can make for it, with no change in effect."""
+"""Finds the imports in a model's scripts that a zygote can make without changing their effect."""
 
 import ast
 import importlib.util
@@ -15,7 +15,7 @@ from sagedock_serving.settings import Settings
 from sagedock_serving.worker import preload
 
 # Calls that can change what a later import finds or does, wherever they are.
-_STEERING = re.compile(
+_AFFECTS_IMPORTS = re.compile(
     r"(environ|sys\.(path|modules|meta_path))\.(?!get$|items$|keys$|copy$)|\.set_default_"
     r"|\b(putenv|unsetenv|load_dotenv|addsitedir|chdir|setattr|patch|reload|exec)$"
 )
@@ -30,8 +30,8 @@ _HARMLESS = re.compile(
 )
 
 
-class _Steered(Exception):
-    """The scripts prepare for their imports, and so must make them themselves."""
+class _CannotPreload(Exception):
+    """The scripts run code that may affect their imports, so each worker must make them itself."""
 
 
 def needs_of(artifact: Artifact, overlay: Overlay | None, settings: Settings) -> Needs | None:
@@ -43,7 +43,7 @@ def needs_of(artifact: Artifact, overlay: Overlay | None, settings: Settings) ->
     reader = _Reader(artifact.import_path, overlay.replaced_modules if overlay else frozenset())
     try:
         reader.read(entries)
-    except (_Steered, RecursionError):
+    except (_CannotPreload, RecursionError):
         return None
     if not (reader.packages or reader.replaced & sys.modules.keys()):
         return None
@@ -52,7 +52,10 @@ def needs_of(artifact: Artifact, overlay: Overlay | None, settings: Settings) ->
 
 
 def _imports_nothing_new(script: Path) -> bool:
-    """Parsing would be a good part of a small model's load. A wrong yes costs only the sharing."""
+    """A text search that spares most small models `_Reader`, which takes 25 times as long.
+
+    If it misses an import, the worker just makes that import itself.
+    """
     lists = _IMPORT.findall(script.read_text(errors="replace"))
     packages = {name.split()[0] for names in lists for name in names.split(",")}
     return "pickle" not in packages and packages <= sys.modules.keys()
@@ -63,7 +66,7 @@ class _Reader:
         self.replaced = replaced
         self.packages: set[str] = set()
         self.statements: Statements = []
-        """Those that are certain to run, in their order."""
+        """The imports that are certain to run, in order."""
         self._import_path = import_path
         self._seen: set[Path] = set()
         self._later: list[Path] = []
@@ -80,38 +83,41 @@ class _Reader:
             return
         self._seen.add(script)
         tree = scripts.parse(script)
-        nodes = list(_served(tree, at_import=True))
+        nodes = list(_served_nodes(tree, at_import=True))
         imports = [node for node, _ in nodes if isinstance(node, scripts.Import)]
         bound = {(a.asname or a.name).partition(".")[0] for node in imports for a in node.names}
         for node, at_import in nodes:
-            if _steers(node, bound):
-                raise _Steered
+            if _affects_imports(node, bound):
+                raise _CannotPreload
             if isinstance(node, scripts.Import):
                 self._follow(node, script, is_certain and at_import, node in tree.body)
             elif is_certain and at_import and isinstance(node, ast.Call):
                 self._has_run_code |= not _HARMLESS.match(ast.unparse(node.func))
 
-    def _follow(self, node: scripts.Import, script: Path, at_import: bool, is_plain: bool) -> None:
-        is_certain = at_import and is_plain
+    def _follow(
+        self, node: scripts.Import, script: Path, at_import: bool, is_top_level: bool
+    ) -> None:
+        is_certain = at_import and is_top_level
         for alias in node.names:
-            one = (
-                ast.ImportFrom(node.module, [alias], node.level)
-                if isinstance(node, ast.ImportFrom)
-                else None
-            )
-            own = list(scripts.run_by(one or ast.Import([alias]), script, self._import_path))
+            single: scripts.Import
+            if isinstance(node, ast.ImportFrom):
+                single = ast.ImportFrom(node.module, [alias], node.level)
+                module, names = str(node.module), [alias.name]
+            else:
+                single, module, names = ast.Import([alias]), alias.name, []
+            own = list(scripts.run_by(single, script, self._import_path))
             for path in own:
                 if is_certain:
                     self._read(path, is_certain=True)
                 self._later.append(path)
-            module, names = (str(one.module), [alias.name]) if one else (alias.name, [])
             package = module.partition(".")[0]
             if own or scripts.is_relative(node) or not self._is_wanted(package):
                 continue
             if at_import and self._has_run_code:
-                raise _Steered
+                raise _CannotPreload
             self.packages.add(package)
-            self.statements += [(module, names)] if is_certain else []
+            if is_certain:
+                self.statements.append((module, names))
 
     def _is_wanted(self, package: str) -> bool:
         # What pickle imports is known only once it has run.
@@ -121,18 +127,18 @@ class _Reader:
         return bool(spec and preload.is_installed(spec.origin))
 
 
-def _served(node: ast.AST, at_import: bool) -> Iterator[tuple[ast.AST, bool]]:
+def _served_nodes(node: ast.AST, at_import: bool) -> Iterator[tuple[ast.AST, bool]]:
     """In order, each node that serving may run, and whether that is as the script is imported."""
     yield node, at_import
     at_import &= not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     is_skipped = isinstance(node, ast.If) and scripts.is_never_served(node)
     for child in getattr(node, "orelse", ()) if is_skipped else ast.iter_child_nodes(node):
-        yield from _served(child, at_import)
+        yield from _served_nodes(child, at_import)
 
 
-def _steers(node: ast.AST, imported: set[str]) -> bool:
+def _affects_imports(node: ast.AST, imported: set[str]) -> bool:
     if isinstance(node, ast.Call):
-        return bool(_STEERING.search(ast.unparse(node.func)))
+        return bool(_AFFECTS_IMPORTS.search(ast.unparse(node.func)))
     if isinstance(node, ast.Constant):
         return isinstance(node.value, str) and bool(_PIP.search(node.value))
     if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):

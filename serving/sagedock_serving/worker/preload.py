@@ -20,21 +20,21 @@ _NO_DEFAULTS = "none"
 
 
 def import_modules(adapter: Adapter, settings: Settings) -> frozenset[str]:
-    """Those of the first zygote. Returns the top-level names that this has taken."""
+    """Make the first zygote's imports. Returns the new top-level module names."""
     named = [name for name in settings.preload if name.lower() != _NO_DEFAULTS]
     usual = adapter.usual_imports if settings.multi_model and wants_defaults(settings) else ()
-    taken: frozenset[str] = frozenset()
+    imported: frozenset[str] = frozenset()
     for name in (*usual, *named):
         try:
-            taken |= import_all(adapter, [(name, [])])
+            imported |= import_all(adapter, [(name, [])])
         except UserError as error:
             fix = f"Remove it from {_SETTING}" if name in named else f"Set {_SETTING} to none"
             raise UserError(f"{error} {fix}.") from None
-    return taken
+    return imported
 
 
 def import_all(adapter: Adapter, statements: Statements) -> frozenset[str]:
-    """Returns the top-level names that this has taken. After a UserError, no fork is safe."""
+    """Returns the new top-level module names. After a UserError, it is not safe to fork."""
     before, threads = set(sys.modules), _thread_count()
     for module, names in statements:
         try:
@@ -44,21 +44,21 @@ def import_all(adapter: Adapter, statements: Statements) -> frozenset[str]:
             raise UserError(f"Importing {module!r} fails ({describe(error)}).") from None
         if _thread_count() > threads:
             raise UserError(
-                f"Importing {module!r} starts threads, which forked workers would wait for in vain."
+                f"Importing {module!r} starts threads, which would make forked workers hang."
             )
     return frozenset(name for name in sys.modules.keys() - before if "." not in name)
 
 
-def import_for_strangers(adapter: Adapter, statements: Statements) -> frozenset[str]:
-    """The same for packages that nobody has vouched for, which may leave more than threads."""
-    before = _readable_files()
-    taken = import_all(adapter, statements)
-    if opened := _readable_files() - before:
+def import_model_packages(adapter: Adapter, statements: Statements) -> frozenset[str]:
+    """`import_all` for a model's packages, which may also leave open files and finalizers."""
+    before = _unshareable_files()
+    imported = import_all(adapter, statements)
+    if opened := _unshareable_files() - before:
         raise UserError(f"An import keeps {min(opened)[1]} open, and workers cannot share that.")
-    # Or the first worker to end would remove a package's temporary folder for all.
+    # Otherwise the first worker to exit would remove a temporary folder that others still use.
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False
-    return taken
+    return imported
 
 
 @contextlib.contextmanager
@@ -77,7 +77,7 @@ def recorded(is_wanted: bool) -> Iterator[list[str]]:
 
 
 def hides_any(preloaded: frozenset[str], folders: list[Path]) -> bool:
-    """Whether a model has a module of its own, such as statistics.py, under a name now taken."""
+    """Whether a model has a module of its own, such as statistics.py, with a preloaded name."""
     for folder in filter(Path.is_dir, folders if preloaded else ()):
         for entry in os.listdir(folder):
             name, _, ending = entry.partition(".")
@@ -92,8 +92,8 @@ def wants_defaults(settings: Settings) -> bool:
     return _NO_DEFAULTS not in map(str.lower, settings.preload)
 
 
-def _readable_files() -> set[tuple[str, str]]:
-    """Forks share a file's position, and a connection. A device has neither."""
+def _unshareable_files() -> set[tuple[str, str]]:
+    """Open files and sockets that forks cannot share. Devices and append-only logs are safe."""
     found = set()
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):

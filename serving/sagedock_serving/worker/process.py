@@ -64,7 +64,7 @@ class WorkerProcess:
     adapter: Adapter
     preloaded: frozenset[str] = frozenset()
     is_derived: bool = False
-    """Whether its zygote has the model's requirements, and so is to learn what it imports."""
+    """Whether its zygote has the model's requirements, and should be told what it imports."""
     gpus: int = 0
 
     def run(self, front: FrontSocket, order: Load, oom_score: int, *, reexecuted: bool) -> None:
@@ -75,7 +75,7 @@ class WorkerProcess:
         finally:
             # As much of an interpreter's exit as handlers rely on. The rest takes torch a second.
             atexit._run_exitfuncs()
-            # With transformers imported, this would be most of what a reload adds to a load.
+            # With transformers imported, a collection would take most of a reload's extra time.
             if not self.settings.reload:
                 gc.collect()
             sys.stdout.flush()
@@ -109,7 +109,7 @@ class WorkerProcess:
         workers, timeout = self.settings.workers, self.settings.request_timeout
         front.send(Loaded(peak, lasting, self.gpus, service.batch_size, workers, timeout, names))
         while True:
-            # Most of many models are idle, and each would keep room for its largest request.
+            # Otherwise each idle model would keep the memory that its largest request needed.
             if self.settings.multi_model and front.stays_silent(_IDLE_SECONDS):
                 linux.return_free_memory()
             message = front.receive()
@@ -180,7 +180,7 @@ class WorkerProcess:
 
 
 def start_over(front: FrontSocket, order: Load | Derive, oom_score: int) -> NoReturn:
-    """In the interpreter of the requirements that have been activated, if any."""
+    """Replace this process with a new interpreter: the activated requirements' own, if any."""
     front.connection.set_inheritable(True)
     arguments = [front.connection.fileno(), oom_score, msgspec.json.encode(order).decode()]
     program = [sys.executable, "-P", "-m", "sagedock_serving.worker.reexec"]

@@ -20,7 +20,7 @@ def main() -> None:
     front = FrontSocket(socket.socket(fileno=int(descriptor)))
     worker = process.prepare(Settings.from_environment())
     order = msgspec.json.decode(encoded, type=Load | Derive)
-    zygote.obey(worker, front, order, int(oom_score), reexecuted=True)
+    zygote.run_first_order(worker, front, order, int(oom_score), reexecuted=True)
     # The handler's threads must not keep the process alive.
     os._exit(0)
 

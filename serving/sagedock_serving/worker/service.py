@@ -25,7 +25,7 @@ from sagedock_serving.worker import batching, failures, streams
 from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.responses import ResponseBuilder
 
-_OVER = object()
+_EXHAUSTED = object()
 
 
 class Service:
@@ -63,7 +63,7 @@ class Service:
         return streamed
 
     def _answer(self, exchange: Exchange, outcome: object) -> Answer:
-        self._context.attend_to([exchange])
+        self._context.set_current_requests([exchange])
         if not isinstance(outcome, BaseException):
             try:
                 if isinstance(outcome, Iterator):
@@ -86,9 +86,9 @@ class Service:
 
     def _continue(self, request_id: str) -> Chunk | End:
         exchange, stream = self._streams.pop(request_id)
-        self._context.attend_to([exchange])
+        self._context.set_current_requests([exchange])
         try:
-            if (piece := next(stream, _OVER)) is _OVER:
+            if (piece := next(stream, _EXHAUSTED)) is _EXHAUSTED:
                 return self._end(exchange, stream, None)
             chunk = Chunk(request_id, self._responses.chunk(piece))
         except (Exception, SystemExit) as error:
@@ -97,7 +97,7 @@ class Service:
         return chunk
 
     def _end(self, exchange: Exchange, stream: Iterator[object], failure: int | None) -> End:
-        self._context.attend_to([exchange])
+        self._context.set_current_requests([exchange])
         try:
             streams.close(stream)
         except (Exception, SystemExit) as error:
@@ -106,7 +106,9 @@ class Service:
 
     def _failure(self, error: BaseException, exchange: Exchange) -> HttpError:
         failure = failures.of_request(error, exchange.id, self._adapter)
-        if self._context.system_properties["gpu_id"] is not None and failures.spoils_the_gpu(error):
-            os._exit(protocol.GPU_SPOILED)
+        if self._context.system_properties["gpu_id"] is not None and failures.is_fatal_to_gpu(
+            error
+        ):
+            os._exit(protocol.GPU_UNUSABLE)
         failures.release_frames(error)
         return failure

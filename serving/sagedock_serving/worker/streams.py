@@ -24,7 +24,7 @@ def close(stream: Iterator[Any]) -> None:
 
 def _replay(stream: Iterator[Any], first: Any) -> Generator[Any, None, None]:
     try:
-        # Pausing here lets `close` reach the stream even if nobody takes a piece.
+        # Pausing here lets `close` reach the stream even if no piece is ever read.
         yield
         if first is not _NOTHING:
             yield first

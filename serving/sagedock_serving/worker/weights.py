@@ -1,4 +1,4 @@
-"""Exchanges a loaded model's weights for copy-on-write mappings of files that others map too."""
+"""Replaces a loaded model's weights with copy-on-write mappings of files that workers share."""
 
 import contextlib
 import ctypes
@@ -32,21 +32,21 @@ _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 def share(adapter: Adapter, order: Load, among_models: bool) -> int:
     """Returns the bytes that are now shared. Whatever fails, the model keeps its values."""
-    exchange = _Exchange(WeightFiles(Path(order.weights)))
+    sharer = _Sharer(WeightFiles(Path(order.weights)))
     try:
-        # All that the handler has made, wherever it keeps it: the zygote's objects are frozen.
+        # This lists only the handler's objects, since the zygote's are frozen.
         networks = [each for each in gc.get_objects() if issubclass(type(each), adapter.networks)]
-        adapter.share_weights(networks, exchange, among_models)
+        adapter.share_weights(networks, sharer, among_models)
     except Exception as error:
         log.warning("Model %r: a worker keeps its own copy of weights (%s)", order.name, error)
-    if exchange.shared:
+    if sharer.shared:
         linux.return_free_memory()
         if order.first:
-            log.info("Model %r shares %.1f MiB of weights", order.name, exchange.shared / MIB)
-    return exchange.shared
+            log.info("Model %r shares %.1f MiB of weights", order.name, sharer.shared / MIB)
+    return sharer.shared
 
 
-class _Exchange:
+class _Sharer:
     def __init__(self, files: WeightFiles) -> None:
         self.shared = 0
         self._files = files
@@ -60,11 +60,11 @@ class _Exchange:
         if sum(type(each).__module__ != "tqdm._monitor" for each in threading.enumerate()) > 1:
             raise RuntimeError("the handler has started a thread, which may be using them")
         if self.shared - self._trimmed > _TRIM_EVERY:
-            # Or the freed copies would stay with the allocator while the files grow.
+            # Otherwise the freed copies would stay with the allocator while the files grow.
             linux.return_free_memory()
             self._trimmed = self.shared
         mapping = _map(self._file_for(content), content.size)
-        # The name is only a checksum.
+        # The file's name is only a checksum, so its content may differ.
         if _libc.memcmp(mapping.ctypes, content.ctypes, ctypes.c_size_t(content.size)):
             return None
         self.shared += content.size

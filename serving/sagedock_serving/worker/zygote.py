@@ -49,7 +49,7 @@ def main() -> None:
             _fork_worker(worker, control, adopter)
 
 
-def obey(
+def run_first_order(
     worker: WorkerProcess,
     front: FrontSocket,
     order: Load | Derive,
@@ -57,7 +57,7 @@ def obey(
     *,
     reexecuted: bool,
 ) -> None:
-    """Live out a fork's first order."""
+    """Become a worker or a derived zygote, as the order says."""
     if isinstance(order, Load):
         worker.run(front, order, oom_score, reexecuted=reexecuted)
         return
@@ -89,7 +89,7 @@ def _derive(
             linux.first_to_be_killed(oom_score),
             environment.with_folders(Path(order.home), scratch),
         ):
-            worker.preloaded |= preload.import_for_strangers(worker.adapter, wanted.statements)
+            worker.preloaded |= preload.import_model_packages(worker.adapter, wanted.statements)
         threadpool.drop_registration()
         _prepare_to_fork(order.adopter)
         front.send(Ready())
@@ -98,7 +98,7 @@ def _derive(
 
 
 def _prepare_to_fork(adopter: int | None) -> None:
-    # The first such question about a type walks every subclass, which would copy a megabyte.
+    # A type's first check against an ABC walks every subclass, which would copy 1 MB per worker.
     for sample, kind in itertools.product((0, (), b"", ""), (Iterable, Iterator)):
         isinstance(sample, kind)
     # A worker's collector would otherwise write to, and so copy, every page that holds an object.
@@ -110,7 +110,7 @@ def _prepare_to_fork(adopter: int | None) -> None:
 
 def _fork_worker(worker: WorkerProcess, control: socket.socket, adopter: int | None) -> None:
     if not (descriptors := socket.recv_fds(control, 1, 1)[1]):
-        raise ConnectionError("The front has gone.")
+        raise ConnectionError("The front closed the connection.")
     with socket.socket(fileno=descriptors[0]) as connection:
         if _fork(connection, twice=bool(adopter)):
             control.close()
@@ -129,7 +129,7 @@ def _fork(connection: socket.socket, twice: bool) -> bool:
             return True
     except OSError as error:
         with contextlib.suppress(OSError):
-            connection.sendall(protocol.frame(LoadFailed(507, f"No process can start: {error}.")))
+            connection.sendall(protocol.frame(LoadFailed(507, f"Cannot start a process: {error}.")))
         if os.getpid() == zygote:
             return False
     os._exit(0)
@@ -151,7 +151,7 @@ def _become_worker(
         front = FrontSocket(connection)
         front.send(Started(os.getpid()))
         if isinstance(order := front.receive(), Load | Derive):
-            obey(worker, front, order, linux.oom_score(), reexecuted=False)
+            run_first_order(worker, front, order, linux.oom_score(), reexecuted=False)
     except (ConnectionError, ProcessLookupError):
         pass
     except BaseException:

@@ -99,7 +99,7 @@ def fail(message):
     assert model.evaluate("fail('CUDA out of memory. Tried to allocate 2 GiB')").status == 507
     assert model.evaluate("os.getpid()").json() == pid
     spoiling = "fail('CUDA error: device-side assert triggered')"
-    assert "lasting CUDA error" in model.evaluate(spoiling).error(500)
+    assert "unrecoverable CUDA error" in model.evaluate(spoiling).error(500)
     assert model.evaluate("os.getpid()").json() != pid
 
 

@@ -1,5 +1,5 @@
-"""HTTP/1.1 for the front: httptools parses, and this adds the limits, the replies and the stop.
+"""HTTP/1.1 for the front: httptools parses, and this adds limits, replies and a graceful stop.
 
-It works by callbacks. The task, futures and events that an ASGI server spends on each request cost
-as much again as all the rest of the front's work.
+It uses callbacks. The task, futures and events that an ASGI server makes for each request would
+double the front's work.
 """

@@ -1,4 +1,4 @@
-"""The limits on request bodies: one for each, and one for all that are in hand."""
+"""The limits on request bodies: one for each body, and one for all bodies in memory."""
 
 from sagedock_contract.runtime import limits
 from sagedock_serving.errors import HttpError

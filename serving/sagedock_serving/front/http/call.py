@@ -15,7 +15,7 @@ from sagedock_serving.protocol import BODILESS, Headers, Response, error_respons
 
 
 class Caller(Protocol):
-    """The connection that a call came by."""
+    """The connection on which a call arrived."""
 
     server: ServerState
     backed_up: bool
@@ -27,7 +27,7 @@ class Caller(Protocol):
 
 
 class Call:
-    """It ends once, and whatever is said to it after that is ignored."""
+    """A call ends once. Any reply or chunk after that is ignored."""
 
     body = b""
     refusal: HttpError | None = None
@@ -48,7 +48,7 @@ class Call:
         target: bytes,
         headers: Headers,
         *,
-        modern: bool,
+        is_http11: bool,
         keep_alive: bool,
     ) -> None:
         self.started = time.perf_counter()
@@ -57,12 +57,12 @@ class Call:
         self.raw_path, self.path, self.query = _parse_target(target)
         self.headers = headers
         self.keep_alive = keep_alive
-        self.modern = modern
+        self.is_http11 = is_http11
         self._connection = connection
 
     @property
     def backed_up(self) -> bool:
-        """Whether the caller is behind in taking its stream."""
+        """Whether the caller is behind in reading its stream."""
         return self.streaming and not self.done and self._connection.backed_up
 
     def reply(self, response: Response) -> None:
@@ -86,24 +86,26 @@ class Call:
     def begin_stream(self, first: Response) -> None:
         self.streaming, self._status = True, first.status
         # HTTP/1.0 has no chunks: there, closing the connection ends the body.
-        self.keep_alive &= self.modern
-        framing = b"transfer-encoding: chunked\r\n" if self.modern else b""
+        self.keep_alive &= self.is_http11
+        framing = b"transfer-encoding: chunked\r\n" if self.is_http11 else b""
         self._connection.write(self._head(first, framing))
         self.send_chunk(first.body)
 
     def send_chunk(self, chunk: bytes) -> None:
         if chunk and not self.done:
-            self._connection.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self.modern else chunk)
+            self._connection.write(
+                b"%x\r\n%b\r\n" % (len(chunk), chunk) if self.is_http11 else chunk
+            )
 
     def end_stream(self, failure: int | None) -> None:
-        """The status has gone out, so only the lack of a last chunk can tell of a failure."""
+        """The status has been sent, so a failure can only be shown by omitting the last chunk."""
         if self.done:
             return
         if failure:
             self.keep_alive = False
-            if not self.modern:
+            if not self.is_http11:
                 self._connection.reset()
-        elif self.modern:
+        elif self.is_http11:
             self._connection.write(b"0\r\n\r\n")
         self._end(failure or self._status)
 

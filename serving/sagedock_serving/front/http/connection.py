@@ -1,4 +1,4 @@
-"""One caller's connection: its calls in order, its silences, and its end."""
+"""One caller's connection: it runs calls in order, enforces timeouts, and closes cleanly."""
 
 import asyncio
 import socket
@@ -19,10 +19,10 @@ _START_OF_EVERY_REPLY = b"HTTP/1.1 "
 
 class Application(Protocol):
     def handle(self, call: Call) -> None:
-        """See to it that the call ends, now or later."""
+        """Must end the call, now or later."""
 
     def record(self, call: Call, status: int) -> None:
-        """Told of every call as it ends."""
+        """Called for every call as it ends."""
 
 
 class Connection(asyncio.Protocol):
@@ -88,7 +88,7 @@ class Connection(asyncio.Protocol):
             self._transport.write(data)
 
     def reset(self) -> None:
-        """End it in a way that cannot pass for the end of a body."""
+        """Send a TCP reset, which the caller cannot mistake for the end of a body."""
         if not self._transport.is_closing():
             connection = self._transport.get_extra_info("socket")
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -102,7 +102,7 @@ class Connection(asyncio.Protocol):
         self._current, self._silent_seconds = None, 0
         if not call.keep_alive or (self._half_closed and not self._waiting):
             self._close()
-        elif self._waiting or self._reader.awaits_invitation:
+        elif self._waiting or self._reader.awaits_continue:
             asyncio.get_running_loop().call_soon(self._advance)
 
     def count_second(self) -> None:
@@ -133,15 +133,15 @@ class Connection(asyncio.Protocol):
         if self._waiting and not (self._current or self.backed_up):
             self._current = self._waiting.popleft()
             self._app.handle(self._current)
-        if self._reader.awaits_invitation and not (self._current or self._waiting):
-            self._reader.awaits_invitation = False
+        if self._reader.awaits_continue and not (self._current or self._waiting):
+            self._reader.awaits_continue = False
             self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self._pause(bool(self._waiting) and not self._lingering)
         if self._reader.stopped and not (self._current or self._waiting or self._lingering):
             self._close()
 
     def _drop_if_gone(self) -> None:
-        """A caller who has left looks half-closed too, until a byte from us draws a reset."""
+        """A closed connection looks half-closed until we send a byte, which triggers a reset."""
         if self._transport.is_closing():
             return
         connection = self._transport.get_extra_info("socket")
@@ -151,7 +151,7 @@ class Connection(asyncio.Protocol):
             if not call.streaming:
                 self._transport.write(_START_OF_EVERY_REPLY[self._sent_ahead :][:1])
                 self._sent_ahead += 1
-            elif call.modern:
+            elif call.is_http11:
                 # The next chunk's size may have leading zeros.
                 self._transport.write(b"0")
         if not self._transport.is_closing() and connection.getsockopt(
@@ -176,7 +176,7 @@ class Connection(asyncio.Protocol):
             self._transport.close()
             return
         self._lingering = self._reader.stopped = True
-        self._reader.awaits_invitation = False
+        self._reader.awaits_continue = False
         self._pause(False)
         self._transport.write_eof()
         while self._waiting:

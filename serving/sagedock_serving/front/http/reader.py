@@ -8,8 +8,8 @@ from sagedock_serving.protocol import Headers
 
 MAX_HEAD_BYTES = 1 << 16
 _NOT_HTTP = "The request is not valid HTTP. Send HTTP/1.1."
-_NO_PROXY = "This server is no proxy. Use GET, POST or DELETE."
-_LONG_HEAD = f"The request's headers pass {MAX_HEAD_BYTES} bytes. Send fewer or shorter ones."
+_NO_PROXY = "This server is not a proxy. Use GET, POST or DELETE."
+_LONG_HEAD = f"The request's headers exceed {MAX_HEAD_BYTES} bytes. Send fewer or shorter ones."
 
 
 class RequestReader:
@@ -17,9 +17,9 @@ class RequestReader:
 
     def __init__(self, connection: Caller) -> None:
         self.within_request = False
-        self.awaits_invitation = False
+        self.awaits_continue = False
         self.stopped = False
-        """Nothing more will be made of the connection's bytes."""
+        """Whether any further bytes are ignored."""
         self._connection = connection
         self._body_limits = connection.server.body_limits
         self._parser = self._new_parser()
@@ -79,13 +79,13 @@ class RequestReader:
         method, keep_alive = parser.get_method().decode(), parser.should_keep_alive()
         self._call = call = self._new_call(method, self._target, keep_alive)
         named = dict(self._headers)
-        awaits_leave = call.modern and named.get(b"expect", b"").lower() == b"100-continue"
+        expects_continue = call.is_http11 and named.get(b"expect", b"").lower() == b"100-continue"
         if refusal := self._body_limits.refusal(int(named.get(b"content-length", 0))):
-            # Whether its body will still come is then anyone's guess.
-            call.keep_alive &= not awaits_leave
+            # A caller that expected 100 Continue may or may not send the body now.
+            call.keep_alive &= not expects_continue
             self._refuse(refusal)
         else:
-            self.awaits_invitation = awaits_leave
+            self.awaits_continue = expects_continue
 
     def on_body(self, piece: bytes) -> None:
         self._head_bytes = 0
@@ -97,7 +97,7 @@ class RequestReader:
                 self._refuse(refusal)
 
     def on_message_complete(self) -> None:
-        self.within_request = self.awaits_invitation = self._refused = False
+        self.within_request = self.awaits_continue = self._refused = False
         self._head_bytes = 0
         if call := self._call:
             call.body = b"".join(self._pieces)
@@ -111,22 +111,22 @@ class RequestReader:
         return parser
 
     def _new_call(self, method: str, target: bytes, keep_alive: bool) -> Call:
-        connection, modern = self._connection, self._parser.get_http_version() == "1.1"
+        connection, is_http11 = self._connection, self._parser.get_http_version() == "1.1"
         return Call(
             connection,
             next(connection.server.request_ids),
             method,
             target,
             self._headers,
-            modern=modern,
-            keep_alive=keep_alive and modern,
+            is_http11=is_http11,
+            keep_alive=keep_alive and is_http11,
         )
 
     def _refuse(self, refusal: HttpError) -> None:
         """The refusal goes out at once, and what is left of the body is read and dropped."""
         if call := self._call:
             call.refusal, self._call = refusal, None
-            self._refused, self.awaits_invitation = True, False
+            self._refused, self.awaits_continue = True, False
             self._drop_body()
             self._connection.accept(call)
 

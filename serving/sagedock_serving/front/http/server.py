@@ -1,4 +1,4 @@
-"""The port, what its connections share, and a stop that drops nobody."""
+"""Accepts connections, and stops without dropping a request."""
 
 import asyncio
 import contextlib
