@@ -55,7 +55,8 @@ def list_objects(
 ) -> Iterator[tuple[str, PurePosixPath]]:
     """The key of each object that the address names, and a safe relative name for it.
 
-    That is one object or a folder's or, `as_prefix`, all whose keys begin so, as for a channel.
+    The address names one object or a folder. With `as_prefix` it matches any key that starts
+    with it, as a channel's address does.
     """
     bucket, prefix = split_s3_address(address)
     _, folder = split_s3_folder(address)

@@ -49,7 +49,7 @@ class CacheEntry:
             return 0
 
     def hold(self) -> int:
-        """Make the entry if need be. It stays for as long as the returned descriptor is open."""
+        """Create the entry if needed. It is not pruned while the returned descriptor is open."""
         while True:
             self.path.mkdir(exist_ok=True)
             with suppress(FileNotFoundError):
@@ -86,7 +86,7 @@ class CacheEntry:
 
 
 def entries_in(folder: Path) -> list[CacheEntry]:
-    """Of any format, with the last used first."""
+    """The entries of every format, most recently used first."""
     entries = map(CacheEntry, folder.glob("[0-9]*-*"))
     return sorted(entries, key=lambda entry: entry.last_use, reverse=True)
 

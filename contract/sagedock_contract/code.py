@@ -30,7 +30,7 @@ def fetch_code(location: str, target: Path) -> None:
     except OSError as error:
         raise UserError(
             f"Cannot copy the code from {location} to {target}: {error}. "
-            "The first must be readable and the second writable."
+            "The source must be readable and the target writable."
         ) from error
 
 

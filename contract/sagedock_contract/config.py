@@ -26,7 +26,7 @@ INPUT_MODES = ("File", "FastFile", "Pipe")
 _CHANNEL_NAME = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,64}")
 _HOST_NAME = re.compile(r"(?=.{1,253}$)[A-Za-z0-9][\w-]{0,62}(\.[\w-]{1,63})*", re.ASCII)
 _PIPE_NAME = re.compile(r"(.+)_\d+")
-_UNPASSABLE = re.compile("[\0\ud800-\udfff]")
+_NUL_OR_SURROGATE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def write_config(
     host: str = DEFAULT_HOST,
     hosts: Sequence[str] = (DEFAULT_HOST,),
 ) -> None:
-    """Make the tree that a job starts with. `channels` says of each whether it is sharded."""
+    """Make the tree that a job starts with. `channels` maps each name to whether it is sharded."""
     described = {
         name: {
             "TrainingInputMode": "File",
@@ -89,10 +89,10 @@ def validate_hyperparameter(name: str, text: str) -> None:
     """Refuse what can be neither an argument nor an environment variable."""
     if not name or "=" in name or not name.isprintable():
         raise UserError(f"{name!r} cannot name a hyperparameter. Use printable text without '='.")
-    if _UNPASSABLE.search(text):
+    if _NUL_OR_SURROGATE.search(text):
         raise UserError(
-            f"The hyperparameter {name} holds a NUL or a broken character, which no argument "
-            "can carry. Encode the value, or put it in a channel."
+            f"The hyperparameter {name} holds a NUL or invalid Unicode, so it cannot be passed "
+            "as an argument. Encode the value, or put it in a channel."
         )
 
 

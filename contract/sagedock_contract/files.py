@@ -1,4 +1,4 @@
-"""Publishes a file whole: whoever looks finds the old one, the new one or none."""
+"""Writes files atomically: a reader finds the old file, the new one or none."""
 
 import os
 import uuid
@@ -13,7 +13,7 @@ def draft_in(folder: Path) -> Path:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that killed writers left. Nobody may be writing there."""
+    """Remove the drafts that killed processes left. No writer may be active in the folder."""
     for draft in folder.glob(".*.partial"):
         draft.unlink()
 

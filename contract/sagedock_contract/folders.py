@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 Waiting = Callable[[], AbstractContextManager[object]]
-"""Entered for as long as another process holds us up."""
+"""Entered while we wait for another process's lock."""
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Hyperparameter:
 
 
 def is_reserved(name: str) -> bool:
-    """Whether the name is addressed to `train`, and so kept from the script's arguments."""
+    """Whether the name is meant for `train`, and so is left out of the script's arguments."""
     return name.startswith(_RESERVED_PREFIX) or name in _OTHER_RESERVED_NAMES
 
 

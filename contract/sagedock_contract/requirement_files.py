@@ -47,16 +47,16 @@ class _Reference:
     included: "RequirementsFile | None"
 
     def paths(self) -> list[Path]:
-        """Of a folder of links, only what pip would look at."""
+        """For a --find-links folder, only the files that pip would look at."""
         if self.kind == "links" and self.path.is_dir():
             return sorted(path for path in self.path.iterdir() if path.name.endswith(_LINKED))
         return [self.path]
 
 
 class RequirementsFile:
-    """pip's format. Paths count from `code_dir`, or for options from the file that holds them.
+    """pip's format. Paths are relative to `code_dir`, or in options to the file that holds them.
 
-    Absolute paths count from `root`, which differs where the files are copies of another machine's.
+    Absolute paths are looked up under `root`, for files that were copied from another machine.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class RequirementsFile:
                 yield from line.included.local_paths() if line.included else line.paths()
 
     def variables(self) -> set[str]:
-        """The names of those that pip will expand."""
+        """The names of the environment variables that pip will expand."""
         names = set(_VARIABLE.findall("\n".join(self._written)))
         for line in self._lines:
             if isinstance(line, _Reference) and line.included:
@@ -150,7 +150,7 @@ class RequirementsFile:
 
 
 def wheels_in(code_dir: Path) -> list[Path]:
-    """Those that pip is offered before any index."""
+    """The wheels that pip is offered before any index."""
     return sorted([*code_dir.glob("*.whl"), *code_dir.glob("*/*.whl")])
 
 

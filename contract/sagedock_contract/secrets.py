@@ -1,4 +1,4 @@
-"""Tells a secret by the name that it is given under."""
+"""Recognizes secrets by the names that they are given under."""
 
 import re
 
@@ -6,7 +6,7 @@ _SECRET_WORDS = re.compile(
     r"secret|passw(or)?d|passphrase|credential|(auth|_pwd|pass)(?![a-z])"
     r"|(api|access|private|licen[cs]e|crypt(ion|o)?|sign(ing)?|master|ssh|hmac|jwt|app)_?key|^key$"
 )
-# These also name what is no secret: a column, as in label_key=target, or a tokenizer's marker.
+# "key" and "token" also name columns, as in label_key=target, and a tokenizer's markers.
 _KEY = re.compile(r"key(?![a-z])")
 _COLUMN = re.compile(
     r"(^|_)(label|target|sort|id|index|input|output|feature|text|image|column|field|group|join"
@@ -37,7 +37,7 @@ def without_credentials(text: str) -> str:
 
 
 def hidden(name: str, value: str) -> str:
-    """The value as it may be stored. A JSON object goes whole if one of its members is secret."""
+    """The value as it may be stored. A JSON object is hidden whole if a member is secret."""
     members = re.findall(r'"([\w-]{1,64})"\s*:\s*"([^"]*)"', value)
     # `max_new_token=5` and `use_auth=True` are settings.
     is_setting = re.fullmatch(r"(?i)true|false|none|null|[\d.]{0,5}", value)

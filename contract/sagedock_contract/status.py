@@ -16,7 +16,7 @@ FORMAT = 1
 class TrainStatus:
     stage: Literal["preparing", "running"]
     packages: dict[str, str] = field(default_factory=dict)
-    """The version of each that the requirements installed."""
+    """The version of each package that the requirements installed."""
 
 
 def write_status(path: Path, status: TrainStatus) -> None:

@@ -12,12 +12,12 @@ from typing import Literal, NamedTuple
 
 Header = Literal["present", "absent", "doubtful"]
 
-# By this HTTP header, `sagedock transform` tells `serve` what holds for the whole of a file.
+# `sagedock transform` uses this HTTP header to tell `serve` the layout of the whole file.
 LAYOUT_HEADER = "X-Sagedock-Layout"
 # Its value for JSON that has a record on each line.
 BY_LINE = "split=line"
 SAMPLE_LINES = 20
-# Before a comma, which may be a decimal one.
+# The comma comes last, because it may be a decimal comma.
 SEPARATORS = ";\t|,"
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
 # With the end-of-file mark that DOS tools still write.
@@ -44,7 +44,7 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     header: Row | None
     records: Iterator[tuple[int, list[str]]]
-    """Each one's line, and the same number of cells."""
+    """Each record's line number and cells. All have the same number of cells."""
 
 
 def read(text: str, separator: str, header: str = "", columns: int = 0) -> Table:
@@ -68,12 +68,13 @@ def read(text: str, separator: str, header: str = "", columns: int = 0) -> Table
     width = max(filled_width(first.cells), min(columns, len(first.cells)))
     skipped = header == "present"
     return Table(
-        first if skipped else None, _even(itertools.chain(top[skipped:], rest), width, first.line)
+        first if skipped else None,
+        _equal_width(itertools.chain(top[skipped:], rest), width, first.line),
     )
 
 
 def find_separator(lines: Iterable[str], candidates: str = SEPARATORS, default: str = ",") -> str:
-    """The candidate that most of the first lines have, the last of them included."""
+    """The candidate on the most sampled lines, among those that the last sampled line has."""
     sample = _QUOTED.sub("q", "".join(itertools.islice(lines, SAMPLE_LINES)))
     filled = [line for line in re.split(r"[\r\n]", sample) if line.strip(_BLANK)]
     # Tabs that end a line are mere space, unless nothing else separates its cells.
@@ -150,7 +151,9 @@ def filled_width(cells: list[str]) -> int:
     return width
 
 
-def _even(records: Iterable[Row], width: int, first_line: int) -> Iterator[tuple[int, list[str]]]:
+def _equal_width(
+    records: Iterable[Row], width: int, first_line: int
+) -> Iterator[tuple[int, list[str]]]:
     for line, _, cells in records:
         filled = filled_width(cells)
         # A spreadsheet writes this for an unused row, and pandas for a row of missing values.

@@ -56,7 +56,7 @@ def test_a_users_rule_keeps_its_parameters_as_written():
         ("overfit:ratio_threshold=nan", "Give a number"),
         ("all_zero:threshold=101", "0 to 100"),
         ("all_zero:tensor_regex=(", "regular expressions"),
-        ("all_zero:tensor_regex=a{1,2}", "none within"),
+        ("all_zero:tensor_regex=a{1,2}", "no comma inside"),
         ("unchanged_tensor:num_steps=1", "from 2"),
         ("tensor_variance", "min_threshold or max_threshold"),
         pytest.param("overfit:" + "," * 5000, "longer than", id="long"),

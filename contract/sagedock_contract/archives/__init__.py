@@ -66,8 +66,8 @@ def _members(file: io.BufferedReader, budget: Budget, stack: ExitStack) -> Itera
     start = file.peek(16)
     if start.startswith(_ZIP):
         return _zip_members(stack.enter_context(zipfile.ZipFile(file)))
-    for marks, decompressor in _DECOMPRESSORS.items():
-        if start.startswith(marks):
+    for signatures, decompressor in _DECOMPRESSORS.items():
+        if start.startswith(signatures):
             file = stack.enter_context(
                 closing(io.BufferedReader(decompressor(file), _BUFFER_BYTES))
             )

@@ -22,7 +22,7 @@ _DEREFERENCE = "Pack the file itself, with: tar --dereference"
 
 @dataclass
 class Oddities:
-    """What we unpack and other programs may not."""
+    """Members that we unpack but that other programs may refuse."""
 
     symlinks: list[str] = field(default_factory=list)
     absolute_name: str | None = None

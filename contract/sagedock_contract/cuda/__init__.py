@@ -28,13 +28,13 @@ class Driver:
 
 
 def driver() -> Driver:
-    """As the variables now stand."""
+    """The driver as seen with the current environment variables."""
     return ask(os.environ.get(VISIBLE), os.environ.get(LIBRARY_PATH))
 
 
 @functools.cache
 def ask(visible: str | None, library_path: str | None) -> Driver:
-    """`visible` is here for the cache's sake, since the probe inherits it."""
+    """`visible` is only part of the cache key: the probe inherits the variable itself."""
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-S", _PROBE],
@@ -44,9 +44,9 @@ def ask(visible: str | None, library_path: str | None) -> Driver:
             timeout=_PROBE_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return Driver(error=f"the driver gave no answer in {_PROBE_SECONDS} s")
+        return Driver(error=f"the driver did not answer within {_PROBE_SECONDS} s")
     if done.returncode:
-        return Driver(error=f"the process that asked the driver ended with {done.returncode}")
+        return Driver(error=f"the driver probe exited with code {done.returncode}")
     # Some drivers and their wrappers print lines of their own.
     answer = next(line for line in done.stdout.splitlines() if line.startswith(b'{"'))
     return Driver(**json.loads(answer))

@@ -6,9 +6,9 @@ from sagedock_contract.rules.kinds import (
     MODE,
     NAMES,
     NUMBER,
-    PAIR_OR_MORE,
     PATTERNS,
     PERCENT,
+    TWO_OR_MORE,
     WHOLE,
     Kind,
 )
@@ -30,7 +30,7 @@ RULES: dict[str, tuple[tuple[str, ...], dict[str, tuple[Kind, object]]]] = {
         ("weights",),
         {
             **_SELECTION,
-            "num_steps": (PAIR_OR_MORE, 3),
+            "num_steps": (TWO_OR_MORE, 3),
             "rtol": (NUMBER, 1e-5),
             "atol": (NUMBER, 1e-8),
             "equal_nan": (FLAG, False),

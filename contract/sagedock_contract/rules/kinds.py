@@ -50,10 +50,10 @@ NUMBER = Kind("a number", _number)
 PERCENT = Kind("a percentage from 0 to 100", _percentage)
 WHOLE = Kind("a whole number", _whole)
 COUNT = Kind("a whole number from 1", lambda text: _whole(text, 1))
-PAIR_OR_MORE = Kind("a whole number from 2", lambda text: _whole(text, 2))
+TWO_OR_MORE = Kind("a whole number from 2", lambda text: _whole(text, 2))
 FLAG = Kind("true or false", lambda text: {"true": True, "false": False}[text.lower()])
-NAMES = Kind("names with commas between", _names)
-PATTERNS = Kind("regular expressions with commas between, and none within", _patterns)
+NAMES = Kind("names separated by commas", _names)
+PATTERNS = Kind("regular expressions separated by commas, with no comma inside one", _patterns)
 MODE = Kind(
     "TRAIN, EVAL or GLOBAL",
     lambda text: {"train": "TRAIN", "eval": "EVAL", "global": "GLOBAL"}[text.lower()],

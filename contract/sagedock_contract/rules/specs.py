@@ -9,7 +9,7 @@ from typing import Any
 from sagedock_contract.errors import UserError
 from sagedock_contract.rules.catalog import RULES
 
-LONGEST_SPEC = 4096
+MAX_SPEC_LENGTH = 4096
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class RuleSpec:
 
 def parse_rule(text: str) -> RuleSpec:
     """Read `NAME[:key=value,...]` or `path.py:Class[:key=value,...]`."""
-    if len(text) > LONGEST_SPEC:
-        raise UserError(f"A rule cannot be longer than {LONGEST_SPEC} characters. Shorten it.")
+    if len(text) > MAX_SPEC_LENGTH:
+        raise UserError(f"A rule cannot be longer than {MAX_SPEC_LENGTH} characters. Shorten it.")
     text = text.strip()
     if own := re.fullmatch(r"([^:]+\.py) *: *([^\W\d]\w*) *(?::(.*))?", text, re.DOTALL):
         return RuleSpec(own[2], _split_parameters(own[2], own[3] or ""), Path(own[1]).expanduser())

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from sagedock_contract.errors import UserError
-from sagedock_contract.requirement_files import RequirementsFile, wheels_in
+from sagedock_contract.requirement_files import RequirementsFile
 from sagedock_contract.runtime import opencv
 from sagedock_contract.runtime.installer import Installer
 from sagedock_contract.runtime.requirements import BAKED, baked_record
@@ -21,8 +21,7 @@ def bake(root: Path, listing: Path, scratch: Path) -> None:
     record = baked_record(requirements)
     # An editable project would point at a folder that the image will not have.
     staged = requirements.stage(scratch / "staged", editable=False)
-    wheel_folders = sorted({wheel.parent for wheel in wheels_in(folder)})
-    installer = Installer(Path(sys.executable), folder, wheel_folders, scratch)
+    installer = Installer(Path(sys.executable), folder, scratch)
     opencv.declare_headless_as_desktop(site_packages)
     installer.install("-r", str(staged), subject=listing.name)
     opencv.swap_desktop_builds(site_packages, installer, [*requirements.index_options()])

@@ -12,7 +12,7 @@ _VARIABLES = {
     *("CA_REPOSITORY_ARN", "CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS"),
     *("CMAKE_ARGS", "TORCH_CUDA_ARCH_LIST"),
 }
-_NAMING_FILES = ("PIP_CONFIG_FILE", "PIP_CONSTRAINT", "PIP_FIND_LINKS", "PIP_REQUIREMENT")
+_FILE_VARIABLES = ("PIP_CONFIG_FILE", "PIP_CONSTRAINT", "PIP_FIND_LINKS", "PIP_REQUIREMENT")
 _CONFIG_FILES = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "~/.config/pip", "~/.pip/pip.conf")
 
 
@@ -30,7 +30,7 @@ def python_packages() -> str:
 
 
 def system_packages() -> str:
-    """What a compiler's output also depends on."""
+    """A digest of the Debian packages, on which compiled wheels also depend."""
     return fingerprint(Path("/var/lib/dpkg/status"))
 
 
@@ -39,7 +39,7 @@ def pip_settings(also_expanded: set[str]) -> str:
     names = _VARIABLES | also_expanded
     variables = {k: v for k, v in os.environ.items() if k.startswith("PIP_") or k in names}
     files = [*_CONFIG_FILES, f"{sys.base_prefix}/pip.conf"]
-    files += [word for name in _NAMING_FILES for word in variables.get(name, "").split()]
+    files += [word for name in _FILE_VARIABLES for word in variables.get(name, "").split()]
     paths = [Path(os.path.expanduser(file)) for file in files]
     contents = [fingerprint(path) for path in paths if os.access(path, os.R_OK)]
     return digest(sorted(variables.items()), contents)

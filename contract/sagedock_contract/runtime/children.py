@@ -1,4 +1,4 @@
-"""A program's duties to its children, as the first process of a container or in its place."""
+"""Adopts and reaps child processes, as a container's first process must."""
 
 import ctypes
 import functools
@@ -44,7 +44,7 @@ def signal_name(number: int) -> str | None:
 
 
 def describe_exit(code: int) -> str:
-    """For a code that `reap` gave."""
+    """`code` is one that `reap` returned."""
     if code >= 0:
         return f"exited with code {code}"
     return f"was killed by {signal_name(-code) or f'signal {-code}'}"

@@ -1,4 +1,4 @@
-"""Builds each requirement environment once: under /tmp, or in a folder that outlasts us."""
+"""Builds each requirement environment once: under /tmp, or in a persistent folder."""
 
 import errno
 import math
@@ -19,8 +19,8 @@ _MAX_IDLE = 4
 _IDLE_SHARE_OF_FREE_SPACE = 0.1
 
 
-def lasting_folder() -> Path | None:
-    """The one that the host offers, if this user can write to it."""
+def persistent_folder() -> Path | None:
+    """The cache folder that the host offers, if this user can write to it."""
     offered = os.environ.get(FOLDER_VARIABLE, "").strip()
     return Path(offered).absolute() if os.access(offered, os.W_OK) else None
 
@@ -28,71 +28,73 @@ def lasting_folder() -> Path | None:
 def provide(
     key: str,
     build: Callable[[Path], None],
-    lasting: Path | None = None,
+    persistent: Path | None = None,
     waiting: Waiting = nullcontext,
 ) -> Path:
-    """The environment that `build` has made once for this key. It stays until we end."""
-    entry = CacheEntry.for_key(lasting or _temporary_folder(), key)
+    """The environment for this key, built if needed. It is not pruned while this process runs."""
+    entry = CacheEntry.for_key(persistent or _temporary_folder(), key)
     descriptor = entry.hold()
-    # A worker may start over in the environment's own interpreter.
+    # The lock must survive when a worker restarts in the environment's own interpreter.
     os.set_inheritable(descriptor, True)
     try:
         fill_once(
             entry.environment,
-            lambda _: _build(entry, build, lasting),
+            lambda _: _build(entry, build, persistent),
             marker=entry.marker,
             waiting=waiting,
         )
     except BaseException:
         os.close(descriptor)
-        prune(lasting)
+        prune(persistent)
         raise
     with suppress(PermissionError):
         os.utime(entry.path)
     return entry.environment
 
 
-def prune(lasting: Path | None = None, *, all_idle: bool = False) -> bool:
+def prune(persistent: Path | None = None, *, all_idle: bool = False) -> bool:
     """Remove unfinished builds, and from /tmp the idle environments that were used longest ago.
 
-    Returns whether a whole one went. A lasting folder's size is for its owner to limit.
+    Returns whether a finished one was removed. A persistent folder's owner limits its size.
     """
     removed = False
     with suppress(OSError, UserError):
-        folder = lasting or _temporary_folder(create=False)
-        room = math.inf if lasting else shutil.disk_usage(folder).free * _IDLE_SHARE_OF_FREE_SPACE
-        places = 0 if all_idle else math.inf if lasting else _MAX_IDLE
+        folder = persistent or _temporary_folder(create=False)
+        room = (
+            math.inf if persistent else shutil.disk_usage(folder).free * _IDLE_SHARE_OF_FREE_SPACE
+        )
+        slots = 0 if all_idle else math.inf if persistent else _MAX_IDLE
         for entry in entries_in(folder):
             with suppress(OSError), entry.if_idle() as is_idle:
                 size = entry.size
-                if is_idle and 0 < size <= room and places:
-                    room, places = room - size, places - 1
+                if is_idle and 0 < size <= room and slots:
+                    room, slots = room - size, slots - 1
                 elif is_idle:
                     entry.remove()
                     removed = removed or bool(size)
     return removed
 
 
-def _build(entry: CacheEntry, build: Callable[[Path], None], lasting: Path | None) -> None:
-    prune(lasting)
+def _build(entry: CacheEntry, build: Callable[[Path], None], persistent: Path | None) -> None:
+    prune(persistent)
     while True:
         try:
             build(entry.environment)
             break
         except (OSError, UserError) as error:
-            if os.strerror(errno.ENOSPC) not in str(error) or not prune(lasting, all_idle=True):
+            if os.strerror(errno.ENOSPC) not in str(error) or not prune(persistent, all_idle=True):
                 raise
             shutil.rmtree(entry.environment, ignore_errors=True)
     # The folder's owner must be able to remove what root installs.
     owner, size = entry.path.parent.stat(), 0
     for path, status in statuses_below(entry.path):
         size += status.st_blocks * 512
-        _give(path, owner)
+        _set_owner(path, owner)
     entry.marker.write_text(str(size))
-    _give(entry.marker, owner)
+    _set_owner(entry.marker, owner)
 
 
-def _give(path: str | Path, owner: os.stat_result) -> None:
+def _set_owner(path: str | Path, owner: os.stat_result) -> None:
     if owner.st_uid != os.getuid():
         with suppress(PermissionError):
             os.lchown(path, owner.st_uid, owner.st_gid)

@@ -30,7 +30,7 @@ def cuda_version() -> int | None:
 
 def count() -> int:
     """How many of the driver's GPUs this image's CUDA can start."""
-    # A driver that has just been silent for a minute must not be asked again.
+    # `prepare` sets this when the probe times out, and asking again would cost another minute.
     if os.environ.get(VISIBLE) == "-1":
         return 0
     driver = cuda.driver()
@@ -123,7 +123,7 @@ def _newer_driver() -> str:
 
 
 def _capabilities() -> tuple[float, float]:
-    """The oldest and newest for which the image has kernels. Another CUDA's are unknown."""
+    """The range of compute capabilities with kernels. It is unknown if CUDA was replaced."""
     row = matrix.own_framework().get("devices", {}).get(os.environ.get("SAGEDOCK_DEVICE"), {})
     is_own = row.get("cuda", "").partition(".")[0] == str(cuda_version())
     oldest, newest = row["capabilities"] if is_own else (0, 99)

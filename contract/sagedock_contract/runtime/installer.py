@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
+from sagedock_contract.requirement_files import wheels_in
 from sagedock_contract.secrets import without_credentials
 
 _SHOWN_LINES, _LINE_CHARACTERS = 12, 300
@@ -44,10 +45,11 @@ class RequirementsError(UserError):
 
 class Installer:
     def __init__(
-        self, python: Path, code_dir: Path, wheel_folders: Sequence[Path], scratch: Path
+        self, python: Path, code_dir: Path, scratch: Path, more_wheel_folders: Sequence[Path] = ()
     ) -> None:
         self._python, self._code_dir, self._scratch = python, code_dir, scratch
-        self._links = [f"--find-links={folder}" for folder in wheel_folders]
+        folders = [*sorted({wheel.parent for wheel in wheels_in(code_dir)}), *more_wheel_folders]
+        self._links = [f"--find-links={folder}" for folder in folders]
         self.has_compiled = False
         """Whether pip has built a wheel that is not pure Python."""
 
@@ -61,20 +63,20 @@ class Installer:
             return
         # With no index pip cannot fetch even the build tools, which hides what is really wrong.
         lacks_tools = "Installing build dependencies: finished with status 'error'" in online.stdout
-        # But the first try is not to blame for lacking what an index may well have.
+        # But the offline error misleads if it only lacked a package that the index may have.
         has_index = not (_is_unreachable(online.stdout) or os.environ.get("PIP_NO_INDEX"))
         needed_index = has_index and "No matching distribution" in offline.stdout
         output = offline.stdout if lacks_tools and not needed_index else online.stdout
         raise RequirementsError(_explain(output, subject, _is_unreachable(online.stdout)))
 
     def install_alone(self, lines: Iterable[str]) -> None:
-        """Install what these lines of a requirements file name, and nothing that it needs."""
-        self.install("--no-deps", "-r", self._written(lines), subject="requirements.txt")
+        """Install what these requirement lines name, without dependencies."""
+        self.install("--no-deps", "-r", self._write_listing(lines), subject="requirements.txt")
 
     def make_wheels(self, lines: Iterable[str], target: Path) -> None:
-        """Likewise, download or build a wheel for each."""
+        """Download or build a wheel for each requirement line, without dependencies."""
         arguments = ["wheel", "--no-deps", *self._links, f"--wheel-dir={target}"]
-        arguments += ["-r", self._written(lines)]
+        arguments += ["-r", self._write_listing(lines)]
         done = self._pip(arguments, _index_variables())
         if done.returncode:
             unreachable = _is_unreachable(done.stdout)
@@ -85,7 +87,7 @@ class Installer:
         if done.returncode:
             raise RequirementsError(f"Cannot remove {name}.\n{done.stdout}")
 
-    def _written(self, lines: Iterable[str]) -> str:
+    def _write_listing(self, lines: Iterable[str]) -> str:
         listing = self._scratch / "wanted.txt"
         listing.write_text("\n".join(lines), encoding="utf-8-sig")
         return str(listing)

@@ -35,7 +35,7 @@ def swap_desktop_builds(
             except RequirementsError as error:
                 raise RequirementsError(
                     f"Cannot install {name}: it needs a display library that the image lacks, and "
-                    f"{headless} could not be had in its place. Require {name}-headless instead."
+                    f"{headless} could not be installed in its place. Require {name}-headless."
                 ) from error
             _declare(site_packages, name, version)
 

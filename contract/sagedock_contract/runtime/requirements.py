@@ -49,11 +49,11 @@ def install(
 
     Returns None if the image already has all that is asked for, and raises RequirementsError.
     Callers who ask for the same things share one environment, whichever folder they ask from.
-    `installing` is called once if there is pip to wait for.
+    `installing` is called once if the caller will have to wait for pip.
     """
     code_dir = code_dir.absolute()
     listing = code_dir / "requirements.txt"
-    lasting = environments.lasting_folder()
+    persistent = environments.persistent_folder()
     try:
         requirements = RequirementsFile(listing, code_dir) if listing.is_file() else None
         # pip would fetch a git+ or other direct address again, even with the package in place.
@@ -61,18 +61,18 @@ def install(
             requirements = None
         if not requirements and not package:
             return None
-        layers = _Layers(code_dir, lasting, installing)
-        # Apart, so that an edit to the package does not cost the requirements.
+        layers = _Layers(code_dir, persistent, installing)
+        # Separate layers, so that editing the package does not reinstall the requirements.
         if requirements:
             layers.add_requirements(requirements)
         if package:
             layers.add_package()
-        if lasting:
+        if persistent:
             layers.add_private()
     except OSError as error:
         raise RequirementsError(
             f"Cannot install the requirements of {code_dir}: {error}. "
-            f"The code must be readable, and {lasting or tempfile.gettempdir()} must have room."
+            f"The code must be readable, and {persistent or tempfile.gettempdir()} must have room."
         ) from error
     overlay = _describe(layers.roots)
     return overlay if overlay.installed else None
@@ -87,11 +87,10 @@ class _Layers:
     """Environments, each of which sees those that were added before it."""
 
     def __init__(
-        self, code_dir: Path, lasting: Path | None, installing: Callable[[], object]
+        self, code_dir: Path, persistent: Path | None, installing: Callable[[], object]
     ) -> None:
-        self._code_dir, self._lasting = code_dir, lasting
+        self._code_dir, self._persistent = code_dir, persistent
         self._installing = functools.cache(installing)
-        self._wheels = wheels_in(code_dir)
         self._index_options: list[str] = []
         self.roots: list[Path] = []
         """The top one first."""
@@ -103,7 +102,8 @@ class _Layers:
 
         self._index_options = [*requirements.index_options()]
         settings = cache_keys.pip_settings(requirements.variables())
-        self._add(fill, requirements.fingerprint(), settings, *map(fingerprint, self._wheels))
+        wheels = map(fingerprint, wheels_in(self._code_dir))
+        self._add(fill, requirements.fingerprint(), settings, *wheels)
 
     def add_package(self) -> None:
         def fill(root: Path, installer: Installer) -> None:
@@ -115,7 +115,7 @@ class _Layers:
         self._add(fill, fingerprint(self._code_dir), cache_keys.pip_settings(set()))
 
     def add_private(self) -> None:
-        """An empty one, so that what a script installs by itself reaches no other run."""
+        """Add an empty layer, so that what a script installs by itself reaches no other run."""
 
         def build(root: Path) -> None:
             venvs.create(root, self.roots)
@@ -130,11 +130,11 @@ class _Layers:
 
         def provide(key: str) -> Path:
             return environments.provide(
-                key, build, self._lasting, lambda: nullcontext(self._installing())
+                key, build, self._persistent, lambda: nullcontext(self._installing())
             )
 
-        # An environment's own path is written into it.
-        key = cache_keys.digest(cache_keys.python_packages(), self._lasting, self.roots, wanted)
+        # Environments hold absolute paths, so their locations are part of the key.
+        key = cache_keys.digest(cache_keys.python_packages(), self._persistent, self.roots, wanted)
         root = provide(key)
         # What another image compiled would hide that this one has no compiler.
         compiled = root / _COMPILED_ON
@@ -144,11 +144,10 @@ class _Layers:
 
     def _build(self, root: Path, fill: Callable[[Path, Installer], None]) -> None:
         venvs.create(root, self.roots)
-        # Here, what a killed pip leaves goes with the unfinished environment.
+        # Inside the environment, so that what a killed pip leaves is pruned with it.
         scratch = root / "tmp"
         scratch.mkdir()
-        wheel_folders = sorted({wheel.parent for wheel in self._wheels})
-        installer = Installer(root / "bin/python", self._code_dir, wheel_folders, scratch)
+        installer = Installer(root / "bin/python", self._code_dir, scratch)
         if not self.roots:
             opencv.declare_headless_as_desktop(venvs.site_packages(root))
         fill(root, installer)

@@ -19,8 +19,8 @@ _TEXT_NAMES = (
 _SWITCH_WORDS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
-class _Given(dict[str, Any]):
-    """True even when empty. Given an empty mapping, the toolkit would read the file again."""
+class _AlwaysTrueDict(dict[str, Any]):
+    """Given a mapping that is false, the toolkit would read the file again."""
 
     def __bool__(self) -> bool:
         return True
@@ -33,7 +33,9 @@ def toolkit_environment(layout: Layout, config: JobConfig) -> Any:
     from sagemaker_training.environment import Environment
 
     values = {name: _value(name, given) for name, given in config.hyperparameters.items()}
-    environment = Environment(config.resources.content, _Given(config.channels), _Given(values))
+    environment = Environment(
+        config.resources.content, _AlwaysTrueDict(config.channels), _AlwaysTrueDict(values)
+    )
     # The toolkit asks nvidia-smi, which also lists GPUs that are hidden or that CUDA cannot start.
     if environment.num_gpus or gpus.cuda_version():
         environment._num_gpus = gpus.count()

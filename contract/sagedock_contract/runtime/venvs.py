@@ -8,7 +8,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-# Not sys.prefix, which is an environment itself once a worker has started over in it.
+# Not sys.prefix, which is an environment itself once a worker has restarted in it.
 IMAGE = Path(sys.base_prefix)
 _PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec')?.*python")
 _WRAPPER = b"#!/bin/sh\n# Runs a program in this environment.\n"
@@ -27,7 +27,7 @@ def create(root: Path, below: list[Path]) -> None:
 
 
 def adopt_files(root: Path, below: list[Path]) -> None:
-    """Offer the programs and data of those below, and run the image's, such as torchrun, here."""
+    """Link the lower layers' programs and data. Python programs, such as torchrun, run here."""
     for source in (*below, IMAGE):
         for program in (source / "bin").iterdir():
             own = root / "bin" / program.name

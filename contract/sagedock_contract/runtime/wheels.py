@@ -22,16 +22,15 @@ def gather(code: Path, target: Path, scratch: Path) -> None:
     listing = RequirementsFile(code / "requirements.txt", code)
     pins = [pin for layer in overlay.layers for pin in _pins(layer)]
     own = wheels_in(code)
-    folders = sorted({wheel.parent for wheel in own})
-    # So that a wheel which has to be built holds no time of day.
+    # Fixed timestamps make the wheels that have to be built reproducible.
     os.environ.setdefault("SOURCE_DATE_EPOCH", "315619200")
     target.mkdir()
     if pins:
-        installer = Installer(Path(sys.executable), code, folders, scratch)
+        installer = Installer(Path(sys.executable), code, scratch)
         installer.make_wheels([*listing.index_options(), *pins], target)
     for wheel in own:
         (target / wheel.name).unlink(missing_ok=True)
-    _rehearse_offline(listing, code, [*folders, target], scratch)
+    _check_offline_install(listing, code, target, scratch)
 
 
 def _pins(layer: Path) -> Iterator[str]:
@@ -51,8 +50,8 @@ def _pins(layer: Path) -> Iterator[str]:
             yield f"{found.name}=={found.version}"
 
 
-def _rehearse_offline(
-    listing: RequirementsFile, code: Path, folders: list[Path], scratch: Path
+def _check_offline_install(
+    listing: RequirementsFile, code: Path, gathered: Path, scratch: Path
 ) -> None:
     root = scratch / "offline"
     venvs.create(root, [])
@@ -60,7 +59,7 @@ def _rehearse_offline(
     os.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
     staged = listing.stage(scratch / "staged")
     try:
-        installer = Installer(root / "bin/python", code, folders, scratch)
+        installer = Installer(root / "bin/python", code, scratch, [gathered])
         installer.install("--dry-run", "-r", str(staged), subject="requirements.txt")
     except RequirementsError as error:
         raise UserError(f"With these wheels and no package index: {error}") from None

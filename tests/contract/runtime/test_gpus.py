@@ -87,7 +87,11 @@ def test_an_old_driver_is_named_with_the_fix(tmp_path, runtime, version, cuda, w
 
 @pytest.mark.parametrize(
     ("init", "reason"),
-    [("803", "SYSTEM_DRIVER_MISMATCH"), ("999", "error 999"), ("abort(), 0", "ended with -6")],
+    [
+        ("803", "SYSTEM_DRIVER_MISMATCH"),
+        ("999", "error 999"),
+        ("abort(), 0", "exited with code -6"),
+    ],
 )
 def test_a_broken_driver_is_not_taken_for_a_missing_gpu(tmp_path, gpu_image, init, reason):
     notice, count = ask(gpu_image | nvidia.driver(tmp_path, init=init))
