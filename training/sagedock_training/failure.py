@@ -20,6 +20,7 @@ class Failure:
     is_secondary: bool = False
     """Whether it looks like the result of a failure elsewhere, which would explain more."""
     scripts_reason: str = ""
+    """What the script itself wrote to output/failure."""
     host: str = ""
     """The host that failed, where one can be named."""
 
@@ -29,11 +30,11 @@ class Failure:
         if isinstance(error, UserError):
             summary, _, details = str(error).partition("\n")
             return cls(1, summary + place, details.strip())
-        summary = f"{type(error).__name__}: {error}\nThis is a fault in sagedock's train program."
+        summary = f"{type(error).__name__}: {error}\nThis is a bug in sagedock's train program."
         return cls(1, summary + place, "".join(traceback.format_exception(error)))
 
     def seen_from(self, host: str) -> "Failure":
-        """A host that only followed another ends as a stopped one does, and says so."""
+        """If another host failed first, this one exits as a stopped host does, and says why."""
         if self.host in ("", host) or self.code == STOPPED:
             return self
         note = f"{host} was stopped because {self.host} failed first."

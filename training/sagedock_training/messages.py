@@ -46,7 +46,7 @@ REPORTS = frozenset(
         Kind.HOST_LOST,
     }
 )
-_ENDS_A_JOB_BEFORE_IT_STARTS = frozenset(
+_INTERRUPTS_PREPARATION = frozenset(
     {Kind.SIGNAL, Kind.LEADER_LOST, Kind.STOPPING, Kind.FAILED, Kind.HOST_LOST, Kind.END}
 )
 
@@ -79,7 +79,7 @@ class MessageQueue:
 
     def put(self, message: Message) -> None:
         self._queue.put(message)
-        if message.kind in _ENDS_A_JOB_BEFORE_IT_STARTS:
+        if message.kind in _INTERRUPTS_PREPARATION:
             self._is_ending = True
             if self._interruptible:
                 signal.pthread_kill(self._main_thread, signal.SIGUSR1)

@@ -59,5 +59,5 @@ def _join(layout: Layout, timeouts: Timeouts, messages: MessageQueue) -> Leader 
         log.info(f"{resources.current_host} is joining the leader, {leader}")
         return Worker(resources, timeouts, messages)
     if workers:
-        log.info(f"{leader} leads, and is waiting for {', '.join(workers)}")
+        log.info(f"{leader} is the leader, and is waiting for {', '.join(workers)}")
     return Leader(resources, timeouts, messages)

@@ -1,4 +1,4 @@
-"""The settings for a job that somebody is watching. SageMaker gives none of them."""
+"""The settings for a job that is run locally. SageMaker sets none of them."""
 
 import os
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Rehearsal:
 
     @classmethod
     def take_from_environment(cls) -> "Rehearsal":
-        """They are removed, so that they steer no `train` that is typed into the shell."""
+        """Also unsets them, so that a `train` typed into the shell does not inherit them."""
         found = cls(
             read_bool(_ATTACH, False), read_bool(_SHELL, False), os.environ.get(_STATUS_FILE, "")
         )

@@ -30,9 +30,9 @@ history -s -- {command}
 def become_shell(
     layout: Layout, rehearsal: Rehearsal, messages: MessageQueue, scratch: Path
 ) -> NoReturn:
-    """It meets no other host."""
+    """Unlike a job, the shell does not connect to the other hosts."""
     if not (bash := shutil.which("bash")):
-        raise UserError("This image has no bash to open. Install it there.")
+        raise UserError("Cannot open a shell: this image has no bash. Add it to the image.")
     with messages.interruptible():
         job = prepare_job(layout, scratch)
     environment = script_environment(job)

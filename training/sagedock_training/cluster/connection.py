@@ -15,7 +15,7 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 class ConnectionLostError(Exception):
-    """Says what became of the other end."""
+    """Its message says how the connection was lost."""
 
 
 class Connection:

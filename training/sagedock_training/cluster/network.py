@@ -15,7 +15,7 @@ def addresses_of(name: str) -> list[str]:
 
 
 def own_address(name: str) -> str:
-    """What a host binds to: the address that names it, or else any.
+    """The address to bind to: the host's name if that is an IP address, or else all addresses.
 
     A name that is not an address may resolve differently here than it does for other hosts.
     """

@@ -17,7 +17,7 @@ from sagedock_training.messages import ORDERS, REPORTS, Kind, Message, MessageQu
 
 _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5
-_PARTING_SECONDS = 60
+_LEAVE_TIMEOUT_SECONDS = 60
 _PORT_SETTING = "SAGEDOCK_RENDEZVOUS_PORT"
 _ADDRESS_SETTING = "SAGEDOCK_RENDEZVOUS_CHECK_ADDRESS"
 
@@ -60,7 +60,7 @@ class Leader(_Member):
     def leave(self) -> None:
         """Let no host exit until all have written their results: one exit may stop the rest."""
         connections = list(self._connections.values())
-        deadline = time.monotonic() + _PARTING_SECONDS
+        deadline = time.monotonic() + _LEAVE_TIMEOUT_SECONDS
         for connection in connections:
             connection.peer_is_leaving.wait(deadline - time.monotonic())
         for connection in connections:
@@ -73,7 +73,7 @@ class Leader(_Member):
         except OSError as error:
             raise UserError(
                 f"Cannot listen for the other hosts on port {self._port}: "
-                f"{os.strerror(error.errno or 0)}. Give every host a free {_PORT_SETTING}."
+                f"{os.strerror(error.errno or 0)}. Set {_PORT_SETTING} to a free port on all hosts."
             ) from error
 
     def _accept(self, listener: socket.socket) -> None:
@@ -93,7 +93,8 @@ class Leader(_Member):
             connection.close()
             return
         host = str(hello.get("host"))
-        if refusal := self._objection(host, hello, address) or self._admit(host, connection):
+        refusal = self._reason_to_refuse(host, hello, address) or self._admit(host, connection)
+        if refusal:
             if host in self.hosts:
                 self.refusals[host] = refusal
             connection.send(refusal=refusal)
@@ -103,7 +104,7 @@ class Leader(_Member):
         how = connection.deliver(host, REPORTS, self._messages.put)
         self._messages.put(Message(Kind.HOST_LOST, {"how": how}, host))
 
-    def _objection(self, host: str, hello: dict[str, Any], address: str) -> str | None:
+    def _reason_to_refuse(self, host: str, hello: dict[str, Any], address: str) -> str | None:
         if host not in self.hosts[1:]:
             return "it is not one of the job's workers"
         for name, value in self._identity.items():
@@ -143,7 +144,7 @@ class Worker(_Member):
     def leave(self) -> None:
         if self._connection:
             self._connection.send(leaving=True)
-            self._connection.peer_is_leaving.wait(_PARTING_SECONDS)
+            self._connection.peer_is_leaving.wait(_LEAVE_TIMEOUT_SECONDS)
 
     def _follow(self) -> None:
         leader = self.hosts[0]
@@ -161,7 +162,7 @@ class Worker(_Member):
         self._messages.put(Message(Kind.LEADER_LOST, {"failure": lost(leader, how)}))
 
     def _try_to_join(self, leader: str) -> Connection | str:
-        """The connection, or what stood in the way."""
+        """The connection, or the reason why there is none."""
         addresses = network.addresses_of(leader)
         if not addresses:
             return "its name does not resolve"

@@ -30,7 +30,7 @@ def plan_launch(job: PreparedJob, local_address: str) -> Plan:
 
 
 def script_environment(job: PreparedJob) -> dict[str, str]:
-    """What the script gets, but for the variables that torchrun or mpirun gives each rank."""
+    """The script's environment, without the variables that torchrun or mpirun gives each rank."""
     launcher, group = _form_group(job, local_address="")
     scripts = [command for command in launcher(group).commands if command.role == Role.SCRIPT]
     return scripts[0].environment if scripts else group.environment

@@ -59,7 +59,7 @@ class Execution:
         self._start(self._plan.daemon(arguments))
 
     def start_rank(self, request: dict[str, Any]) -> bool:
-        """Returns False if the job is stopping, which makes it too late."""
+        """Returns False, and starts nothing, if the job is stopping."""
         assert self._plan.rank is not None, "only a plan with ranks listens for shims"
         self._first_rank_deadline = math.inf
         if self.is_stopping:

@@ -73,4 +73,4 @@ class Plan:
     rank: Callable[[dict[str, str], Path], Command] | None = None
     """Makes a rank from the environment and folder that an engine gave its shim."""
     daemon: Callable[[list[str]], Command] | None = None
-    """Makes Open MPI's daemon from mpirun's arguments, on a host that is to expect them."""
+    """Makes Open MPI's daemon from mpirun's arguments, on every host but the first."""

@@ -33,7 +33,7 @@ def debug_output(layout: Layout) -> Iterator[None]:
             if trial.is_dir() and any(trial.iterdir()):
                 (trial / END_OF_JOB_MARKER).touch()
         except OSError as error:
-            log.warn(f"Readers of {trial} will not learn that the job has ended: {error}")
+            log.warn(f"cannot write the end-of-job marker in {trial}, so readers may wait: {error}")
 
 
 def _trial_folder(layout: Layout) -> Path:

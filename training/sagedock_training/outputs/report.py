@@ -22,7 +22,7 @@ def prepare_folders(layout: Layout) -> None:
             f"Cannot write {error.filename}: {error.strerror}. Mount a folder that this user "
             f"can write at {layout.base}, or point SAGEMAKER_BASE_DIR at one."
         ) from error
-    # Most scripts use neither, so a tree that has no room for them is no reason to fail.
+    # Most scripts use neither, so the job goes on if they cannot be made.
     for folder in (layout.checkpoints, layout.output_intermediate):
         with suppress(OSError):
             folder.mkdir(exist_ok=True)
@@ -61,7 +61,7 @@ def report_failure(layout: Layout, failure: Failure) -> None:
         parts.insert(0, failure.scripts_reason)
     text = log.redact("\n\n".join(part for part in parts if part))
     try:
-        # Appending leaves first whatever the script wrote.
+        # Appending keeps the script's own text first.
         with layout.failure.open(
             "a" if written else "w", encoding="utf-8", errors="replace"
         ) as file:

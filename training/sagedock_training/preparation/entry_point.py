@@ -40,7 +40,7 @@ def deliver_code(location: str, folder: Path) -> None:
     try:
         fetch_code(location, folder)
     except BaseException:
-        # The next run would take half of the code for the whole.
+        # The next run would mistake the partial copy for the whole code.
         for path in set(folder.iterdir()) - before:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path, ignore_errors=True)
@@ -105,24 +105,24 @@ def _only_candidate(folder: Path) -> str:
 
 
 def _file(name: str, folder: Path) -> EntryPoint:
-    spelled = os.path.join(".", name)
+    explicit_path = os.path.join(".", name)
     if name.endswith(".py"):
-        return EntryPoint(name, folder, [spelled if name[0] == "-" else name], is_python=True)
-    return EntryPoint(name, folder, _command(folder / name, spelled), is_python=False)
+        return EntryPoint(name, folder, [explicit_path if name[0] == "-" else name], is_python=True)
+    return EntryPoint(name, folder, _command(folder / name, explicit_path), is_python=False)
 
 
-def _command(path: Path, spelled: str) -> list[str]:
+def _command(path: Path, explicit_path: str) -> list[str]:
     """How to run a file that may be on a read-only mount, and may have lost its execute bit."""
     with path.open("rb") as file:
         first_line = file.readline(4096)
     if first_line.startswith(b"\x7fELF"):
         if not os.access(path, os.X_OK):
             path.chmod(0o755)
-        return [spelled]
+        return [explicit_path]
     shebang = first_line.decode("utf-8-sig", "surrogateescape")
     interpreter = (shebang[2:].split() if shebang.startswith("#!") else []) or ["/bin/sh"]
     saved_on_windows = shebang.endswith("\r\n") or os.fsencode(shebang) != first_line
     if saved_on_windows and any(word.endswith("sh") for word in interpreter):
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-        return [*interpreter, "-c", text, spelled]
-    return [*interpreter, spelled]
+        return [*interpreter, "-c", text, explicit_path]
+    return [*interpreter, explicit_path]

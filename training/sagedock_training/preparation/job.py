@@ -36,7 +36,7 @@ class PreparedJob:
     environment: dict[str, str]
     scratch: Path
     packages: dict[str, str]
-    """The version of each that the requirements installed."""
+    """The version of each package that the requirements installed."""
 
     def setting(self, name: str) -> str:
         return _text(self.config, name)
@@ -62,7 +62,8 @@ def prepare_job(layout: Layout, scratch: Path) -> PreparedJob:
         entry_point = find_entry_point(program, layout.code, framework)
     except OSError as error:
         raise UserError(
-            f"Cannot use {error.filename}: {error.strerror}. Let this user read and run the code."
+            f"Cannot use {error.filename}: {error.strerror}. "
+            "The code must be readable and executable by this user."
         ) from error
     advice.about_the_job(layout, config, framework)
 
@@ -133,7 +134,9 @@ def _install_requirements(entry_point: EntryPoint) -> "Overlay | None":
     if not wanted:
         return None
     if not entry_point.is_python:
-        log.info(f"{entry_point.name} is not a Python program, so it must install {wanted[0]}")
+        log.info(
+            f"{entry_point.name} is not a Python program, so it must install {wanted[0]} itself"
+        )
         return None
     # Most jobs have nothing to install, and this import would delay them all.
     from sagedock_contract.runtime import requirements

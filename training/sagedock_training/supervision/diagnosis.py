@@ -29,7 +29,7 @@ _LOST_PEER = re.compile(
     r"|gloo::(IoException|EnforceNotMet)|gloo/transport|remote process exited"
     r"|(Unavailable|Aborted|Cancelled)Error|MPI_ERR_(PROC_FAILED|INTERN|OTHER)"
 )
-_COMPLAINT = re.compile(r"error|exception|fail|fatal|not found|no such|cannot|denied", re.I)
+_ERROR_WORDS = re.compile(r"error|exception|fail|fatal|not found|no such|cannot|denied", re.I)
 _CHANNEL = re.compile(r"KeyError: '(SM_CHANNEL_[\w.-]+)'|No such file.*/input/data/([\w.-]+)")
 
 
@@ -129,11 +129,11 @@ def _signal_cause(signal_name: str | None) -> str | None:
 
 
 def _stated_cause(ended: Exit, lines: list[str]) -> str:
-    """What the process said as it ended, if that can be told from its ordinary chatter."""
+    """The process's last error message, if it can be told apart from ordinary output."""
     # With any other code, the program went on after its traceback.
     if ended.code == 1 and (exception := tracebacks.uncaught_exception(lines)):
         return exception
     if ended.command.role == Role.ENGINE:
         return " ".join(line.strip() for line in lines[-_DETAIL_LINES:] if line.strip("-"))
     last = lines[-1].strip() if lines else ""
-    return last if ended.code == 1 or _COMPLAINT.search(last) else ""
+    return last if ended.code == 1 or _ERROR_WORDS.search(last) else ""

@@ -23,9 +23,9 @@ _KILL_SECONDS = 30
 
 class Role(Enum):
     SCRIPT = auto()
-    """The user's own: it is told of a stop, and awaited."""
+    """The user's program. It gets SIGTERM at a stop, and the job waits for it."""
     ENGINE = auto()
-    """torchrun or Open MPI: awaited, but not told of a stop, since it would cut the ranks short."""
+    """torchrun or Open MPI. The job waits for it. It gets no SIGTERM, or it would end the ranks."""
     SERVICE = auto()
     """Serves the scripts until the job ends."""
 
@@ -72,7 +72,7 @@ class Supervisor:
         relays = [stderr, stdout] if stdout else [stderr]
         self._relays += relays
         try:
-            # In a session of its own, the script hears of Ctrl-C once, from us, as SIGTERM.
+            # In a session of its own, the script gets Ctrl-C only once: from us, as SIGTERM.
             process = subprocess.Popen(
                 command.arguments,
                 cwd=command.folder,
@@ -101,11 +101,11 @@ class Supervisor:
     def is_busy(self, *, counting_children: bool) -> bool:
         if any(running.command.role != Role.SERVICE for running in self._running.values()):
             return True
-        return counting_children and bool(processes.descendants(self._supporters()))
+        return counting_children and bool(processes.descendants(self._non_script_pids()))
 
     def stop_scripts(self) -> None:
         """Send SIGTERM once to the scripts and to all that they have started."""
-        family = processes.descendants(self._supporters())
+        family = processes.descendants(self._non_script_pids())
         targets = [process for process in family if not processes.is_torch_helper(process)]
         self._spared = [process for process in family if process not in targets]
         processes.send(signal.SIGTERM, targets)
@@ -122,7 +122,7 @@ class Supervisor:
     def finish(self) -> None:
         """End whatever still runs, and pass on the last of the output."""
         if self._any_left():
-            processes.send(signal.SIGTERM, processes.descendants(self._supporters()))
+            processes.send(signal.SIGTERM, processes.descendants(self._non_script_pids()))
             deadline = time.monotonic() + _GRACE_SECONDS
             while time.monotonic() < deadline and self._any_script_left():
                 time.sleep(0.05)
@@ -135,7 +135,7 @@ class Supervisor:
         for relay in self._relays:
             relay.finish()
 
-    def _supporters(self) -> list[int]:
+    def _non_script_pids(self) -> list[int]:
         return [pid for pid, known in self._running.items() if known.command.role != Role.SCRIPT]
 
     def _any_left(self) -> bool:
@@ -143,7 +143,7 @@ class Supervisor:
         return children.has_children()
 
     def _any_script_left(self) -> bool:
-        return self._any_left() and bool(processes.descendants(self._supporters()))
+        return self._any_left() and bool(processes.descendants(self._non_script_pids()))
 
 
 def _cannot_start(command: Command, error: OSError) -> UserError:
