@@ -14,8 +14,10 @@ from sagedock_debugger.rules.custom import CustomRule
 from sagedock_debugger.trial import Array, DamagedError, Step, Tensor, TrialReader, warn_of_damage
 from sagedock_debugger.verdicts import Verdict
 
+_NO_STEPS = "No step was saved. The script must make an smdebug hook and register its model."
 
-class _Case:
+
+class _RuleRun:
     """One rule that the user asked for. Each worker's tensors get an instance of their own."""
 
     def __init__(
@@ -51,13 +53,10 @@ class _Case:
                 what = f"{len(judged)} tensors" if len(judged) > 1 else next(iter(judged))
                 self.verdict = Verdict(self._spec.name, "passed", f"Found nothing in {what}.")
             else:
-                lack = rules[0].lack() if rules else _NO_STEPS
-                self.verdict = Verdict(self._spec.name, "not_evaluated", lack)
+                why = rules[0].why_not_evaluated() if rules else _NO_STEPS
+                self.verdict = Verdict(self._spec.name, "not_evaluated", why)
             self._announce(self.verdict)
         return self.verdict
-
-
-_NO_STEPS = "No step was saved. The script must make an smdebug hook and register its model."
 
 
 def judge(
@@ -68,23 +67,23 @@ def judge(
     summary: Summary | None = None,
 ) -> list[Verdict]:
     """Announce each finding as it occurs, and the other verdicts at the end."""
-    cases = [_Case(spec, trial, announce) for spec in specs]
+    runs = [_RuleRun(spec, trial, announce) for spec in specs]
     with np.errstate(all="ignore"):  # Overflows and NaNs are what the rules are looking for.
         for step, tensors in steps:
-            active = [(case, case.rule_for(step.worker)) for case in cases if not case.verdict]
+            active = [(run, run.rule_for(step.worker)) for run in runs if not run.verdict]
             for tensor in tensors:
-                readers = [(case, rule) for case, rule in active if rule.wants(tensor)]
+                readers = [(run, rule) for run, rule in active if rule.wants(tensor)]
                 charted = summary is not None and summary.wants(tensor)
                 if (readers or charted) and (value := _read_numbers(tensor)) is not None:
-                    for case, rule in readers:
-                        case.attempt(partial(rule.receive, tensor, value))
+                    for run, rule in readers:
+                        run.attempt(partial(rule.receive, tensor, value))
                     if summary and charted:
                         summary.see(tensor, value)
-            for case, rule in active:
-                case.attempt(partial(rule.end_step, step))
+            for run, rule in active:
+                run.attempt(partial(rule.end_step, step))
             if summary:
                 summary.end_step(step)
-        return [case.conclude() for case in cases]
+        return [run.conclude() for run in runs]
 
 
 def _read_numbers(tensor: Tensor) -> Array | None:

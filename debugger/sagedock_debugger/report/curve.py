@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from sagedock_debugger.trial import Array
 
-MOST_POINTS = 400
+MAX_POINTS = 400
 
 
 class Curve:
@@ -20,7 +20,7 @@ class Curve:
         if self._sums and self._sums[-1][0] < self._width:
             self._sums[-1] += point
             return
-        if len(self._sums) == MOST_POINTS:
+        if len(self._sums) == MAX_POINTS:
             self._sums = [a + b for a, b in zip(self._sums[::2], self._sums[1::2], strict=True)]
             self._width *= 2
         self._sums.append(point)

@@ -8,6 +8,8 @@ from sagedock_contract.rules import RuleSpec, collections_of, patterns_of
 from sagedock_debugger.trial import Array, Step, Tensor
 from sagedock_debugger.verdicts import Verdict
 
+REGISTER_LOSS_HINT = "In PyTorch, the script must also call hook.register_loss(criterion)."
+
 
 class ConcludedError(Exception):
     """Ends a rule before the trial does."""
@@ -20,12 +22,12 @@ class Rule:
     """Sees the tensors that it wants, in the order in which they were saved."""
 
     needs: ClassVar[str] = "a value to judge"
-    """What it takes besides the right tensors, to follow "It needs"."""
+    """What the rule requires besides the right tensors. It completes the sentence "It needs"."""
     hint: ClassVar[str] = ""
     """What else to do when the tensors are missing."""
     training_only: ClassVar[bool] = True
     reductions: ClassVar[tuple[str, ...]] = ()
-    """Those that can stand in for the whole tensor."""
+    """The saved reductions that can stand in for the whole tensor."""
 
     def __init__(self, spec: RuleSpec) -> None:
         self.name, self.parameters = spec.name, spec.parameters
@@ -57,7 +59,7 @@ class Rule:
     def finish(self) -> None:
         pass
 
-    def lack(self) -> str:
+    def why_not_evaluated(self) -> str:
         """Why nothing was judged, and the fix."""
         if self._received:
             return f"Too little was saved. It needs {self.needs}."

@@ -1,4 +1,4 @@
-"""Rules that compare a tensor with its earlier self, which they read again rather than keep."""
+"""Rules that compare a tensor with an earlier value, which they read again to save memory."""
 
 import numpy as np
 

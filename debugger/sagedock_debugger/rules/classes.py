@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from sagedock_contract.rules import RuleSpec
-from sagedock_debugger.rules.base import Rule, matches
+from sagedock_debugger.rules.base import REGISTER_LOSS_HINT, Rule, matches
 from sagedock_debugger.trial import Array, Step, Tensor
 
 # With fewer, chance alone makes balanced classes look uneven.
@@ -14,7 +14,7 @@ SAMPLES_PER_CLASS = 30
 
 class ClassImbalance(Rule):
     needs = f"`samples` class labels from training, and {SAMPLES_PER_CLASS} for each class"
-    hint = "In PyTorch, the script must also call hook.register_loss(criterion)."
+    hint = REGISTER_LOSS_HINT
 
     def __init__(self, spec: RuleSpec) -> None:
         super().__init__(spec)
@@ -79,7 +79,9 @@ class ClassImbalance(Rule):
             )
             fewest = 1
         else:
-            what = f"holds {{value}} of class {common} for each of {rare}, above {{threshold}}"
+            what = (
+                f"has class {common} {{value}} times as often as class {rare}, above {{threshold}}"
+            )
         if most / fewest > limit:
             self.fire(tensor, what, most / fewest, limit)
 

@@ -59,7 +59,7 @@ class CustomRule(Rule):
             name, value = self._reads[-1] if self._reads else (None, None)
             raise ConcludedError(self._finding(step, name, value))
 
-    def lack(self) -> str:
+    def why_not_evaluated(self) -> str:
         return f"{self._missing} Add the collections that it reads to the hook config."
 
     def _open(self) -> bool:

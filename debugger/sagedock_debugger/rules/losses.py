@@ -5,13 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from sagedock_contract.rules import RuleSpec
-from sagedock_debugger.rules.base import Rule
+from sagedock_debugger.rules.base import REGISTER_LOSS_HINT, Rule
 from sagedock_debugger.trial import Array, Tensor
 
-_REGISTER = "In PyTorch, the script must also call hook.register_loss(criterion)."
 # Keras saves the whole validation set's loss under this name, after a running mean named `loss`.
 _KERAS_VALIDATION = "val_loss"
-_LEAST_STALE_WINDOWS = 3
+_MIN_STALE_WINDOWS = 3
 
 
 @dataclass
@@ -30,7 +29,7 @@ class _Mean:
 
 @dataclass
 class _Record:
-    """The lowest of a series, and how long it has stood."""
+    """The lowest value of a series. `stale` counts the values since then."""
 
     lowest: float = math.inf
     count: int = 0
@@ -45,8 +44,8 @@ class _Record:
 
 
 class LossNotDecreasing(Rule):
-    needs = f"the loss at {_LEAST_STALE_WINDOWS + 1} times `num_steps` saved steps"
-    hint = _REGISTER
+    needs = f"the loss at {_MIN_STALE_WINDOWS + 1} times `num_steps` saved steps"
+    hint = REGISTER_LOSS_HINT
     training_only = False
 
     def __init__(self, spec: RuleSpec) -> None:
@@ -73,12 +72,11 @@ class LossNotDecreasing(Rule):
                 self.fire(
                     tensor, "has risen to an average of {value}, above {threshold}", mean, ceiling
                 )
-                return
         record.add(mean, margin)
         if started and not record.stale:
             self.judged.add(tensor.name)
         # Progress slows as training goes on, so the wait grows with the time that it has taken.
-        if record.stale >= max(_LEAST_STALE_WINDOWS, record.count - record.stale):
+        if record.stale >= max(_MIN_STALE_WINDOWS, record.count - record.stale):
             steps = record.stale * self.parameters["num_steps"]
             what = (
                 f"averages {{value}}, and has not fallen below {{threshold}} in {steps} saved steps"
@@ -90,7 +88,7 @@ class _AfterEachEvaluation(Rule):
     """Compares each run of EVAL steps with the training since the one before."""
 
     needs = "losses in both TRAIN and EVAL mode, which the script sets with hook.set_mode()"
-    hint = _REGISTER
+    hint = REGISTER_LOSS_HINT
     training_only = False
 
     def __init__(self, spec: RuleSpec) -> None:
@@ -140,7 +138,7 @@ class Overfit(_AfterEachEvaluation):
         if self._runs[name] > self.parameters["patience"]:
             what = (
                 f"is {validation:.4g} in validation and {training:.4g} in training: "
-                "an excess of {value} times the latter, above {threshold}"
+                "a relative gap of {value}, above {threshold}"
             )
             self.fire(tensor, what, excess, limit)
 
