@@ -16,7 +16,7 @@ from sagedock_collectives.reduction import (
     reduce_sparse,
 )
 
-Gradient = Callable[[tf.Tensor], tf.Tensor]
+TensorFunction = Callable[[tf.Tensor], tf.Tensor]
 
 
 def allreduce(tensor: Any, op: ReduceOp = ReduceOp.AVERAGE) -> Any:
@@ -83,7 +83,7 @@ def _from_root(tensors: Sequence[tf.Tensor], root: int) -> list[tf.Tensor]:
     return results
 
 
-def _differentiable(tensor: Any, forward: Gradient, backward: Gradient) -> tf.Tensor:
+def _differentiable(tensor: Any, forward: TensorFunction, backward: TensorFunction) -> tf.Tensor:
     return tf.custom_gradient(lambda value: (forward(value), backward))(
         tf.convert_to_tensor(tensor)
     )

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
 
-# A rank that ended by failing is the cause to report, so the launcher gets time to see it first.
-_SECONDS_BEFORE_BLAMING = 5
+# If the rank that ended had failed, the launcher should report that failure before it sees ours.
+_ERROR_DELAY_SECONDS = 5
 
 
 class World:
@@ -65,15 +65,16 @@ class World:
         local_ranks = self._ranks.allgather(self.local_rank)
         self.cross_rank = local_ranks[: self.rank].count(self.local_rank)
         self.cross_size = local_ranks.count(self.local_rank)
-        self._farewells = MPI.COMM_WORLD.Dup()
+        # A rank that exits sends the others its rank and how many calls it has made.
+        self._exit_channel = MPI.COMM_WORLD.Dup()
         self._calls = 0
-        self._farewell = np.zeros(2, np.int64)
-        self._next_farewell = self._farewells.Irecv(self._farewell)
+        self._received_exit = np.zeros(2, np.int64)
+        self._exit_request = self._exit_channel.Irecv(self._received_exit)
         self._calls_of_ended: dict[int, int] = {}
-        atexit.register(self._say_farewell)
+        atexit.register(self._announce_exit)
 
     def _agree(self, call: str) -> None:
-        """MPI itself would answer unlike calls with wrong numbers, and a missing one never."""
+        """MPI itself returns wrong numbers for mismatched calls, and hangs on a missing one."""
         self._calls += 1
         digest = zlib.crc32(call.encode())
         extremes = np.array([digest, -digest], np.int64)
@@ -90,22 +91,22 @@ class World:
         while True:
             for rank, calls in self._calls_of_ended.items():
                 if calls < self._calls:
-                    time.sleep(_SECONDS_BEFORE_BLAMING)
+                    time.sleep(_ERROR_DELAY_SECONDS)
                     raise UserError(
-                        f"Rank {rank} has ended, but rank {self.rank} awaits it for the {call}. "
+                        f"Rank {rank} has ended, but rank {self.rank} needs it for the {call}. "
                         "Give every rank the same number of steps."
                     )
-            if self._mpi.Request.Waitany([request, self._next_farewell]) == 0:
+            if self._mpi.Request.Waitany([request, self._exit_request]) == 0:
                 return
-            rank, calls = self._farewell.tolist()
+            rank, calls = self._received_exit.tolist()
             self._calls_of_ended[rank] = calls
-            self._next_farewell = self._farewells.Irecv(self._farewell)
+            self._exit_request = self._exit_channel.Irecv(self._received_exit)
 
-    def _say_farewell(self) -> None:
+    def _announce_exit(self) -> None:
         if self._mpi.Is_finalized():
             return
-        self._next_farewell.Cancel()
+        self._exit_request.Cancel()
         # Nobody may be listening, so the sends are not awaited and their buffer must live on.
-        self._last_words = np.array([self.rank, self._calls], np.int64)
+        self._sent_exit = np.array([self.rank, self._calls], np.int64)
         for rank in set(range(self.size)) - {self.rank, *self._calls_of_ended}:
-            self._farewells.Isend(self._last_words, rank).Free()
+            self._exit_channel.Isend(self._sent_exit, rank).Free()

@@ -127,7 +127,7 @@ def test_mistakes_are_named_on_every_rank(ranks, mistake, message):
 
 
 def test_a_rank_does_not_wait_for_one_that_has_ended(ranks):
-    assert "Rank 1 has ended, but rank 0 awaits it" in ranks[0]["a step too many"]
+    assert "Rank 1 has ended, but rank 0 needs it" in ranks[0]["a step too many"]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ def init_process_group(backend: str | None = None, *arguments: Any, **options: A
     if "RANK" not in os.environ and not arguments and not options:
         options = {"store": dist.HashStore(), "rank": 0, "world_size": 1}
     if torch.cuda.is_available():
-        # Scripts of this age wrap their model before they choose a GPU.
+        # Scripts that use this interface wrap their model before they choose a GPU.
         torch.cuda.set_device(get_local_rank())
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", *arguments, **options)
 
