@@ -64,10 +64,10 @@ def read_idx(content: bytes) -> NDArray[Any]:
         raise InputError("this is not an IDX, NPY or NPZ file of images or labels. Replace it.")
     dtype = np.dtype(IDX_TYPES[type_code])
     start = 4 + 4 * rank
-    promised = start + math.prod(shape) * dtype.itemsize
-    if len(content) != promised:
+    expected = start + math.prod(shape) * dtype.itemsize
+    if len(content) != expected:
         raise InputError(
-            f"the IDX header promises {promised:,} bytes but there are {len(content):,}. "
+            f"the IDX header calls for {expected:,} bytes but there are {len(content):,}. "
             "Copy the file again."
         )
     return np.frombuffer(content, dtype, offset=start).reshape(shape)

@@ -97,7 +97,7 @@ def _pair_arrays(
             group = groups[tuple(word for word in words if word not in ROLE_WORDS)]
             if role in group:
                 raise InputError(
-                    f"{group[role].source} and {array.source} are the same {role} by name. "
+                    f"{group[role].source} and {array.source} are both named as the same {role}. "
                     "Remove or rename one."
                 )
             group[role] = array

@@ -39,7 +39,7 @@ class Dataset:
         return Shape(*self.train.images.shape[1:])
 
     def pixel_statistics(self) -> tuple[float, float]:
-        """Return the mean and standard deviation of a spread of the training images."""
+        """Return the mean and standard deviation of a sample of the training images."""
         sample = self.train.images[:: max(1, len(self.train) // 1000)]
         return float(sample.mean()), float(sample.std()) or 1.0
 
@@ -86,8 +86,8 @@ def _find_splits(channels: dict[str, Path]) -> dict[str, channel.Contents]:
         split = "train" if len(channels) == 1 else channel.SPLIT_WORDS.get(name.lower())
         if split is None or split in folders:
             raise InputError(
-                f"channel {name!r} has no use among {', '.join(channels)}. Give one channel "
-                "named train, and at most one each named validation and test."
+                f"cannot use channel {name!r} (the job has {', '.join(channels)}). Give one "
+                "channel named train, and at most one each named validation and test."
             )
         folders[split] = folder
     if "train" not in folders:

@@ -28,6 +28,11 @@ class Cluster:
     def is_leader(self) -> bool:
         return self.rank == 0
 
+    def log(self, line: str) -> None:
+        """Print the line once, on the leader."""
+        if self.is_leader:
+            print(line, flush=True)
+
 
 class Learner(Protocol):
     """What a framework supplies. Scores are logits: a row per image, a column per class."""
@@ -36,7 +41,7 @@ class Learner(Protocol):
     device_name: str
 
     def learn(self, share: Split, weight: float, learning_rate: float) -> NDArray[np.float32]:
-        """Descend `weight` times the summed loss, averaged over processes. Return the scores."""
+        """Take a step on `weight` times the summed loss, averaged over processes. Return scores."""
 
     def score(self, split: Split) -> NDArray[np.float32]: ...
 
@@ -75,7 +80,7 @@ class Loop:
             stopping = any(self.cluster.gather(stop.received))
         if stopping:
             self._save()
-            self._log(f"Stopped after step {self.step} of {self.schedule.total_steps}")
+            self.cluster.log(f"Stopped after step {self.step} of {self.schedule.total_steps}")
 
     def _learn(self, batch: Split) -> None:
         share = batch[self.cluster.rank :: self.cluster.size]
@@ -86,7 +91,9 @@ class Loop:
         for tally in self.cluster.gather(metrics.measure(scores, share.labels)):
             self.tally.add(tally)
         if self.step % metrics.PROGRESS_INTERVAL == 0:
-            self._log(metrics.progress_line(self.step, self.schedule.total_steps, self.tally))
+            self.cluster.log(
+                metrics.progress_line(self.step, self.schedule.total_steps, self.tally)
+            )
 
     def _end_epoch(self) -> None:
         results = self.tally.results("train")
@@ -97,7 +104,7 @@ class Loop:
                 results |= tally.results(name)
             self.history.append(results)
         self._save()
-        self._log(metrics.epoch_line(len(self.history), results))
+        self.cluster.log(metrics.epoch_line(len(self.history), results))
 
     def _save(self) -> None:
         if self.cluster.is_leader:
@@ -106,7 +113,7 @@ class Loop:
                 self.learner.write_checkpoint(stream, self.identity | progress)
 
     def _resume(self) -> None:
-        # The leader hands the file round, since other hosts may not see its folder.
+        # The leader sends the file to all, since other hosts may not see its folder.
         is_mine_to_read = self.cluster.is_leader and self.checkpoint.exists()
         content = self.cluster.gather(self.checkpoint.read_bytes() if is_mine_to_read else None)[0]
         if content is None:
@@ -119,7 +126,7 @@ class Loop:
         self.learner.restore(stored)
         self.step, self.history = stored["step"], stored["history"]
         self.tally = metrics.Tally(**stored["tally"])
-        self._log(f"Resuming after step {self.step} of {self.schedule.total_steps}")
+        self.cluster.log(f"Resuming after step {self.step} of {self.schedule.total_steps}")
 
     def _check_cluster(self) -> None:
         if self.cluster.size < len(job.hosts()):
@@ -130,8 +137,4 @@ class Loop:
                 "them itself, so give the channel as FullyReplicated, not ShardedByS3Key."
             )
         where = f"processes={self.cluster.size} device={self.learner.device_name}"
-        self._log(f"Training on {self.data}; {where}")
-
-    def _log(self, line: str) -> None:
-        if self.cluster.is_leader:
-            print(line, flush=True)
+        self.cluster.log(f"Training on {self.data}; {where}")

@@ -1,6 +1,6 @@
 """Brings arrays and picture files to one form: uint8, as (image, height, width, channel).
 
-Training and serving both come through here, so a model is asked in the form it was taught in.
+Training and serving both come through here, so a model gets the same form in both.
 """
 
 from pathlib import Path

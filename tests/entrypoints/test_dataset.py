@@ -191,8 +191,8 @@ def test_bad_data_names_file_cause_and_fix(load, files, message):
     ("channels", "message"),
     [
         ({}, "Add a channel named train"),
-        ({"train": TRAIN_IDX, "tset": TEST_IDX}, "'tset' has no use"),
-        ({"train": TRAIN_IDX, "training": TRAIN_IDX}, "'training' has no use"),
+        ({"train": TRAIN_IDX, "tset": TEST_IDX}, "cannot use channel 'tset'"),
+        ({"train": TRAIN_IDX, "training": TRAIN_IDX}, "cannot use channel 'training'"),
         ({"train": TRAIN_IDX, "test": TRAIN_IDX}, "holds only training images"),
     ],
 )

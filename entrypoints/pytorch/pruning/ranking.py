@@ -38,7 +38,7 @@ def taylor_importance(model: Classifier, groups: list[Group], sample: Split) -> 
 def save_tensors(model: Classifier, groups: list[Group], sample: Split, folder: Path) -> None:
     """Write a trial with each outlet's activations, and the loss's gradients at them."""
     model = deepcopy(model)  # smdebug cannot take its hooks off again.
-    model.train()  # So that the gradients allow for what batch normalisation would make up for.
+    model.train()  # So that the gradients account for batch normalisation's adjustment.
     outlets = [outlet for group in groups for outlet in group.outlets]
     hook = Hook(
         out_dir=str(folder),

@@ -41,7 +41,7 @@ class Round:
 
 
 class RoundLearner(TorchLearner):
-    """Gives each round a checkpoint of its own, so that a restarted job passes quickly through."""
+    """Gives each round a checkpoint of its own, so that a restart skips finished rounds."""
 
     def __init__(
         self, model: Classifier, device: torch.device, number: int, settings: Namespace
@@ -77,7 +77,9 @@ class Pruning:
         kept = self._record(model, 0, {})
         self.floor = self.settings.accuracy_floor or max(kept.accuracy - DEFAULT_TOLERANCE, 0)
         if kept.accuracy < self.floor:
-            self._log(f"The unpruned model is below the floor of {self.floor:.4f}: not pruning")
+            self.cluster.log(
+                f"The unpruned model is below the floor of {self.floor:.4f}: not pruning"
+            )
             return kept
         plan = _plan([group.width for group in find_groups(model)], self.settings)
         for number, widths in enumerate(plan, start=1):
@@ -89,13 +91,13 @@ class Pruning:
                 break
             latest = self._record(model, number, {"accuracy_after_cut": after_cut})
             if latest.accuracy < self.floor:
-                self._log(f"Round {number} fell below the floor of {self.floor:.4f}")
+                self.cluster.log(f"Round {number} fell below the floor of {self.floor:.4f}")
                 break
             kept = latest
         return kept
 
     def _cut(self, model: Classifier, widths: list[int], number: int) -> Classifier:
-        """Return a copy without the filters by which each group exceeds its new width."""
+        """Return a copy with each group cut to its new width, by removing its weakest filters."""
         random = np.random.default_rng([self.settings.seed, number])
         sample = self.data.train[random.permutation(len(self.data.train))[:SAMPLE_SIZE]]
         groups = find_groups(model)
@@ -109,7 +111,7 @@ class Pruning:
             for group, width in zip(groups, widths, strict=True)
         }
         smaller = without(model, weakest)
-        # The stored batch statistics still count on the filters that have gone.
+        # The stored batch statistics were computed with the removed filters.
         update_bn([torch.tensor(sample.images)], smaller, self.device)
         return smaller
 
@@ -129,7 +131,7 @@ class Pruning:
         for split in self.data.held_out:
             results = results | self._measure(model, split)
         self.rounds.append(Round(number, model, results))
-        self._log(str(self.rounds[-1]))
+        self.cluster.log(str(self.rounds[-1]))
         return self.rounds[-1]
 
     def _measure(self, model: Classifier, name: str) -> dict[str, float]:
@@ -139,10 +141,6 @@ class Pruning:
             scores = np.asarray(model.score(split.images))
             results = metrics.measure(scores, split.labels).results(name)
         return dict(self.cluster.gather(results)[0])
-
-    def _log(self, line: str) -> None:
-        if self.cluster.is_leader:
-            print(line, flush=True)
 
 
 def _plan(unpruned: list[int], settings: Namespace) -> Iterator[list[int]]:

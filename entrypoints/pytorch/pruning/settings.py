@@ -11,10 +11,10 @@ def read_settings() -> argparse.Namespace:
     parser.add("network", _one_of("plain", "residual"), "plain", "the kind of network")
     parser.add("filters", positive_int, 16, "width of the first stage; later ones double it")
     parser.add("ranking", _one_of("taylor", "random"), "taylor", "what picks the filters to remove")
-    parser.add("rounds", _count, 3, "most times to remove filters and fine-tune")
+    parser.add("rounds", _count, 3, "maximum rounds of removing filters and fine-tuning")
     parser.add("prune_fraction", fraction, 0.25, "of each unpruned layer, removed in each round")
     parser.add("fine_tune_epochs", positive_int, 1, "passes over the images after each removal")
-    parser.add("accuracy_floor", fraction, None, "least validation accuracy of a model to keep")
+    parser.add("accuracy_floor", fraction, None, "lowest validation accuracy to accept")
     return parser.parse_args()
 
 
