@@ -112,11 +112,11 @@ def _ask(pins: list[Pin], url: str) -> list[Finding]:
     return [
         Finding(
             (package["name"], package["version"]),
-            (fault["id"], *sorted(fault["aliases"])),
-            tuple(fault["fix_versions"]),
+            (vulnerability["id"], *sorted(vulnerability["aliases"])),
+            tuple(vulnerability["fix_versions"]),
         )
         for package in json.loads(done.stdout)["dependencies"]
-        for fault in package["vulns"]
+        for vulnerability in package["vulns"]
     ]
 
 
@@ -158,7 +158,7 @@ def main() -> int:
     except NoDatabaseError as error:
         print(
             f"Nothing was audited: no vulnerability database answers at {options.url} ({error}). "
-            "Run this where one is in reach, or name a mirror with --url.",
+            "Run this where one is reachable, or name a mirror with --url.",
             file=sys.stderr,
         )
         return 2
