@@ -20,7 +20,7 @@ CALLERS = 16
 
 @dataclass(frozen=True)
 class Plan:
-    """The lengths are in seconds."""
+    """The servers to measure, and how many seconds each phase lasts."""
 
     servers: tuple[str, ...]
     warm_up: float

@@ -12,21 +12,20 @@ from benchmarks.serving.client import ask, demand, drive
 from benchmarks.serving.rig import STORE, Endpoint, Rig, equal_turns, preparing, turns
 from benchmarks.serving.samples import Samples
 
-# Each of the peer's loads takes seconds, and no target rests on them.
+# Each of the peer's loads takes seconds, and no target depends on them.
 PEER_ROUNDS = 3
 FEW, MANY, SPARE = 10, 500, 5
-HEADS = 6
 # An idle worker then returns the memory of its activations.
 _REST_SECONDS = 1.5
 UNSHARED, _NO_SHARING = "sagedock, not sharing", {"SAGEDOCK_SHARE_WEIGHTS": "false"}
 
 
 def pytorch(rig: Rig) -> Samples:
-    return _one_more(rig, "pytorch", "store", _both(rig))
+    return _one_more(rig, "pytorch", "store", _rounds_by_server(rig))
 
 
 def vision(rig: Rig) -> Samples:
-    return _one_more(rig, "pytorch", "vision", _both(rig))
+    return _one_more(rig, "pytorch", "vision", _rounds_by_server(rig))
 
 
 def tensorflow(rig: Rig) -> Samples:
@@ -36,11 +35,14 @@ def tensorflow(rig: Rig) -> Samples:
 
 
 def heads(rig: Rig) -> Samples:
-    rounds = min(rig.rounds, HEADS - 1) if rig.chosen("sagedock") else 0
-    return _one_more(rig, "real", "heads", {"sagedock": rounds, UNSHARED: rounds} if rounds else {})
+    if not rig.chosen("sagedock"):
+        return Samples()
+    # Each round needs a head that is not loaded yet, and the first load is not a round.
+    rounds = min(rig.rounds, _model_count(supplies.models("real") / "heads") - 1)
+    return _one_more(rig, "real", "heads", {"sagedock": rounds, UNSHARED: rounds})
 
 
-def _both(rig: Rig) -> dict[str, int]:
+def _rounds_by_server(rig: Rig) -> dict[str, int]:
     rounds = {"sagedock": 2 * rig.rounds, "aws-tuned": min(rig.rounds, PEER_ROUNDS)}
     return {name: rounds[name] for name in rig.chosen(*rounds)}
 
@@ -76,7 +78,7 @@ def many(rig: Rig) -> Samples:
 
 
 def _one_more(rig: Rig, kind: str, store_name: str, rounds: dict[str, int]) -> Samples:
-    """Each round adds a model. The first is not counted, as it bears what is paid only once."""
+    """Each round adds a model. The first is not counted, as it includes one-time costs."""
     samples = Samples()
     if not rounds:
         return samples
@@ -104,9 +106,13 @@ def _one_more(rig: Rig, kind: str, store_name: str, rounds: dict[str, int]) -> S
     return samples
 
 
+def _model_count(store: Path) -> int:
+    return sum(1 for _ in store.iterdir())
+
+
 def _load(endpoint: Endpoint, store: Path, number: int) -> tuple[float, list[Case]]:
     """Seconds to load a model and have its first answer, and its cases."""
-    folder = number % sum(1 for _ in store.iterdir())
+    folder = number % _model_count(store)
     cases = read_cases(store / str(folder), f"/models/m{number}/invoke")
     order = json.dumps({"model_name": f"m{number}", "url": f"{STORE}/{folder}/model"}).encode()
     started = time.perf_counter()

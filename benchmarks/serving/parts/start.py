@@ -16,7 +16,7 @@ from sagedock_contract import config
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 
-# No target rests on the peers' start, and it is slow.
+# No target depends on the peers' start, and it is slow.
 PEER_ROUNDS = 2
 STAMP = "import time; print('reached at', time.time())"
 IMPORT_AND_LOAD = Server(
