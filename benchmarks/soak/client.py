@@ -1,4 +1,4 @@
-"""An HTTP client that costs little, sends any bytes, and hides nothing that comes back."""
+"""A lightweight HTTP client that can send malformed requests, and reports every byte it gets."""
 
 import asyncio
 import socket
@@ -27,7 +27,7 @@ class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self, timeout: float, on_stray: Callable[[str], None]) -> None:
-        """`on_stray` hears of bytes that answer no request."""
+        """`on_stray` is called for bytes that answer no request."""
         self.replies = 0
         self.receiving = asyncio.Event()
         """Set once some of a body has come."""

@@ -27,15 +27,15 @@ _WARM_UP_REQUESTS = 2_000
 _LARGE_WARM_UPS = 8
 _HANDLER_SECONDS = 5
 _PAUSE_SECONDS = 0.05
-# With the callers, fewer than a model's queue holds, so that no 503 has an excuse.
+# These and the callers together cannot fill a model's queue, so any 503 is a real failure.
 _FAULTS_AT_ONCE = 8
-_SINGLE = [Model("model", "puppet", "/invocations", mistreated=True)]
+_SINGLE = [Model("model", "puppet", "/invocations", killable=True)]
 _MANY = [
     one_of_many("plain-a", "plain"),
     one_of_many("plain-b", "plain"),
     one_of_many("calm", "puppet"),
-    one_of_many("mistreated-a", "puppet", mistreated=True),
-    one_of_many("mistreated-b", "puppet", mistreated=True),
+    one_of_many("killable-a", "puppet", killable=True),
+    one_of_many("killable-b", "puppet", killable=True),
 ]
 
 
@@ -57,7 +57,7 @@ class Outcome:
     before: Usage | None = None
     after: Usage | None = None
     mean_batch: float = 0
-    in_hand_at_sigterm: int = 0
+    in_flight_at_sigterm: int = 0
     finished: bool = False
 
 
@@ -102,11 +102,11 @@ async def _run(session: Session, options: Options, outcome: Outcome) -> None:
     outcome.after = await resources.returned(probe, outcome.before, session.timeout / 4)
     for difference in outcome.after.differences(outcome.before):
         session.ledger.breach(Promise.RESOURCES, difference)
-    outcome.in_hand_at_sigterm = await shutdown.stop_under_load(
+    outcome.in_flight_at_sigterm = await shutdown.stop_under_load(
         session, random, timed=options.timed
     )
-    if not outcome.in_hand_at_sigterm:
-        session.ledger.breach(Promise.EXERCISED, "SIGTERM found no request in hand")
+    if not outcome.in_flight_at_sigterm:
+        session.ledger.breach(Promise.EXERCISED, "SIGTERM found no request in flight")
 
 
 async def _start(session: Session) -> None:
@@ -157,13 +157,13 @@ async def _keep_pinging(session: Session, over: asyncio.Event) -> None:
 async def _inject(
     session: Session, plan: list[tuple[int, faults.Fault, Caller]], requests: int
 ) -> None:
-    # Faults that wait for a hung model must not all fall on it as it recovers.
+    # Faults that wait for a hung model must not all hit it at once when it recovers.
     turns = defaultdict[tuple[str, bool], asyncio.Semaphore](
         lambda: asyncio.Semaphore(_FAULTS_AT_ONCE)
     )
 
     async def inject(fault: faults.Fault, caller: Caller) -> None:
-        async with turns[caller.model.name, fault.target == "mistreated"]:
+        async with turns[caller.model.name, fault.target == "killable"]:
             await fault.inject(caller)
         session.ledger.tallies[fault.name].times += 1
 
@@ -173,7 +173,7 @@ async def _inject(
             await _reach(session, start + position)
             tasks.create_task(inject(fault, caller))
         await _reach(session, start + requests)
-        # Slow faults may have far to go, and a lighter load will do for those.
+        # Slow faults may still be running, and a lighter load is enough for them.
         session.pause = _PAUSE_SECONDS
 
 
@@ -192,7 +192,7 @@ async def _mean_batch(session: Session) -> float:
 
 
 async def _get(session: Session, route: str) -> Reply:
-    """On a new connection, whose making counts in the reply's time."""
+    """Uses a new connection, and counts the time to connect in the reply's time."""
     started = time.monotonic()
     async with session.connected() as connection:
         reply = await connection.send(http("GET", route))

@@ -3,9 +3,9 @@
 A request may fail only if it touches a fault, which means one of these:
 
 - It is the fault, and gets exactly the status that the fault calls for.
-- It was open on a model when one of that model's workers was killed, and its 500 says so. Each
-  death excuses one request. Where requests are batched, it also excuses the streams that the same
-  process had begun. A handler that crashes or hangs excuses nobody, not even the rest of its batch.
+- It was in flight on a model when one of that model's workers was killed, and its 500 says so. One
+  request may fail for each killed worker. With batching, so may all the streams that the worker had
+  begun. When a handler crashes or hangs, no other request may fail, even in the same batch.
 - It is a load that got 507 while a fault was using up the container's memory.
 """
 
@@ -56,9 +56,9 @@ class Tally:
     times: int = 0
     requests: int = 0
     refused: int = 0
-    """Its own requests that failed as they should."""
-    casualties: int = 0
-    """Requests that failed because they touched it."""
+    """The fault's own requests that failed as expected."""
+    collateral: int = 0
+    """Other requests that failed because of the fault."""
 
 
 class Ledger:
@@ -83,7 +83,7 @@ class Ledger:
         tally.requests += 1
         if not reply.status:
             self.breach(Promise.ANSWERED, describe(kind, question, reply))
-        elif not _is_its_own(question, reply):
+        elif not _belongs_to(question, reply):
             self.breach(Promise.RIGHT, describe(kind, question, reply))
         elif reply.status not in question.statuses or reply.whole == question.breaks_off:
             self._failures.append((kind, question, reply))
@@ -93,36 +93,36 @@ class Ledger:
     def judge_ping(self, reply: Reply) -> None:
         seconds = reply.ended - reply.sent
         self.slowest_ping = max(self.slowest_ping, seconds)
-        excused = reply.status == 503 and any(span.overlaps(reply) for span in self.outages)
-        if seconds > self._ping_seconds or not reply.whole or not (reply.status == 200 or excused):
+        allowed = reply.status == 503 and any(span.overlaps(reply) for span in self.outages)
+        if seconds > self._ping_seconds or not reply.whole or not (reply.status == 200 or allowed):
             during = [f", during {fault}" for fault, span in self.shortages if span.overlaps(reply)]
             evidence = f"{reply.status or 'nothing'} after {seconds:.2f} s at {time.strftime('%X')}"
             self.breach(Promise.PING, "".join([evidence, *during]))
 
     def settle(self) -> None:
         """Match the failures with their faults. A reply can come before its death is known."""
-        # Earliest first on both sides, so that no failure takes an excuse that another needs.
+        # Earliest first on both sides, so that no failure takes a death that a later one needs.
         self.deaths.sort(key=lambda death: death.span.end)
-        unspent = list(self.deaths)
+        unmatched = list(self.deaths)
         self._failures.sort(key=lambda failure: (not worker_of(failure[2]), failure[2].ended))
         for kind, question, reply in self._failures:
-            if fault := self._excuse(question, reply, unspent):
-                self.tallies[fault].casualties += 1
+            if fault := self._fault_behind(question, reply, unmatched):
+                self.tallies[fault].collateral += 1
             else:
                 self.breach(Promise.ISOLATED, describe(kind, question, reply))
         self._failures.clear()
 
-    def _excuse(self, question: Question, reply: Reply, unspent: list[Death]) -> str | None:
+    def _fault_behind(self, question: Question, reply: Reply, unmatched: list[Death]) -> str | None:
         if question.is_load and reply.status == 507:
             return next((fault for fault, span in self.shortages if span.overlaps(reply)), None)
         cut = reply.status == 200 and not reply.whole
         if not (cut or (reply.status == 500 and _KILLED.search(reply.body))):
             return None
-        for death in self.deaths if cut and self._batching else unspent:
+        for death in self.deaths if cut and self._batching else unmatched:
             touched = death.model == question.model and death.span.overlaps(reply)
             if touched and (not cut or death.pid == worker_of(reply)):
-                if death in unspent:
-                    unspent.remove(death)
+                if death in unmatched:
+                    unmatched.remove(death)
                 return death.fault
         return None
 
@@ -145,9 +145,9 @@ def describe(kind: str, question: Question, reply: Reply) -> str:
     )
 
 
-def _is_its_own(question: Question, reply: Reply) -> bool:
+def _belongs_to(question: Question, reply: Reply) -> bool:
     if reply.status != 200:
         # A worker writes an error's body, and the front its header.
         return b'"requestId":"%s"' % reply.headers.get(b"x-request-id", b"") in reply.body
-    finished_what_cannot_be = question.breaks_off and reply.whole
-    return 200 in question.statuses and not finished_what_cannot_be and question.is_right(reply)
+    should_have_broken_off = question.breaks_off and reply.whole
+    return 200 in question.statuses and not should_have_broken_off and question.is_right(reply)

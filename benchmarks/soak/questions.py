@@ -23,7 +23,7 @@ class Model(NamedTuple):
     script: str
     """A module of `inside`."""
     route: str
-    mistreated: bool = False
+    killable: bool = False
     """Whether faults may end its workers."""
 
 
@@ -33,7 +33,7 @@ class Question:
     model: str = ""
     statuses: tuple[int, ...] = (200,)
     is_right: Callable[[Reply], bool] = lambda _: True
-    """Judges a 200 as far as it came."""
+    """Checks a reply with status 200, which may be incomplete."""
     breaks_off: bool = False
     """Whether it is a stream that must end without its last chunk."""
     is_load: bool = False
@@ -65,7 +65,7 @@ def invocation(
     headers = f"content-type: {content_type}\r\naccept: {accept}\r\n{TAG_HEADER}: {number}\r\n"
     data = http("POST", model.route, encode(rows, content_type), headers)
     if model.script == "puppet":
-        is_right = functools.partial(_is_puppets, expected, number, action, argument)
+        is_right = functools.partial(_is_puppet_answer, expected, number, action, argument)
     else:
         is_right = functools.partial(_is_encoded, expected, accept)
     return Question(data, model.name, is_right=is_right)
@@ -73,11 +73,11 @@ def invocation(
 
 def load(model: Model, store: str, *statuses: int) -> Question:
     order = orjson.dumps({"model_name": model.name, "url": f"{store}/{model.script}"})
-    return Question(http("POST", "/models", order), "", statuses, _names(model), is_load=True)
+    return Question(http("POST", "/models", order), "", statuses, _mentions(model), is_load=True)
 
 
 def manage(method: str, model: Model, *statuses: int) -> Question:
-    return Question(http(method, f"/models/{model.name}"), "", statuses, _names(model))
+    return Question(http(method, f"/models/{model.name}"), "", statuses, _mentions(model))
 
 
 def worker_of(reply: Reply) -> int:
@@ -99,7 +99,7 @@ def _npy_header(rows: int, width: int) -> bytes:
     return saved.getvalue()[: -4 * rows * width]
 
 
-def _names(model: Model) -> Callable[[Reply], bool]:
+def _mentions(model: Model) -> Callable[[Reply], bool]:
     return lambda reply: model.name.encode() in reply.body
 
 
@@ -107,7 +107,9 @@ def _is_encoded(expected: Rows, media_type: str, reply: Reply) -> bool:
     return _matches(reply, encode(expected, media_type, as_floats=True))
 
 
-def _is_puppets(expected: Rows, number: int, action: Action, count: int, reply: Reply) -> bool:
+def _is_puppet_answer(
+    expected: Rows, number: int, action: Action, count: int, reply: Reply
+) -> bool:
     answer = encode(expected, JSON, as_floats=True)
     if action == Action.STREAM_FOR_EVER:
         count = reply.body.count(b"\n") + 1

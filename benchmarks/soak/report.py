@@ -16,7 +16,7 @@ def of_endpoint(outcome: Outcome) -> str:
     lines = [
         f"{outcome.endpoint}: {requests:,} requests in {outcome.seconds:.0f} s, "
         f"mean batch {outcome.mean_batch:.1f}, slowest ping {outcome.ledger.slowest_ping:.2f} s, "
-        f"{outcome.in_hand_at_sigterm} in hand at SIGTERM"
+        f"{outcome.in_flight_at_sigterm} in flight at SIGTERM"
     ]
     if (before := outcome.before) and (after := outcome.after):
         memory = ", ".join(
@@ -36,16 +36,17 @@ def of_all(outcomes: Sequence[Outcome]) -> str:
 
 
 def _counts(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    yield f"{'Fault':22}{'Times':>8}{'Requests':>11}{'Refused':>9}{'Touched':>9}"
+    yield f"{'Fault':22}{'Times':>8}{'Requests':>11}{'Refused':>9}{'Collateral':>12}"
     for kind in (GOOD, *(fault.name for fault in faults.FAULTS), shutdown.KIND):
         tallies = [outcome.ledger.tallies[kind] for outcome in outcomes]
         yield (
             f"{kind:22}{sum(tally.times for tally in tallies):>8,}"
             f"{sum(tally.requests for tally in tallies):>11,}"
             f"{sum(tally.refused for tally in tallies):>9,}"
-            f"{sum(tally.casualties for tally in tallies):>9,}"
+            f"{sum(tally.collateral for tally in tallies):>12,}"
         )
-    yield "Refused: failed as the fault calls for. Touched: failed with a worker or for memory."
+    yield "Refused: the fault's own requests that failed as expected."
+    yield "Collateral: other requests that failed because a worker was killed or memory ran out."
 
 
 def _verdicts(outcomes: Sequence[Outcome]) -> Iterator[str]:

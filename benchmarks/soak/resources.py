@@ -17,7 +17,7 @@ class Usage(NamedTuple):
     descriptors: int
     files: int
     memory: dict[str, int]
-    """Of the largest process in each role. Sharing does not change it, as it would a sum."""
+    """The memory of the largest process in each role. A sum would count shared pages twice."""
 
     @classmethod
     def of(cls, census: list[Process]) -> "Usage":
@@ -45,7 +45,7 @@ class Usage(NamedTuple):
 
 
 async def at_rest(probe: Probe) -> Usage:
-    """The first reading that the next one repeats, with no process waiting for its turn to run."""
+    """Wait for two equal readings in a row, with no process busy."""
     previous = None
     while True:
         census = await probe.census()
@@ -57,7 +57,7 @@ async def at_rest(probe: Probe) -> Usage:
 
 
 async def returned(probe: Probe, before: Usage, timeout: float) -> Usage:
-    """A reading like `before`, or the last one at the timeout."""
+    """Wait for a reading that matches `before`. At the timeout, return the last one."""
     deadline = time.monotonic() + timeout
     while (usage := Usage.of(await probe.census())).differences(before):
         if time.monotonic() > deadline:

@@ -63,7 +63,7 @@ class Probe:
 class Server:
     port: int
     store: str
-    """Where it sees a folder for each script."""
+    """The folder of models, as the server sees it."""
     limited: bool
     """Whether it has a memory limit."""
     probe: Probe
@@ -74,7 +74,7 @@ class Server:
 async def serving(
     runner: str, source: Path | None, settings: Mapping[str, str], folder: Path
 ) -> AsyncIterator[Server]:
-    """It is listening, though perhaps not ready. It logs to serve.log in `folder`."""
+    """A server that is listening, though perhaps not ready. It logs to serve.log in `folder`."""
     base, port = _write_models(folder / "ml"), _free_port()
     settings = {
         **settings,

@@ -27,7 +27,7 @@ class Session:
     timeout: float
     """Seconds after which a request counts as unanswered."""
     number: int = 0
-    """Of the latest invocation."""
+    """The number of the latest invocation."""
     pause: float = 0
     """Seconds between one caller's good requests."""
     locks: dict[str, asyncio.Lock] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Session:
 
 @dataclass
 class Caller:
-    """Sends one model requests that follow from `random`, and has them counted under `kind`."""
+    """Sends requests drawn from `random` to one model. The ledger counts them under `kind`."""
 
     session: Session
     kind: str
@@ -72,7 +72,7 @@ class Caller:
             return self.invocation(Action.STREAM, self.random.randint(1, 5))
         return self.invocation()
 
-    def doomed(self, status: int, action: Action, argument: int = 0) -> Question:
+    def failing_invocation(self, status: int, action: Action, argument: int = 0) -> Question:
         question = self.invocation(action, argument)
         question.statuses = (status,)
         return question
@@ -94,5 +94,5 @@ class Caller:
         return await self.ask(questions.manage(method, self.model, *statuses))
 
 
-def one_of_many(name: str, script: str, *, mistreated: bool = False) -> Model:
-    return Model(name, script, f"/models/{name}/invoke", mistreated)
+def one_of_many(name: str, script: str, *, killable: bool = False) -> Model:
+    return Model(name, script, f"/models/{name}/invoke", killable)

@@ -1,8 +1,8 @@
 """SIGTERM while callers keep sending.
 
-A request is accepted if it was sent before the signal, or if its reply has begun. In a timed run so
-is one on a connection that the server has used and not said it will close. Any other may find the
-port closed, but may not get an error or half an answer.
+A request counts as accepted if it was sent before the signal, or if its reply has begun. In a timed
+run, so does one on a connection that the server kept alive. Any other request may find the port
+closed, but must not get an error or half an answer.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class _Exchange:
 
 
 async def stop_under_load(session: Session, random: Random, *, timed: bool) -> int:
-    """The number of requests that were in hand at the signal."""
+    """The number of requests that were in flight at the signal."""
     ledger, probe = session.ledger, session.server.probe
     (front,) = (each.pid for each in await probe.census() if each.role == "front")
     exchanges: list[_Exchange] = []

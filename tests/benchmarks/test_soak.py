@@ -35,4 +35,4 @@ def test_many_batched_models_under_a_memory_limit_meet_every_fault():
 @pytest.mark.usefixtures("runtime")
 def test_one_model_in_a_plain_process_meets_all_but_those_of_loads():
     left_out = faults_left_out("--endpoint=single", "--runner=process")
-    assert left_out == ["load races unload", "handler litters", "load exhausts memory"]
+    assert left_out == ["load races unload", "load leaves files", "load exhausts memory"]

@@ -17,7 +17,7 @@ from benchmarks.soak.questions import Question
 from benchmarks.soak.server import Server, probing, running
 from benchmarks.soak.session import Caller, Session, one_of_many
 
-MODEL = one_of_many("a", "puppet", mistreated=True)
+MODEL = one_of_many("a", "puppet", killable=True)
 KILLED = b'{"error":"The worker was killed by SIGKILL.","requestId":"r"}'
 
 
@@ -117,9 +117,9 @@ def cut_stream(pid):
 
 
 @pytest.mark.parametrize(
-    ("model", "replies", "batching", "unexcused"),
+    ("model", "replies", "batching", "unexplained"),
     [
-        pytest.param("a", [failure()], False, 0, id="in hand"),
+        pytest.param("a", [failure()], False, 0, id="in flight"),
         pytest.param("a", [failure(), failure()], True, 1, id="two for one death"),
         pytest.param("b", [failure()], False, 1, id="another model"),
         pytest.param("a", [failure(sent=6)], False, 1, id="sent afterwards"),
@@ -133,23 +133,25 @@ def cut_stream(pid):
         pytest.param("a", [failure(), cut_stream(70)], True, 1, id="a stream's batch-mate"),
     ],
 )
-def test_a_death_excuses_only_what_its_worker_held(model, replies, batching, unexcused):
+def test_a_death_explains_only_the_requests_that_its_worker_held(
+    model, replies, batching, unexplained
+):
     ledger = new_ledger(batching)
     ledger.deaths.append(Death("kill", "a", 70, Span(4, 5)))
     for reply in replies:
         ledger.judge("none", Question(b"", model), reply)
-    assert broken(ledger) == ({Promise.ISOLATED: unexcused} if unexcused else {})
-    assert ledger.tallies["kill"].casualties == len(replies) - unexcused
+    assert broken(ledger) == ({Promise.ISOLATED: unexplained} if unexplained else {})
+    assert ledger.tallies["kill"].collateral == len(replies) - unexplained
 
 
 @pytest.mark.parametrize(
-    ("is_load", "sent", "excused"), [(True, 0, True), (True, 6, False), (False, 0, False)]
+    ("is_load", "sent", "explained"), [(True, 0, True), (True, 6, False), (False, 0, False)]
 )
-def test_a_shortage_excuses_only_the_loads_that_meet_it(is_load, sent, excused):
+def test_a_shortage_explains_only_the_loads_that_overlap_it(is_load, sent, explained):
     ledger = new_ledger()
     ledger.shortages.append(("leak", Span(4, 5)))
     ledger.judge("none", Question(b"", is_load=is_load), failure(sent, status=507))
-    assert broken(ledger) == ({} if excused else {Promise.ISOLATED: 1})
+    assert broken(ledger) == ({} if explained else {Promise.ISOLATED: 1})
 
 
 @pytest.mark.parametrize(
@@ -232,7 +234,7 @@ def test_the_probe_signals_no_process_but_the_servers():
     assert asyncio.run(attempt()) == (-15, -9)
 
 
-# It answers its first fifty requests, holds the rest, and leaves at SIGTERM with them in hand.
+# It answers its first fifty requests, holds the rest, and leaves at SIGTERM with them in flight.
 CARELESS = """
 import itertools, os, signal, socket, threading
 signal.signal(signal.SIGTERM, lambda *_: os._exit({code}))

@@ -12,8 +12,8 @@ from benchmarks.soak.session import Caller, Session
 class Fault(NamedTuple):
     inject: Callable[[Caller], Awaitable[None]]
     every: int
-    """Requests, on average. An endpoint gets each fault at least once."""
-    target: Literal["any", "puppet", "mistreated", "new"] = "any"
+    """Once in this many requests, on average. An endpoint gets each fault at least once."""
+    target: Literal["any", "puppet", "killable", "new"] = "any"
     needs_limit: bool = False
 
     @property
@@ -25,8 +25,8 @@ class Fault(NamedTuple):
         return can_load and (session.server.limited or not self.needs_limit)
 
     def suits(self, model: Model) -> bool:
-        if self.target == "mistreated":
-            return model.mistreated
+        if self.target == "killable":
+            return model.killable
         return self.target != "puppet" or model.script == "puppet"
 
 
@@ -46,21 +46,21 @@ FAULTS = (
     Fault(clients.vanishes_sending, 1_000),
     Fault(clients.vanishes_waiting, 500),
     Fault(clients.vanishes_streaming, 2_000, "puppet"),
-    Fault(processes.worker_crashes, 5_000, "mistreated"),
-    Fault(processes.worker_killed, 5_000, "mistreated"),
-    Fault(processes.handler_hangs, 100_000, "mistreated"),
-    Fault(processes.handler_forks, 5_000, "mistreated"),
-    Fault(processes.child_lingers, 20_000, "mistreated"),
-    Fault(processes.handler_leaks, 80_000, "mistreated"),
-    Fault(processes.zygote_killed, 100_000, "mistreated"),
+    Fault(processes.worker_crashes, 5_000, "killable"),
+    Fault(processes.worker_killed, 5_000, "killable"),
+    Fault(processes.handler_hangs, 100_000, "killable"),
+    Fault(processes.handler_forks, 5_000, "killable"),
+    Fault(processes.child_lingers, 20_000, "killable"),
+    Fault(processes.handler_leaks, 80_000, "killable"),
+    Fault(processes.zygote_killed, 100_000, "killable"),
     Fault(loads.load_races_unload, 3_000, "new"),
-    Fault(loads.handler_litters, 10_000, "new"),
+    Fault(loads.load_leaves_files, 10_000, "new"),
     Fault(loads.load_exhausts_memory, 80_000, "new", needs_limit=True),
 )
 
 
 def schedule(session: Session, count: int, random: Random) -> list[tuple[int, Fault, Caller]]:
-    """Each fault, in order, after the number of requests at which it begins."""
+    """The faults in order, each with the request count at which it begins."""
     planned = []
     for fault in FAULTS:
         models = [model for model in session.models if fault.suits(model)]

@@ -1,4 +1,4 @@
-"""Callers that are slow, hasty or gone. Whatever they do receive must still be their own."""
+"""Callers that are slow, pipeline or disconnect. Any reply that they get must still be right."""
 
 import asyncio
 

@@ -41,8 +41,8 @@ async def load_races_unload(caller: Caller) -> None:
     await caller.manage("GET", 404)
 
 
-async def handler_litters(caller: Caller) -> None:
-    """The reading at rest shows whether the unload cleared up."""
+async def load_leaves_files(caller: Caller) -> None:
+    """The final resource check shows whether the unload cleaned up."""
     caller = _for_a_new_model(caller, "messy")
     if (await caller.load(200)).status == 200:
         await caller.ask(caller.good_invocation())

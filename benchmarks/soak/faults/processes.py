@@ -1,4 +1,4 @@
-"""Workers that crash, hang, leak, fork or are killed, and a zygote that is."""
+"""Workers that crash, hang, leak, fork or are killed, and a killed zygote."""
 
 import asyncio
 import contextlib
@@ -16,16 +16,20 @@ _LEAKS_WITHOUT_A_LIMIT = 3
 
 async def worker_crashes(caller: Caller) -> None:
     async with _losing_a_worker(caller):
-        await caller.ask(caller.doomed(500, caller.random.choice((Action.EXIT, Action.SEGFAULT))))
+        await caller.ask(
+            caller.failing_invocation(500, caller.random.choice((Action.EXIT, Action.SEGFAULT)))
+        )
 
 
 async def handler_hangs(caller: Caller) -> None:
     async with _losing_a_worker(caller):
-        await caller.ask(caller.doomed(504, caller.random.choice((Action.HANG, Action.FREEZE))))
+        await caller.ask(
+            caller.failing_invocation(504, caller.random.choice((Action.HANG, Action.FREEZE)))
+        )
 
 
 async def worker_killed(caller: Caller) -> None:
-    """With none, one or two requests that take long enough to be caught in hand."""
+    """Kill a worker while up to two slow requests are in flight."""
     async with _losing_a_worker(caller), asyncio.TaskGroup() as tasks:
         pid = await _a_worker(caller)
         for _ in range(caller.random.randint(0, 2)):
@@ -40,40 +44,40 @@ async def handler_forks(caller: Caller) -> None:
 
 
 async def child_lingers(caller: Caller) -> None:
-    """The child holds the worker's socket, so that its death does not close it."""
+    """The child holds the worker's socket, so the socket stays open when the worker dies."""
     async with _losing_a_worker(caller):
         pid = await _a_worker(caller)
-        await _have_act(caller, pid, Action.FORK_AND_LINGER)
+        await _act_on_worker(caller, pid, Action.FORK_AND_LINGER)
         await _kill(caller, pid)
 
 
 async def handler_leaks(caller: Caller) -> None:
-    """Under a limit, until the kernel kills the worker. Otherwise we must."""
+    """Leak until the kernel kills the worker. With no memory limit, we kill it ourselves."""
     session = caller.session
     async with _losing_a_worker(caller), session.lock("memory"):
         pid = await _a_worker(caller)
         if not session.server.limited:
             for _ in range(_LEAKS_WITHOUT_A_LIMIT):
-                await _have_act(caller, pid, Action.LEAK)
+                await _act_on_worker(caller, pid, Action.LEAK)
             await _kill(caller, pid)
             return
         with timed() as span:
             session.ledger.shortages.append((caller.kind, span))
             session.ledger.deaths.append(Death(caller.kind, caller.model.name, pid, span))
-            while await _have_act(caller, pid, Action.LEAK):
+            while await _act_on_worker(caller, pid, Action.LEAK):
                 pass
 
 
 async def zygote_killed(caller: Caller) -> None:
-    """Nothing shows until the next fork, so a worker then crashes."""
+    """Only the next fork shows the loss, so this also crashes a worker to force one."""
     session, probe = caller.session, caller.session.server.probe
-    # One that is still importing would be the kernel's choice when memory runs out.
+    # If memory ran out, the kernel would kill the new zygote while it is still importing.
     async with _losing_a_worker(caller), session.lock("memory"):
         zygotes = [each for each in await probe.census() if each.role == "zygote"]
         if len(zygotes) != 1 or not await probe.signal(zygotes[0].pid, signal.SIGKILL):
             session.ledger.breach(Promise.EXERCISED, f"found {len(zygotes)} zygotes to kill")
             return
-        await caller.ask(caller.doomed(500, Action.EXIT))
+        await caller.ask(caller.failing_invocation(500, Action.EXIT))
         async with asyncio.timeout(session.timeout):
             while not _has_forked_again(await probe.census(), zygotes[0]):
                 await asyncio.sleep(0.2)
@@ -94,8 +98,8 @@ async def _a_worker(caller: Caller) -> int:
     return worker_of(await caller.ask(caller.invocation()))
 
 
-async def _have_act(caller: Caller, pid: int, action: Action) -> bool:
-    """Ask until that very worker takes the request. False if it has gone."""
+async def _act_on_worker(caller: Caller, pid: int, action: Action) -> bool:
+    """Send the action until the worker with this pid takes it. False if that worker has ended."""
     async with asyncio.timeout(caller.session.timeout):
         while True:
             # Two at once, since an idle model would give each to the same worker.

@@ -67,15 +67,15 @@ async def oversized_head(caller: Caller) -> None:
 
 
 async def oversized_answer(caller: Caller) -> None:
-    await _refused(caller, caller.doomed(500, Action.ANSWER_TOO_MUCH, _OVER_THE_LIMIT))
+    await _refused(caller, caller.failing_invocation(500, Action.ANSWER_TOO_MUCH, _OVER_THE_LIMIT))
 
 
 async def handler_raises(caller: Caller) -> None:
-    await _refused(caller, caller.doomed(500, Action.RAISE))
+    await _refused(caller, caller.failing_invocation(500, Action.RAISE))
 
 
 async def allocation_fails(caller: Caller) -> None:
-    await _refused(caller, caller.doomed(507, Action.ALLOCATE_TOO_MUCH))
+    await _refused(caller, caller.failing_invocation(507, Action.ALLOCATE_TOO_MUCH))
 
 
 async def stream_raises(caller: Caller) -> None:

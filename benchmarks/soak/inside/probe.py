@@ -44,7 +44,7 @@ def _describe(pid: int, stat: list[str], front: int) -> dict[str, int | str]:
         "role": role,
         "busy": stat[0] in "RD",
         "started": int(stat[_STARTED]),
-        # Files' pages come and go with the kernel's cache.
+        # Anonymous memory only, since file pages vary with the kernel's cache.
         "memory": sum(int(line.split()[1]) << 10 for line in status if line.startswith("RssAnon")),
         "descriptors": 0 if stat[0] == "Z" else len(os.listdir(f"/proc/{pid}/fd")),
         "files": _files(pid) if role == "front" else 0,

@@ -16,7 +16,7 @@ PAYLOAD_LIMIT = 6 << 20
 class Action(IntEnum):
     ANSWER = 0
     RAISE = 1
-    # A model with the default hooks knows only those above.
+    # A model with the default hooks supports only the two actions above.
     NAP = 2
     STREAM = 3
     STREAM_MUCH = 4
