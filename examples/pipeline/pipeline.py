@@ -38,7 +38,8 @@ def output(name: str) -> Any:
 def preparing() -> Any:
     processor = SKLearnProcessor("1.2-1", **machine, **common)
     outputs = [output(name) for name in ("train", "validation", "test")]
-    job = processor.run("src/prepare.py", outputs=outputs)
+    # The SDK hashes the script for the cache only if `code` is given by name.
+    job = processor.run(code="src/prepare.py", outputs=outputs)
     return ProcessingStep("Prepare", job, cache_config=CACHE)
 
 
@@ -68,7 +69,7 @@ def tuning(data: Any) -> Any:
 
 def evaluating(artifact: Any, data: Any, report: Any) -> Any:
     job = ScriptProcessor(image_uri=xgboost, command=["python3"], **machine, **common).run(
-        "src/evaluate.py",
+        code="src/evaluate.py",
         inputs=[
             ProcessingInput(artifact, f"{ROOT}/model"),
             ProcessingInput(data["test"].S3Output.S3Uri, f"{ROOT}/test"),

@@ -22,6 +22,8 @@ def test_programs_import_nothing_of_sagedock():
     imports = {
         module
         for file in ENTRYPOINTS.rglob("*.py")
+        # XGBoost's algorithm mode is a part of the image, and no example to copy.
+        if file.parent.name != "xgboost"
         for module in re.findall(r"^\s*(?:from|import) (\w+)", file.read_text(), re.MULTILINE)
     }
     assert "torch" in imports

@@ -43,7 +43,7 @@ class Account:
     recovered: threading.Event = field(default_factory=threading.Event)
     """Set once the containers of a service that was killed have gone."""
     closing: threading.Event = field(default_factory=threading.Event)
-    _warned: set[tuple[str, str]] = field(default_factory=set)
+    _said: set[str] = field(default_factory=set)
 
     @property
     def scratch(self) -> Path:
@@ -74,14 +74,18 @@ class Account:
             events.say(text)
 
     def say_once(self, text: str) -> None:
-        if ("", text) not in self._warned:
-            self._warned.add(("", text))
+        if self._is_new(text):
             self.say(text)
 
     def warn(self, operation: str, unused: Sequence[str]) -> None:
-        if new := [name for name in dict.fromkeys(unused) if (operation, name) not in self._warned]:
-            self._warned.update((operation, name) for name in new)
+        """Each member is named once, whichever operations it comes in."""
+        if new := [name for name in unused if self._is_new(name.rpartition(".")[2])]:
             self.say(f"In {operation}, these have no effect here: {', '.join(new)}")
+
+    def _is_new(self, remark: str) -> bool:
+        is_new = remark not in self._said
+        self._said.add(remark)
+        return is_new
 
 
 def by_name(*functions: Operation) -> dict[str, Operation]:

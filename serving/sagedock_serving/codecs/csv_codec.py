@@ -150,7 +150,9 @@ def _bad_cell(cells: list[str], line: int, layout: CsvLayout) -> HttpError:
         fix = "Send numbers between commas."  # The sender has already judged the file's header.
     else:
         fix = "Send numbers between commas, or mark a header with: text/csv; header=present"
-    return HttpError(400, f"CSV line {line}, column {column}: {excerpt(cell)} is no number. {fix}")
+    return HttpError(
+        400, f"CSV line {line}, column {column}: {excerpt(cell)} is not a number. {fix}"
+    )
 
 
 def _is_number(cell: str) -> bool:

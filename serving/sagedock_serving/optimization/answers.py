@@ -25,10 +25,15 @@ def agree(expected: Response, actual: Response, tolerance: float) -> bool:
     if ones[::2] != others[::2]:
         return False
     fractions = (*ones[1::2], *others[1::2])
-    places = max(len(each.partition(b".")[2]) for each in fractions)
+    places = max(0, *map(_decimal_places, fractions))
     step = 10.0**-places if 10.0**-places <= _COARSEST_ROUNDING else 0
     right, other = (np.array(list(map(float, each[1::2]))) for each in (ones, others))
     return _close(right, other, tolerance, 1.01 * step)
+
+
+def _decimal_places(number: bytes) -> float:
+    digits, _, exponent = number.lower().partition(b"e")
+    return len(digits.partition(b".")[2]) - float(exponent or 0)
 
 
 def _close(right: np.ndarray, other: np.ndarray, tolerance: float, step: float = 0) -> bool:

@@ -9,7 +9,7 @@ from sagemaker.inputs import TrainingInput
 from sagemaker.workflow.model_step import ModelStep
 from sagemaker.workflow.pipeline import Pipeline
 from sagemaker.workflow.pipeline_context import PipelineSession
-from sagemaker.xgboost import XGBoost, XGBoostModel
+from sagemaker.xgboost import XGBoost
 
 session, role = sagemaker.Session(), sagemaker.get_execution_role()
 rule = Rule.sagemaker(
@@ -25,8 +25,12 @@ estimator.fit({"train": TrainingInput(session.upload_data("line"), "ShardedByS3K
 [status] = estimator.latest_training_job.rule_job_summary()
 
 # A script makes the SDK add a step that repacks the artifact, in the scikit-learn image.
-model = XGBoostModel(
-    estimator.model_data, role, script, "1.7-1", sagemaker_session=PipelineSession()
+model = sagemaker.Model(
+    estimator.image_uri,
+    estimator.model_data,
+    role,
+    entry_point=script,
+    sagemaker_session=PipelineSession(),
 )
 registering = model.register(
     ["text/csv"], ["text/csv"], ["ml.m5.large"], model_package_group_name="line"

@@ -144,7 +144,7 @@ def test_the_header_parameter_settles_a_doubt():
         ("cat,1\n2,3", "column 1: 'cat'"),
         ("1e39", "too large for float32"),
         ("1,1e999", "'1e999' is too large"),
-        ("1,2024_01", "column 2: '2024_01' is no number"),
+        ("1,2024_01", "column 2: '2024_01' is not a number"),
         ("1,2\n3\n4,5,6", "line 2 has 1 values"),
         ("a,b", "column 1: 'a'"),
         ("\n \n", "no numbers"),

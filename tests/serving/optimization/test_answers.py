@@ -27,6 +27,7 @@ def npy(*values):
         (b"[1.0000001, 2e-05]", b"[1.0, 2.1e-05]", True),
         (b'{"score": 0.123}', b'{"score": 0.124}', True),
         (b'{"score": 0.1}', b'{"score": 0.2}', False),
+        (b"[1.5e-07]", b"[9.5e-07]", False),
         (b'{"class": 100000}', b'{"class": 100001}', False),
         (b'["cat", 0.5]', b'["dog", 0.5]', False),
         (b"[0.5]", b"[0.5, 0.5]", False),

@@ -26,6 +26,7 @@ from sagedock_contract.files import published
 
 MAX_QUEUED = 1000
 _AT_ONCE = 4
+_NO_TYPE = "binary/octet-stream"  # as S3 says it
 
 
 @dataclass(frozen=True)
@@ -115,16 +116,19 @@ class AsyncQueue:
             raise UserError("The request expired in the queue. Raise RequestTTLSeconds.")
         with tempfile.TemporaryFile() as download, tempfile.TemporaryFile() as answer:
             body: bytes | IO[bytes] = download
+            passed = dict(queued.headers)
             if isinstance(queued.source, bytes):
                 body = queued.source
             else:
-                await asyncio.to_thread(self._download, queued.source, download)
-            invocation = Invocation(body, queued.headers, queued.seconds, ready_seconds=None)
+                # The SDK names the type only on the object.
+                if stored := await asyncio.to_thread(self._download, queued.source, download):
+                    passed.setdefault("Content-Type", stored)
+            invocation = Invocation(body, passed, queued.seconds, ready_seconds=None)
             async with self._models.invoke(invocation) as response:
                 await require_success(response)
                 async for chunk in response.content.iter_any():
                     answer.write(chunk)
-            content_type = response.headers.get("Content-Type", "binary/octet-stream")
+            content_type = response.headers.get("Content-Type", _NO_TYPE)
             await asyncio.to_thread(self._save, answer, queued.output, content_type)
 
     async def _record_failure(self, queued: _Queued, cause: str) -> None:
@@ -135,7 +139,8 @@ class AsyncQueue:
         except (UserError, OSError) as error:
             self._report(str(error))
 
-    def _download(self, address: str, file: IO[bytes]) -> None:
+    def _download(self, address: str, file: IO[bytes]) -> str | None:
+        """Returns the object's content type, if it was given one."""
         bucket, key = aws.split_s3_address(address)
         with aws.explained(f"download {address}"):
             found = self._s3().get_object(Bucket=bucket, Key=key)
@@ -144,6 +149,7 @@ class AsyncQueue:
                     raise UserError(f"{address} is larger than 1 GB. Split it.")
                 shutil.copyfileobj(body, file)
         file.seek(0)
+        return None if found.get("ContentType", _NO_TYPE) == _NO_TYPE else str(found["ContentType"])
 
     def _save(self, file: IO[bytes], location: str, content_type: str) -> None:
         """A caller chooses the name, so nothing is ever replaced."""

@@ -29,7 +29,7 @@ class Deployment:
         self.name, self.connection, self.models, self.queue = name, connection, models, queue
         self.is_store = isinstance(models, MultiModel)
         self._listeners = events.listeners()
-        self.in_hand = 0
+        self.in_flight = 0
         self._draining, self._answered = False, asyncio.Event()
 
     @contextmanager
@@ -37,18 +37,18 @@ class Deployment:
         """Holds one request."""
         if self._draining:
             raise ServiceUnavailable("The endpoint is stopping.")
-        self.in_hand += 1
+        self.in_flight += 1
         try:
             with events.listening(*self._listeners):
                 yield
         finally:
-            self.in_hand -= 1
+            self.in_flight -= 1
             self._answered.set()
 
     async def drain(self) -> None:
         """Take no more requests, and wait for the answers to those that were taken."""
         self._draining = True
-        while self.in_hand:
+        while self.in_flight:
             self._answered.clear()
             await self._answered.wait()
         await self.queue.drain()

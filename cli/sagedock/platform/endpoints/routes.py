@@ -129,7 +129,7 @@ class Exchange:
                 await stream.write(event_stream.stream_error(code, error.original_message))
         return stream
 
-    async def invoke_later(self) -> web.StreamResponse:
+    async def invoke_async(self) -> web.StreamResponse:
         self._require_one_model("InvokeEndpointAsync")
         async with self._body(quotas.INLINE_ASYNC_PAYLOAD_BYTES) as body:
             queued = self.deployment.queue.accept(self.request.headers, body)
@@ -180,6 +180,6 @@ Operation = Callable[[Exchange], Awaitable[web.StreamResponse]]
 RUNTIME_API: dict[str, Operation] = {
     "invocations": Exchange.invoke,
     "invocations-response-stream": Exchange.invoke_with_stream,
-    "async-invocations": Exchange.invoke_later,
+    "async-invocations": Exchange.invoke_async,
 }
 """Each is a POST to /endpoints/NAME/ and this."""

@@ -93,7 +93,7 @@ class Endpoint(Work):
             await asyncio.sleep(_POLL_SECONDS)
         # Nothing is awaited from here until the deployment has the request, so no update drops it.
         variant = self._choose(request.headers.get(headers.TARGET_VARIANT))
-        if variant.is_async != (RUNTIME_API[route] is Exchange.invoke_later):
+        if variant.is_async != (RUNTIME_API[route] is Exchange.invoke_async):
             fix = "InvokeEndpointAsync" if variant.is_async else "InvokeEndpoint"
             raise ValidationError(f"{self.name} does not take this kind of invocation. Use {fix}.")
         deployment = variant.choose(request.headers.get(headers.TARGET_CONTAINER))

@@ -69,7 +69,7 @@ class Variant:
         if not (deployment := self.deployments.get(host_name) or self.deployments.get(None)):
             names = ", ".join(map(str, self.deployments))
             raise ValidationError(f"Set {headers.TARGET_CONTAINER} to one of: {names}.")
-        if self._serverless and deployment.in_hand >= self._serverless["MaxConcurrency"]:
+        if self._serverless and deployment.in_flight >= self._serverless["MaxConcurrency"]:
             raise ThrottlingException("Rate exceeded. Retry, or raise MaxConcurrency.")
         return deployment
 
