@@ -10,7 +10,7 @@ HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
 
 .DEFAULT_GOAL := help
 .PHONY: help install setup images push demo test test-fast test-gpu-images test-gpu bench soak audit \
-	lint format generate lock
+	lint format generate docs lock
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
@@ -95,8 +95,11 @@ format: setup ## Format the code, and fix what ruff can
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-generate: install ## Rewrite the Dockerfiles and the docs' tables after a change to the matrix
+generate: install ## Rewrite the Dockerfiles and the generated references
 	$(BIN)/python tools/generate.py
+
+docs: setup ## Build the manual as a site, in site/
+	$(BIN)/mkdocs build
 
 lock: setup ## Rewrite the locks after a change to a list of packages
 	cd docker && ../$(BIN)/python -m recipe.lock $(LOCK_OPTIONS)

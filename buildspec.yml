@@ -1,18 +1,24 @@
-# Builds, tests and pushes one framework's two images for one device. See docs/aws.md.
+# Builds, tests and pushes one framework's two images for one device.
+# See docs/reference/building.md. `make generate` writes the list of builds.
 version: 0.2
 
 batch:
   fast-fail: false
-  build-matrix:
-    static:
-      ignore-failure: false
-      env:
-        privileged-mode: true
-    dynamic:
-      env:
-        variables:
-          FRAMEWORK: [pytorch, tensorflow, chainer, tabular]
-          DEVICE: [cpu, gpu]
+  build-list:
+    - identifier: pytorch_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu}}
+    - identifier: tensorflow_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tensorflow, DEVICE: cpu}}
+    - identifier: chainer_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: chainer, DEVICE: cpu}}
+    - identifier: tabular_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tabular, DEVICE: cpu}}
+    - identifier: pytorch_gpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: gpu}}
+    - identifier: tensorflow_gpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tensorflow, DEVICE: gpu}}
+    - identifier: chainer_gpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: chainer, DEVICE: gpu}}
 
 env:
   shell: bash

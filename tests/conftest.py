@@ -1,7 +1,9 @@
 import collections
 import functools
 import os
+import shutil
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 from sagedock.images.catalogue import Image, frameworks
 from sagedock.images.prefix import ensure_prefix
 from support.containers import NO_CLOUD
+from support.ecr import Ecr, password_registry
 from support.needs import need
 
 hypothesis.settings.register_profile(
@@ -145,3 +148,27 @@ def runner(request):
     """Each runner's name in turn, with what it needs for PyTorch in place."""
     request.getfixturevalue("runtime" if request.param == "process" else "pytorch_training_image")
     return request.param
+
+
+@pytest.fixture(scope="module")
+def registry(docker_engine, tmp_path_factory):
+    """The host:port of a registry that wants a password."""
+    folders = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    program = shutil.which("docker-registry", path=folders)
+    need(program, "needs Debian's docker-registry: make .venv/bin/docker-registry")
+    folder = tmp_path_factory.mktemp("registry")
+    with password_registry(program, folder) as host:
+        yield host
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def ecr(s3_server, registry, monkeypatch):
+    """A stand-in for ECR, at which this process and its children are aimed."""
+    for name in [name for name in os.environ if name.startswith("AWS_") and name not in NO_CLOUD]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    with Ecr(s3_server, registry) as stand_in:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{stand_in.host}")
+        yield stand_in

@@ -1,14 +1,13 @@
 import re
+import subprocess
+import sys
 
 import pytest
 
-from sagedock.images.context import package_folders
 from support.containers import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-SOURCE_FOLDERS = ("cli", "docker/recipe", *package_folders())
-# Passed between our own processes.
-INTERNAL = {"SAGEDOCK_LEASE", "SAGEDOCK_SHIM_SOCKET"}
+# MkDocs checks the pages under docs/.
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("examples/**/README.md")]
 
 
 def anchors(page):
@@ -16,7 +15,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(CHECKOUT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -25,13 +24,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[1:]}
+def test_the_manual_builds_as_a_site(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=CHECKOUT, check=True)
+    assert "<table>" in (tmp_path / "reference/settings/index.html").read_text()
 
 
-def test_the_settings_page_lists_exactly_our_variables():
-    files = [path for name in SOURCE_FOLDERS for path in (CHECKOUT / name).rglob("*.py")]
-    used = {name for path in files for name in re.findall(r'"(SAGEDOCK_\w+)"', path.read_text())}
-    listed = set(re.findall(r"SAGEDOCK_\w+", (CHECKOUT / "docs/settings.md").read_text()))
-    assert listed == used - INTERNAL
+def test_the_index_leads_to_every_page():
+    docs = CHECKOUT / "docs"
+    linked = set(re.findall(r"\]\(([\w/-]+\.md)\)", (docs / "index.md").read_text()))
+    assert linked | {"index.md"} == {str(page.relative_to(docs)) for page in docs.rglob("*.md")}

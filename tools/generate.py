@@ -1,19 +1,20 @@
-"""Writes the files, and the parts of files, that follow from docker/matrix.toml.
+"""Writes the files, and the parts of files, that follow from the code and docker/matrix.toml.
 
 With --check it writes nothing, names what is out of date, and exits 1 if anything is.
 """
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from reference import commands, python_api, settings, table
+
 from sagedock.images.building import dockerfile
-from sagedock.images.catalogue import JOBS, Image, devices, frameworks, read_matrix
+from sagedock.images.catalogue import JOBS, Image, frameworks, read_matrix
 from sagedock.images.context import context_root, package_folders
 
 ROOT = context_root()
-_MARK = "generated from docker/matrix.toml"
 
 
 def rows(hardware: str) -> list[Image]:
@@ -23,11 +24,6 @@ def rows(hardware: str) -> list[Image]:
         for device in read_matrix()["frameworks"][framework]["devices"]
     )
     return [row for row in found if row.hardware == hardware]
-
-
-def table(headings: list[str], lines: Iterable[list[str]]) -> str:
-    written = [f"| {' | '.join(cells)} |" for cells in (headings, *lines)]
-    return "\n".join([written[0], "|---" * len(headings) + "|", *written[1:]])
 
 
 def sizes() -> str:
@@ -87,10 +83,20 @@ def instances() -> str:
     return table(["Instance types", "GPU", "Compute capability", *titles], lines)
 
 
+def builds() -> str:
+    return "".join(
+        f"    - identifier: {row.framework}_{row.device}\n"
+        f"      env: {{privileged-mode: true, "
+        f"variables: {{FRAMEWORK: {row.framework}, DEVICE: {row.device}}}}}\n"
+        for row in rows("cpu") + rows("gpu")
+    )
+
+
 def with_tables(path: Path) -> str:
-    """Each table stands between two comments, the first of which names its function here."""
-    tables = {each.__name__: each for each in (sizes, contents, cuda, drivers, instances)}
-    pattern = rf"(?s)(<!-- (\w+): {_MARK} -->\n).*?(<!-- end -->)"
+    """Each generated part stands between two comments, the first of which names its function here."""
+    writers = (sizes, contents, cuda, drivers, instances, commands, settings, python_api)
+    tables = {each.__name__: each for each in writers}
+    pattern = r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda m: f"{m[1]}\n{tables[m[2]]()}\n\n{m[3]}", path.read_text())
 
 
@@ -100,11 +106,12 @@ def generated() -> Iterator[tuple[Path, str]]:
     kept = sorted([*package_folders(), "docker", "entrypoints"])
     lines = ["# Made by `make generate`.", "*", *(f"!{name}" for name in kept), "**/__pycache__"]
     yield ROOT / ".dockerignore", "\n".join(lines) + "\n"
-    text = (ROOT / "buildspec.yml").read_text()
-    for name, values in (("FRAMEWORK", frameworks()), ("DEVICE", devices())):
-        text = re.sub(rf"(?m)^( +{name}: )\[.*\]$", rf"\1[{', '.join(values)}]", text)
-    yield ROOT / "buildspec.yml", text
-    for page in sorted(ROOT.glob("docs/*.md")):
+    spec = ROOT / "buildspec.yml"
+    yield (
+        spec,
+        re.sub(r"(?s)(  build-list:\n).*?\n\n", rf"\1{builds()}\n", spec.read_text(), count=1),
+    )
+    for page in sorted(ROOT.glob("docs/reference/*.md")):
         yield page, with_tables(page)
 
 

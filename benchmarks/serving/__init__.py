@@ -1,1 +1,1 @@
-"""Our images beside their peers, on the same models, cores and client. See docs/performance.md."""
+"""Our images beside their peers, on the same models, cores and client."""

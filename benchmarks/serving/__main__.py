@@ -1,4 +1,4 @@
-"""Measure our images beside their peers, and report. docs/performance.md has the method."""
+"""Measure our images beside their peers. docs/reference/performance.md has the method."""
 
 import argparse
 import signal
@@ -135,7 +135,7 @@ def main(arguments: list[str] | None = None) -> int:
         if picture := chart(kept):
             (options.results / CHART).write_text(picture)
         if options.publish:
-            publish(supplies.CHECKOUT / "docs", report(kept), picture)
+            publish(supplies.CHECKOUT / "docs/reference", report(kept, targets=False), picture)
     except UserError as error:
         print(error, file=sys.stderr)
         return 1

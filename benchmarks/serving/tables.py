@@ -23,8 +23,8 @@ HEADINGS = {
 }
 
 
-def report(results: Mapping[str, Result]) -> str:
-    sections = [_conditions(results), "### Targets", _targets(results)]
+def report(results: Mapping[str, Result], *, targets: bool = True) -> str:
+    sections = [_conditions(results), *(["### Targets", _targets(results)] if targets else [])]
     for part, result in results.items():
         sections += [f"### {PARTS[part].title}", _figures(result.samples)]
     return "\n\n".join(sections) + "\n"

@@ -58,12 +58,12 @@ def test_each_round_gives_everyone_one_turn_in_a_changing_order():
 
 
 def test_parts_run_apart_make_one_report_and_chart(tmp_path, monkeypatch, capsys):
-    kept, page = tmp_path / "kept", tmp_path / "docs/performance.md"
+    kept, page = tmp_path / "kept", tmp_path / "docs/reference/performance.md"
     rates = {"sagedock": [900, 1000, 1200], "mosec": [1000, 2000, 1500], "aws-tuned": [300] * 3}
     save(kept, "small", {name: {"per_second": values} for name, values in rates.items()})
     save(kept, "multi-model", {"sagedock": {"load_ms": [20], "mebibytes": [12]}}, busy_share=0.9)
-    page.parent.mkdir()
-    shutil.copy(CHECKOUT / "docs/performance.md", page)
+    page.parent.mkdir(parents=True)
+    shutil.copy(CHECKOUT / "docs/reference/performance.md", page)
     monkeypatch.setattr(supplies, "CHECKOUT", tmp_path)
 
     for _ in range(2):
@@ -75,7 +75,8 @@ def test_parts_run_apart_make_one_report_and_chart(tmp_path, monkeypatch, capsys
     assert "memory, MiB | under 10 | 12.0 | **missed** |" in printed
     assert "**Other work was using the cores** (multi-model)." in printed
     assert "Not measured: resnet, mobilenet," in printed
-    assert page.read_text().count(printed) == page.read_text().count("### Targets") == 1
+    assert page.read_text().count(printed[printed.index("### The small network") :]) == 1
+    assert "### Targets" not in page.read_text()
     assert "## Method" in page.read_text()
 
     first_panel = ElementTree.parse(page.with_suffix(".svg")).find("{*}g")

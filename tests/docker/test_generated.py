@@ -17,11 +17,20 @@ def test_they_are_fresh():
     assert stale(CHECKOUT) == ""
 
 
-def test_a_change_to_the_matrix_makes_them_stale(tmp_path):
+def test_a_change_to_the_matrix_or_the_code_makes_them_stale(tmp_path):
     root = tmp_path / "root"
     shutil.copytree(CHECKOUT, root, symlinks=True, ignore=shutil.ignore_patterns(".venv", ".git"))
-    matrix = root / "docker/matrix.toml"
-    matrix.write_text(matrix.read_text().replace('"jq"', '"yq"').replace("gpu-535", "gpu-999"))
+
+    def change(name, old, new):
+        (root / name).write_text((root / name).read_text().replace(old, new))
+
+    change("docker/matrix.toml", '"jq"', '"yq"')
+    change("cli/sagedock/commands/cache.py", "Remove", "Delete")
+    change("cli/sagedock/api.py", "Run the job", "Do the job")
+    change("training/sagedock_training/cluster/timeouts.py", "115", "114")
     said = stale(root)
-    for name in ("docker/chainer/Dockerfile", "docs/images.md", "docs/gpu.md"):
-        assert name in said
+    assert "docker/chainer/Dockerfile" in said
+    for name in ("images", "commands", "settings", "python-api"):
+        assert f"reference/{name}.md" in said
+    change("training/sagedock_training/cluster/timeouts.py", "STOP_TIMEOUT", "END_TIMEOUT")
+    assert "disagree on SAGEDOCK_END_TIMEOUT" in stale(root)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def plain(image_of, tmp_path):
-    """Chainer's pair, built as docs/images.md says for a closed network."""
+    """Chainer's pair, built as docs/reference/building.md says for a closed network."""
     root = tmp_path / "root"
     shutil.copytree(CHECKOUT, root, symlinks=True, ignore=shutil.ignore_patterns(".venv", ".git"))
     shutil.copyfile(host_certificates(), root / "docker/host-certificates.pem")

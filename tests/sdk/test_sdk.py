@@ -77,7 +77,7 @@ def test_v3_runs_mpi_on_one_host(local_mode, training_image):
 
 
 def test_the_documented_ways_to_choose_a_driver_send_it(run_client):
-    page = (CHECKOUT / "docs/gpu.md").read_text()
+    page = (CHECKOUT / "docs/reference/gpu.md").read_text()
     facts, sent = read_matrix()["cuda"]["12"], {}
     for version, clients in (("v2", ["boto3", "SDK v2"]), ("v3", ["SDK v3"])):
         snippets = {name: re.search(rf"(?s)# {name}\n(.*?)```", page)[1] for name in clients}

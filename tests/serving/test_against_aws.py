@@ -154,7 +154,9 @@ def test_hooks_get_and_callers_receive_what_they_do_on_aws(ask, sent):
 
 @pytest.mark.parametrize("row", DIFFERENT)
 def test_each_difference_is_real_and_in_the_docs(ask, row):
-    page = (CHECKOUT / "docs/serving.md").read_text().partition("## Differences from AWS")[2]
+    page = (
+        (CHECKOUT / "docs/reference/serving.md").read_text().partition("## Differences from AWS")[2]
+    )
     assert re.search(rf"(?m)^\| {re.escape(row)}", page)
     for sent in DIFFERENT[row]:
         theirs, ours = ask(sent)

@@ -1,6 +1,5 @@
 """Runs a buildspec's phases as CodeBuild does, and refuses what it cannot imitate."""
 
-import itertools
 import os
 import shlex
 import subprocess
@@ -22,10 +21,7 @@ export CODEBUILD_BUILD_SUCCEEDING=1
 
 def batch_variables(spec):
     """The variables of each build in the batch."""
-    variables = spec["batch"]["build-matrix"]["dynamic"]["env"]["variables"]
-    return [
-        dict(zip(variables, row, strict=True)) for row in itertools.product(*variables.values())
-    ]
+    return [build["env"]["variables"] for build in spec["batch"]["build-list"]]
 
 
 def run_build(spec, source, overrides):

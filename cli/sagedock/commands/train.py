@@ -98,7 +98,7 @@ from sagedock.storage.job_folder import JobResult
 def train(hyperparameters: dict[str, str], **fields: Any) -> int:
     """Run a training job on SOURCE: a single script, or a folder or archive of code.
 
-    With no SOURCE, the image's bundled classifier is trained. The job's folder gets model.tar.gz,
+    With no SOURCE, the image's bundled program runs. The job's folder gets model.tar.gz,
     output.tar.gz and train.log. Ctrl-C stops the job and gives it time to save.
 
     \b

@@ -7,6 +7,7 @@ import sagemaker
 from sagemaker.debugger import CollectionConfig, Rule, rule_configs
 from sagemaker.inputs import TrainingInput
 from sagemaker.workflow.model_step import ModelStep
+from sagemaker.workflow.parameters import ParameterString
 from sagemaker.workflow.pipeline import Pipeline
 from sagemaker.workflow.pipeline_context import PipelineSession
 from sagemaker.xgboost import XGBoost
@@ -25,9 +26,10 @@ estimator.fit({"train": TrainingInput(session.upload_data("line"), "ShardedByS3K
 [status] = estimator.latest_training_job.rule_job_summary()
 
 # A script makes the SDK add a step that repacks the artifact, in the scikit-learn image.
+artifact = ParameterString("Artifact", estimator.model_data)
 model = sagemaker.Model(
     estimator.image_uri,
-    estimator.model_data,
+    artifact,
     role,
     entry_point=script,
     sagemaker_session=PipelineSession(),
@@ -35,7 +37,7 @@ model = sagemaker.Model(
 registering = model.register(
     ["text/csv"], ["text/csv"], ["ml.m5.large"], model_package_group_name="line"
 )
-pipeline = Pipeline("register", steps=[ModelStep("Line", registering)])
+pipeline = Pipeline("register", parameters=[artifact], steps=[ModelStep("Line", registering)])
 for _ in range(2):
     pipeline.upsert(role)
 execution = pipeline.start()

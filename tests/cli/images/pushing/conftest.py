@@ -1,39 +1,11 @@
 import os
 import shutil
-import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
-from support.containers import NO_CLOUD, docker
-from support.ecr import Ecr, password_registry
+from support.containers import docker
 from support.files import write_tree
-from support.needs import need
-
-
-@pytest.fixture(scope="module")
-def registry(docker_engine, tmp_path_factory):
-    """The host:port of a registry that wants a password."""
-    folders = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    program = shutil.which("docker-registry", path=folders)
-    need(program, "needs Debian's docker-registry: make .venv/bin/docker-registry")
-    folder = tmp_path_factory.mktemp("registry")
-    with password_registry(program, folder) as host:
-        yield host
-    shutil.rmtree(folder)
-
-
-@pytest.fixture
-def ecr(s3_server, registry, monkeypatch):
-    """A stand-in for ECR, at which this process and its children are aimed."""
-    for name in [name for name in os.environ if name.startswith("AWS_") and name not in NO_CLOUD]:
-        monkeypatch.delenv(name)
-    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
-        monkeypatch.setenv(name, os.devnull)
-    with Ecr(s3_server, registry) as stand_in:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{stand_in.host}")
-        yield stand_in
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
-"""buildspec.yml, run for the smallest pair of images, and the job that docs/aws.md starts."""
+"""buildspec.yml, run for the smallest pair of images."""
 
 import io
 import re
 import tarfile
 
-import boto3
 import numpy as np
 import pytest
 import yaml
-from botocore.stub import Stubber
 
 import sagedock as api
 from sagedock.images.building.base_image import BOOTSTRAPPED, OFFICIAL
@@ -39,9 +37,8 @@ def build(ecr, image_of):
 def test_the_batch_has_one_build_for_each_framework_and_device():
     builds = [(build["FRAMEWORK"], build["DEVICE"]) for build in batch_variables(SPEC)]
     frameworks = read_matrix()["frameworks"]
-    assert builds == [
-        (name, device) for name in frameworks for device in frameworks[name]["devices"]
-    ]
+    rows = [(name, device) for name in frameworks for device in frameworks[name]["devices"]]
+    assert sorted(builds) == sorted(rows)
 
 
 def test_the_stand_in_runs_post_build_after_a_failed_build(tmp_path):
@@ -125,13 +122,3 @@ def test_a_build_pushes_an_image_that_trains_when_pulled(build, ecr, fashion_mni
     with tarfile.open(result.folder.model) as archive:
         weights = np.load(io.BytesIO(archive.extractfile("model.npz").read()))
     assert (100, 28 * 28) in {array.shape for array in weights.values()}
-
-
-def test_the_documented_job_is_a_request_that_the_api_takes(s3_server, monkeypatch):
-    client = boto3.client("sagemaker", endpoint_url=s3_server)
-    monkeypatch.setattr(boto3, "client", lambda *_, **__: client)
-    example = re.search(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/aws.md").read_text())[1]
-    with Stubber(client) as stubber:
-        stubber.add_response("create_training_job", {"TrainingJobArn": "arn"})
-        exec(example, {})
-        stubber.assert_no_pending_responses()

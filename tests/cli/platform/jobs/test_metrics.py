@@ -52,7 +52,9 @@ def test_the_true_values_are_reported(tmp_path, runtime):
         print("loss: 0.25\b\b\rloss: 0.75]")  # as Keras and tqdm end theirs
         print("loss: nan")
     """
-    [documented] = re.findall(r"'loss=loss: (.*)'", (CHECKOUT / "docs/jobs.md").read_text())
+    [documented] = re.findall(
+        r"'loss=loss: (.*)'", (CHECKOUT / "docs/reference/jobs.md").read_text()
+    )
     metrics = [f"--metric={name}={name}: {documented}" for name in ("score", "loss", "rate")]
     write_tree(tmp_path, {"train.py": script})
     done = sagedock(

@@ -1,0 +1,39 @@
+site_name: sagedock
+theme: readthedocs
+strict: true
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Guides: [migrate.md, many-models.md, optimize.md, offline.md, aws.md, troubleshooting.md]
+  - Reference:
+      - reference/commands.md
+      - reference/settings.md
+      - reference/python-api.md
+      - reference/images.md
+      - reference/building.md
+      - reference/gpu.md
+      - reference/training.md
+      - reference/distributed.md
+      - reference/debugger.md
+      - reference/bundled-programs.md
+      - reference/pruning.md
+      - reference/serving.md
+      - reference/serving-tensorflow.md
+      - reference/limits.md
+      - reference/pack.md
+      - reference/tensorflow.md
+      - reference/chainer.md
+      - reference/tabular.md
+      - reference/jobs.md
+      - reference/local-endpoint.md
+      - reference/batch-transform.md
+      - reference/check.md
+      - reference/caching.md
+      - reference/service.md
+      - reference/local-mode.md
+      - reference/performance.md
+      - reference/status.md
