@@ -93,7 +93,7 @@ def builds() -> str:
 
 
 def with_tables(path: Path) -> str:
-    """Each generated part stands between two comments, the first of which names its function here."""
+    """Each generated part stands between two comments. The first names its function here."""
     writers = (sizes, contents, cuda, drivers, instances, commands, settings, python_api)
     tables = {each.__name__: each for each in writers}
     pattern = r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
