@@ -62,7 +62,8 @@ def settings() -> str:
 
 def _defaults_in(path: Path) -> Iterator[tuple[str, str]]:
     """From calls such as read_int(NAME, 8), whose arguments may be the module's constants."""
-    tree, constants = ast.parse(path.read_text()), {}
+    tree = ast.parse(path.read_text())
+    constants: dict[str, ast.expr] = {}
     for statement in tree.body:
         if isinstance(statement, ast.Assign):
             names, values = (getattr(n, "elts", [n]) for n in (*statement.targets, statement.value))
