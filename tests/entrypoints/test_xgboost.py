@@ -6,6 +6,7 @@ import re
 import subprocess
 import tarfile
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,13 +14,15 @@ import pytest
 import sagedock
 from sagedock.images.prefix import ensure_prefix
 from support.files import write_tree
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
 PARAMETERS = {"objective": "binary:logistic", "max_depth": 3, "eta": 0.3, "subsample": 0.8}
+CLASSES = PARAMETERS | {"objective": "multi:softprob", "num_class": 3}
 DIRECTLY = f"""
     import json, numpy, pandas, xgboost
-    from sklearn.datasets import dump_svmlight_file, load_breast_cancer
+    from sklearn.datasets import dump_svmlight_file, load_breast_cancer, load_wine
     from sklearn.metrics import f1_score
 
     features, labels = load_breast_cancer(return_X_y=True)
@@ -33,7 +36,15 @@ DIRECTLY = f"""
     model = xgboost.train({PARAMETERS}, xgboost.DMatrix(features[:400], labels[:400]), 12)
     scores = model.predict(xgboost.DMatrix(features[400:]))
     f1 = f1_score(labels[400:], scores > 0.5, average="macro")
-    print(json.dumps({{"scores": scores.tolist(), "f1": f1}}))
+
+    features, labels = load_wine(return_X_y=True)
+    weights = 1 + numpy.arange(len(labels)) % 3
+    numpy.savetxt("wine.csv", numpy.column_stack([labels, weights, features]), delimiter=",")
+    numpy.savetxt("wines.csv", features[::40], delimiter=",")
+    wines = xgboost.DMatrix(features, labels, weight=weights)
+    asked = xgboost.DMatrix(features[::40])
+    chances = [xgboost.train({CLASSES}, wines, n).predict(asked).tolist() for n in (1, 3)]
+    print(json.dumps({{"scores": scores.tolist(), "f1": f1, "chances": chances}}))
 """
 
 
@@ -116,6 +127,42 @@ def test_the_version_that_was_asked_for_decides_the_formats(train, data, direct,
             assert endpoint.invoke(rows, **target).body.decode() == one_line
             listed = endpoint.invoke(rows, accept="application/json", **target).json()
             assert listed == direct["scores"]
+
+
+def test_weighted_classes_alone_and_in_an_ensemble(train, data, direct, tmp_path):
+    given = CLASSES | {"csv_weights": 1, "eval_metric": "accuracy"}
+    channels = {"train": data / "wine.csv"}
+    jobs = [train(given=given | {"num_round": n}, channels=channels) for n in (1, 3)]
+    assert float(rounds_of(jobs[1])[-1][1].rpartition(":")[2]) > 0.95
+    both = write_tree(tmp_path / "both", {"a": model_of(jobs[0]), "b": model_of(jobs[1])})
+    mean = np.mean(direct["chances"], axis=0)
+    for ensemble, expected in (("true", mean), ("false", direct["chances"][0])):
+        variables = {"SAGEMAKER_INFERENCE_ENSEMBLE": ensemble}
+        options = {"runner": "process", "framework": "tabular", "environment": variables}
+        with sagedock.Endpoint(both, **options) as endpoint:
+            rows = (data / "wines.csv").read_bytes()
+            reply = endpoint.invoke(rows, content_type="text/csv", accept="application/json")
+        assert np.allclose([each["score"] for each in reply.json()["predictions"]], expected)
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_a_stopped_job_saves_its_model_only_if_asked(data, direct, tmp_path, saves):
+    job = sagedock.TrainingJob(
+        framework="tabular",
+        runner="process",
+        jobs_folder=tmp_path,
+        channels={"train": data / "train.csv"},
+        hyperparameters={"num_round": 10**7, "save_model_on_termination": saves},
+    )
+    with sagedock.start_training(job) as handle:
+        wait_until(
+            lambda: b"[1]\t" in b"".join(map(Path.read_bytes, tmp_path.glob("*/train.log"))),
+            "a round",
+        )
+        handle.stop()
+        result = handle.wait()
+    with tarfile.open(result.folder.model) as archive:
+        assert (result.status, archive.getnames()) == ("Stopped", ["xgboost-model"] * saves)
 
 
 def test_it_stops_early_and_resumes(train, tmp_path):

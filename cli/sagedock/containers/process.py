@@ -75,6 +75,8 @@ class _Process(Instance):
             # Mounts are only links here, so nothing else keeps bytecode out of the user's folders.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
+        # An empty one overrides ours, but botocore would take it for a value.
+        environment = {k: v for k, v in environment.items() if v or not k.startswith("AWS_")}
         if launch.listens:
             self.port = _free_port()
             environment["SAGEMAKER_BIND_TO_PORT"] = str(self.port)

@@ -44,6 +44,7 @@ class Data:
     def __post_init__(self) -> None:
         if "\0" in self.path or ROOT not in PurePosixPath(posixpath.normpath(self.path)).parents:
             raise UserError(f"{self.path!r} is not below {ROOT}/. Choose a folder there.")
+        object.__setattr__(self, "location", os.path.expanduser(self.location))
 
     def folder_in(self, base: Path) -> Path:
         return base / posixpath.relpath(self.path, DEFAULT_BASE)
@@ -71,7 +72,7 @@ class ProcessingResult:
 
 
 class ProcessingHandle(Handle[ProcessingResult]):
-    """Outputs are kept however the job ends. Only a job that cannot start makes `wait` raise."""
+    """Outputs are kept however the job ends. `wait` raises if it cannot start or save."""
 
     def __init__(
         self,
@@ -84,8 +85,10 @@ class ProcessingHandle(Handle[ProcessingResult]):
         self._on_line, self._echo = on_line or (lambda *_: None), not on_line
         self._job, self._scratch, self._hosts = job, scratch, host_names(job.hosts)
         for data in job.inputs:
-            if not (s3.is_address(data.location) or Path(data.location).expanduser().exists()):
+            if not (s3.is_address(data.location) or Path(data.location).exists()):
                 raise UserError(f"There is nothing at {data.location}. Check the path.")
+        for data in job.outputs:
+            _require_writable(data.location)
         self._runner = job.make_runner("training")
 
     def _run(self) -> ProcessingResult:
@@ -152,7 +155,15 @@ class ProcessingHandle(Handle[ProcessingResult]):
             hosts.stop(self._killed.is_set, lambda: say(stopping))
         for output, mirror in outputs:
             with progress(f"Copying {output.path} to {output.location}"):
-                mirror.update()
+                try:
+                    mirror.update()
+                except (OSError, UserError) as error:
+                    scratch = bases[self._hosts[0]].parent
+                    kept = scratch.rename(f"{scratch}-kept")
+                    raise UserError(
+                        f"Cannot write to {output.location}, so the job's files are kept in "
+                        f"{kept}. {error}"
+                    ) from None
         failed = {host: code for host, code in hosts.exit_codes.items() if code}
         message = next(filter(None, (_message(bases[host]) for host in (*failed, *bases))), "")
         if not ended:
@@ -162,13 +173,22 @@ class ProcessingHandle(Handle[ProcessingResult]):
         return ProcessingResult("Completed", "", message)
 
 
+def _require_writable(location: str) -> None:
+    if s3.is_address(location):
+        return
+    path = Path(location).absolute()
+    nearest = next(each for each in (path, *path.parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"{nearest} is not a folder that you can write to. Choose another output.")
+
+
 def _stage(data: Data, folders: list[Path]) -> None:
     if s3.is_address(data.location):
         objects = s3.find_input(data.location, is_manifest=data.is_manifest)
         for folder, share in zip(folders, deal(objects, len(folders), data.sharded), strict=True):
             s3.download_objects(share, folder)
         return
-    source = Path(data.location).expanduser()
+    source = Path(data.location)
     entries = Walk(os.path.realpath(source)) if source.is_dir() else [(source.name, source)]
     files = [(name, path) for name, path in entries if path.is_file()]
     for folder, part in zip(folders, deal(files, len(folders), data.sharded), strict=True):

@@ -3,11 +3,16 @@
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
+
+from aiohttp import web
 
 from sagedock.service.account import Account, by_name
 from sagedock.service.errors import ServiceError, unsupported
+from sagedock.service.protocol import xml
 from sagedock.service.state.logs import LATEST, Line
 from sagedock.service.state.records import Record, bad_token, page_of
 
@@ -85,6 +90,31 @@ def get_metric_statistics(account: Account, request: Record) -> Record:
         for at, values in periods.items()
     ]
     return {"Label": request["MetricName"], "Datapoints": points}
+
+
+def answer_form(account: Account, form: Mapping[str, str]) -> web.Response:
+    """Until late in 2025, botocore sent CloudWatch's calls as forms."""
+    if (action := form.get("Action", "")) != "GetMetricStatistics":
+        raise unsupported(f"the operation {action[:100]}")
+    request: Record = {k: v for k, v in form.items() if k not in ("Action", "Version")}
+    listed = {key: request.pop(key) for key in form if ".member." in key}
+    request["Statistics"] = [v for k, v in listed.items() if k.startswith("Statistics.")]
+    request["ExtendedStatistics"] = [v for k, v in listed.items() if k.startswith("Ext")] or None
+    request["Dimensions"] = [
+        {"Name": name, "Value": listed.get(key.replace(".Name", ".Value"))}
+        for key, name in listed.items()
+        if key.endswith(".Name")
+    ]
+    with suppress(KeyError, ValueError):  # the call names what is wrong
+        request["Period"] = int(form["Period"])
+        for key in ("StartTime", "EndTime"):
+            request[key] = datetime.fromisoformat(form[key]).timestamp()
+    result = account.call(action, request, "cloudwatch")
+    points = [
+        each | {"Timestamp": xml.timestamp(each["Timestamp"])} for each in result["Datapoints"]
+    ]
+    result["Datapoints"] = {"member": points}
+    return xml.response(f"{action}Response", {f"{action}Result": result})
 
 
 def _streams(account: Account, request: Record) -> list[tuple[str, int | None, int | None]]:

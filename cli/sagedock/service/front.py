@@ -19,7 +19,7 @@ from sagedock.platform.endpoints.errors import AccessDeniedException, PlatformEr
 from sagedock.platform.endpoints.guards import BodyBudget, BrowserGuard
 from sagedock.platform.endpoints.router import add_request_id
 from sagedock.platform.endpoints.routes import RUNTIME_API, refusal
-from sagedock.service import identity
+from sagedock.service import cloudwatch, identity
 from sagedock.service.account import Account
 from sagedock.service.console.pages import Console
 from sagedock.service.errors import ServiceError, invalid, unsupported
@@ -39,6 +39,7 @@ _INVOCATION = re.compile(rf"/endpoints/([^/]+)/({'|'.join(RUNTIME_API)})")
 _LARGEST_REQUEST = 4 * 2**20
 _CALLS_AT_ONCE = 16
 _JSON = "application/x-amz-json-1.1"
+_FORM = "application/x-www-form-urlencoded"
 
 
 class Front:
@@ -80,7 +81,8 @@ class Front:
             if "X-Amz-Target" in request.headers or _INVOCATION.fullmatch(request.path):
                 service = "json"
             signature = Signature.of(request, self._key)
-            service = signature.service
+            is_form = signature.service not in ("s3", "sagemaker") and request.content_type == _FORM
+            service = "query" if is_form else signature.service
             return await self._dispatch(request, signature)
         except AccessDeniedException as error:
             return _refusal(service, ServiceError("AccessDenied", str(error), 403))
@@ -113,11 +115,12 @@ class Front:
             raise invalid(f"The request is larger than {_LARGEST_REQUEST:,} bytes.")
         authenticate(body)
         if signature.service in ("sts", "iam"):
-            return identity.answer(account.id, dict(parse_qsl(body.decode(errors="replace"))))
+            return identity.answer(account.id, _form(body))
+        if signature.service == "monitoring" and request.content_type == _FORM:
+            return await self._on_thread(lambda: cloudwatch.answer_form(account, _form(body)))
         target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")
         if target not in _TARGETS:
-            form = dict(parse_qsl(body[:200].decode(errors="replace")))
-            name = operation or form.get("Action") or request.path
+            name = operation or _form(body[:200]).get("Action") or request.path
             raise unsupported(f"{name[:100]} of {signature.service}, as this client sends it")
         return await self._on_thread(lambda: self._call(_TARGETS[target], operation, body))
 
@@ -136,11 +139,15 @@ class Front:
         return await asyncio.get_running_loop().run_in_executor(self._threads, run, work)
 
 
+def _form(body: bytes) -> dict[str, str]:
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
 def _refusal(service: str, error: ServiceError) -> web.Response:
     fields = {"Code": error.code, "Message": str(error)}
     if service == "s3":
         return xml.response("Error", fields, error.status)
-    if service in ("sts", "iam"):
+    if service == "query":
         return xml.response("ErrorResponse", {"Error": fields}, error.status)
     body = json.dumps({"__type": error.code, "message": str(error)}).encode()
     headers = {"x-amzn-ErrorType": error.code}

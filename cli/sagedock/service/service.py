@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from botocore.credentials import Credentials
 
 from sagedock import events, spelling
-from sagedock.images.engine import docker
+from sagedock.images.engine import docker, engine_problem
 from sagedock.platform import cleaning
 from sagedock.platform.endpoints.router import listen, url_of
 from sagedock.platform.event_loop import BackgroundLoop
@@ -77,6 +77,7 @@ class ServiceHandle(Handle[None]):
             objects = Objects(database)
             with ExitStack() as stack:
                 account = self._open(database, objects, stack)
+                _require_engine_to_resume(account)
                 database.set("running", "yes")
                 stack.callback(events.start_thread(lambda: _recover(account)).join)
                 stack.callback(self._end_work, account)
@@ -167,6 +168,16 @@ class ServiceHandle(Handle[None]):
                     killed.add(work)
                     work.kill()
             time.sleep(0.02)
+
+
+def _require_engine_to_resume(account: Account) -> None:
+    """Without one, all that was to be resumed would fail for good."""
+    waiting = any(account.records.with_status(work.kind, *work.unfinished) for work in api.WORK)
+    if waiting and account.options.runner == "docker" and (problem := engine_problem()):
+        raise UserError(
+            f"{problem}, and {account.options.home} has jobs or endpoints to resume. "
+            f"Start Docker, or choose another {spelling.option('home')}."
+        )
 
 
 def _recover(account: Account) -> None:

@@ -54,6 +54,10 @@ class JobFolder:
         return self.path / "metrics.csv"
 
     @property
+    def collisions(self) -> Path:
+        return self.path / "collisions"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

@@ -34,3 +34,15 @@ def test_a_failure_gives_its_code_and_message_and_keeps_the_outputs(tmp_path, im
     assert (tmp_path / "made/half").exists()
     assert "not below" in one_line_error(process(tmp_path, "main.sh", "-o", "../x=made"))
     assert "nothing at absent" in one_line_error(process(tmp_path, "main.sh", "-i", "a=absent"))
+    assert "not a folder" in one_line_error(process(tmp_path, "main.sh", "-o", "out=main.sh"))
+
+
+def test_outputs_that_cannot_be_copied_are_kept(tmp_path, image_of, monkeypatch):
+    image_of("tabular", "training")
+    script = "cd /opt/ml/processing/out; mkdir taken; echo kept > taken/file"
+    write_tree(tmp_path, {"main.sh": script, "made/taken": ""})
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    done = process(tmp_path, "main.sh", "-o", "out=made")
+    [kept] = tmp_path.glob("*-kept")
+    assert (done.returncode, f"kept in {kept}" in done.stderr) == (1, True)
+    assert (kept / "algo-1/processing/out/taken/file").read_text() == "kept\n"

@@ -216,3 +216,12 @@ def test_a_transform_splits_filters_and_joins_and_names_what_failed(up):
     assert up.keys(f"out/{job}/") == ["deep/rows.csv.gz.out"]
     assert up.get(f"out/{job}/deep/rows.csv.gz.out") == b"a,30\nb,70\n"
     assert any("Transformed 1 of 2" in line for line in up.lines("TransformJobs", job))
+
+
+def test_a_transform_can_be_stopped(up):
+    model = up.model(up.container(saying("", "print('begun', flush=True); time.sleep(600)")))
+    job = transform(up, model, up.put("slow/row", "1"), {})
+    up.await_line(job, "begun", "TransformJobs")
+    up.sagemaker.stop_transform_job(TransformJobName=job)
+    up.settled("TransformJob", job, "Stopped")
+    assert up.keys(f"out/{job}/") == []

@@ -215,7 +215,14 @@ def test_the_registry_numbers_packages_and_deploys_only_approved_ones(idle):
     model = {"ModelName": unique("m"), "PrimaryContainer": {"ModelPackageName": second}}
     assert "PendingManualApproval" in refusal(client.create_model, **model)
     client.update_model_package(ModelPackageArn=second, ModelApprovalStatus="Approved")
+    model["PrimaryContainer"]["ModelDataUrl"] = f"s3://{BUCKET}/other"
     client.create_model(**model)
+    idle.await_log("no effect here: ModelDataUrl beside ModelPackageName")
+    source = {"S3Uri": "s3://a/b", "S3DataType": "S3Prefix", "CompressionType": "None"}
+    more = {"AdditionalModelDataSources": [{"ChannelName": "a", "S3DataSource": source}]}
+    changed = {"InferenceSpecification": {"Containers": [{"Image": SKLEARN, **more}]}}
+    client.update_model_package(ModelPackageArn=second, **changed)
+    assert "AdditionalModelDataSources" in refusal(client.create_model, **model)
     approved = client.list_model_packages(**group, ModelApprovalStatus="Approved")
     assert [each["ModelPackageVersion"] for each in approved["ModelPackageSummaryList"]] == [2]
     assert client.list_model_packages()["ModelPackageSummaryList"] == []

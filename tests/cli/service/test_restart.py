@@ -2,8 +2,9 @@
 
 import pytest
 
+from support.command import one_line_error, sagedock
 from support.containers import docker
-from support.service import BUCKET, Up, saying, waiting_for
+from support.service import BUCKET, Up, channel, saying, waiting_for
 from support.waiting import wait_until
 
 SLEEPING = "import time; print('waiting'); time.sleep(600)"
@@ -60,12 +61,42 @@ def test_nothing_acknowledged_is_lost_and_no_container_is_orphaned(tmp_path):
         up.await_line(interrupted, "waiting")
     assert containers_of(up) == []
 
+    no_engine = {"PATH": str(tmp_path)}
+    refused = sagedock("up", "--port=0", "--home", up.home, environment=no_engine)
+    assert "endpoints to resume" in one_line_error(refused)
+
     with Up(tmp_path) as up:
         assert "service ended" in up.describe("TrainingJob", interrupted)["FailureReason"]
         assert up.invoke(endpoint) == "back"
         up.sagemaker.delete_endpoint(EndpointName=endpoint)
     assert containers_of(up) == []
     assert not [*(up.home / "jobs").iterdir(), *(up.home / "scratch").iterdir()]
+
+
+def test_a_job_that_ends_unseen_is_not_trusted_with_pipes_or_metrics(tmp_path):
+    with Up(tmp_path, "--slots=2") as up:
+        piped = channel("data", up.put("data", "1"), InputMode="Pipe")
+        reader = up.train(UNTIL_TOLD, InputDataConfig=[piped])
+        metric = {"MetricDefinitions": [{"Name": "score", "Regex": r"score=(\d)"}]}
+        request = up.training_request(UNTIL_TOLD + "print('score=1')", algorithm=metric)
+        execution = up.start_pipeline({"Name": "A", "Type": "Training", "Arguments": request})
+        wait_until(lambda: up.lines("TrainingJobs").count("waiting") == 2, "both to run", 300)
+        up.kill()
+
+    def tell_all():
+        return [(each / "go").touch() for each in up.home.glob("jobs/*/running/algo-1/model")]
+
+    tell_all()
+    wait_until(lambda: str(up.home) not in docker("ps", "--no-trunc", "--format={{.Mounts}}"), "it")
+    with Up(tmp_path) as up:
+        assert "service ended" in up.settled("TrainingJob", reader, "Failed")["FailureReason"]
+        wait_until(lambda: up.lines("TrainingJobs").count("waiting") == 3, "a second try", 300)
+        tell_all()
+        up.settled("PipelineExecution", execution, "Succeeded")
+        job = up.describe(
+            "TrainingJob", up.steps(execution)["A"]["Metadata"]["TrainingJob"]["Arn"].split("/")[1]
+        )
+        assert job["FinalMetricDataList"][0]["Value"] == 1
 
 
 def test_a_pipeline_that_is_killed_midway_finishes(tmp_path):

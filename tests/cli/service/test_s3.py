@@ -1,11 +1,13 @@
 """The embedded S3, mostly by making the same calls on moto."""
 
+import base64
 import hashlib
 import io
 import os
 import random
 import socket
 import subprocess
+import zlib
 from pathlib import Path
 
 import boto3
@@ -140,6 +142,14 @@ def test_multipart_uploads_and_copies_agree_with_moto(both):
     assert whole["ETag"].endswith('-3"')
     across_parts = both("get_object", Key="large", Range=f"bytes={8 * MIB - 2}-{16 * MIB + 1}")
     assert across_parts["Body"] == content[8 * MIB - 2 : 16 * MIB + 2]
+
+
+def test_a_multipart_upload_may_give_a_checksum_of_the_whole(idle):
+    content = bytes(9 * MIB)
+    whole = {"ChecksumCRC32": base64.b64encode(zlib.crc32(content).to_bytes(4)).decode()}
+    idle.s3.upload_fileobj(io.BytesIO(content), BUCKET, "summed", whole)
+    assert idle.get("summed") == content
+    idle.await_log("no effect here: x-amz-checksum-crc32")
 
 
 def test_an_upload_that_is_refused_keeps_its_parts_and_one_that_is_aborted_frees_them(idle):

@@ -5,13 +5,15 @@ import json
 import struct
 from datetime import UTC, datetime, timedelta
 
+import botocore.session
 import pytest
 
 from support.containers import docker
-from support.service import BUCKET, REGISTRY, archive, channel, refusal, unique, waiting_for
+from support.service import BUCKET, REGISTRY, Up, archive, channel, refusal, unique, waiting_for
 from support.waiting import wait_until
 
 PYTORCH = f"{REGISTRY}/pytorch-training:1.13-gpu-py39"
+LETTERS = "abcdefgh"
 REPORT = """
 import json, os, pathlib
 def report(**facts):
@@ -29,13 +31,24 @@ def reports(up, job):
     return {name: json.loads(text) for name, text in up.unpacked(artifact).items()}
 
 
+def cloudwatch_that_sends_forms(up):
+    session = botocore.session.Session()
+    model = session.get_component("data_loader").load_service_model("cloudwatch", "service-2")
+    model["metadata"] |= {"protocol": "query", "protocols": ["query"]}
+    session.set_credentials(
+        *(up.variables[f"AWS_{k}"] for k in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
+    )
+    return session.create_client("cloudwatch", endpoint_url=up.url)
+
+
 def test_two_hosts_get_their_channels(up):
     for name in ("1", "2", "deep/3"):
         up.put(f"data/{name}", name)
     manifest = up.put("manifest", json.dumps([{"prefix": f"s3://{BUCKET}/data/"}, "deep/3"]))
     folder, sharded = f"s3://{BUCKET}/data/", {"S3DataDistributionType": "ShardedByS3Key"}
     script = """
-open("/opt/ml/input/data/one/mine", "w").write(os.environ["SM_CURRENT_HOST"])
+for path in ("input/data/one/mine", "output/data/both", "output/tensorboard/events"):
+    pathlib.Path("/opt/ml", path).write_text(os.environ["SM_CURRENT_HOST"])
 report(
     files={name: files(name) for name in json.loads(os.environ["SM_CHANNELS"])},
     is_read_only=not os.access("/opt/ml/input/data/fast", os.W_OK),
@@ -47,6 +60,7 @@ report(
         hosts=2,
         HyperParameters={"bare": "adam", "quoted": '"sgd"'},
         Environment={"GIVEN": "yes"},
+        TensorBoardOutputConfig={"S3OutputPath": f"s3://{BUCKET}/board"},
         InputDataConfig=[
             channel("shards", folder, source=sharded),
             channel("one", f"{folder}deep/3", ContentType="text/csv"),
@@ -67,6 +81,8 @@ report(
         logGroupName="/aws/sagemaker/TrainingJobs", logStreamNamePrefix=f"{job}/"
     )
     assert len(streams["logStreams"]) == 2
+    assert up.get(f"jobs/{job}/output/collisions/algo-2/output/both") == b"algo-2"
+    assert up.keys(f"board/{job}/") == ["tensorboard-output/events"]
     assert not (up.home / "jobs" / job).exists()
 
 
@@ -74,14 +90,19 @@ def test_pipe_mode_gives_a_pipe_for_each_epoch(up):
     for name in "ab":
         up.put(f"zipped/{name}", gzip.compress(name.encode() * 100_000))
     up.put("wrapped/a", b"12345")
+    for letter in LETTERS:
+        up.put(f"letters/{letter}", letter)
     script = """
 def read(name, size=-1):
     with open(f"/opt/ml/input/data/{name}", "rb") as pipe:
         return pipe.read(size).decode("latin-1")
-report(abandoned=read("z_0", 3), whole=read("z_1"), record=read("w_0"))"""
+orders = [read("s_0"), read("s_1")]
+shuffled = [len(set(orders)), *("".join(sorted(each)) for each in orders)]
+report(abandoned=read("z_0", 3), whole=read("z_1"), record=read("w_0"), shuffled=shuffled)"""
     channels = [
         channel("z", f"s3://{BUCKET}/zipped", CompressionType="Gzip"),
         channel("w", f"s3://{BUCKET}/wrapped", RecordWrapperType="RecordIO"),
+        channel("s", f"s3://{BUCKET}/letters", ShuffleConfig={"Seed": 1}),
     ]
     piped = {"algorithm": {"TrainingInputMode": "Pipe"}}
     job = up.train(REPORT + script, InputDataConfig=channels, **piped)
@@ -89,6 +110,7 @@ report(abandoned=read("z_0", 3), whole=read("z_1"), record=read("w_0"))"""
     failing = up.train("open('/opt/ml/input/data/z_0').read()", InputDataConfig=[broken], **piped)
     assert reports(up, job)["algo-1"] == {
         "abandoned": "aaa",
+        "shuffled": [2, LETTERS, LETTERS],
         "whole": "a" * 100_000 + "b" * 100_000,
         "record": (struct.pack("<II", 0xCED7230A, 5) + b"12345\0\0\0").decode("latin-1"),
     }
@@ -120,15 +142,19 @@ time.sleep(600)"""
     wait_until(lambda: up.keys("saved/") == ["earlier", "later"], "the checkpoints")
     assert up.get("saved/later") == b"12"
     now = datetime.now(UTC)
-    [point] = up.client("cloudwatch").get_metric_statistics(
-        Namespace="/aws/sagemaker/TrainingJobs",
-        MetricName="loss",
-        Dimensions=[{"Name": "TrainingJobName", "Value": job}],
-        StartTime=now - timedelta(hours=1),
-        EndTime=now + timedelta(hours=1),
-        Period=86400,
-        Statistics=["Average", "SampleCount"],
-    )["Datapoints"]
+    asked = {
+        "Namespace": "/aws/sagemaker/TrainingJobs",
+        "MetricName": "loss",
+        "Dimensions": [{"Name": "TrainingJobName", "Value": job}],
+        "StartTime": now - timedelta(hours=1),
+        "EndTime": now + timedelta(hours=1),
+        "Period": 86400,
+        "Statistics": ["Average", "SampleCount"],
+    }
+    [point] = up.client("cloudwatch").get_metric_statistics(**asked)["Datapoints"]
+    older = cloudwatch_that_sends_forms(up)
+    assert older.get_metric_statistics(**asked)["Datapoints"] == [point]
+    assert "ListMetrics" in refusal(older.list_metrics)
     assert (point["Average"], point["SampleCount"]) == (3, 2)
     assert up.describe("TrainingJob", job)["SecondaryStatus"] == "Training"
 
@@ -188,6 +214,13 @@ report(status=job["TrainingJobStatus"], knows_account=account in os.environ["TRA
     up.sagemaker.stop_training_job(TrainingJobName=isolated)
     artifact = up.settled("TrainingJob", isolated)["ModelArtifacts"]["S3ModelArtifacts"]
     assert up.unpacked(artifact) == {"algo-1": b'{"has_key": false}'}
+
+
+def test_a_local_process_reaches_the_service_too(tmp_path, runtime):
+    script = f"import boto3; boto3.client('s3').put_object(Bucket={BUCKET!r}, Key='k', Body='hi')"
+    with Up(tmp_path, "--runner=process") as up:
+        up.settled("TrainingJob", up.train(script, image=PYTORCH), "Completed")
+        assert up.get("k") == b"hi"
 
 
 def test_an_entry_point_replaces_train_and_outputs_may_stay_unpacked(up):

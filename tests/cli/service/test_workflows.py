@@ -109,12 +109,23 @@ def test_a_grid_tries_each_value_and_outlives_failed_trials(up):
     assert record["BestTrainingJob"]["TunedHyperParameters"] == {"x": "1"}
     assert record["TrainingJobStatusCounters"]["NonRetryableError"] == 1
     assert record["ObjectiveStatusCounters"] == {"Succeeded": 3, "Pending": 0, "Failed": 2}
-    ordered = trials(up, name, SortBy="FinalObjectiveMetricValue", StatusEquals="Completed")
-    assert [each["TunedHyperParameters"]["x"] for each in ordered] == ["3", "2", "1", "nan"]
+    ordered = trials(up, name, SortBy="FinalObjectiveMetricValue", SortOrder="Ascending")
+    assert [each["TunedHyperParameters"]["x"] for each in ordered] == ["1", "2", "3"]
     spans = [(each["CreationTime"], each["TrainingEndTime"]) for each in trials(up, name)]
     assert max(sum(start <= at < end for start, end in spans) for at, _ in spans) == 2
     child = up.describe("TrainingJob", ordered[0]["TrainingJobName"])
     assert child["HyperParameters"]["_tuning_objective_metric"] == "score"
+
+
+def test_each_trial_has_checkpoints_of_its_own(up):
+    alone = {"MaxParallelTrainingJobs": 1}
+    command = "cd /opt/ml/checkpoints; touch $2; echo score=$(ls | wc -l)"
+    request = tuning_request(up, grid("a", "b"), command=command, ResourceLimits=alone)
+    request["TrainingJobDefinition"]["CheckpointConfig"] = {"S3Uri": f"s3://{BUCKET}/trials"}
+    up.sagemaker.create_hyper_parameter_tuning_job(HyperParameterTuningJobName="own", **request)
+    up.settled("HyperParameterTuningJob", "own", "Completed")
+    tried = {t["TrainingJobName"]: t["TunedHyperParameters"]["x"] for t in trials(up, "own")}
+    assert up.keys("trials/") == [f"{job}/{value}" for job, value in sorted(tried.items())]
 
 
 def test_tuning_ends_at_its_target_when_it_is_stopped_or_with_no_objective(up):
@@ -203,6 +214,20 @@ def test_a_pipeline_passes_values_along_takes_a_branch_and_caches(up):
     wrong = {"PipelineName": name, "PipelineParameters": [{"Name": "Hosts", "Value": "two"}]}
     assert "type Integer" in refusal(up.sagemaker.start_pipeline_execution, **wrong)
     up.sagemaker.delete_pipeline(PipelineName=name)
+
+
+def test_a_definition_in_s3_runs_one_step_at_a_time_if_it_is_told_to(up):
+    steps = [step(name, "Training", shell_job(up, "true")) for name in "AB"]
+    up.put("definition", json.dumps({"Steps": steps}))
+    up.sagemaker.create_pipeline(
+        PipelineName="serial",
+        RoleArn=ROLE,
+        PipelineDefinitionS3Location={"Bucket": BUCKET, "ObjectKey": "definition"},
+        ParallelismConfiguration={"MaxParallelExecutionSteps": 1},
+    )
+    execution = up.sagemaker.start_pipeline_execution(PipelineName="serial")["PipelineExecutionArn"]
+    up.settled("PipelineExecution", execution, "Succeeded")
+    assert up.steps(execution)["A"]["EndTime"] <= up.steps(execution)["B"]["StartTime"]
 
 
 def test_a_pipeline_stops_and_is_retried_from_where_it_was(up):

@@ -30,7 +30,7 @@ def gather_outputs(folder: JobFolder, left: Unfinished) -> None:
             )
             for host, base in left.bases.items()
         }
-        entries = merge(tree, walks, folder.path / "collisions")
+        entries = merge(tree, walks, folder.collisions)
         _warn_of_links(tree, walks)
         return entries
 

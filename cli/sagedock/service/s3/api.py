@@ -52,7 +52,8 @@ class Call:
     @property
     def unused_headers(self) -> list[str]:
         names = (name.lower() for name in self._headers)
-        return [n for n in names if n.startswith("x-amz-") and not _KNOWN_HEADERS.fullmatch(n)]
+        unknown = [n for n in names if n.startswith("x-amz-") and not _KNOWN_HEADERS.fullmatch(n)]
+        return unknown + self._payload.unchecked
 
     def answer(self) -> Answer:
         level = "object" if self._key else "bucket" if self._bucket else "service"

@@ -20,6 +20,8 @@ _DIGESTS = {
     "x-amz-checksum-sha1": "sha1",
     "x-amz-checksum-sha256": "sha256",
 }
+_CRC = "x-amz-checksum-crc32"
+_CHECKSUMS = [name for name in (_CRC, *_DIGESTS) if name.startswith("x-amz-")]
 
 
 class Payload:
@@ -27,7 +29,12 @@ class Payload:
 
     def __init__(self, request: web.BaseRequest, signed_digest: str) -> None:
         self._request, self._loop = request, asyncio.get_running_loop()
-        headers = request.headers
+        headers = request.headers.copy()
+        self.unchecked = []
+        """The checksums of a whole multipart object, whose parts have been checked one by one."""
+        if request.method == "POST" and "uploadId" in request.query:
+            self.unchecked = [name for name in _CHECKSUMS if headers.pop(name, None)]
+        self._crc = headers.get(_CRC)
         self._expected = [(kind, headers[n]) for n, kind in _DIGESTS.items() if n in headers]
         if re.fullmatch("[0-9a-f]{64}", signed_digest):
             self._expected.append(("sha256", _base64(bytes.fromhex(signed_digest))))
@@ -46,7 +53,7 @@ class Payload:
                 digest.update(chunk)
             yield chunk
         found = _base64(crc.to_bytes(4))
-        if self._request.headers.get("x-amz-checksum-crc32", found) != found or any(
+        if self._crc not in (None, found) or any(
             _base64(digests[kind].digest()) != expected for kind, expected in self._expected
         ):
             raise ServiceError("BadDigest", "The body does not match its checksum. Send it again.")

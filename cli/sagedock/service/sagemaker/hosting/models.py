@@ -2,7 +2,7 @@
 
 from sagedock.images.catalogue import CAPABILITY
 from sagedock.service.account import Account, by_name
-from sagedock.service.errors import invalid
+from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker.addresses import require_bucket, require_object, require_objects
 from sagedock.service.sagemaker.images import place
 from sagedock.service.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, deleting
@@ -61,11 +61,13 @@ def _resolved(account: Account, definition: Record) -> list[Record]:
         raise invalid(f'Invalid approval status "{status}" for the model package. Approve it.')
     if "InferenceSpecification" not in package:
         raise invalid("The model package has no InferenceSpecification. Give it one.")
+    containers = package["InferenceSpecification"]["Containers"]
+    if any(each.get("AdditionalModelDataSources") for each in containers):
+        raise unsupported("a model package's AdditionalModelDataSources")
+    overruled = sorted(definition.keys() - {"ModelPackageName", "Environment"})
+    account.warn("CreateModel", [f"{name} beside ModelPackageName" for name in overruled])
     added = definition.get("Environment", {})
-    return [
-        each | {"Environment": each.get("Environment", {}) | added}
-        for each in package["InferenceSpecification"]["Containers"]
-    ]
+    return [each | {"Environment": each.get("Environment", {}) | added} for each in containers]
 
 
 def _check(account: Account, container: Record, *, is_alone: bool) -> None:

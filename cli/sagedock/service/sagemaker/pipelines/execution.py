@@ -83,7 +83,9 @@ class Execution(Work):
     def _follow(self, step: Step, is_stopping: bool) -> None:
         kind, made = CREATES[step.type], self._steps.made_by(step)
         status = kind.status_of(made) or "Completed"
-        if status == "Completed":
+        if status == "Completed" and _has_lost_its_metrics(made):
+            self._fail(step, INTERRUPTED)
+        elif status == "Completed":
             self._steps.remember(step)
             self._set(step, StepStatus="Succeeded")
         elif status == "Failed":
@@ -119,6 +121,12 @@ class Execution(Work):
         if state["StepStatus"] not in _ACTIVE:
             state["EndTime"] = time.time()
         self._update(_steps=self._states)
+
+
+def _has_lost_its_metrics(job: Record) -> bool:
+    """It ended while the service was down, and later steps may need them."""
+    metrics = job.get("AlgorithmSpecification", {}).get("MetricDefinitions")
+    return "_interrupted" in job and bool(metrics) and "FinalMetricDataList" not in job
 
 
 def _pause_before_retry(step: Step, state: Record, reason: str) -> float | None:

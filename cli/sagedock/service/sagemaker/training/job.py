@@ -21,6 +21,7 @@ from sagedock.service.sagemaker.training.inputs import (
     RequestInputs,
     hyperparameter,
     job_address,
+    mode_of,
     synced_folders,
 )
 from sagedock.service.sagemaker.training.pipes import Pipes
@@ -116,6 +117,9 @@ class Training(Job):
         result = JobResult.load(self.folder.path)
         events.say("The service ended while the job ran, so this log may lack its last lines")
         mirrors = [each.mirror(self.folder) for each in synced_folders(self.record)]
+        channels = self.record.get("InputDataConfig", [])
+        if any(mode_of(self.record, each) == "Pipe" for each in channels):
+            self.failure = INTERRUPTED  # the script took the service's end for that of its data
         # Without the end of the log its last metrics are not known, so it reports none.
         status, reason = self._publish(result, mirrors)
         return ("Failed", INTERRUPTED) if status == "Stopped" else (status, reason)
@@ -125,7 +129,7 @@ class Training(Job):
         if result.unfinished:
             if self.account.closing.is_set():
                 raise Postponed
-            raise OSError(result.reason)
+            raise OSError(f"Cannot save the job, which is in {self.folder.path}. {result.reason}")
         if self.record.get("_started"):
             self._enter("Uploading", "Uploading the model and outputs")
             try:
@@ -155,6 +159,9 @@ class Training(Job):
             with temporary_folder(folder.path) as scratch:
                 archives.unpack(archive, scratch / "files")
                 s3.upload(scratch / "files", f"{address}/{archive.name.removesuffix('.tar.gz')}")
+        if folder.collisions.exists():
+            s3.upload(folder.collisions, f"{address}/collisions")
+            events.say(f"The files that were set aside are in {address}/collisions/")
         if (folder.path / REPORT).exists():
             s3.upload(folder.path / REPORT, report_address(self.record))
             self._update(_has_report=True)

@@ -11,6 +11,7 @@ from sagedock.service.account import Account, by_name
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.sagemaker.kinds import TRAINING, TUNING, named_in
 from sagedock.service.sagemaker.training import creation
+from sagedock.service.sagemaker.training.inputs import job_address
 from sagedock.service.sagemaker.training.job import Training
 from sagedock.service.sagemaker.tuning.search import Search, Values
 from sagedock.service.sagemaker.work import Work, reason_for
@@ -49,7 +50,9 @@ def create_hyper_parameter_tuning_job(account: Account, request: Record) -> Reco
 
 def list_training_jobs_for_hyper_parameter_tuning_job(account: Account, request: Record) -> Record:
     tuning = named_in(account, TUNING, request)
-    page, token = account.records.page(TRAINING, request | {"_parent": TUNING.arn_of(tuning)})
+    by_objective = request.get("SortBy") == "FinalObjectiveMetricValue"
+    keep = (lambda job: _FINAL in _summary(tuning, job)) if by_objective else None
+    page, token = account.records.page(TRAINING, request | {"_parent": TUNING.arn_of(tuning)}, keep)
     return {"TrainingJobSummaries": [_summary(tuning, job) for job in page], "NextToken": token}
 
 
@@ -108,7 +111,10 @@ class Tuning(Work):
             values = search.suggest(number, self.record["_seed"], scored)
         name = f"{self.name}-{number + 1:03}-{uuid.uuid4().hex[:8]}"
         ours = {"_parent": self.arn, "TuningJobArn": self.arn, "_trial": number, "_tuned": values}
-        request = _request_for(self.record, values) | {"TrainingJobName": name}
+        request = _request_for(self.record, values)
+        request["TrainingJobName"] = name
+        if shared := request.get("CheckpointConfig"):  # or each trial would resume another
+            request["CheckpointConfig"] = shared | {"S3Uri": job_address(request, shared["S3Uri"])}
         try:
             self.account.call("CreateTrainingJob", request, ours=ours)
         except (ServiceError, UserError) as error:
