@@ -234,7 +234,7 @@ def test_requirements_from_an_index_are_warned_of_but_not_the_images_own(check, 
     rows = check(packed(tmp_path, files), *NO_INDEX, "-e", f"PIP_FIND_LINKS={links}")
     installed, unpinned, fetched = rows["requirements"].splitlines()
     assert_row(installed, "pass", "tiny 1.0")
-    assert_row(unpinned, "warn", "named for tiny, so")
+    assert_row(unpinned, "warn", "given for tiny, so")
     assert_row(fetched, "warn", "fetches tiny from", "pack --wheels", "build --requirements")
 
 

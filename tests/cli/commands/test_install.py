@@ -55,7 +55,7 @@ def test_it_brings_nothing_that_is_meant_for_an_image(installed):
     script = "import json, pkgutil; print(json.dumps([m.name for m in pkgutil.iter_modules()]))"
     importable = set(json.loads(run(installed / "python", "-I", "-c", script)))
     assert {name for name in importable if "sage" in name} == {"sagedock", "sagedock_contract"}
-    assert not importable & {"numpy", "torch", *os.listdir(CHECKOUT / "compat")}
+    assert not importable & {"torch", "xgboost", *os.listdir(CHECKOUT / "compat")}
 
 
 def test_it_builds_trains_and_serves(installed, tmp_path, pytorch_inference_image):

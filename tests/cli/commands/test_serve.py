@@ -212,7 +212,7 @@ def test_a_taken_port_is_one_line(tmp_path):
         (["absent"], "There is nothing at absent"),
         ([".", "--name=a_b"], "cannot name an endpoint"),
         ([".", "--max-models=0"], "--max-models"),
-        ([".", "--code=absent"], "There is no folder absent. Give --code"),
+        ([".", "--code=absent"], "There is no folder absent. Check --code"),
         ([".", "--code=."], "--code is for one model"),
         ([".", "--artifact"], "There is nothing in"),
     ],

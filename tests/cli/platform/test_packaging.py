@@ -184,7 +184,7 @@ def test_a_snapshot_of_links_gives_the_bytes_that_plain_files_do(tmp_path):
     [
         ("missing -o a.tar.gz", "nothing at missing"),
         ("job -o a.zip", "End --output with"),
-        ("job -o job", "job/model.tar.gz is what is to be packed"),
+        ("job -o job", "job/model.tar.gz is also the input"),
         ("job -o a.tar.gz --code missing", "no folder missing"),
         ("job -o a.tar.gz --code store", "no inference.py in store"),
         ("store -o a.tar.gz", "as a store of 1 artifact"),

@@ -81,7 +81,7 @@ report(
         logGroupName="/aws/sagemaker/TrainingJobs", logStreamNamePrefix=f"{job}/"
     )
     assert len(streams["logStreams"]) == 2
-    assert up.get(f"jobs/{job}/output/collisions/algo-2/output/both") == b"algo-2"
+    assert up.get(f"jobs/{job}/output/collisions/algo-2/output/data/both") == b"algo-2"
     assert up.keys(f"board/{job}/") == ["tensorboard-output/events"]
     assert not (up.home / "jobs" / job).exists()
 
