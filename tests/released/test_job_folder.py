@@ -1,4 +1,7 @@
-"""job/ is a folder as the `sagedock train` of release 0.1.0 left it."""
+"""job/ is a folder as the `sagedock train` of release 0.1.0 left it.
+
+job-format-2.json is a record that release 0.2.0 wrote.
+"""
 
 import json
 import shutil
@@ -29,6 +32,14 @@ def test_it_opens_whole_and_stays_as_it_was(job, tmp_path):
     assert "<polyline" in (tmp_path / "loss.svg").read_text()
     assert sagedock("clean", job).returncode == 0
     assert before == {path: path.read_bytes() for path in job.rglob("*") if path.is_file()}
+
+
+def test_a_record_of_format_2_opens_whole(job):
+    record = json.loads(Path(__file__).with_name("job-format-2.json").read_text())
+    (job / "job.json").write_text(json.dumps(record))
+    result = api.JobResult.load(job)
+    assert record.pop("format") == 2
+    assert {name: getattr(result, name) for name in record} == record
 
 
 def test_its_model_serves(job, runtime):

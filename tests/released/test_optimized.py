@@ -1,0 +1,16 @@
+"""optimized.tar.gz is what `sagedock optimize` of release 0.2.0 wrote."""
+
+from pathlib import Path
+
+import pytest
+
+from sagedock import Endpoint
+from sagedock.containers import client
+
+pytestmark = pytest.mark.slow
+
+
+def test_it_serves_on_its_engine(runtime):
+    with Endpoint(Path(__file__).with_name("optimized.tar.gz"), runner="process") as endpoint:
+        assert endpoint.invoke("[[1, 2]]").json() == [[3 * at for at in range(300)]]
+        assert b'engine="onnxruntime"' in client.request("GET", f"{endpoint.url}/metrics").body
