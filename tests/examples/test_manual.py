@@ -22,7 +22,7 @@ def test_each_guide_has_a_test_here():
 def test_readme(user, tmp_path):
     with user.following("README.md", tmp_path) as printed:
         [demo] = printed["make"]
-    shutil.rmtree(CHECKOUT / re.search(r"sagedock-jobs/demo-\S+", demo.splitlines()[-1])[0])
+    shutil.rmtree(CHECKOUT / re.search(r"sagedock-jobs/demo-\S+", demo)[0])
     assert [float(score) > 85 for score in re.findall(r"tar.gz +([\d.]+)%", demo)] == [True] * 2
     assert json.loads(*printed["curl"]) == [[FIVE]]
     assert "test rows right" in printed["up"][0]

@@ -1,4 +1,4 @@
-"""All that release 0.1.0 offered is still offered. interface.json is its `describe()`."""
+"""All that releases offered is still offered. interface.json is the `describe()` of 0.2.0."""
 
 import json
 from pathlib import Path
@@ -27,7 +27,7 @@ def test_a_name_is_called_as_it_was(name):
     current = describe()["api"][name]
     for member, then in RELEASED["api"][name].items():
         now = current[member]
-        in_order = [each for each in then if not each.endswith(" by name")]
+        in_order = [each for each in then if "**" not in each and " by name" not in each]
         assert now[: len(in_order)] == in_order, member
         assert set(then) <= set(now), member
         assert all("=" in each for each in set(now) - set(then)), member

@@ -18,21 +18,16 @@ rule = Rule.sagemaker(
     rule_parameters={"collection_names": "metrics", "num_steps": "2"},
     collections_to_save=[CollectionConfig("metrics", {"save_interval": "1"})],
 )
-script = "scripts/xgboost/train.py"
-estimator = XGBoost(
-    script, "1.7-1", role=role, instance_type="ml.m5.large", instance_count=3, rules=[rule]
-)
+script = {"entry_point": "train.py", "source_dir": "scripts/xgboost"}
+machines = {"instance_type": "ml.m5.large", "instance_count": 3}
+estimator = XGBoost(framework_version="1.7-1", role=role, rules=[rule], **script, **machines)
 estimator.fit({"train": TrainingInput(session.upload_data("line"), "ShardedByS3Key")})
 [status] = estimator.latest_training_job.rule_job_summary()
 
-# A script makes the SDK add a step that repacks the artifact, in the scikit-learn image.
+# A source_dir makes the SDK add a step that repacks the artifact, in the scikit-learn image.
 artifact = ParameterString("Artifact", estimator.model_data)
 model = sagemaker.Model(
-    estimator.image_uri,
-    artifact,
-    role,
-    entry_point=script,
-    sagemaker_session=PipelineSession(),
+    estimator.image_uri, artifact, role, sagemaker_session=PipelineSession(), **script
 )
 registering = model.register(
     ["text/csv"], ["text/csv"], ["ml.m5.large"], model_package_group_name="line"
