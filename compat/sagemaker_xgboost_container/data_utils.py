@@ -126,15 +126,25 @@ def _csv(file: Path) -> Any:
     ):
         raise ValueError("its first row is a header. Write it with header=False and index=False.")
     names = [str(number) for number in range(len(top[0].cells))]
-    table = pyarrow.csv.read_csv(
-        io.BytesIO(content.encode()),
-        pyarrow.csv.ReadOptions(column_names=names, skip_rows=top[0].line - 1, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.float32())),
+    reading = pyarrow.csv.ReadOptions(
+        column_names=names, skip_rows=top[0].line - 1, use_threads=False
     )
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=separator, invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"
+    )
+    converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.float32()))
+    converting.null_values += [f" {each}" for each in converting.null_values]
+    try:
+        table = pyarrow.csv.read_csv(io.BytesIO(content.encode()), reading, parsing, converting)
+    except pyarrow.ArrowInvalid as error:
+        fix = "Write only rows of plain numbers, such as -1200.5, and leave missing values empty."
+        raise ValueError(f"{error}. {fix}") from None
+    # It stays, since another shard may have values there.
+    if table.columns[-1].null_count == table.num_rows:
+        print(
+            f"Each line of {file} ends with {separator!r}, which is read as one more feature "
+            "with no values. If there is no such feature, remove that separator."
+        )
     return _as_array(table)
 
 

@@ -202,6 +202,7 @@ def test_hosts_share_the_work_and_one_may_have_no_rows(train, data, image_of, tm
         ({"eta": "fast"}, "1,2\n", "eta"),
         ({}, "label,size,age\n1,2,3\n", "first row is a header"),
         ({}, "1,2\n,3\n", "record 2 has no label"),
+        ({}, "1,2\n0,(7)\n", "'(7)'. Write only rows of plain numbers"),
         ({}, "1,2\n7,3\n", "logistic"),
     ],
 )
@@ -210,6 +211,11 @@ def test_a_mistake_is_named(train, tmp_path, given, rows, message):
     reason = train(expected="Failed", given=given, channels=channels).reason
     assert message in reason.splitlines()[0]
     assert "Traceback" not in reason
+
+
+def test_a_trailing_separator_is_pointed_out(train, tmp_path):
+    result = train(channels={"train": write_tree(tmp_path / "rows", {"a.csv": "1, 2, \n0, , \n"})})
+    assert "a.csv ends with ','" in result.folder.log.read_text()
 
 
 def test_a_spreadsheets_csv_reads_like_a_clean_one(train, data, tmp_path):

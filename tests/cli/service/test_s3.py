@@ -241,6 +241,8 @@ def test_the_aws_command_syncs_copies_and_lists(idle, runtime, tmp_path):
 
     (tmp_path / "data/deep").mkdir(parents=True)
     (tmp_path / "data/deep/large").write_bytes(content := os.urandom(9 * MIB))
+    # S3 keeps whole seconds, so a file of this very second would look newer than its copy.
+    os.utime(tmp_path / "data/deep/large", (1e9, 1e9))
     aws("s3", "sync", tmp_path / "data", f"s3://{BUCKET}/synced")
     assert aws("s3", "sync", tmp_path / "data", f"s3://{BUCKET}/synced") == ""
     aws("s3", "mv", "--recursive", f"s3://{BUCKET}/synced", f"s3://{BUCKET}/moved")
