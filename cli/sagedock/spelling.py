@@ -1,4 +1,4 @@
-"""Names an option in a message as its caller would write it: `max_run=5`, or a command's flag."""
+"""Spells options, commands and lists in messages. An option reads as its caller would write it."""
 
 import shlex
 from collections.abc import Callable
@@ -29,3 +29,9 @@ def command(*words: object, **options: object) -> str:
     quoted = (shlex.quote(str(each)) if isinstance(each, PurePath) else str(each) for each in words)
     flags = (as_flag(name, value) for name, value in options.items() if value is not None)
     return " ".join(["sagedock", *quoted, *flags])
+
+
+def some_of(names: list[str]) -> str:
+    """The first three names, and how many more there are."""
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sagedock.checking.report import Finding
-from sagedock.spelling import command
-from sagedock.storage.links import some_of
+from sagedock.spelling import command, some_of
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
 from sagedock_contract.text import decode

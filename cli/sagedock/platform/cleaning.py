@@ -13,10 +13,10 @@ from sagedock.images.engine import engine_problem
 from sagedock.platform.jobs import finishing
 from sagedock.platform.jobs.hosts import GRACE_SECONDS
 from sagedock.platform.jobs.metrics import Metrics
+from sagedock.spelling import some_of
 from sagedock.storage import leases
 from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult, Status
 from sagedock.storage.leases import Lease
-from sagedock.storage.links import some_of
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout

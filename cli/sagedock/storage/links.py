@@ -124,8 +124,3 @@ def link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target, follow_symlinks=False)
     except OSError:  # another file system, or another user's file
         shutil.copy2(source, target, follow_symlinks=False)
-
-
-def some_of(names: list[str]) -> str:
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sagedock import cancellation
 from sagedock.events import progress, say
-from sagedock.storage.links import some_of
+from sagedock.spelling import some_of
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 

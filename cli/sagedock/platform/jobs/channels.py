@@ -9,10 +9,10 @@ from typing import TypeVar
 from sagedock.containers import Mount
 from sagedock.events import progress, say
 from sagedock.platform.jobs.request import TrainingJob
-from sagedock.spelling import command
+from sagedock.spelling import command, some_of
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JobResult, find_job, is_job_folder
-from sagedock.storage.links import Entry, Walk, holds_links, is_plain_folder, link_or_copy, some_of
+from sagedock.storage.links import Entry, Walk, holds_links, is_plain_folder, link_or_copy
 from sagedock_contract import archives
 from sagedock_contract.config import validate_channel_name
 from sagedock_contract.errors import UserError

@@ -9,11 +9,10 @@ from sagedock.cancellation import Cancelled
 from sagedock.events import say
 from sagedock.platform.jobs.metrics import Metrics
 from sagedock.platform.jobs.outputs import gather_outputs
-from sagedock.spelling import command
+from sagedock.spelling import command, some_of
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JobFolder, JobResult, Status, Step, Unfinished, timestamp
 from sagedock.storage.leases import remove_folder
-from sagedock.storage.links import some_of
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sagedock.events import progress, say
+from sagedock.spelling import some_of
 from sagedock.storage.job_folder import JobFolder, Unfinished
-from sagedock.storage.links import Entry, Mounts, Walk, is_plain_folder, link_or_copy, some_of
+from sagedock.storage.links import Entry, Mounts, Walk, is_plain_folder, link_or_copy
 from sagedock.storage.packing import write_archive
 from sagedock_contract.paths import Layout
 

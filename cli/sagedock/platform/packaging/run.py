@@ -11,11 +11,10 @@ from sagedock.platform.artifacts import HANDLER, PROGRAM, Artifact, Code, ModelO
 from sagedock.platform.packaging import loaders
 from sagedock.platform.packaging.selection import Files, Selection
 from sagedock.platform.packaging.wheels import FOLDER, gather_wheels
-from sagedock.spelling import option
+from sagedock.spelling import option, some_of
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JOB_MODEL, JobResult
 from sagedock.storage.leases import temporary_folder
-from sagedock.storage.links import some_of
 from sagedock.storage.packing import write_archive
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError

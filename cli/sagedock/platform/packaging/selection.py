@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.platform.artifacts import BYTECODE, HIDDEN, JOBS, clutter_at
-from sagedock.storage.links import Walk, some_of
+from sagedock.spelling import some_of
+from sagedock.storage.links import Walk
 from sagedock.storage.packing import is_reproducible
 from sagedock_contract.errors import UserError
 

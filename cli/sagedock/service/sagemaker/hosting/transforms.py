@@ -19,8 +19,8 @@ from sagedock.service.sagemaker.jobs import Job, Outcome
 from sagedock.service.sagemaker.kinds import MODEL, TRANSFORM
 from sagedock.service.sagemaker.work import logging_to
 from sagedock.service.state.records import Record
+from sagedock.spelling import some_of
 from sagedock.storage import s3
-from sagedock.storage.links import some_of
 
 _STRATEGIES = {"MultiRecord": "multi-record", "SingleRecord": "single-record"}
 
