@@ -129,7 +129,7 @@ def test_the_images_opencv_meets_a_requirement_on_the_desktop_build(install):
 def test_a_pinned_opencv_becomes_the_headless_build_of_that_version(install, output_of):
     desktop = wheel(".", "opencv-python", "0.4", module="cv2", text="raise ImportError('libGL')")
     files = {"requirements.txt": "opencv-python==0.4"} | desktop
-    assert "Require opencv-python-headless instead" in install(files)["error"]
+    assert "Require opencv-python-headless." in install(files)["error"]
     overlay = install(files | wheel(".", "opencv-python-headless", "0.4", module="cv2"))
     assert output_of(overlay["python"], "-c", "import cv2; print(cv2.VERSION)") == "0.4\n"
 

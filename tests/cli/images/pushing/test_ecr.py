@@ -196,13 +196,14 @@ def test_nothing_is_pushed_until_every_image_is_built(
 
 
 def test_it_stops_at_the_first_failure(ecr, our_names, namespace, tiny_image):
-    repositories = [f"{namespace}/{name}-training" for name in ("pytorch", "tensorflow", "chainer")]
+    frameworks = ("pytorch", "tensorflow", "chainer", "tabular")
+    repositories = [f"{namespace}/{name}-training" for name in frameworks]
     tiny_image(*(f"{name}:cpu" for name in repositories))
     ecr.allows = lambda _, name: name != repositories[1]
     pushed = []
     assert repositories[1] in failure(job="training", on_pushed=pushed.append)
     assert [image.name for image in pushed] == [f"{repositories[0]}:cpu"]
-    assert repositories[2] not in {name for _, name in ecr.calls}
+    assert {name for _, name in ecr.calls}.isdisjoint(repositories[2:])
 
 
 def test_an_image_that_goes_during_the_push_is_named(ecr, our_names, namespace, tiny_image):
