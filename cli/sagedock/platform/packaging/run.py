@@ -203,9 +203,8 @@ def _describe(files: Files, selection: Selection) -> None:
     code = {name[len(_CODE) :]: sizes.pop(name) for name in list(sizes) if name.startswith(_CODE)}
     for title, part in (("Model", sizes), (f"In {_CODE}", code)):
         tops = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in part))
-        more = f" and {len(tops) - _NAMES_SHOWN:,} more" if len(tops) > _NAMES_SHOWN else ""
         total = f"{_count(len(part), 'file')}, {_size(sum(part.values()))}"
-        listing = f"{', '.join(tops[:_NAMES_SHOWN])}{more} ({total})"
+        listing = f"{some_of(tops, _NAMES_SHOWN)} ({total})"
         say(f"{title}: {listing if part else 'no files'}")
     for reason, names in selection.left_out.items():
         say(f"Left out {reason}: {some_of(names)}")

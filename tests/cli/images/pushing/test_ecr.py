@@ -9,7 +9,7 @@ import boto3
 import pytest
 
 import sagedock as api
-from sagedock.images.catalogue import Image, read_matrix
+from sagedock.images.catalogue import Image, frameworks, read_matrix
 from sagedock.images.pushing.client import Login, client_for
 from support.command import one_line_error, sagedock
 from support.containers import CHECKOUT, docker
@@ -196,8 +196,7 @@ def test_nothing_is_pushed_until_every_image_is_built(
 
 
 def test_it_stops_at_the_first_failure(ecr, our_names, namespace, tiny_image):
-    frameworks = ("pytorch", "tensorflow", "chainer", "tabular")
-    repositories = [f"{namespace}/{name}-training" for name in frameworks]
+    repositories = [f"{namespace}/{name}-training" for name in frameworks()]
     tiny_image(*(f"{name}:cpu" for name in repositories))
     ecr.allows = lambda _, name: name != repositories[1]
     pushed = []
