@@ -1,4 +1,5 @@
 import collections
+import csv
 import functools
 import os
 import shutil
@@ -44,6 +45,14 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _leases_apart_from_the_users(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _csv_field_limit_restored():
+    """A transform raises it for the whole process, and the server's tests rely on the default."""
+    limit = csv.field_size_limit()
+    yield
+    csv.field_size_limit(limit)
 
 
 @pytest.fixture(autouse=True)
