@@ -10,6 +10,10 @@ def decode(data: bytes, charset: str = "", errors: str = "strict") -> str:
     return data.decode(charset or detect_encoding(data), errors).removeprefix("\ufeff")
 
 
+def is_gzip(data: bytes) -> bool:
+    return data.startswith(b"\x1f\x8b")
+
+
 def printable(text: str) -> str:
     """One line, with control characters spelled out, so that they cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -41,7 +42,7 @@ class Request:
             return text_formats.read_json(text_formats.decode(content, charset))
         if media_type == CSV:
             text = text_formats.decode(content, charset)
-            return text_formats.read_csv(text, parameters.get("header", ""))
+            return text_formats.read_csv(text, parameters.get("header", ""), math.prod(shape))
         if media_type == NPY:
             return arrays.read_npy(content)
         if media_type in PICTURE_TYPES:

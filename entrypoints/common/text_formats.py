@@ -1,7 +1,5 @@
 """Reads pixels from JSON and CSV, as programs and spreadsheets write them."""
 
-import io
-import itertools
 import json
 import re
 from typing import Any
@@ -14,6 +12,8 @@ from .errors import InputError
 
 
 def decode(content: bytes, charset: str | None) -> str:
+    if content.startswith(b"\x1f\x8b"):
+        raise InputError("it is compressed with gzip. Send it unpacked.")
     try:
         return content.decode(charset or json.detect_encoding(content)).removeprefix("\ufeff")
     except (ValueError, LookupError):
@@ -40,31 +40,19 @@ def read_json(text: str) -> NDArray[Any]:
         raise InputError("a number is far too large. Use numbers from 0 to 255.") from None
 
 
-def read_csv(text: str, header: str = "") -> NDArray[np.float64]:
-    """Read a row of numbers for each image. `header` is the media type's parameter."""
-    separator = tables.find_separator(io.StringIO(text, newline=""), default=" ")
+def read_csv(text: str, header: str = "", width: int = 0) -> NDArray[np.float64]:
+    """Read a row of `width` numbers for each image. `header` is the media type's parameter."""
+    layout = tables.CsvLayout(header if header in ("present", "absent") else "", width)
     try:
-        table = tables.read(_without_titles(text, separator), separator, header)
+        table = tables.read(text, layout, default_separator=" ")
         if table.header:
             _require_order(table.header)
-        rows = [[_number(cell, line) for cell in cells] for line, cells in table.records]
+        rows = list(table.numbers(_pixel))
     except tables.TableError as error:
         raise InputError(str(error)) from None
     if not rows:
         raise InputError("there are no rows of numbers. Send one row of pixels per image.")
     return np.array(rows)
-
-
-def _without_titles(text: str, separator: str) -> str:
-    """Blank out the titles above a header. With no header below it, a word may be a bad row."""
-    lines = io.StringIO(text, newline="").readlines()
-    top = list(itertools.islice(tables.rows(lines, separator), tables.SAMPLE_LINES))
-    for place, row in enumerate(top):
-        if tables.judge_header(top[place:]) == "present":
-            return "\n" * (row.line - 1) + "".join(lines[row.line - 1 :])
-        if tables.filled_width(row.cells) > 1 or not any(map(str.isalpha, row.text)):
-            break
-    return text
 
 
 def _require_order(header: tables.Row) -> None:
@@ -76,11 +64,6 @@ def _require_order(header: tables.Row) -> None:
         )
 
 
-def _number(cell: str, line: int) -> float:
-    try:
-        # No pixel reaches 1,000, so a comma within a cell is a decimal comma.
-        return float(cell.replace(",", "."))
-    except ValueError:
-        raise InputError(
-            f"CSV line {line}: {cell[:20]!r} is not a number. Send only pixels."
-        ) from None
+def _pixel(cell: str) -> float:
+    # None may be missing, and none reaches 1,000, so a comma within a cell is a decimal comma.
+    return float(cell.replace(",", "."))

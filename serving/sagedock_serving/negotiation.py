@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from sagedock_contract.media_types import CSV, JSON, NPY, essence
-from sagedock_contract.text import decode
+from sagedock_contract.text import decode, is_gzip
 from sagedock_serving.errors import HttpError, excerpt
 
 MAX_HEADER_LENGTH = 1024
@@ -110,6 +110,8 @@ def decode_text(body: bytes, media: MediaType) -> str:
     try:
         return decode(body, declared and _codec_name(declared))
     except UnicodeDecodeError as error:
+        if is_gzip(body):
+            raise HttpError(400, "The body is compressed with gzip. Send it unpacked.") from None
         raise HttpError(
             400,
             f"The body is not valid {error.encoding} at byte {error.start}. "

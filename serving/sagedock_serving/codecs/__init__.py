@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sagedock_contract import media_types
 from sagedock_contract.media_types import CSV, EVENTS, JSON, JSON_LINES, JSON_LINES_TYPES, NPY, TEXT
-from sagedock_contract.tables import BY_LINE
+from sagedock_contract.tables import BY_LINE, UNKNOWN_FEATURES, Features
 from sagedock_serving import negotiation
 from sagedock_serving.codecs import csv_codec, json_codec, npy_codec, text_codec
 from sagedock_serving.errors import HttpError, excerpt
@@ -29,24 +29,30 @@ _CHOICES = f"{JSON}, {JSON_LINES}, {CSV} or {NPY}"
 
 
 def decode(
-    body: str | bytes, content_type: str | None, file_layout: str | None = None
+    body: str | bytes,
+    content_type: str | None,
+    file_layout: str | None = None,
+    features: Features = UNKNOWN_FEATURES,
 ) -> NDArray[Any]:
-    """`file_layout` is what a transform says of the file that the body was cut from."""
+    """A body as an array, with its columns in the model's order if both have names.
+
+    `file_layout` is what a transform says of the file that the body was cut from.
+    """
     media = negotiation.parse(content_type or JSON)
     if media.essence not in (*_AWS_TYPES, *JSON_LINES_TYPES):
         raise HttpError(
             415, f"Cannot read {excerpt(media.essence)}. Set Content-Type to {_CHOICES}."
         )
     if media.essence == NPY and isinstance(body, bytes):
-        array = npy_codec.decode(body)
+        array = npy_codec.decode(body, features.takes_text)
     else:
         text = body if isinstance(body, str) else negotiation.decode_text(body, media)
         if media.essence == CSV:
-            array = csv_codec.decode(text, csv_codec.CsvLayout.of(media, file_layout))
+            array = csv_codec.decode(text, csv_codec.layout_of(media, file_layout), features)
         elif media.essence in JSON_LINES_TYPES or file_layout == BY_LINE:
-            array = json_codec.decode_lines(text)
+            array = json_codec.decode_lines(text, features)
         else:
-            array = json_codec.decode(text)
+            array = json_codec.decode(text, features)
     if array.size == 0:
         raise HttpError(400, "The body holds no numbers. Send at least one row.")
     return array

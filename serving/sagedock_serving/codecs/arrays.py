@@ -1,23 +1,12 @@
 """What the formats share."""
 
-import math
 import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sagedock_serving.errors import HttpError, excerpt
-
-
-def read_float(text: str) -> float:
-    """`float` alone would read 1e999 as infinity, and 2024_01 as a number."""
-    number = float(text)
-    if "_" in text:
-        raise ValueError(text)
-    if math.isinf(number) and "inf" not in text.lower():
-        raise HttpError(400, f"The number {excerpt(text)} is too large. Keep within 3.4e38.")
-    return number
+from sagedock_serving.errors import HttpError
 
 
 def as_float32(numbers: Any) -> NDArray[np.float32]:

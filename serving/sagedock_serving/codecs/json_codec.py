@@ -1,6 +1,7 @@
 """JSON and JSON Lines. orjson does the work, and the standard library takes over for NaN."""
 
 import json
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -12,12 +13,15 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from sagedock_serving.codecs.arrays import as_float32, is_data_frame, is_pandas_missing, read_float
-from sagedock_serving.errors import HttpError
+from sagedock_contract import tables
+from sagedock_contract.tables import Features
+from sagedock_serving.codecs.arrays import as_float32, is_data_frame, is_pandas_missing
+from sagedock_serving.errors import HttpError, excerpt
 
 MAX_DIMENSIONS = 32
 _EXAMPLE = "Send an array of numbers, such as [[1, 2], [3, 4]]."
-_TWO_ARRAYS = re.compile(r"\s*\[[^\r\n]*\] *[\r\n]+ *\[")
+_UNEVEN = "The JSON's rows differ in length. Make them all alike."
+_TWO_LINES = re.compile(r"\s*[\[{][^\r\n]*[\]}] *[\r\n]+ *[\[{]")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -26,37 +30,23 @@ def parse(text: str) -> Any:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         try:
-            return json.loads(text, parse_float=read_float)
+            return json.loads(text, parse_float=_finite)
         except RecursionError:
             raise HttpError(400, "The JSON is nested too deeply. Flatten it.") from None
         except ValueError as error:
             raise HttpError(400, f"The body is not valid JSON: {error}.") from None
 
 
-def decode(text: str) -> NDArray[np.float32]:
+def decode(text: str, features: Features) -> NDArray[Any]:
+    """An array of float32, or of objects where there is text."""
     try:
-        numbers = parse(text)
+        value = parse(text)
     except HttpError:
         # A transform that splits a file by line sends several values under the file's own type.
-        if _TWO_ARRAYS.match(text):
-            return decode_lines(text)
+        if _TWO_LINES.match(text):
+            return decode_lines(text, features)
         raise
-    shape, first = [], numbers
-    while isinstance(first, list) and first:
-        shape.append(len(first))
-        first = first[0]
-    if len(shape) > MAX_DIMENSIONS:
-        raise HttpError(400, f"The JSON is nested more than {MAX_DIMENSIONS} deep. {_EXAMPLE}")
-    if (array := _pack(numbers, shape)) is not None:
-        return array
-    # NumPy would read "1" as a number and null as NaN.
-    if "{" in text or '"' in text or "null" in text:
-        kind = "an object" if "{" in text else "a string" if '"' in text else "null"
-        raise HttpError(400, f"The JSON holds {kind}. {_EXAMPLE}")
-    try:
-        return as_float32(numbers)
-    except ValueError:
-        raise HttpError(400, "The JSON's rows differ in length. Make them all alike.") from None
+    return _as_array(value, text, features)
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -65,15 +55,19 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in lines if line.strip(" \t\x1a"))
 
 
-def decode_lines(text: str) -> NDArray[np.float32]:
-    """Each line is a row. As in CSV, a lone number is a row of one."""
-    rows: list[NDArray[np.float32]] = []
+def decode_lines(text: str, features: Features) -> NDArray[Any]:
+    """Each line is a row. As in CSV, a lone number is a row of one, but a lone text is a record."""
+    rows: list[NDArray[Any]] = []
     for number, line in numbered_lines(text):
         try:
-            rows.append(np.atleast_1d(decode(line)))
+            row = _as_array(value := parse(line), line, features)
+            if isinstance(value, dict):
+                rows.extend(row)
+            else:
+                rows.append(row.reshape(()) if isinstance(value, str) else np.atleast_1d(row))
         except HttpError as error:
             raise HttpError(400, f"JSON line {number}: {error.message}") from None
-        if rows[-1].shape != rows[0].shape:
+        if rows and rows[-1].shape != rows[0].shape:
             raise HttpError(
                 400,
                 f"JSON line {number} has the shape {list(rows[-1].shape)}, but the lines above it "
@@ -117,6 +111,69 @@ def encode(value: Any) -> bytes:
         if body:
             return body
         raise
+
+
+def _finite(numeral: str) -> float:
+    if math.isinf(number := float(numeral)):
+        raise HttpError(400, f"The number {excerpt(numeral)} is too large. Keep within 3.4e38.")
+    return number
+
+
+def _as_array(value: Any, text: str, features: Features) -> NDArray[Any]:
+    shape, first = [], value
+    while isinstance(first, list) and first:
+        shape.append(len(first))
+        first = first[0]
+    if len(shape) > MAX_DIMENSIONS:
+        raise HttpError(400, f"The JSON is nested more than {MAX_DIMENSIONS} deep. {_EXAMPLE}")
+    if (array := _pack(value, shape)) is not None:
+        return array
+    if features.names and isinstance(first, dict) and len(shape) < 2:
+        return _cells(_named_rows(value, features.names), features.takes_text)
+    if features.takes_text and '"' in text:
+        return _cells(value if shape else [value], takes_text=True)
+    # NumPy would read "1" as a number and null as NaN.
+    if "{" in text or '"' in text or "null" in text:
+        kind = "an object" if "{" in text else "a string" if '"' in text else "null"
+        raise HttpError(400, f"The JSON holds {kind}. {_EXAMPLE}")
+    try:
+        return as_float32(value)
+    except ValueError:
+        raise HttpError(400, _UNEVEN) from None
+
+
+def _named_rows(value: Any, names: tuple[str, ...]) -> list[list[Any]]:
+    """The rows of an object, of a list of objects, or of an object of columns."""
+    rows, order, keys = [], [], None
+    for record in rows_of(value):
+        if not isinstance(record, dict):
+            raise HttpError(400, "The JSON mixes objects with other rows. Make them all alike.")
+        if (found := tuple(record)) != keys:
+            try:
+                order, keys = tables.match_names(found, names), found
+            except tables.TableError as error:
+                raise HttpError(400, str(error)) from None
+        values = list(record.values())
+        rows.append([math.nan if values[place] is None else values[place] for place in order])
+    return rows
+
+
+def _cells(rows: list[Any], takes_text: bool) -> NDArray[Any]:
+    # As objects, since one long text would make NumPy reserve its length for every cell.
+    try:
+        cells = np.array(rows, dtype=object)
+    except ValueError:
+        raise HttpError(400, _UNEVEN) from None
+    kinds = set(map(type, cells.ravel()))
+    if list in kinds:
+        raise HttpError(400, _UNEVEN)
+    if kinds <= {int, float, bool}:
+        return as_float32(cells)
+    if takes_text and kinds <= {int, float, bool, str}:
+        return cells
+    kind = "an object" if dict in kinds else "null" if type(None) in kinds else "a string"
+    wanted = "numbers or strings" if takes_text else "numbers"
+    raise HttpError(400, f"The JSON holds {kind} where a value belongs. Send only {wanted}.")
 
 
 def _pack(numbers: Any, shape: list[int]) -> NDArray[np.float32] | None:

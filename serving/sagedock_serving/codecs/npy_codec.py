@@ -1,7 +1,8 @@
-"""NumPy's own format, for numbers only: an array of objects would have to be unpickled."""
+"""NumPy's own format, for numbers and strings: an array of objects would have to be unpickled."""
 
 import io
 import math
+import sys
 import warnings
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -16,6 +17,7 @@ from sagedock_serving.errors import HttpError
 _MAX_HEADER_BYTES = 4096
 _VERSIONS = ((1, 0), (2, 0), (3, 0))
 _NUMBER_KINDS = "biufc"
+_TEXT_KINDS = "US"
 _FIX = "Send what numpy.save writes for an array of numbers."
 
 
@@ -27,10 +29,13 @@ class _Header(NamedTuple):
     """The same kind of number as frameworks know it, in the machine's byte order."""
 
 
-def decode(body: bytes) -> NDArray[Any]:
+def decode(body: bytes, takes_text: bool) -> NDArray[Any]:
     length_end = 10 if body[6:7] == b"\x01" else 12
     start = length_end + int.from_bytes(body[8:length_end], "little")
     shape, order, dtype, native = _read_header(body[: min(start, _MAX_HEADER_BYTES)])
+    is_text = dtype.kind in _TEXT_KINDS
+    if is_text and not takes_text:
+        raise HttpError(400, f"The NPY array holds strings, which this model cannot take. {_FIX}")
     # Checked before anything is allocated, since a header can claim any size.
     expected = math.prod(shape) * dtype.itemsize
     if len(body) - start != expected:
@@ -43,7 +48,8 @@ def decode(body: bytes) -> NDArray[Any]:
     except (ValueError, TypeError, OverflowError):
         raise HttpError(400, f"The NPY header has an impossible shape. {_FIX}") from None
     # Frameworks need a writable array.
-    return array.astype(native, order="C")
+    array = array.astype(native, order="C")
+    return _as_unicode(array) if is_text else array
 
 
 def encode(prediction: Any) -> bytes:
@@ -55,6 +61,19 @@ def encode(prediction: Any) -> bytes:
     body = io.BytesIO()
     np.save(body, array, allow_pickle=False)
     return body.getvalue()
+
+
+def _as_unicode(array: NDArray[Any]) -> NDArray[Any]:
+    """Bytes would equal none of the strings that a model has learnt."""
+    try:
+        if array.dtype.kind == "S":
+            return np.char.decode(array, "utf-8")
+        # NumPy stores any 32 bits, and fails only when a string is read.
+        if array.ravel().view(np.uint32).max(initial=0) <= sys.maxunicode:
+            return array
+    except UnicodeDecodeError:
+        pass
+    raise HttpError(400, "The NPY array's strings are not Unicode. Save it with the dtype str.")
 
 
 @lru_cache(maxsize=64)
@@ -76,8 +95,13 @@ def _read_header(header: bytes) -> _Header:
             shape, fortran_order, dtype = read(stream)
     except Exception:  # NumPy lets the errors of Python's tokenizer and parser through.
         raise HttpError(400, f"The body has no valid NPY header. {_FIX}") from None
-    if dtype.kind not in _NUMBER_KINDS or dtype.char in "gG":
-        kind = "pickled objects" if dtype.hasobject else dtype.name
-        raise HttpError(400, f"The NPY array holds {kind}, which is not supported. {_FIX}")
-    native = np.dtype(f"{dtype.kind}{dtype.itemsize}")
+    if dtype.hasobject:
+        raise HttpError(
+            400,
+            "The NPY array holds pickled objects, which are not supported. "
+            "Convert it first, with astype(float) or astype(str).",
+        )
+    if dtype.kind not in _NUMBER_KINDS + _TEXT_KINDS or dtype.char in "gG" or not dtype.itemsize:
+        raise HttpError(400, f"The NPY array holds {dtype.name}, which is not supported. {_FIX}")
+    native = np.dtype(f"{dtype.kind}{dtype.itemsize // (4 if dtype.kind == 'U' else 1)}")
     return _Header(shape, "F" if fortran_order else "C", dtype, native)

@@ -1,13 +1,14 @@
 """Makes a TensorFlow Serving request of a JSON, JSON Lines or CSV body."""
 
+import math
 from typing import Any
 
 from sagedock_contract.media_types import CSV, JSON, JSON_LINES_TYPES
+from sagedock_contract.tables import CsvLayout, Features
 from sagedock_serving import negotiation
 from sagedock_serving.adapters.tensorflow.methods import Document
 from sagedock_serving.adapters.tensorflow.signatures import Input
 from sagedock_serving.codecs import csv_codec, json_codec
-from sagedock_serving.codecs.csv_codec import CsvLayout
 from sagedock_serving.errors import HttpError, excerpt
 
 _TYPES = (JSON, *JSON_LINES_TYPES, CSV)
@@ -27,7 +28,7 @@ def to_request(
         )
     text = negotiation.decode_text(body, media)
     if media.essence == CSV:
-        return {"instances": _csv_instances(text, CsvLayout.of(media, file_layout), wanted)}
+        return {"instances": _csv_instances(text, csv_codec.layout_of(media, file_layout), wanted)}
     value, *more = _json_values(text)
     if more:
         return {"instances": [value, *more]}
@@ -69,6 +70,13 @@ def _csv_instances(text: str, layout: CsvLayout, wanted: Input | None) -> list[A
     if wanted and wanted.dtype.hasobject:
         rows = csv_codec.text_rows(text, layout)
     else:
-        rows = csv_codec.number_rows(text, layout)
+        rows = csv_codec.number_rows(text, layout, Features(_width(wanted)))
     takes_rows = wanted and wanted.shape and len(wanted.shape) > 1
     return [row if takes_rows or len(row) > 1 else row[0] for row in rows]
+
+
+def _width(wanted: Input | None) -> int:
+    """How many values a row has, or 0 if the signature leaves that open."""
+    if not (wanted and wanted.shape) or -1 in wanted.shape[1:]:
+        return 0
+    return math.prod(wanted.shape[1:])
