@@ -72,6 +72,7 @@ def test_an_image_that_is_built_on_ours_is_known_by_its_labels(original, new_nam
     docker("build", "--force-rm", f"--tag={new_name}", tmp_path)
     assert Image.identify(new_name) == IMAGE
     assert Image.identify(base_of(original)) is None
+    assert Image.labelled({"Config": {"Env": ["SAGEDOCK_FRAMEWORK=pytorch"]}}) is None
 
 
 def test_the_containerd_store_gets_the_whole_dockerfile(original, tmp_path, monkeypatch):

@@ -58,9 +58,6 @@ class ContainerOptions:
         """The limits on memory, CPUs and GPUs."""
         return ResourceLimits(self.memory, self.cpus, parse_gpus(self.gpus))
 
-    allowance = limits
-    """An alias of `limits`, from release 0.1.0."""
-
     def image_for(self, job: str) -> str:
         """The name of the image to run, where `job` is "training" or "inference"."""
         device = self.device or ("gpu" if self.gpus else "cpu")

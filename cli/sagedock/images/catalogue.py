@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sagedock.images.context import context_root
-from sagedock.images.engine import NVIDIA_DEVICES, inspect_image, variables_of
+from sagedock.images.engine import inspect_image
 from sagedock.spelling import command
 from sagedock_contract.errors import UserError
 
@@ -75,20 +75,16 @@ class Image:
     @classmethod
     def identify(cls, name: str) -> "Image | None":
         """The sagedock image that this one is, or is built on. If it is absent, go by its name."""
-        if not (found := inspect_image(name)):
-            return cls.named(name)
-        config = found.get("Config") or {}
-        labels = config.get("Labels") or {}
-        # Images of the first release have no such labels.
-        variables = variables_of(found)
-        older = {
-            "framework": variables.get("SAGEDOCK_FRAMEWORK", ""),
-            "job": "training" if config.get("Cmd") == ["train"] else "inference",
-            "device": "gpu" if NVIDIA_DEVICES in variables else "cpu",
-        }
+        found = inspect_image(name)
+        return cls.labelled(found) if found else cls.named(name)
+
+    @classmethod
+    def labelled(cls, inspected: dict[str, Any]) -> "Image | None":
+        """The sagedock image that an inspected one's labels name."""
+        labels = (inspected.get("Config") or {}).get("Labels") or {}
         try:
-            return cls(**{field: labels.get(key, older[field]) for field, key in _IDENTITY.items()})
-        except UserError:
+            return cls(**{field: labels[key] for field, key in _IDENTITY.items()})
+        except (KeyError, UserError):
             return None
 
     @property
