@@ -69,6 +69,7 @@ class Settings:
     framework: str
     address: str
     port: int
+    authorization_digest: bytes
     spare_ports: range | None
     multi_model: bool
     in_transform: bool
@@ -108,6 +109,7 @@ class Settings:
             framework=read_choice("SAGEDOCK_FRAMEWORK", "pytorch", FRAMEWORKS),
             address=_text("SAGEDOCK_BIND_ADDRESS") or "0.0.0.0",
             port=read_int("SAGEMAKER_BIND_TO_PORT", 8080, minimum=1, maximum=65535),
+            authorization_digest=_authorization_digest(),
             spare_ports=_spare_ports(),
             multi_model=multi_model,
             in_transform=in_transform,
@@ -195,6 +197,13 @@ def _max_response(max_payload: int, in_transform: bool) -> int:
 
 def _bytes(name: str) -> int:
     return min(read_int(name, 0, minimum=1), LARGEST_PAYLOAD_MB * MIB)
+
+
+def _authorization_digest() -> bytes:
+    name = "SAGEDOCK_AUTHORIZATION_SHA256"
+    if not re.fullmatch("([0-9a-fA-F]{64})?", _text(name)):
+        raise UserError(f"{name} is not a digest. Set it to 64 hexadecimal digits, or unset it.")
+    return bytes.fromhex(_text(name))
 
 
 def _spare_ports() -> range | None:

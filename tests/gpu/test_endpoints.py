@@ -2,10 +2,12 @@
 
 import json
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 
 from sagedock.containers import ContainerOptions, Mount
+from sagedock.containers.keys import authorization
 from sagedock.containers.server import Server
 from support.endpoints import Client
 from support.files import write_tree
@@ -33,6 +35,10 @@ def transform_fn(values, body, content_type, accept):
 class ServerClient(Client):
     def __init__(self, server):
         self.http_port, self.store = server.container.instance.port, server.base / "models"
+        self._key = {"Authorization": authorization(urlsplit(server.url).netloc.partition("@")[0])}
+
+    def request(self, method, path, body=None, headers=()):
+        return super().request(method, path, body, self._key | dict(headers))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from sagedock.containers.keys import authorization
 from sagedock.events import say, start_thread
 from sagedock.spelling import command
 from sagedock_contract.errors import UserError
@@ -91,7 +92,10 @@ def _sent(
 ) -> Iterator[http.client.HTTPResponse]:
     parts = urlsplit(url)
     target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-    with closing(http.client.HTTPConnection(parts.netloc, timeout=seconds)) as connection:
+    key, _, host = parts.netloc.rpartition("@")
+    if key:
+        headers = {**headers, "Authorization": authorization(key)}
+    with closing(http.client.HTTPConnection(host, timeout=seconds)) as connection:
         try:
             # A server that refuses a large body may answer, and close, before all of it is sent.
             with suppress(BrokenPipeError, ConnectionResetError):

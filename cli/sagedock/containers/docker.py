@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from sagedock.containers.caches import with_caches
 from sagedock.containers.docker_options import create_options, environment_options, serving_port
+from sagedock.containers.keys import with_key
 from sagedock.containers.runner import Instance, Launch, Runner
 from sagedock.images import leftovers
 from sagedock.images.catalogue import Image
@@ -35,6 +36,7 @@ class DockerRunner(Runner):
         if not (found := inspect_image(image)):
             raise UserError(f"There is no image {image} here. Get it with: {_source_of(image)}")
         self._id, self._platform = str(found["Id"]), platform_of(found)
+        self._is_ours = Image.labelled(found) is not None
 
     @property
     def image_id(self) -> str:
@@ -42,6 +44,8 @@ class DockerRunner(Runner):
 
     def start(self, launch: Launch) -> Instance:
         launch = self._complete(launch)
+        if self._is_ours:
+            launch = with_key(launch)
         with ExitStack() as stack:
             launch = stack.enter_context(with_caches(launch, self.image, in_container=True))
             if launch.isolated and not launch.network:

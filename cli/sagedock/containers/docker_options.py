@@ -1,17 +1,23 @@
 """Translates a launch into the options of `docker create`."""
 
+import re
 from collections.abc import Mapping
 
 from sagedock.containers.resources import ALL_GPUS, ResourceLimits
 from sagedock.containers.runner import Launch
 from sagedock.images.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock.images.engine import NVIDIA_DEVICES, WITHOUT_GPUS, bind
+from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
 
 CERTIFICATES = "/etc/sagedock-host-certificates.pem"
 # Only a ceiling. Docker's own 64 MB is too little for a DataLoader's workers.
 SHARED_MEMORY = "8g"
 _LONGEST_FILE_LINE = 60_000
+# These choose the code that the client runs, or the engine that it calls.
+_STEERS_THE_CLIENT = re.compile(
+    "(LD|DYLD|XDG|CONTAINERS)_.*|DOCKER_(HOST|CONFIG|CONTEXT)|PATH|HOME|BASH_ENV|GCONV_PATH"
+)
 
 
 def create_options(launch: Launch) -> list[str]:
@@ -78,5 +84,10 @@ def environment_options(variables: Mapping[str, str]) -> tuple[list[str], str, d
         for name, value in variables.items()
         if not value.isprintable() or len(value.encode()) > _LONGEST_FILE_LINE
     }
+    if name := next(filter(_STEERS_THE_CLIENT.fullmatch, awkward), None):
+        raise UserError(
+            f"{name} must be one line of at most {_LONGEST_FILE_LINE:,} bytes, with no control "
+            "characters. Change its value."
+        )
     lines = "".join(f"{name}={value}\n" for name, value in variables.items() if name not in awkward)
     return ["--env-file=/dev/stdin", *(f"--env={name}" for name in awkward)], lines, awkward

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 import psutil
 
 from sagedock.containers.caches import with_caches
+from sagedock.containers.keys import with_key
 from sagedock.containers.resources import ALL_GPUS
 from sagedock.containers.runner import Instance, Launch, Runner
 from sagedock.images.catalogue import Image
@@ -35,7 +36,7 @@ class ProcessRunner(Runner):
         self._prefix = ensure_prefix(ours.framework, ours.device)
 
     def start(self, launch: Launch) -> Instance:
-        launch = self._complete(launch)
+        launch = with_key(self._complete(launch))
         _require_possible(launch)
         with ExitStack() as stack:
             launch = stack.enter_context(with_caches(launch, self.image, in_container=False))

@@ -46,6 +46,8 @@ class Launch:
     entrypoint: str | None = None
     """The program that takes `command` as its arguments, in place of the image's own."""
     stop_signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
+    key: str | None = field(default=None, repr=False)
+    """The USER:PASSWORD that its server requires. The runner makes it."""
 
 
 class Instance(ABC):
@@ -62,6 +64,7 @@ class Instance(ABC):
         resources: ExitStack,
     ) -> None:
         """Once started, it takes over what `resources` holds, until it is closed."""
+        self._key = launch.key
         relayed = launch.streams != "terminal"
         self._process = subprocess.Popen(
             command,
@@ -80,7 +83,9 @@ class Instance(ABC):
 
     @property
     def url(self) -> str:
-        return f"http://{self.address}:{self.port}"
+        """It holds the server's key, so it must not be shown or stored."""
+        key = f"{self._key}@" if self._key else ""
+        return f"http://{key}{self.address}:{self.port or 0}"
 
     def __enter__(self) -> Self:
         return self

@@ -29,7 +29,7 @@ class Routes:
 
     def handle(self, call: Call) -> None:
         if call.refusal:
-            call.fail(call.refusal.status, call.refusal.message, call.refusal.allow)
+            self._refuse(call, call.refusal)
         elif (name := self._model_invoked(call)) is not None:
             try:
                 self._registry.get(name).dispatcher.submit(call)
@@ -47,6 +47,18 @@ class Routes:
             metrics.statuses[status] += 1
             metrics.seconds.observe(seconds)
         self._access_log.add(call, status, seconds)
+
+    def _refuse(self, call: Call, refusal: HttpError) -> None:
+        if refusal.status != 403 or call.path != "/ping":
+            call.fail(refusal.status, refusal.message, refusal.allow)
+            return
+        # An image's own HEALTHCHECK has no key. It gets the status, without a failure's cause.
+        try:
+            self._registry.check_health()
+        except HttpError as error:
+            call.reply(Response(error.status, [], b""))
+        else:
+            call.reply(Response(200, [], b""))
 
     def _model_invoked(self, call: Call) -> str | None:
         if call.method != "POST":

@@ -55,9 +55,8 @@ async def _serve(
     factory = WorkerFactory(zygote, derived, Memory(scratch), keep_spare=settings.multi_model)
     metrics, access_log = Metrics(), AccessLog(settings)
     registry = Registry(settings, factory, metrics, scratch, on_fatal=end)
-    http = HttpServer(
-        Routes(settings, registry, metrics, access_log), listener, settings.max_payload
-    )
+    routes = Routes(settings, registry, metrics, access_log)
+    http = HttpServer(routes, listener, settings.max_payload, settings.authorization_digest)
     await http.start()
     log.info("Listening on %s:%d", settings.address, settings.port)
     starting = asyncio.create_task(registry.start())

@@ -75,7 +75,7 @@ class _ScriptHandler:
         self._hooks = hooks
         self._api = api
         self._settings = settings
-        self._address = rest.serve(api, settings.spare_ports)
+        self._address = rest.serve(api, settings)
 
     def __call__(self, exchange: Exchange) -> Steps[object]:
         target = _target(exchange)

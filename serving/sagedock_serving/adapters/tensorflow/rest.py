@@ -16,12 +16,14 @@ import uvloop
 from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
 from sagedock_serving import negotiation
+from sagedock_serving.adapters.tensorflow import callers
 from sagedock_serving.adapters.tensorflow.api import Api, Target
 from sagedock_serving.adapters.tensorflow.methods import METHODS, Document
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, describe, excerpt
 from sagedock_serving.handling.handler import run_alone
 from sagedock_serving.logs import log
+from sagedock_serving.settings import Settings
 
 _LOOPBACK = "127.0.0.1"
 _ROUTE = re.compile(
@@ -29,23 +31,29 @@ _ROUTE = re.compile(
 )
 # A script's connection pool may idle for any time, and must not find its connection closing.
 _KEEP_ALIVE_SECONDS = 10**8
+_STRANGER = json_codec.encode({"error": "Only the handler may call rest_uri. Call the endpoint."})
 
 Event = dict[str, Any]
 
 
-def serve(api: Api, ports: range | None) -> str:
+def serve(api: Api, settings: Settings) -> str:
     """Start answering, for as long as the process lives, and return the address."""
+    # A server with a key listens on loopback only outside a container, where loopback is shared.
+    is_guarded = bool(settings.authorization_digest) and settings.address == _LOOPBACK
 
     async def app(
         scope: Event,
         receive: Callable[[], Awaitable[Event]],
         send: Callable[[Event], Awaitable[None]],
     ) -> None:
-        events = [await receive()]
-        while events[-1].get("more_body"):
-            events.append(await receive())
-        body = b"".join(event.get("body", b"") for event in events)
-        status, reply = _answer(api, scope["method"], scope["raw_path"].decode("latin-1"), body)
+        if is_guarded and not callers.is_own(scope["client"], scope["server"]):
+            status, reply = 403, _STRANGER
+        else:
+            events = [await receive()]
+            while events[-1].get("more_body"):
+                events.append(await receive())
+            body = b"".join(event.get("body", b"") for event in events)
+            status, reply = _answer(api, scope["method"], scope["raw_path"].decode("latin-1"), body)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": reply})
@@ -59,9 +67,10 @@ def serve(api: Api, ports: range | None) -> str:
         log_config=None,
         log_level=logging.WARNING,
         access_log=False,
+        proxy_headers=False,  # or a caller could name its own address
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
-    listener = _listen(ports)
+    listener = _listen(settings.spare_ports)
     address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
     serving = uvicorn.Server(config).serve([listener])
     threading.Thread(target=uvloop.run, args=[serving], name="rest_uri", daemon=True).start()

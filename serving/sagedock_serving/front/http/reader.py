@@ -1,5 +1,7 @@
 """Turns one connection's bytes into calls, each of them whole or refused."""
 
+import hashlib
+
 import httptools
 
 from sagedock_serving.errors import HttpError
@@ -9,6 +11,7 @@ from sagedock_serving.protocol import Headers
 MAX_HEAD_BYTES = 1 << 16
 _NOT_HTTP = "The request is not valid HTTP. Send HTTP/1.1."
 _NO_PROXY = "This server is not a proxy. Use GET, POST or DELETE."
+_NO_KEY = "This server needs a key. Call the endpoint of the command that started it."
 _LONG_HEAD = f"The request's headers exceed {MAX_HEAD_BYTES} bytes. Send fewer or shorter ones."
 
 
@@ -22,6 +25,7 @@ class RequestReader:
         """Whether any further bytes are ignored."""
         self._connection = connection
         self._body_limits = connection.server.body_limits
+        self._digest = connection.server.authorization_digest
         self._parser = self._new_parser()
         # Counted since the last piece of a body, so that trailers have the same limit.
         self._head_bytes = 0
@@ -80,7 +84,8 @@ class RequestReader:
         self._call = call = self._new_call(method, self._target, keep_alive)
         named = dict(self._headers)
         expects_continue = call.is_http11 and named.get(b"expect", b"").lower() == b"100-continue"
-        if refusal := self._body_limits.refusal(int(named.get(b"content-length", 0))):
+        refusal = self._take_key(named.get(b"authorization", b"")) if self._digest else None
+        if refusal := refusal or self._body_limits.refusal(int(named.get(b"content-length", 0))):
             # A caller that expected 100 Continue may or may not send the body now.
             call.keep_alive &= not expects_continue
             self._refuse(refusal)
@@ -103,6 +108,14 @@ class RequestReader:
             call.body = b"".join(self._pieces)
             self._call, self._pieces, self._size = None, [], 0
             self._connection.accept(call)
+
+    def _take_key(self, given: bytes) -> HttpError | None:
+        """Check the key, and remove it so that no handler sees it."""
+        # The time that comparing digests takes tells nothing about the key.
+        if hashlib.sha256(given).digest() != self._digest:
+            return HttpError(403, _NO_KEY)
+        self._headers[:] = [header for header in self._headers if header[0] != b"authorization"]
+        return None
 
     def _new_parser(self) -> httptools.HttpRequestParser:
         parser = httptools.HttpRequestParser(self)

@@ -17,10 +17,16 @@ _POLL_SECONDS = 0.02
 class HttpServer:
     _accepting: asyncio.Server
 
-    def __init__(self, app: Application, listener: socket.socket, max_payload: int) -> None:
+    def __init__(
+        self,
+        app: Application,
+        listener: socket.socket,
+        max_payload: int,
+        authorization_digest: bytes = b"",
+    ) -> None:
         self.connections: set[Connection] = set()
         self._app = app
-        self._state = ServerState(max_payload)
+        self._state = ServerState(max_payload, authorization_digest)
         self._listener = listener
         self._loop = asyncio.get_running_loop()
 

@@ -1,5 +1,6 @@
 """Real SavedModels and scripts. They share one file, as each import of TensorFlow is slow."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sagedock.containers import client
 from sagedock.images.prefix import ensure_prefix
 from support.endpoints import GATED, PUPPET, LocalEndpoint
 from support.files import write_tree
@@ -208,6 +210,28 @@ def test_a_script_that_cannot_work_fails_the_load(stage, files):
     assert "handler(data, context)" in lame.load().error(500)
     grpc = stage(files("keras", "1", "from tensorflow_serving.apis import predict_pb2"))
     assert "context.rest_uri" in grpc.load().error(500)
+
+
+def test_with_a_key_only_the_handler_may_call_rest_uri(single, files):
+    env = {
+        "SAGEDOCK_AUTHORIZATION_SHA256": hashlib.sha256(b"key").hexdigest(),
+        "SAGEDOCK_BIND_ADDRESS": "127.0.0.1",
+    }
+    with single(files("keras", "1", PROBE), **env) as endpoint:
+
+        def evaluate(expression):
+            return endpoint.invoke(json.dumps(expression), headers={"Authorization": "key"}).json()
+
+        endpoint.ready()
+        address = evaluate("context.rest_uri")
+        assert client.request("POST", address, json.dumps(ROW).encode()).status == 403
+        assert client.request("GET", address.removesuffix(":predict")).status == 403
+        rebuilt = address.replace("127.0.0.1", "localhost")
+        answer = evaluate(f"requests.post({rebuilt!r}, json={ROW}).json()")
+        assert answer == {"predictions": [[4, 2]]}
+        fetch = f"import requests; print(requests.post({address!r}, json={ROW}).status_code)"
+        child = f"__import__('subprocess').check_output(['python', '-c', {fetch!r}], text=True)"
+        assert evaluate(child) == "200\n"
 
 
 def test_the_context_and_the_server_behind_it(deploy, files):
