@@ -83,6 +83,7 @@ class Endpoint:
         store: bool | None = None,
         max_models: int | None = None,
         reload: bool = False,
+        async_input: str | os.PathLike[str] | None = None,
         async_output: str | os.PathLike[str] | None = None,
         quiet: bool = False,
     ) -> None:

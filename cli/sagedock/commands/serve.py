@@ -54,6 +54,12 @@ class _Foreground(EndpointHandle):
 )
 @click.option("--reload", is_flag=True, help="Reload a model when its files change.")
 @click.option(
+    "--async-input",
+    metavar="FOLDER",
+    help="Let asynchronous calls read their InputLocation below this folder or s3:// prefix.  "
+    "[default: they may read nothing]",
+)
+@click.option(
     "--async-output",
     metavar="FOLDER",
     help="Write the results of asynchronous calls to this folder or s3:// prefix.  "

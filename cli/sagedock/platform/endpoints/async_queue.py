@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from sagedock.containers import quotas
 from sagedock.platform.endpoints import headers
+from sagedock.platform.endpoints.async_inputs import is_within, permitted
 from sagedock.platform.endpoints.connection import Invocation, Models, require_success
 from sagedock.platform.endpoints.errors import PlatformError, ServiceUnavailable, ValidationError
 from sagedock.storage import s3
@@ -26,6 +27,7 @@ from sagedock_contract.files import published
 
 MAX_QUEUED = 1000
 _AT_ONCE = 4
+_INPUT = r"s3://[^/]+/.+|/[^\0]+"
 _NO_TYPE = "binary/octet-stream"  # as S3 says it
 
 
@@ -33,7 +35,7 @@ _NO_TYPE = "binary/octet-stream"  # as S3 says it
 class _Queued:
     inference_id: str
     source: str | bytes
-    """An address in S3, or the body itself."""
+    """An address in S3, a file's path, or the body itself."""
     headers: Mapping[str, str]
     seconds: int
     expires: float
@@ -48,11 +50,12 @@ class AsyncQueue:
         destination: str,
         report: Callable[[str], None],
         *,
+        inputs: str,
         failures: str | None = None,
         at_once: int | None = None,
     ) -> None:
-        """Failures go beside the answers, unless they have a prefix of their own."""
-        self._models, self._report = models, report
+        """It reads only below `inputs`. Failures go beside the answers, or below `failures`."""
+        self._models, self._report, self._inputs = models, report, inputs
         self._failures = (failures or "").rstrip("/")
         self._in_s3 = s3.is_address(destination)
         self._destination = destination.rstrip("/") if self._in_s3 else Path(destination).absolute()
@@ -64,7 +67,7 @@ class AsyncQueue:
 
     def accept(self, received: Mapping[str, str], body: bytes) -> _Queued:
         passed = headers.for_container(received, prefixed=("Content-Type", "Accept"))
-        address = _text(received, "InputLocation", r"s3://[^/]+/.+", 1024, "an s3:// object")
+        address = _text(received, "InputLocation", _INPUT, 1024, "an s3:// object or a full path")
         if bool(address) == bool(body):
             raise ValidationError("Give either InputLocation or Body.")
         if len(self._tasks) >= MAX_QUEUED:
@@ -75,7 +78,7 @@ class AsyncQueue:
         place = "/".join([str(self._destination), *PurePosixPath(folder.lstrip("/")).parts])
         queued = _Queued(
             inference_id=passed.setdefault(headers.INFERENCE_ID, str(stem)),
-            source=address or body,
+            source=permitted(address, self._inputs) if address else body,
             headers=passed,
             seconds=_seconds(received, "InvocationTimeoutSeconds", 1, 3600, default=900),
             expires=time.monotonic() + _seconds(received, "RequestTTLSeconds", 60, 21600, 21600),
@@ -84,7 +87,7 @@ class AsyncQueue:
         )
         if queued.output in self._tasks or (not self._in_s3 and os.path.lexists(queued.output)):
             raise ValidationError(f"{queued.output} is taken. Give another Filename, or none.")
-        if not self._in_s3 and not _is_within(place, self._destination):
+        if not self._in_s3 and not is_within(place, self._destination):
             raise ValidationError("S3OutputPathExtension leads through a link. Give another.")
         task = self._tasks[queued.output] = asyncio.create_task(self._run(queued))
         task.add_done_callback(lambda _: self._tasks.pop(queued.output))
@@ -119,6 +122,8 @@ class AsyncQueue:
             passed = dict(queued.headers)
             if isinstance(queued.source, bytes):
                 body = queued.source
+            elif not s3.is_address(queued.source):
+                await asyncio.to_thread(self._copy, queued.source, download)
             else:
                 # The SDK names the type only on the object.
                 if stored := await asyncio.to_thread(self._download, queued.source, download):
@@ -146,10 +151,23 @@ class AsyncQueue:
             found = self._s3().get_object(Bucket=bucket, Key=key)
             with found["Body"] as body:
                 if found["ContentLength"] > quotas.ASYNC_PAYLOAD_BYTES:
-                    raise UserError(f"{address} is larger than 1 GB. Split it.")
+                    raise _too_large(address)
                 shutil.copyfileobj(body, file)
         file.seek(0)
         return None if found.get("ContentType", _NO_TYPE) == _NO_TYPE else str(found["ContentType"])
+
+    def _copy(self, path: str, file: IO[bytes]) -> None:
+        if not os.path.isfile(path):
+            raise UserError(f"There is no file {path}. Check InputLocation.")
+        with open(path, "rb") as source:
+            # A link may have taken its place since it was accepted, so check what was opened.
+            opened = os.fstat(source.fileno())
+            if not os.path.samestat(opened, os.lstat(permitted(path, self._inputs))):
+                raise UserError(f"{path} was replaced while it was opened. Call again.")
+            if opened.st_size > quotas.ASYNC_PAYLOAD_BYTES:
+                raise _too_large(path)
+            shutil.copyfileobj(source, file)
+        file.seek(0)
 
     def _save(self, file: IO[bytes], location: str, content_type: str) -> None:
         """A caller chooses the name, so nothing is ever replaced."""
@@ -176,8 +194,8 @@ class AsyncQueue:
         return self._client
 
 
-def _is_within(place: str, folder: str | Path) -> bool:
-    return Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder))
+def _too_large(location: str) -> UserError:
+    return UserError(f"{location} is larger than 1 GB. Split it.")
 
 
 def _text(received: Mapping[str, str], name: str, pattern: str, longest: int, what: str) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from sagedock.platform.artifacts import ModelOptions
 from sagedock.platform.endpoints import headers
+from sagedock.spelling import option
 from sagedock.storage import s3
+from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 
 
@@ -19,6 +21,7 @@ class EndpointConfig(ModelOptions):
     store: bool | None = None
     max_models: int | None = None
     reload: bool = False
+    async_input: str | os.PathLike[str] | None = None
     async_output: str | os.PathLike[str] | None = None
     quiet: bool = False
 
@@ -30,4 +33,16 @@ class EndpointConfig(ModelOptions):
             raise UserError(f"max_models is {self.max_models}. It must be 1 or more.")
         if self.reload and s3.is_address(os.fspath(self.path)):
             raise UserError("Only local files can be watched. Download them, or do not reload.")
+        if self.async_input is not None:
+            object.__setattr__(self, "async_input", _input_root(os.fspath(self.async_input)))
         self.image_for("inference")
+
+
+def _input_root(given: str) -> str:
+    if s3.is_address(given) and aws.split_s3_address(given)[0]:
+        return given
+    if os.path.isdir(folder := os.path.expanduser(given)):
+        return os.path.abspath(folder)
+    raise UserError(
+        f"{option('async_input')} is {given!r}. Give a folder that exists, or s3://BUCKET/PREFIX."
+    )

@@ -127,7 +127,8 @@ class EndpointHandle(Handle[None]):
             await connection.close()
             raise
         results = os.fspath(self._config.async_output or router.async_output)
-        queue = AsyncQueue(models, results, self._report)
+        inputs = os.fspath(self._config.async_input or "")
+        queue = AsyncQueue(models, results, self._report, inputs=inputs)
         deployment = Deployment(self._config.name, connection, models, queue)
         await router.add(deployment)
         return deployment

@@ -14,6 +14,7 @@ from botocore.exceptions import ClientError, EventStreamError
 from sagedock import Endpoint
 from sagedock.containers import client, quotas
 from sagedock.platform.endpoints import async_queue
+from sagedock_contract.errors import UserError
 from support.files import write_tree
 from support.hosting import OBEDIENT, plain_server, runtime_client
 from support.waiting import wait_until
@@ -74,7 +75,9 @@ def test_only_the_platforms_headers_reach_the_container(aws):
         TargetVariant="AllTraffic",
     )
     seen = json.load(reply["Body"])
-    assert {k: v for k, v in seen.items() if k not in ("Host", "User-Agent", "Content-Length")} == {
+    # The process runner takes this server for ours, which would remove the key.
+    transport = ("Host", "User-Agent", "Content-Length", "Authorization")
+    assert {k: v for k, v in seen.items() if k not in transport} == {
         "Content-Type": "text/csv; header=present",
         "X-Amzn-SageMaker-Custom-Attributes": "trace=1",
         "X-Amzn-SageMaker-Inference-Id": "7",
@@ -230,6 +233,8 @@ def test_an_asynchronous_call_that_overruns_leaves_a_failure(aws, gate):
         ({"RequestTTLSeconds": 21601}, "from 60 to 21600"),
         ({"InvocationTimeoutSeconds": 3601}, "from 1 to 3600"),
         ({"Body": b"", "InputLocation": "input.csv"}, "an s3:// object"),
+        ({"Body": b"", "InputLocation": "s3://any/key"}, "start it with `async_input`"),
+        ({"Body": b"", "InputLocation": __file__}, "start it with `async_input`"),
         ({"S3OutputPathExtension": "../up"}, "a relative path"),
         ({"Filename": "a/b"}, "a file's name"),
     ],
@@ -257,7 +262,7 @@ def test_asynchronous_calls_read_and_write_s3_and_are_finished_before_a_stop(sta
     root = f"s3://{bucket.name}/"
     bucket.meta.client.put_object(Bucket=bucket.name, Key="large", Body=large)
     bucket.meta.client.put_object(Bucket=bucket.name, Key="bad", Body=b"request.reply(b'no', 400)")
-    with start(async_output=f"{root}results/") as endpoint:
+    with start(async_input=root, async_output=f"{root}results/") as endpoint:
         call = runtime_client(endpoint.url).invoke_endpoint_async
         good, bad, absent = (
             call(EndpointName="any-name", InputLocation=root + key)
@@ -272,6 +277,51 @@ def test_asynchronous_calls_read_and_write_s3_and_are_finished_before_a_stop(sta
     assert read(good["OutputLocation"]) == "7000000"
     assert "client error (400)" in read(bad["FailureLocation"])
     assert f"Cannot download {root}absent" in read(absent["FailureLocation"])
+
+
+def test_an_asynchronous_call_reads_only_below_its_s3_prefix(start, bucket):
+    root = f"s3://{bucket.name}"
+    for key in ("in/a", "input-secret", "secret"):
+        bucket.put_object(Key=key, Body="request.reply(b'read')")
+    outside = [f"{root}/{key}" for key in ("input-secret", "secret", "in", "in/../secret")]
+    with start(async_input=f"{root}/in") as endpoint:
+        call = runtime_client(endpoint.url).invoke_endpoint_async
+        for location in (*outside, f"{root}-other/in/a", f"/x://{bucket.name}/in/a"):
+            error = refusal(call, Body=b"", InputLocation=location)
+            assert error.response["Error"]["Code"] == "ValidationError", location
+        reply = call(EndpointName="a", InputLocation=f"{root}/in/a")
+        assert await_file(reply["OutputLocation"]) == "read"
+
+
+def test_an_asynchronous_call_reads_only_below_its_folder(start, tmp_path, gate):
+    names = ("in/a", "in/late", "input-secret", "private/secret")
+    write_tree(tmp_path, {name: f"request.reply(b'{name}')" for name in names})
+    for link, target in {"in/own": "a", "in/file": "../input-secret", "in/up": ".."}.items():
+        (tmp_path / link).symlink_to(target)
+    outside = ("input-secret", "in/../input-secret", "in/file", "in/up/private/secret")
+    with start(async_input=tmp_path / "in") as endpoint:
+        call = runtime_client(endpoint.url).invoke_endpoint_async
+        for location in (*(f"{tmp_path}/{name}" for name in outside), "s3://any/in/a"):
+            error = refusal(call, Body=b"", InputLocation=location)
+            assert error.response["Error"]["Code"] == "ValidationError", location
+        # These fill the queue's places, so that a file can become a link while its call waits.
+        for _ in range(4):
+            call(EndpointName="a", Body=f"wait('{gate}'); request.reply(1)")
+        plain, linked, absent, late = (
+            call(EndpointName="a", InputLocation=f"{tmp_path}/in/{name}")
+            for name in ("a", "own", "absent", "late")
+        )
+        (tmp_path / "in/file").replace(tmp_path / "in/late")
+        gate.touch()
+        assert await_file(plain["OutputLocation"]) == await_file(linked["OutputLocation"]) == "in/a"
+        assert "no file" in await_file(absent["FailureLocation"])
+        assert "must be below" in await_file(late["FailureLocation"])
+
+
+@pytest.mark.parametrize("given", ["s3://", "", "absent", __file__])
+def test_the_place_of_asynchronous_inputs_must_be_a_folder_or_a_bucket(given):
+    with pytest.raises(UserError, match="async_input"):
+        Endpoint(".", async_input=given)
 
 
 def test_ping_follows_the_container(start):

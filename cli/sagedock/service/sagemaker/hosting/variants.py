@@ -11,6 +11,7 @@ from sagedock import events
 from sagedock.containers import quotas
 from sagedock.containers.server import Server
 from sagedock.platform.endpoints import headers
+from sagedock.platform.endpoints.async_inputs import ALL_OF_S3
 from sagedock.platform.endpoints.async_queue import AsyncQueue
 from sagedock.platform.endpoints.connection import Connection, Models
 from sagedock.platform.endpoints.deployment import Deployment
@@ -109,6 +110,7 @@ class Variant:
         for name, connection, each in zip(names, self._connections, models, strict=False):
             queue = AsyncQueue(
                 *(each, output.get("S3OutputPath", ""), events.say),
+                inputs=ALL_OF_S3,
                 failures=output.get("S3FailurePath"),
                 at_once=self._later.get("ClientConfig", {}).get(
                     "MaxConcurrentInvocationsPerInstance"
