@@ -154,8 +154,9 @@ class Server:
 
     def start(self) -> None:
         with ExitStack() as stack:
-            base = stack.enter_context(temporary_folder())
-            base.chmod(0o755)  # for an image that runs as another user
+            base = stack.enter_context(temporary_folder()) / "ml"
+            base.mkdir()
+            base.chmod(0o755)  # for an image that runs as another user; its parent is private
             self.base = self._runner.base_as_seen(base)
             launch = Launch(["serve"], base, self._mounts, self.environment, listens=True)
             run = Container.run(self._runner, launch, echo=not self._quiet)

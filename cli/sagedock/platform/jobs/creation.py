@@ -38,7 +38,8 @@ def make_folder(job: TrainingJob, folder: JobFolder) -> None:
         _set_aside(job, JobResult.load(folder.path))
     folder.path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        folder.path.mkdir()
+        # It will hold secrets. Containers mount only what is inside, so any UID can still run.
+        folder.path.mkdir(mode=0o700)
     except FileExistsError:
         raise UserError(
             f"{folder.path} exists already. Choose another {option('name')}, "
