@@ -7,7 +7,7 @@ import json
 import re
 import socket
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl
 
@@ -45,8 +45,10 @@ _FORM = "application/x-www-form-urlencoded"
 class Front:
     """It lives on the account's event loop."""
 
-    def __init__(self, account: Account, key: Credentials, s3: Backend, console: Console) -> None:
-        self._account, self._key, self._s3, self._console = account, key, s3, console
+    def __init__(
+        self, account: Account, keys: Sequence[Credentials], s3: Backend, console: Console
+    ) -> None:
+        self._account, self._keys, self._s3, self._console = account, keys, s3, console
         self._guard = BrowserGuard(None, "127.0.0.1")
         self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
 
@@ -80,7 +82,7 @@ class Front:
                 return await self._on_thread(lambda: self._console.answer(request))
             if "X-Amz-Target" in request.headers or _INVOCATION.fullmatch(request.path):
                 service = "json"
-            signature = Signature.of(request, self._key)
+            signature = Signature.of(request, self._keys)
             is_form = signature.service not in ("s3", "sagemaker") and request.content_type == _FORM
             service = "query" if is_form else signature.service
             return await self._dispatch(request, signature)

@@ -96,10 +96,10 @@ class ServiceHandle(Handle[None]):
         options, setting = self._options, database.setting
         self._listener = stack.enter_context(listen("127.0.0.1", options.port))
         self.url = url_of(self._listener)
-        self._key = Credentials(
-            setting("key_id", f"SDCK{secrets.token_hex(8).upper()}"),
-            setting("key", secrets.token_hex(20)),
-        )
+        new = _new_key()
+        self._key = Credentials(setting("key_id", new.access_key), setting("key", new.secret_key))
+        # Scripts leave their environment in logs and models, so theirs ends with the service.
+        self._container_key = _new_key()
         number = setting("account", str(10**11 + secrets.randbelow(9 * 10**11)))
         # ARNs keep the region that the home began with.
         prefix = f"arn:aws:sagemaker:{setting('region', options.region)}:{number}"
@@ -126,7 +126,7 @@ class ServiceHandle(Handle[None]):
         spelling.speller.set(lambda name, value: _MEMBERS.get(name) or outer(name, value))
         console = Console(account, setting("console", secrets.token_urlsafe(16)))
         self.console = self.url + console.root
-        self._front = Front(account, self._key, backend, console)
+        self._front = Front(account, [self._key, self._container_key], backend, console)
         account.loop.run(self._front.open())
         stack.callback(lambda: account.loop.run(self._front.close()))
         clients.write_files(options.home / "clients", self.url)
@@ -141,9 +141,11 @@ class ServiceHandle(Handle[None]):
 
     def _open_to_containers(self) -> Access:
         """A container cannot reach our loopback, so it gets a port on Docker's bridge."""
-        options = self._options
+        options, key = self._options, self._container_key
         if options.runner == "process":
-            return Access({name: value or "" for name, value in self.variables.items()}, ())
+            ours = clients.variables(options.home / "clients", self.url, key, options.region)
+            changes = clients.changes_to(os.environ, ours)
+            return Access({name: value or "" for name, value in changes.items()}, ())
         try:
             listener = listen(_bridge_address(), 0)
         except (UserError, LookupError, TypeError):
@@ -153,7 +155,7 @@ class ServiceHandle(Handle[None]):
             url = url_of(listener)
             self._account.loop.run(self._front.accept_on(listener))
         clients.write_files(folder := options.home / "containers", url)
-        variables = clients.variables(_FILES_IN_CONTAINERS, url, self._key, options.region)
+        variables = clients.variables(_FILES_IN_CONTAINERS, url, key, options.region)
         return Access(variables, [f"{folder}:{_FILES_IN_CONTAINERS}:ro"])
 
     def _end_work(self, account: Account) -> None:
@@ -168,6 +170,10 @@ class ServiceHandle(Handle[None]):
                     killed.add(work)
                     work.kill()
             time.sleep(0.02)
+
+
+def _new_key() -> Credentials:
+    return Credentials(f"SDCK{secrets.token_hex(8).upper()}", secrets.token_hex(20))
 
 
 def _require_engine_to_resume(account: Account) -> None:

@@ -204,9 +204,12 @@ import boto3
 name = os.environ["TRAINING_JOB_NAME"]
 job = boto3.client("sagemaker").describe_training_job(TrainingJobName=name)
 account = boto3.client("sts", endpoint_url="https://sts.invalid").get_caller_identity()["Account"]
-report(status=job["TrainingJobStatus"], knows_account=account in os.environ["TRAINING_JOB_ARN"])"""
+report(status=job["TrainingJobStatus"], knows_account=account in os.environ["TRAINING_JOB_ARN"],
+       key=os.environ["AWS_SECRET_ACCESS_KEY"])"""
     job = up.train(REPORT + script, hosts=2)
-    assert reports(up, job)["algo-2"] == {"status": "InProgress", "knows_account": True}
+    reported = reports(up, job)["algo-2"]
+    assert reported.pop("key") != up.variables["AWS_SECRET_ACCESS_KEY"]
+    assert reported == {"status": "InProgress", "knows_account": True}
     wait_until(lambda: (up.home / f"jobs/{isolated}/running/algo-1/model/algo-1").exists(), "it")
     container = docker("ps", "--quiet", f"--filter=volume={up.home}/jobs/{isolated}/running/algo-1")
     network = docker("inspect", "--format={{.HostConfig.NetworkMode}}", container)
@@ -216,11 +219,19 @@ report(status=job["TrainingJobStatus"], knows_account=account in os.environ["TRA
     assert up.unpacked(artifact) == {"algo-1": b'{"has_key": false}'}
 
 
-def test_a_local_process_reaches_the_service_too(tmp_path, runtime):
-    script = f"import boto3; boto3.client('s3').put_object(Bucket={BUCKET!r}, Key='k', Body='hi')"
+def test_a_local_process_reaches_the_service_with_a_key_that_ends_with_it(tmp_path, runtime):
+    script = f"""
+        import boto3, json, os
+        variables = json.dumps(dict(os.environ))
+        boto3.client("s3").put_object(Bucket={BUCKET!r}, Key="k", Body=variables)
+    """
     with Up(tmp_path, "--runner=process") as up:
         up.settled("TrainingJob", up.train(script, image=PYTORCH), "Completed")
-        assert up.get("k") == b"hi"
+        seen = up.get("k").decode()
+        assert up.variables["AWS_SECRET_ACCESS_KEY"] not in seen
+    with Up(tmp_path, "--runner=process") as up:
+        up.variables |= json.loads(seen)
+        assert "InvalidAccessKeyId" in refusal(up.new_client("s3").list_buckets)
 
 
 def test_an_entry_point_replaces_train_and_outputs_may_stay_unpacked(up):

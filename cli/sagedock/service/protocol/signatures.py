@@ -1,8 +1,9 @@
-"""Checks that a request was signed with the service's key. botocore computes the signatures."""
+"""Checks that a request was signed with one of our keys. botocore computes the signatures."""
 
 import calendar
 import hmac
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -53,18 +54,18 @@ class Signature:
     """Those that it covers. Version 2 names none."""
 
     @classmethod
-    def of(cls, request: web.BaseRequest, key: Credentials) -> "Signature":
+    def of(cls, request: web.BaseRequest, keys: Sequence[Credentials]) -> "Signature":
         try:
-            key_id, expires, found = cls._parse(request, key)
+            key_id, expires, claims = cls._parse(request)
         except (KeyError, ValueError):
             message = f"The request has no signature that can be read. {_FIX}"
             raise ServiceError("AccessDenied", message, 403) from None
-        if not _same(key_id, key.access_key):
+        if not (key := next((each for each in keys if _same(key_id, each.access_key)), None)):
             message = f"This service did not make that access key. {_FIX}"
             raise ServiceError("InvalidAccessKeyId", message, 403)
         if expires is not None and time.time() > expires:
             raise ServiceError("AccessDenied", "Request has expired. Sign it again.", 403)
-        return found
+        return cls(request, key, *claims)
 
     def verify(self, digest: str) -> None:
         """`digest` is the body's SHA-256 in hexadecimal, or what S3 allows in its place."""
@@ -76,26 +77,23 @@ class Signature:
             message = f"The signature does not match the request and the secret key. {_FIX}"
             raise ServiceError("SignatureDoesNotMatch", message, 403)
 
-    @classmethod
-    def _parse(
-        cls, request: web.BaseRequest, key: Credentials
-    ) -> tuple[str, int | None, "Signature"]:
+    @staticmethod
+    def _parse(request: web.BaseRequest) -> tuple[str, int | None, tuple[Any, ...]]:
+        """The key's id, when the request expires, and the fields from `value` on."""
         query, expires = request.query, None
         if header := request.headers.get("Authorization"):
             listed = header.removeprefix("AWS4-HMAC-SHA256 ").split(",")
             fields = dict(each.strip().split("=", 1) for each in listed)
             fields["Date"] = request.headers["X-Amz-Date"]
         elif "AWSAccessKeyId" in query:
-            found = cls(request, key, query["Signature"])
-            return query["AWSAccessKeyId"], int(query["Expires"]), found
+            return query["AWSAccessKeyId"], int(query["Expires"]), (query["Signature"],)
         else:
             fields = {name.removeprefix("X-Amz-"): value for name, value in query.items()}
             signed = calendar.timegm(time.strptime(fields["Date"], auth.SIGV4_TIMESTAMP))
             expires = signed + int(fields["Expires"])
         key_id, _, region, service, _ = fields["Credential"].split("/")
         headers = tuple(fields["SignedHeaders"].split(";"))
-        found = cls(request, key, fields["Signature"], service, region, fields["Date"], headers)
-        return key_id, expires, found
+        return key_id, expires, (fields["Signature"], service, region, fields["Date"], headers)
 
     def _version_4(self, digest: str) -> str:
         request = self.request
