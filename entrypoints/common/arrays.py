@@ -27,6 +27,12 @@ def read_file(file: Path) -> dict[str, NDArray[Any]]:
             content = gzip.decompress(content)
         if content.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                # zipfile unpacks those with no bound on memory. NumPy writes neither.
+                if any(each.compress_type > zipfile.ZIP_DEFLATED for each in archive.infolist()):
+                    raise InputError(
+                        "it is compressed with bzip2, LZMA or the like. "
+                        "Save it with numpy.savez_compressed."
+                    )
                 return {
                     Path(name).stem: read_npy(archive.read(name)) for name in archive.namelist()
                 }

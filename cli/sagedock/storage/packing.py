@@ -1,5 +1,6 @@
 """Writes gzipped tars, which appear only when they are whole."""
 
+import gzip
 import io
 import os
 import tarfile
@@ -50,7 +51,11 @@ def is_reproducible(path: Path) -> bool:
     if not (path.name.endswith(".tar.gz") and path.is_file()):
         return False
     try:
-        with tarfile.open(path, "r:gz") as packed:
+        # Only its start, since tarfile would read a header of any size into memory.
+        with (
+            gzip.open(path) as unpacked,
+            tarfile.TarFile(fileobj=io.BytesIO(unpacked.read(1 << 16))) as packed,
+        ):
             first = packed.next()
     except (tarfile.TarError, OSError, EOFError, zlib.error):
         return False

@@ -7,17 +7,17 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sagedock_contract.archives import members, tar
+from sagedock_contract.archives import members, tar, xz
 from sagedock_contract.archives.extraction import Oddities, extract
 from sagedock_contract.archives.members import Budget, Member, Refused
 from sagedock_contract.errors import UserError
 
-__all__ = ["GZIP", "SUFFIXES", "Oddities", "is_archive", "is_gzipped", "unpack"]
+__all__ = ["GZIP", "SUFFIXES", "Oddities", "check_zip", "is_archive", "is_gzipped", "unpack"]
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar")
 GZIP = b"\x1f\x8b"
@@ -26,8 +26,11 @@ _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[io.BufferedReader], Any]] = {
     (GZIP,): gzip.open,
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
-    (b"\xfd7zXZ\0", b"\x5d\0\0\x80"): lzma.open,
+    (b"\xfd7zXZ\0", b"\x5d\0\0\x80"): xz.Reader,
 }
+# zipfile unpacks a piece of any other method whole, and a few bytes of those can hold gigabytes.
+_BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_METHOD_NAMES = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
 _BUFFER_BYTES = 1 << 18
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
@@ -40,6 +43,16 @@ def is_archive(path: Path) -> bool:
 def is_gzipped(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(GZIP)) == GZIP
+
+
+def check_zip(path: Path) -> None:
+    """Refuse a wheel or zip that pip could not unpack in bounded memory. Any other file passes."""
+    if path.suffix.lower() in (".whl", ".zip"):
+        try:
+            with suppress(*_DAMAGE, OSError), zipfile.ZipFile(path) as zipped:
+                _require_bounded(zipped)
+        except Refused as refusal:
+            raise UserError(f"{path} {refusal}") from None
 
 
 def unpack(archive: Path, target: Path) -> Oddities:
@@ -76,11 +89,22 @@ def _members(file: io.BufferedReader, budget: Budget, stack: ExitStack) -> Itera
     return tar.read_members(file, budget)
 
 
+def _require_bounded(zipped: zipfile.ZipFile) -> None:
+    for info in zipped.infolist():
+        if info.compress_type not in _BOUNDED_METHODS and not info.is_dir():
+            method = _METHOD_NAMES.get(info.compress_type, f"method {info.compress_type}")
+            raise Refused(
+                f"holds {info.filename!r} compressed with {method}, which cannot be unpacked in "
+                "bounded memory. Pack it again with Deflate, as `zip -r` does."
+            )
+
+
 def _zip_members(zipped: zipfile.ZipFile) -> Iterator[Member]:
     def copy(info: zipfile.ZipInfo, descriptor: int) -> None:
         with zipped.open(info) as source:
             members.copy(source, info.file_size, descriptor)
 
+    _require_bounded(zipped)
     for info in zipped.infolist():
         yield Member(
             info.filename,

@@ -90,7 +90,7 @@ def _text(field: bytes) -> bytes:
 def _number(field: bytes) -> int:
     """Octal, or big-endian binary where the first bit is set."""
     if field[0] == 0x80:
-        return int.from_bytes(field[1:])
+        return int.from_bytes(field[1:], "big")
     digits = _text(field).strip() or b"0"
     if not digits.isdigit():
         raise ValueError("a header is damaged")
