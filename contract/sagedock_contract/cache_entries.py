@@ -7,12 +7,13 @@ exclusively is idle.
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-FORMAT = 3
+# Entries of earlier formats may hold credentials.
+FORMAT = 4
 FOLDER_VARIABLE = "SAGEDOCK_REQUIREMENTS_CACHE"
 
 
@@ -42,22 +43,43 @@ class CacheEntry:
             return 0
 
     @property
+    def is_waste(self) -> bool:
+        """Whether it is unfinished or of an earlier format, and so should go once it is idle."""
+        version = self.path.name.partition("-")[0]
+        return not self.size or not version.isdecimal() or int(version) < FORMAT
+
+    @property
     def last_use(self) -> float:
         try:
             return self.path.stat().st_mtime
         except FileNotFoundError:
             return 0
 
-    def hold(self) -> int:
+    def hold(self, how: int = fcntl.LOCK_SH, waiting: Callable[[], object] = lambda: None) -> int:
         """Create the entry if needed. It is not pruned while the returned descriptor is open."""
         while True:
             self.path.mkdir(exist_ok=True)
             with suppress(FileNotFoundError):
                 descriptor = os.open(self.path, os.O_RDONLY)
-                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                try:
+                    fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    waiting()
+                    fcntl.flock(descriptor, how)
                 if self._is_open_as(descriptor):
                     return descriptor
                 os.close(descriptor)
+
+    @contextmanager
+    def as_lock(self, waiting: Callable[[], object]) -> Iterator[None]:
+        """One process at a time, by way of an empty entry that lasts as long as the block."""
+        descriptor = self.hold(fcntl.LOCK_EX, waiting)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self.path.rmdir()
+            os.close(descriptor)
 
     @contextmanager
     def if_idle(self) -> Iterator[bool]:

@@ -4,12 +4,13 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
+from sagedock_contract import archives
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import decode
@@ -98,6 +99,24 @@ class RequirementsFile:
                 names |= line.included.variables()
         return names
 
+    def remote_lines(self) -> Iterator[str]:
+        """The lines that name nothing on this machine, as pip reads them, with those included."""
+        for line in self._lines:
+            if isinstance(line, str):
+                yield _expanded(line)
+            elif line.included is not None:
+                yield from line.included.remote_lines()
+
+    def editables(self) -> Iterator[Path | str]:
+        """The folder or the line of each editable requirement, with those included."""
+        for line in self._lines:
+            if isinstance(line, str):
+                yield from [_expanded(line)] if _EDITABLE.match(line) else []
+            elif line.included is not None:
+                yield from line.included.editables()
+            elif _EDITABLE.match(line.before):
+                yield line.path
+
     def index_options(self) -> Iterator[str]:
         """The lines that say where packages come from, here and in the files that it includes."""
         for line in self._lines:
@@ -108,16 +127,17 @@ class RequirementsFile:
             elif line.kind == "links":
                 yield f"--find-links {shlex.quote(str(line.path))}"
 
-    def stage(self, folder: Path, editable: bool = True) -> Path:
+    def stage(self, folder: Path, editables: Path | None = None) -> Path:
         """Write an equivalent file in `folder`, with copies of the projects that pip must build.
 
         pip builds a project inside its own folder, which may be read-only or in use by others.
+        Editable projects are copied to `editables`. Without that, they become ordinary ones.
         """
         folder.mkdir(parents=True)
         lines = [
-            (line if editable else _EDITABLE.sub("", line))
+            (line if editables else _EDITABLE.sub("", line))
             if isinstance(line, str)
-            else _staged_line(line, folder / str(number), editable)
+            else _staged_line(line, folder / str(number), editables and editables / str(number))
             for number, line in enumerate(self._lines)
         ]
         staged = folder / self._path.name
@@ -133,7 +153,7 @@ class RequirementsFile:
 
     def _local(self, kind: Kind, match: re.Match[str], *bases: Path) -> _Reference | None:
         before, text, after = match.groups()
-        text = _VARIABLE.sub(lambda name: os.environ.get(name[1], name[0]), text.strip("'\""))
+        text = _expanded(text.strip("'\""))
         if text.startswith("file:"):
             text = unquote(text.removeprefix("file:").removeprefix("//"))
         elif kind == "project" and not before and not _looks_like_path(text):
@@ -154,32 +174,59 @@ def wheels_in(code_dir: Path) -> list[Path]:
     return sorted([*code_dir.glob("*.whl"), *code_dir.glob("*/*.whl")])
 
 
+def normalized(name: str) -> str:
+    """A distribution's name as an index spells it."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def fingerprint(path: Path) -> str:
     """A digest of a file's name and bytes, or of those of every file in a folder."""
-    files = {path.name: path} if path.is_file() else {}
-    for folder, subfolders, names in os.walk(path):
-        subfolders[:] = set(subfolders) - _UNHASHED_FOLDERS
-        files |= {str(Path(folder, name).relative_to(path)): Path(folder, name) for name in names}
     digest = hashlib.sha256()
-    for name, file in sorted(files.items()):
+    for name, file in sorted(files_in(path) if path.is_dir() else [(path.name, path)]):
         if file.is_file():
+            content = hashlib.sha256()
             with file.open("rb") as stream:
-                digest.update(os.fsencode(name) + hashlib.file_digest(stream, "sha256").digest())
+                while chunk := stream.read(1 << 18):
+                    content.update(chunk)
+            digest.update(os.fsencode(name) + content.digest())
     return digest.hexdigest()
+
+
+def files_in(
+    folder: Path, leave_out: Collection[str] = _UNHASHED_FOLDERS, above: tuple[Path, ...] = ()
+) -> Iterator[tuple[str, Path]]:
+    """The name and path of each file that a copy of the folder would hold, links followed."""
+    above = (*above, folder.resolve())
+    for path in folder.iterdir() if os.access(folder, os.R_OK | os.X_OK) else ():
+        if path.is_file():
+            yield path.name, path
+        elif path.is_dir() and path.name not in leave_out:
+            real = path.resolve()
+            if real not in above and not above[-1].is_relative_to(real):  # a link back up
+                for name, file in files_in(path, leave_out, above):
+                    yield f"{path.name}/{name}", file
+
+
+def _expanded(text: str) -> str:
+    return _VARIABLE.sub(lambda name: os.environ.get(name[1], name[0]), text)
 
 
 def _looks_like_path(text: str) -> bool:
     return "/" in text or text.startswith(".") or text.endswith(_PACKAGES)
 
 
-def _staged_line(line: _Reference, folder: Path, editable: bool) -> str:
-    line = line if editable else replace(line, before=_EDITABLE.sub("", line.before))
+def _staged_line(line: _Reference, folder: Path, editables: Path | None) -> str:
+    line = line if editables else replace(line, before=_EDITABLE.sub("", line.before))
     path = line.path
     if line.included is not None:
-        path = line.included.stage(folder, editable)
+        path = line.included.stage(folder, editables)
     elif line.kind == "project" and path.is_dir():
-        path = folder / path.resolve().name
+        place = editables if editables and _EDITABLE.match(line.before) else folder
+        path = place / path.resolve().name
         copy_folder(line.path, path)
+    else:
+        for package in line.paths():
+            archives.check_zip(package)
     if line.before.rstrip().endswith("@"):
         return f"{line.before}{path.as_uri()}{line.after}"
     # pip splits an option as a shell would, and takes a requirement as it stands.

@@ -19,7 +19,10 @@ _TOKEN = re.compile(r"token(?![a-z])")
 _MARKER = re.compile(
     r"(^|_)(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|placeholder)_token$"
 )
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?:@[^/\s@,\"']+(?=@))*@")
+_AFTER_SCHEME = re.compile(r"://\S+")
+_PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,64})=[^&#\s\"']+")
+_SIGNATURE = re.compile(r"(?i)sig(nature)?$")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -32,8 +35,20 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Hide the user and password of each address in it."""
-    return _URL_CREDENTIALS.sub("****@", text)
+    """Hide the user, the password and any secret parameter of each address in it."""
+
+    def parameter(found: re.Match[str]) -> str:
+        name, _, value = found[0].partition("=")
+        return f"{name}=****" if is_secret(name, value) or _SIGNATURE.search(name) else found[0]
+
+    text = _URL_CREDENTIALS.sub("****@", text)
+    return _AFTER_SCHEME.sub(lambda address: _PARAMETER.sub(parameter, address[0]), text)
+
+
+def has_credentials(text: str) -> bool:
+    """Whether an address in it holds any. Git over SSH has a user, who is no secret."""
+    text = text.replace("ssh://git@", "ssh://")
+    return without_credentials(text) != text
 
 
 def hidden(name: str, value: str) -> str:

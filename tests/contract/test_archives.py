@@ -1,11 +1,13 @@
 import gzip
 import io
+import lzma
 import os
 import random
 import subprocess
 import sys
 import tarfile
 import zipfile
+import zlib
 from contextlib import suppress
 
 import pytest
@@ -15,6 +17,8 @@ from hypothesis import strategies as st
 from sagedock.storage.packing import pack
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
+from sagedock_contract.requirement_files import RequirementsFile
+from sagedock_contract.runtime.installer import Installer
 from support.files import write_tree
 from support.fuzzing import damaged
 
@@ -270,6 +274,57 @@ def test_any_extended_header_gives_files_or_a_message(tmp_path_factory, fields):
     with suppress(UserError):
         archives.unpack(root / "a.tar", root / "out")
         assert all(b"abc" in data for data, _ in filter(None, listing(root / "out").values()))
+
+
+def needing_a_dictionary_of_1_gib(data, container):
+    packed = bytearray(lzma.compress(data, container, preset=0))
+    if container == lzma.FORMAT_ALONE:
+        packed[1:5] = (1 << 30).to_bytes(4, "little")
+    else:
+        packed[16] = 36
+        packed[20:24] = zlib.crc32(packed[12:20]).to_bytes(4, "little")
+    return bytes(packed)
+
+
+@pytest.mark.parametrize(
+    ("container", "second"),
+    [(lzma.FORMAT_XZ, False), (lzma.FORMAT_ALONE, True), (lzma.FORMAT_XZ, True)],
+)
+def test_xz_and_lzma_get_no_huge_dictionary(tmp_path, container, second):
+    data = tar_of(tmp_path / "a.tar", ("a", b"1"), mode="w").read_bytes()
+    first, rest = (lzma.compress(data[:600]), data[600:]) if second else (b"", data)
+    (tmp_path / "a.xz").write_bytes(first + needing_a_dictionary_of_1_gib(rest, container))
+    with pytest.raises(UserError, match="xz or LZMA"):
+        archives.unpack(tmp_path / "a.xz", tmp_path / "out")
+
+
+def test_xz_unpacks_at_its_highest_level_and_in_several_streams_but_not_in_part(tmp_path):
+    content = random.Random(0).randbytes(200_000) + bytes(3_000_000)
+    data = tar_of(tmp_path / "a.tar", ("a", content), mode="w").read_bytes()
+    packed = lzma.compress(data[:600], preset=9) + bytes(8) + lzma.compress(data[600:], preset=0)
+    (tmp_path / "a.xz").write_bytes(packed + bytes(4))
+    archives.unpack(tmp_path / "a.xz", tmp_path / "out")
+    assert (tmp_path / "out/a").read_bytes() == content
+    (tmp_path / "a.xz").write_bytes(packed[:-4])
+    with pytest.raises(UserError, match="not a whole"):
+        archives.unpack(tmp_path / "a.xz", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("method", "name"), [(zipfile.ZIP_BZIP2, "bzip2"), (zipfile.ZIP_LZMA, "LZMA")]
+)
+def test_a_zip_that_memory_cannot_bound_is_refused_unread(tmp_path, method, name):
+    with zipfile.ZipFile(path := tmp_path / "a.whl", "w") as zipped:
+        zipped.writestr("plain", b"1")
+        zipped.writestr("zeros", bytes(1000), method)
+    with pytest.raises(UserError, match=name):
+        archives.unpack(path, tmp_path / "out")
+    assert not os.listdir(tmp_path / "out")
+    (listing := tmp_path / "requirements.txt").write_text("./a.whl")
+    with pytest.raises(UserError, match=name):
+        RequirementsFile(listing, tmp_path).stage(tmp_path / "staged")
+    with pytest.raises(UserError, match=name):
+        Installer(sys.executable, tmp_path, tmp_path)
 
 
 def test_the_size_limit_refuses_before_writing(tmp_path, monkeypatch):

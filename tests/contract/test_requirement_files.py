@@ -35,6 +35,20 @@ def test_the_fingerprint_ignores_the_folder_and_unrelated_files(tmp_path):
     assert read(tmp_path / "a", FILES).fingerprint() == read(tmp_path / "b", other).fingerprint()
 
 
+@pytest.mark.parametrize("link", ["lib/shared", "lib/deep/er/shared"])
+def test_the_fingerprint_sees_an_edit_behind_a_linked_folder(tmp_path, link):
+    outside = write_tree(tmp_path / "outside", {"inner/a.py": "1"})
+    listing = read(tmp_path / "code", FILES | {"lib/deep/er/x": ""})
+    (tmp_path / "code" / link).symlink_to(outside)
+    (outside / "loop").symlink_to(tmp_path / "code/lib")
+    (outside / "up").symlink_to(tmp_path)
+    before = listing.fingerprint()
+    write_tree(tmp_path, {"unrelated": ""})
+    assert listing.fingerprint() == before
+    write_tree(outside, {"inner/a.py": "2"})
+    assert listing.fingerprint() != before
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     text = "# pins\r\n\r\nsix==1 \\\r\n --hash=sha256:0  # why\r\n"
@@ -55,7 +69,7 @@ def test_a_file_that_includes_itself_is_refused(tmp_path):
 )
 def test_a_line_that_names_nothing_local_reaches_pip_unchanged(tmp_path_factory, line):
     folder = tmp_path_factory.mktemp("code")
-    staged = read(folder, {"requirements.txt": line.encode()}).stage(folder / "staged")
+    staged = read(folder, {"requirements.txt": line.encode()}).stage(folder / "staged", folder)
     assert staged.read_text("utf-8-sig") == line.strip() + "\n"
 
 

@@ -22,6 +22,7 @@ def cache(clear: bool) -> int:
             names = ", ".join(item.name for item in stayed)
             say(f"Kept {names}. If a job or endpoint is running, clear again when it has ended.")
         return int(bool(stayed))
+    kept.remove_waste()
     items = kept.items()
     if items:
         click.echo(f"{'KIND':<12}  {'MB':>7}  {'LAST USED':<16}  NAME")

@@ -58,12 +58,22 @@ class RunCache:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for kind in (REQUIREMENTS, *DOWNLOADS):
             (self.folder / kind).mkdir(mode=0o700, exist_ok=True)
+        self.remove_waste()
         try:
             with self._locked(fcntl.LOCK_SH):
                 yield
         finally:
             with suppress(OSError):
+                self.remove_waste()
                 self.trim(self.limit)
+
+    def remove_waste(self) -> None:
+        """Remove the idle environments that are unfinished or of an earlier format."""
+        for entry in entries_in(self.folder / REQUIREMENTS):
+            if entry.is_waste:
+                with suppress(OSError), entry.if_idle() as is_idle:
+                    if is_idle and entry.is_waste:
+                        entry.remove()
 
     def items(self) -> list[Item]:
         """The last used first. Environments know their size; downloads are few files."""

@@ -20,7 +20,7 @@ def bake(root: Path, listing: Path, scratch: Path) -> None:
     requirements = RequirementsFile(listing, folder, root)
     record = baked_record(requirements)
     # An editable project would point at a folder that the image will not have.
-    staged = requirements.stage(scratch / "staged", editable=False)
+    staged = requirements.stage(scratch / "staged")
     installer = Installer(Path(sys.executable), folder, scratch)
     opencv.declare_headless_as_desktop(site_packages)
     installer.install("-r", str(staged), subject=listing.name)

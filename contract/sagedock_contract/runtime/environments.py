@@ -6,8 +6,9 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sagedock_contract.cache_entries import FOLDER_VARIABLE, CacheEntry, entries_in, statuses_below
@@ -27,15 +28,13 @@ def persistent_folder() -> Path | None:
 
 def provide(
     key: str,
-    build: Callable[[Path], None],
+    build: Callable[[Path], object],
     persistent: Path | None = None,
     waiting: Waiting = nullcontext,
 ) -> Path:
     """The environment for this key, built if needed. It is not pruned while this process runs."""
     entry = CacheEntry.for_key(persistent or _temporary_folder(), key)
     descriptor = entry.hold()
-    # The lock must survive when a worker restarts in the environment's own interpreter.
-    os.set_inheritable(descriptor, True)
     try:
         fill_once(
             entry.environment,
@@ -47,13 +46,41 @@ def provide(
         os.close(descriptor)
         prune(persistent)
         raise
-    with suppress(PermissionError):
-        os.utime(entry.path)
+    keep(entry, descriptor)
     return entry.environment
 
 
+def keep(entry: CacheEntry, descriptor: int) -> None:
+    """Note that a held entry is used, and hold it until this process ends."""
+    # The lock must survive when a worker restarts in the environment's own interpreter.
+    os.set_inheritable(descriptor, True)
+    with suppress(PermissionError):
+        os.utime(entry.path)
+
+
+def run_id() -> str:
+    """The same for all the processes of a job or a server, which share a temporary folder."""
+    link = _temporary_folder() / ".run"
+    # A link is made whole or not at all.
+    with suppress(FileExistsError):
+        link.symlink_to(uuid.uuid4().hex)
+    return os.readlink(link)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder outside the cache. If we are killed, it is pruned as an unfinished build."""
+    entry = CacheEntry.for_key(_temporary_folder(), f"scratch-{uuid.uuid4().hex[:8]}")
+    descriptor = entry.hold()
+    try:
+        yield entry.path
+    finally:
+        shutil.rmtree(entry.path, ignore_errors=True)
+        os.close(descriptor)
+
+
 def prune(persistent: Path | None = None, *, all_idle: bool = False) -> bool:
-    """Remove unfinished builds, and from /tmp the idle environments that were used longest ago.
+    """Remove what is waste, and from /tmp the idle environments that were used longest ago.
 
     Returns whether a finished one was removed. A persistent folder's owner limits its size.
     """
@@ -67,7 +94,7 @@ def prune(persistent: Path | None = None, *, all_idle: bool = False) -> bool:
         for entry in entries_in(folder):
             with suppress(OSError), entry.if_idle() as is_idle:
                 size = entry.size
-                if is_idle and 0 < size <= room and slots:
+                if is_idle and not entry.is_waste and size <= room and slots:
                     room, slots = room - size, slots - 1
                 elif is_idle:
                     entry.remove()
@@ -75,7 +102,7 @@ def prune(persistent: Path | None = None, *, all_idle: bool = False) -> bool:
     return removed
 
 
-def _build(entry: CacheEntry, build: Callable[[Path], None], persistent: Path | None) -> None:
+def _build(entry: CacheEntry, build: Callable[[Path], object], persistent: Path | None) -> None:
     prune(persistent)
     while True:
         try:
@@ -89,12 +116,12 @@ def _build(entry: CacheEntry, build: Callable[[Path], None], persistent: Path | 
     owner, size = entry.path.parent.stat(), 0
     for path, status in statuses_below(entry.path):
         size += status.st_blocks * 512
-        _set_owner(path, owner)
+        set_owner(path, owner)
     entry.marker.write_text(str(size))
-    _set_owner(entry.marker, owner)
+    set_owner(entry.marker, owner)
 
 
-def _set_owner(path: str | Path, owner: os.stat_result) -> None:
+def set_owner(path: str | Path, owner: os.stat_result) -> None:
     if owner.st_uid != os.getuid():
         with suppress(PermissionError):
             os.lchown(path, owner.st_uid, owner.st_gid)

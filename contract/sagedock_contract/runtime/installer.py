@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sagedock_contract import aws
+from sagedock_contract import archives, aws
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import wheels_in
 from sagedock_contract.secrets import without_credentials
@@ -48,10 +48,14 @@ class Installer:
         self, python: Path, code_dir: Path, scratch: Path, more_wheel_folders: Sequence[Path] = ()
     ) -> None:
         self._python, self._code_dir, self._scratch = python, code_dir, scratch
-        folders = [*sorted({wheel.parent for wheel in wheels_in(code_dir)}), *more_wheel_folders]
+        wheels = wheels_in(code_dir)
+        for wheel in wheels:
+            archives.check_zip(wheel)
+        folders = [*sorted({wheel.parent for wheel in wheels}), *more_wheel_folders]
         self._links = [f"--find-links={folder}" for folder in folders]
         self.has_compiled = False
         """Whether pip has built a wheel that is not pure Python."""
+        self.used_index = False
 
     def install(self, *arguments: str, subject: str) -> None:
         """Install from what the image and the code folder hold, or else from the index."""
@@ -59,6 +63,7 @@ class Installer:
         offline = self._pip([*install, "--no-index", "--no-build-isolation"])
         online = self._pip(install, _index_variables()) if offline.returncode else offline
         if online.returncode == 0:
+            self.used_index |= online is not offline
             self.has_compiled |= bool(_NATIVE_WHEEL.search(online.stdout))
             return
         # With no index pip cannot fetch even the build tools, which hides what is really wrong.

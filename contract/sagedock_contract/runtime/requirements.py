@@ -4,8 +4,6 @@ The image's own site-packages is never written, so this works under any UID on a
 """
 
 import functools
-import re
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -14,14 +12,13 @@ from importlib import metadata
 from pathlib import Path
 
 from sagedock_contract.code import copy_folder
-from sagedock_contract.requirement_files import RequirementsFile, fingerprint, wheels_in
-from sagedock_contract.runtime import cache_keys, environments, opencv, venvs
+from sagedock_contract.requirement_files import RequirementsFile, fingerprint, normalized, wheels_in
+from sagedock_contract.runtime import cache_keys, environments, lending, opencv, origins, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 __all__ = ["BAKED", "Overlay", "RequirementsError", "baked_record", "install"]
 
 BAKED = venvs.IMAGE / "baked-requirements.txt"
-_COMPILED_ON = "compiled-on"
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,8 @@ def install(
     """Install `code_dir`'s requirements.txt and, with `package`, the folder itself.
 
     Returns None if the image already has all that is asked for, and raises RequirementsError.
-    Callers who ask for the same things share one environment, whichever folder they ask from.
+    Callers in one run who ask for the same things share one environment, whichever folder they
+    ask from.
     `installing` is called once if the caller will have to wait for pip.
     """
     code_dir = code_dir.absolute()
@@ -61,6 +59,12 @@ def install(
             requirements = None
         if not requirements and not package:
             return None
+        if (
+            requirements
+            and persistent
+            and (held := origins.editable_with_credentials(requirements))
+        ):
+            persistent, installing = None, functools.partial(_explain_uncached, held, installing)
         layers = _Layers(code_dir, persistent, installing)
         # Separate layers, so that editing the package does not reinstall the requirements.
         if requirements:
@@ -83,6 +87,14 @@ def baked_record(requirements: RequirementsFile) -> str:
     return f"format 1\n{requirements.fingerprint()}\n"
 
 
+def _explain_uncached(holder: str, installing: Callable[[], object]) -> None:
+    installing()
+    lending.say(
+        f"the requirements are not cached, as an editable one may have a credential in {holder}. "
+        "Move that out of it, or remove -e"
+    )
+
+
 class _Layers:
     """Environments, each of which sees those that were added before it."""
 
@@ -96,23 +108,23 @@ class _Layers:
         """The top one first."""
 
     def add_requirements(self, requirements: RequirementsFile) -> None:
-        def fill(root: Path, installer: Installer) -> None:
-            staged = requirements.stage(root / "requirements")
-            installer.install("-r", str(staged), subject="requirements.txt")
+        def arguments(root: Path, scratch: Path) -> list[str]:
+            return ["-r", str(requirements.stage(scratch / "staged", root / origins.EDITABLES))]
 
         self._index_options = [*requirements.index_options()]
         settings = cache_keys.pip_settings(requirements.variables())
         wheels = map(fingerprint, wheels_in(self._code_dir))
-        self._add(fill, requirements.fingerprint(), settings, *wheels)
+        wanted = [requirements.fingerprint(), settings, *wheels]
+        self._add("requirements.txt", arguments, wanted, [*requirements.remote_lines()])
 
     def add_package(self) -> None:
-        def fill(root: Path, installer: Installer) -> None:
-            copy = root / "package" / self._code_dir.name
+        def arguments(_: Path, scratch: Path) -> list[str]:
+            copy = scratch / "package" / self._code_dir.name
             copy_folder(self._code_dir, copy)
-            installer.install(str(copy), subject="the package in the code folder")
-            shutil.rmtree(copy.parent)
+            return [str(copy)]
 
-        self._add(fill, fingerprint(self._code_dir), cache_keys.pip_settings(set()))
+        wanted = [fingerprint(self._code_dir), cache_keys.pip_settings(set())]
+        self._add("the package in the code folder", arguments, wanted, [])
 
     def add_private(self) -> None:
         """Add an empty layer, so that what a script installs by itself reaches no other run."""
@@ -123,38 +135,40 @@ class _Layers:
 
         self.roots.insert(0, environments.provide(cache_keys.digest(self.roots), build))
 
-    def _add(self, fill: Callable[[Path, Installer], None], *wanted: str) -> None:
-        def build(root: Path) -> None:
-            self._installing()
-            self._build(root, fill)
+    def _add(
+        self,
+        subject: str,
+        arguments: Callable[[Path, Path], list[str]],
+        wanted: list[str],
+        lines: list[str],
+    ) -> None:
+        """`arguments` gives pip's, from the environment and a scratch folder."""
 
-        def provide(key: str) -> Path:
-            return environments.provide(
-                key, build, self._persistent, lambda: nullcontext(self._installing())
-            )
+        def build(root: Path) -> lending.Outcome:
+            self._installing()
+            venvs.create(root, self.roots)
+            site_packages = venvs.site_packages(root)
+            if not self.roots:
+                opencv.declare_headless_as_desktop(site_packages)
+            # Copies of requirements files and of projects may hold credentials.
+            with environments.scratch_folder() as scratch:
+                installer = Installer(root / "bin/python", self._code_dir, scratch)
+                installer.install(*arguments(root, scratch), subject=subject)
+                opencv.swap_desktop_builds(site_packages, installer, self._index_options)
+            if self._persistent:
+                origins.remove_credentials(root)
+            venvs.adopt_files(root, self.roots)
+            unpinned = origins.unpinned(root, lines, installer.used_index)
+            return lending.Outcome(unpinned, installer.has_compiled)
 
         # Environments hold absolute paths, so their locations are part of the key.
         key = cache_keys.digest(cache_keys.python_packages(), self._persistent, self.roots, wanted)
-        root = provide(key)
-        # What another image compiled would hide that this one has no compiler.
-        compiled = root / _COMPILED_ON
-        if compiled.exists() and compiled.read_text() != (system := cache_keys.system_packages()):
-            root = provide(cache_keys.digest(key, system))
+        if self._persistent:
+            recipe = lending.Recipe(key, subject, build, lambda: origins.branches(lines))
+            root = lending.borrow(self._persistent, recipe, self._installing)
+        else:
+            root = environments.provide(key, build, None, lambda: nullcontext(self._installing()))
         self.roots.insert(0, root)
-
-    def _build(self, root: Path, fill: Callable[[Path, Installer], None]) -> None:
-        venvs.create(root, self.roots)
-        # Inside the environment, so that what a killed pip leaves is pruned with it.
-        scratch = root / "tmp"
-        scratch.mkdir()
-        installer = Installer(root / "bin/python", self._code_dir, scratch)
-        if not self.roots:
-            opencv.declare_headless_as_desktop(venvs.site_packages(root))
-        fill(root, installer)
-        opencv.swap_desktop_builds(venvs.site_packages(root), installer, self._index_options)
-        venvs.adopt_files(root, self.roots)
-        if installer.has_compiled:
-            (root / _COMPILED_ON).write_text(cache_keys.system_packages())
 
 
 def _describe(roots: list[Path]) -> Overlay:
@@ -162,7 +176,7 @@ def _describe(roots: list[Path]) -> Overlay:
     image = venvs.site_packages(venvs.IMAGE)
     # The record that stands in for opencv-python has no installer, and holds nothing.
     installed = {
-        re.sub(r"[-_.]+", "-", found.name).lower(): found.version
+        normalized(found.name): found.version
         for found in metadata.distributions(path=[*map(str, reversed(folders))])
         if found.read_text("INSTALLER")
     }

@@ -26,6 +26,21 @@ def create(root: Path, below: list[Path]) -> None:
         (site_packages(root) / "sagedock-layers.pth").write_text(f"import site; {'; '.join(calls)}")
 
 
+def relocate(root: Path, original: Path) -> None:
+    """Make a copy of an environment refer to itself: its programs, and its editable projects."""
+    packages = site_packages(root)
+    patterns = ("*.pth", "*.egg-link", "_*editable*.py", "*/direct_url.json")
+    paths = [root / "pyvenv.cfg", *(root / "bin").iterdir()]
+    paths += [path for pattern in patterns for path in packages.glob(pattern)]
+    # Only the entry's name differs, which is of one length and which no format quotes.
+    old, new = os.fsencode(original.parent.name), os.fsencode(root.parent.name)
+    for path in paths:
+        if path.is_file() and not path.is_symlink() and old in (content := path.read_bytes()):
+            path.write_bytes(content.replace(old, new))
+    for path in packages.glob("__pycache__/_*editable*"):
+        path.unlink()
+
+
 def adopt_files(root: Path, below: list[Path]) -> None:
     """Link the lower layers' programs and data. Python programs, such as torchrun, run here."""
     for source in (*below, IMAGE):

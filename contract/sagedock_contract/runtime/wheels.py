@@ -10,12 +10,13 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
-from sagedock_contract.runtime import opencv, requirements, venvs
+from sagedock_contract.runtime import lending, opencv, origins, requirements, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 
 def gather(code: Path, target: Path, scratch: Path) -> None:
     """The versions are those of the environment that is served, cached or new."""
+    os.environ.setdefault(lending.REFRESH_SETTING, str(sys.maxsize))
     overlay = requirements.install(code)
     if overlay is None:
         return
@@ -36,12 +37,9 @@ def gather(code: Path, target: Path, scratch: Path) -> None:
 def _pins(layer: Path) -> Iterator[str]:
     """What pip fetched from an index to fill this environment."""
     site_packages = venvs.site_packages(layer)
-    # pip keeps its checkouts for `-e git+...` here, and records them as local folders.
-    checkouts = f"{(layer / 'src').as_uri()}/"
     for found in metadata.distributions(path=[str(site_packages)]):
         if origin := found.read_text("direct_url.json"):
-            address = json.loads(origin)["url"]
-            if not address.startswith("file:") or address.startswith(checkouts):
+            if not origins.is_local(json.loads(origin), layer):
                 raise UserError(
                     f"{found.name} is required by its address, which pip fetches at every start. "
                     "Put its wheel in the code folder, and require it by name."
@@ -57,7 +55,7 @@ def _check_offline_install(
     venvs.create(root, [])
     opencv.declare_headless_as_desktop(venvs.site_packages(root))
     os.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
-    staged = listing.stage(scratch / "staged")
+    staged = listing.stage(scratch / "staged", scratch / "editable")
     try:
         installer = Installer(root / "bin/python", code, scratch, [gathered])
         installer.install("--dry-run", "-r", str(staged), subject="requirements.txt")

@@ -1,6 +1,7 @@
 """What one run leaves for the next, through real runners and real pip."""
 
 import os
+import re
 import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +43,7 @@ def run(code, role, script, **options):
     with ContainerOptions(**options).make_runner(role).start(launch) as instance:
         with instance.stdout, instance.stderr:
             output = instance.stdout.read() + instance.stderr.read()
-        return instance.wait(), output.decode()
+        return instance.wait(), re.sub("sagedock: reusing.*\n", "", output.decode())
 
 
 def test_jobs_at_the_same_time_and_later_share_one_installation(runner, tmp_path, run_cache):
@@ -52,16 +53,15 @@ def test_jobs_at_the_same_time_and_later_share_one_installation(runner, tmp_path
     write_tree(tmp_path / "src", {"train.py": SHOW, **EXTRA})
     with ThreadPoolExecutor() as pool:
         (_, first), (_, second) = pool.map(lambda _: train(tmp_path, runner), "12")
-    [entry] = (run_cache / "requirements").iterdir()
-    assert first == second
-    assert entry.name in first[1]
-    assert {path.lstat().st_uid for path in (entry, *entry.rglob("*"))} == {owner}
-    assert list(entry.glob("env/lib/*/site-packages/extra/__pycache__/*.pyc"))
+    entries = list((run_cache / "requirements").iterdir())
+    assert len({(entry / "record.json").read_text() for entry in entries}) == 1
+    assert {path.lstat().st_uid for path in run_cache.glob("requirements/**/*")} == {owner}
+    assert list(entries[0].glob("env/lib/*/site-packages/extra/__pycache__/*.pyc"))
 
-    assert train(tmp_path, runner) == (False, first)
+    assert train(tmp_path, runner) in [(False, first), (False, second)]
     installed, seen = train(tmp_path, runner, "--no-cache")
     assert installed
-    assert entry.name not in seen[1]
+    assert not any(entry.name in seen[1] for entry in entries)
     assert "extra-1" in sagedock("cache").stdout
 
 
@@ -75,6 +75,12 @@ def test_what_a_script_installs_by_itself_reaches_no_later_run(runtime, tmp_path
     assert (installed, version) == (False, "1")
 
 
+def test_what_a_script_edits_in_its_packages_reaches_no_later_run(runner, tmp_path):
+    edit = "print('VERSION = 2', file=open(extra.__file__, 'a'))"
+    write_tree(tmp_path / "src", {"train.py": f"{SHOW}\n{edit}", **EXTRA})
+    assert [train(tmp_path, runner)[1][0] for _ in range(2)] == ["1", "1"]
+
+
 def test_a_cache_that_cannot_be_made_costs_only_a_warning(runtime, tmp_path):
     write_tree(tmp_path / "src", {"train.py": SHOW, **EXTRA})
     blocked = {"SAGEDOCK_RUN_CACHE_DIR": str(tmp_path / "src/train.py/cache")}
@@ -82,7 +88,9 @@ def test_a_cache_that_cannot_be_made_costs_only_a_warning(runtime, tmp_path):
     assert (done.returncode, "Cannot use the cache" in done.stderr) == (0, True)
 
 
-def test_the_inference_image_uses_what_the_training_image_left(pytorch_inference_image, tmp_path):
+def test_the_inference_image_uses_what_the_training_image_left(
+    pytorch_inference_image, tmp_path, run_cache
+):
     code = write_tree(tmp_path / "code", EXTRA)
     download = INSTALL + (
         "import torch\n"
@@ -91,8 +99,10 @@ def test_the_inference_image_uses_what_the_training_image_left(pytorch_inference
         "    if not path.exists(): print('downloading')\n"
         "    path.parent.mkdir(parents=True, exist_ok=True); path.touch()"
     )
+    login = "\npathlib.Path('~/.cache/huggingface/token').expanduser().write_text('hf_1')"
     afresh = (0, "installing\ndownloading\ndownloading\n")
-    assert run(code, "training", download) == afresh
+    assert run(code, "training", download + login) == afresh
+    assert not list(run_cache.rglob("token"))
     assert run(code, "inference", download) == (0, "")
     assert run(code, "inference", download, network="none") == afresh
 

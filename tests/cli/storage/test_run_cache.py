@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sagedock.storage.run_cache import RunCache
-from sagedock_contract.cache_entries import CacheEntry
+from sagedock_contract.cache_entries import FORMAT, CacheEntry
 from support.command import one_line_error, sagedock
 from support.files import write_tree
 
@@ -15,7 +15,7 @@ MB = 1 << 20
 @pytest.fixture
 def filled(run_cache):
     """Four things of 1 MB, used in this order."""
-    environment = "requirements/3-abc"
+    environment = f"requirements/{FORMAT}-abc"
     files = {
         "huggingface/models--org--old/blobs/a": os.urandom(MB),
         f"{environment}/complete": str(MB),
@@ -39,8 +39,18 @@ def test_the_end_of_a_run_removes_what_was_used_longest_ago(filled):
     assert names(filled) == ["new.pth", "hub-repo"]
 
 
+def test_a_run_removes_what_may_hold_credentials_unless_it_is_in_use(filled):
+    waste = ["3-old/complete", "3-busy/complete", f"{FORMAT}-killed/env/x"]
+    write_tree(filled / "requirements", dict.fromkeys(waste, "100"))
+    held = CacheEntry(filled / "requirements/3-busy").hold()
+    with RunCache(filled, 100 * MB).in_use():
+        assert sorted(os.listdir(filled / "requirements")) == ["3-busy", f"{FORMAT}-abc"]
+        os.close(held)
+    assert os.listdir(filled / "requirements") == [f"{FORMAT}-abc"]
+
+
 def test_clearing_spares_what_a_run_may_be_using(filled):
-    held = CacheEntry(filled / "requirements/3-abc").hold()
+    held = CacheEntry(filled / f"requirements/{FORMAT}-abc").hold()
     with RunCache.from_environment().in_use():
         done = sagedock("cache", "--clear")
         assert (done.returncode, len(names(filled))) == (1, 4)

@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,7 @@ import pytest
 from botocore.stub import Stubber
 
 from sagedock_contract import aws
+from sagedock_contract.cache_entries import CacheEntry
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import fingerprint
 from sagedock_contract.runtime import requirements
@@ -258,3 +260,85 @@ def test_what_steers_pip_gets_an_environment_of_its_own(install, lasting, tmp_pa
     for below, constraint, version in [("3", "", "2"), ("2", "", "1"), ("3", "extra==1", "1")]:
         constraints.write_text(constraint)
         assert install(files, BELOW=below, **settings)["installed"] == {"extra": version}
+
+
+@pytest.fixture
+def run(install, lasting, tmp_path):
+    """Install as a new run does, which has a temporary folder of its own."""
+
+    def run(files, **settings):
+        own = {"TMPDIR": tempfile.mkdtemp(dir=tmp_path), "SAGEDOCK_REQUIREMENTS_CACHE": lasting}
+        return install(files, **own, **settings)
+
+    return run
+
+
+def holding(folder, secret):
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    return [path for path in files if secret in path.read_bytes()]
+
+
+@pytest.mark.slow
+def test_the_cache_holds_no_credential(run, index, lasting, tmp_path):
+    address = index.replace("://", "://me:hunter2@")
+    served = wheel("extra", "extra", "1") | wheel("hunter2", "direct", "1") | wheel(".", "dep", "1")
+    needs = f"dep @ {address}/dep-1-py3-none-any.whl?token=hunter2"
+    write_tree(tmp_path / "index", served | wheel("needy", "needy", "1", requires=[needs]))
+    files = {
+        "requirements.txt": f"--extra-index-url {address}\nextra==1\n-r more.txt",
+        "more.txt": f"direct @ {address}/${{TOKEN}}/direct-1-py3-none-any.whl?a=hunter2\nneedy",
+    }
+    overlay = run(files, index=address, TOKEN="hunter2")
+    assert set(overlay["installed"]) == {"extra", "direct", "needy", "dep"}
+    assert holding(lasting, b"VERSION")
+    assert holding(lasting, b"hunter2") == []
+    [record] = lasting.glob("*/record.json")
+    assert json.loads(record.read_text())["unpinned"] == ["dep 1", "direct 1", "needy 1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "secret", "cached"),
+    [
+        ("./lib", {"lib/.env": "KEY=hunter2"}, True),
+        ("-e ./lib", {"lib/.git/config": "url = https://hunter2@git.invalid/lib"}, False),
+    ],
+)
+def test_nor_does_a_copy_of_a_project(run, output_of, lasting, line, secret, cached):
+    overlay = run({"requirements.txt": line, "lib/setup.py": SETUP, "lib/lib.py": "N = 1"} | secret)
+    assert output_of(overlay["python"], "-c", "import lib; print(lib.N)") == "1\n"
+    assert (bool(os.listdir(lasting)), holding(lasting, b"hunter2")) == (cached, [])
+
+
+@pytest.mark.slow
+def test_a_copy_for_a_second_run_has_its_own_editable_project(run, output_of, lasting):
+    files = {"requirements.txt": "-e ./lib", "lib/setup.py": SETUP, "lib/lib.py": "N = 1"}
+    show = "import lib; print(lib.__file__, end='')"
+    first = Path(output_of(run(files)["python"], "-c", show))
+    held = CacheEntry(*lasting.iterdir()).hold()
+    second = run(files)
+    os.close(held)
+    first.write_text("N = 2")
+    assert output_of(second["python"], "-c", "import lib; print(lib.N)") == "1\n"
+
+
+@pytest.mark.slow
+def test_a_git_branch_is_looked_up_at_each_run_that_can_reach_it(run, output_of, tmp_path, capfd):
+    def commit(number):
+        write_tree(tmp_path / "repo", {"setup.py": SETUP, "lib.py": f"N = {number}"})
+        git = "git -c user.name=a -c user.email=a@b.invalid"
+        script = f"git init -qb main; git add .; {git} commit -qm {number}"
+        subprocess.run(script, shell=True, cwd=tmp_path / "repo", check=True)
+
+    def seen():
+        overlay = run({"requirements.txt": f"lib @ git+file://{tmp_path}/repo@main"})
+        return int(output_of(overlay["python"], "-c", "import lib; print(lib.N)"))
+
+    commit(1)
+    assert (seen(), seen()) == (1, 1)
+    assert capfd.readouterr().err.count("reusing") == 1
+    commit(2)
+    assert seen() == 2
+    shutil.rmtree(tmp_path / "repo")
+    assert seen() == 2
+    assert "cannot be reached" in capfd.readouterr().err
