@@ -1,6 +1,5 @@
 """Request bodies as a DMatrix."""
 
-import csv
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,14 @@ from sagedock_contract import libsvm, media_types, tables, text
 
 
 def csv_to_dmatrix(string_like: str | bytes, dtype: Any = None) -> Any:
-    """An empty cell is a missing value."""
-    lines = _lines(string_like)
-    rows = filter(None, csv.reader(lines, delimiter=tables.find_separator(lines)))
-    table = [[cell.strip() or "nan" for cell in row] for row in rows]
-    return xgboost.DMatrix(np.array(table).astype(dtype or float))
+    """An empty cell is a missing value. A header is refused, as no model is there to match it."""
+    layout, features = tables.CsvLayout("absent"), tables.Features(takes_missing=True)
+    rows = list(tables.read(_text(string_like), layout, features).numbers())
+    return xgboost.DMatrix(np.array(rows, dtype or float))
 
 
 def libsvm_to_dmatrix(string_like: str | bytes) -> Any:
-    rows = libsvm.read(_lines(string_like), labelled=False)
+    rows = libsvm.read(_text(string_like).splitlines(), labelled=False)
     shape = (len(rows.starts) - 1, rows.width)
     return xgboost.DMatrix(scipy.sparse.csr_matrix((rows.values, rows.indexes, rows.starts), shape))
 
@@ -32,5 +30,5 @@ def decode(obj: str | bytes, content_type: str) -> Any:
     return csv_to_dmatrix(obj) if essence == media_types.CSV else libsvm_to_dmatrix(obj)
 
 
-def _lines(body: str | bytes) -> list[str]:
-    return (body if isinstance(body, str) else text.decode(bytes(body))).splitlines(keepends=True)
+def _text(body: str | bytes) -> str:
+    return body if isinstance(body, str) else text.decode(bytes(body))

@@ -26,7 +26,9 @@ SAMPLE_LINES = 20
 # The comma comes last, because it may be a decimal comma.
 SEPARATORS = ";\t|,"
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-")
-INDEX_FIX = "Write the table with index=False."
+# Algorithm mode keeps its features' names in this attribute of a booster, as a JSON list, in
+# format 1. As `feature_names`, they would make XGBoost refuse rows that have no names.
+NAMES_ATTRIBUTE = "sagedock_feature_names_1"
 # With the end-of-file mark that DOS tools still write.
 _BLANK = " \t\r\n\x1a"
 _EXCEL_HINT = re.compile(r"sep=[,;|\t][\r\n]+")
@@ -60,6 +62,10 @@ _csv = _unlimited_csv()
 
 class TableError(ValueError):
     """A table that cannot be read. The message names the place and the fix."""
+
+
+class HeaderError(TableError):
+    """A first row that pandas may have written, with its column numbers or its index."""
 
 
 class Features(NamedTuple):
@@ -169,14 +175,14 @@ def read(
         return Table(None, iter(()))
     first, header = top[0], layout.header or judge_header(top, features)
     if header == "doubtful":
-        raise TableError(
+        raise HeaderError(
             f"CSV line {first.line} may be the column numbers that pandas writes as a header. "
             "Remove it, or say which it is: text/csv; header=present or header=absent"
         )
     has_header = header == "present"
     names = _trimmed(first.cells if has_header else layout.names)
     if len(names) > 1 and not names[0]:
-        raise TableError(f"The first column has no name, as pandas' index has none. {INDEX_FIX}")
+        raise HeaderError("The first column has no name, like pandas' index. Use index=False.")
     fewest, most = _possible_widths(rows_from(first.line))
     stated = layout.columns or features.width or len(names)
     if stated and fewest <= stated <= most:

@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import json
 
 import numpy as np
@@ -24,7 +25,7 @@ CSV_FORMS = {
 
 @pytest.mark.parametrize("content", CSV_FORMS.values(), ids=CSV_FORMS)
 def test_csv_as_people_save_it(content):
-    assert text_formats.read_csv(text_formats.decode(content, None)).tolist() == ROWS
+    assert text_formats.read_csv(text_formats.decode(content, None), width=3).tolist() == ROWS
 
 
 @pytest.mark.parametrize(
@@ -32,19 +33,21 @@ def test_csv_as_people_save_it(content):
     [
         ("", "no rows of numbers"),
         ("9,8,7\n9,8", "line 2 has 2 values, but line 1 has 3"),
-        ("9,,7\n9,8,7", "line 1: '' is not a number"),
-        ("9,8,7\ncat,8,7", "line 2: 'cat' is not a number"),
-        ("NA,NA,NA\n9,8,7", "line 1: 'NA' is not a number"),
+        ("9,,7\n9,8,7", "line 1, column 2: ''"),
+        ("9,8,7\ncat,8,7", "line 2, column 1: 'cat'"),
+        ("NA,NA,NA\n9,8,7", "line 1, column 1: 'NA'"),
         ("p1,p10,p2\n9,8,7", "line 1 .*out of order"),
         ("0,1,2\n9,8,7", "line 1 .*column numbers"),
         ("9,8,7\n,,\n9,8,7", "line 2 has no values"),
-        ("#DIV/0!,#VALUE!,#REF!\n9,8,7", "line 1: '#DIV/0!' is not a number"),
-        ("ERROR\n9,8,7", "line 1: 'ERROR' is not a number"),
+        ("#DIV/0!,#VALUE!,#REF!\n9,8,7", "line 1, column 1: '#DIV/0!'"),
+        ("ERROR\n9,8,7", "line 1, column 1: 'ERROR'"),
+        ("9,8,\n9,8,", "line 1, column 3: ''"),
+        (",a,b\n0,9,8", "pandas' index"),
     ],
 )
 def test_bad_csv_names_the_line(text, message):
     with pytest.raises(InputError, match=message):
-        text_formats.read_csv(text)
+        text_formats.read_csv(text, width=3)
 
 
 @pytest.mark.parametrize("value", [ROWS, {"instances": ROWS}, {"inputs": ROWS}])
@@ -74,6 +77,11 @@ def test_bad_json(text, message):
 def test_undecodable_text(content, charset):
     with pytest.raises(InputError, match="Send it as UTF-8"):
         text_formats.decode(content, charset)
+
+
+def test_gzip_is_named():
+    with pytest.raises(InputError, match="gzip"):
+        text_formats.decode(gzip.compress(b"9,8,7"), None)
 
 
 @given(

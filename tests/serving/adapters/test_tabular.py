@@ -1,6 +1,7 @@
 """Script mode in the tabular image."""
 
 import io
+import subprocess
 
 import numpy as np
 import pytest
@@ -22,6 +23,32 @@ import xgboost
 def model_fn(model_dir):
     rows = xgboost.DMatrix([[1, 1], [2, 1]], [3, 5], feature_names=["a", "b"])
     return xgboost.train({"eta": 1, "lambda": 0}, rows, 1)
+"""
+NAMED = """
+import numpy, pandas
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from xgboost import XGBRegressor
+
+rows = pandas.DataFrame({"tens": [0, 1, 0, 1] * 2, "ones": [0, 0, 1, 1] * 2})
+labels = rows.tens * 10 + rows.ones
+picker = make_column_transformer(("passthrough", ["ones", "tens"]))
+by_name = make_pipeline(picker, LinearRegression())
+
+def model_fn(model_dir):
+    return MODEL.fit(rows, labels)
+"""
+TEXT = """
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+def model_fn(model_dir):
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression())
+    return pipeline.fit(["a fine film", "a dull film"], ["good", "bad"])
 """
 
 
@@ -58,6 +85,75 @@ def test_a_booster_gets_a_dmatrix(deploy):
         assert model.invoke(*request).json() == [3, 5]
     assert "2 features" in model.invoke("1", "text/csv").error(400)
     assert "line 2" in model.invoke("0:1\n0:x", "text/libsvm").error(400)
+
+
+def test_a_booster_knows_its_width_and_names(deploy):
+    model = deploy(BOOSTER)
+    assert model.invoke("1,\n2,", "text/csv").json() == [3, 5]
+    assert model.invoke("b,a\n2,1\n1,2", "text/csv").json() == [3, 5]
+    assert model.invoke([{"b": 2, "a": 1}, {"a": 2, "b": None}]).json() == [3, 5]
+    assert "missing: 'b'" in model.invoke("a,c\n1,1", "text/csv").error(400)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        "LinearRegression()",
+        "XGBRegressor(n_estimators=1, learning_rate=1, reg_lambda=0)",
+        "GridSearchCV(by_name, {}, cv=2)",
+    ],
+)
+def test_an_estimators_columns_are_matched_by_name(deploy, estimator):
+    model = deploy(NAMED.replace("MODEL", estimator))
+    for request in (
+        ("1,0,", "text/csv"),
+        ("ones,tens\n0,1", "text/csv"),
+        ({"ones": 0, "tens": 1},),
+        ([[1, 0]],),
+    ):
+        assert model.invoke(*request).json() == pytest.approx([10], abs=1e-4)
+    assert "unknown: 'id'" in model.invoke({"id": 7, "ones": 0, "tens": 1}).error(400)
+    for misfit in ([[1, 0, 0]], {"ones": "many", "tens": 1}):
+        assert "does not take" in model.invoke(misfit).error(400)
+
+
+def test_a_pipeline_takes_strings_beside_numbers(deploy):
+    script = (
+        NAMED
+        + """
+rows["tens"] = rows.tens.map({0: "no", 1: "yes"})
+columns = make_column_transformer((OneHotEncoder(), ["tens"]), remainder="passthrough")
+MODEL = make_pipeline(columns, LinearRegression())
+"""
+    )
+    model = deploy(script)
+    for request in ({"ones": 3, "tens": "yes"}, [["yes", 3]]):
+        assert model.invoke(request).json() == pytest.approx([13])
+    assert "unknown categories" in model.invoke([["perhaps", 3]]).error(400)
+
+
+def test_a_text_pipeline_needs_only_model_fn(deploy):
+    model, texts, body = deploy(TEXT), ["so dull", "fine"], io.BytesIO()
+    np.save(body, texts)
+    for request in ((texts,), (body.getvalue(), "application/x-npy")):
+        assert model.invoke(*request).json() == ["bad", "good"]
+    assert "does not take" in model.invoke([[1, 2]]).error(400)
+
+
+def test_an_ensemble_must_agree_on_its_columns(stage, deploy, runtime, tmp_path):
+    script = """if True:
+        import xgboost
+        for names in ("ab", "ba"):
+            rows = xgboost.DMatrix([[1, 1], [2, 1]], [3, 5], feature_names=list(names))
+            xgboost.train({"eta": 1, "lambda": 0}, rows, 1).save_model(f"{names}.json")
+    """
+    command = [runtime.bin / "python", "-c", script]
+    subprocess.run(command, cwd=tmp_path, env=runtime.environment, check=True)
+    files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "features" in stage(files).load().error(500)
+    model = deploy({"one": files["ab.json"], "two": files["ab.json"]})
+    assert model.invoke("b,a\n2,1\n,2", "text/csv").body == b"3.0,5.0"
+    assert model.invoke("2,", "text/csv").body == b"5.0"
 
 
 def test_a_workers_response_sets_the_type_status_and_headers(deploy):

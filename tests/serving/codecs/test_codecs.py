@@ -1,3 +1,4 @@
+import gzip
 import io
 
 import numpy as np
@@ -5,15 +6,18 @@ import pandas as pd
 import pytest
 
 from sagedock_contract.media_types import CSV, EVENTS, JSON, JSON_LINES, JSON_LINES_TYPES, NPY, TEXT
+from sagedock_contract.tables import UNKNOWN_FEATURES, CsvLayout, Features
 from sagedock_serving import codecs
 from sagedock_serving.errors import HttpError
 
 NAN = float("nan")
+NAMED = Features(3, ("age", "height", "weight"))
+TAKES_TEXT = Features(takes_text=True)
 
 
-def refusal(body, content_type):
+def refusal(body, content_type, features=UNKNOWN_FEATURES, file_layout=None):
     with pytest.raises(HttpError) as caught:
-        codecs.decode(body, content_type)
+        codecs.decode(body, content_type, file_layout, features)
     assert caught.value.status == 400
     assert "\n" not in caught.value.message
     return caught.value.message
@@ -34,7 +38,9 @@ def npy_with_header(header, data=b""):
         b"1\t2.5\n-3\t40",
         b"sep=;\r\n1;2.5\r\n-3;40",
         b'"1","2.5"\n"-3","40"',
-        b"1,2.5,\n-3,40,,",
+        b"1,2.5,\n-3,40",
+        b"width,height,\n1,2.5,\n-3,40,,",
+        b"Sizes\n\nwidth,height\n1,2.5\n-3,40",
         b"width,height\n1,2.5\n-3,40",
         b'"width; cm","height | m"\n1,2.5\n-3,40',
         b"1,2.5\n-3,40\n\x1a",
@@ -64,6 +70,132 @@ def test_csv_is_always_rows_by_columns():
 )
 def test_an_empty_cell_is_a_missing_value_and_every_row_is_kept(body, rows):
     np.testing.assert_array_equal(codecs.decode(body, CSV), np.float32(rows), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "width", "rows"),
+    [
+        ("8,4,", 3, [[8, 4, NAN]]),
+        ("8,4,", 2, [[8, 4]]),
+        ("8;;;\n7;;;", 3, [[8, NAN, NAN], [7, NAN, NAN]]),
+        (",,", 3, [[NAN] * 3]),
+        ("1,2\n,\n3,4", 2, [[1, 2], [NAN, NAN], [3, 4]]),
+        ("0,1,2\n3,4,5", 3, [[0, 1, 2], [3, 4, 5]]),
+        # What does not fit is left whole, for the model to refuse.
+        ("8,4,", 1, [[8, 4, NAN]]),
+        ("8,4,", 4, [[8, 4, NAN]]),
+    ],
+)
+def test_a_models_width_settles_what_empty_cells_are(body, width, rows):
+    decoded = codecs.decode(body, CSV, None, Features(width))
+    np.testing.assert_array_equal(decoded, np.float32(rows), strict=True)
+
+
+@pytest.mark.parametrize("body", ["0,1,2\n0.5,1.0,3", ",0,1,2\n0,8,4,1", "0,1,2,3,4\n5,5,5,5,5"])
+def test_no_width_makes_a_record_of_what_pandas_surely_wrote(body):
+    for width in (3, 4, 5):
+        assert "pandas" in refusal(body, CSV, Features(width))
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        ("1,2,3\n4,5,", CSV),
+        ("age,height,weight\n1,2,3\n4,5,", CSV),
+        ("weight; age ;height\r\n3;1;2\r\n;4;5", CSV),
+        ("height,weight,age,\n2,3,1,\n5,,4,", CSV),
+        ('[{"weight":3,"age":1,"height":2},{"height":5,"weight":null,"age":4}]', JSON),
+        ('{"weight":[3,NaN],"age":[1,4],"height":[2,5]}', JSON),
+        ('{"weight":3,"age":1,"height":2}\n{"height":5,"weight":null,"age":4}', JSON),
+        ('{"weight":3,"age":1,"height":2}\n[4,5,NaN]', JSON_LINES),
+    ],
+)
+def test_columns_are_matched_by_name(body, content_type):
+    decoded = codecs.decode(body, content_type, None, NAMED)
+    np.testing.assert_array_equal(decoded, np.float32([[1, 2, 3], [4, 5, NAN]]), strict=True)
+
+
+def test_a_models_names_show_a_header_that_would_be_in_doubt():
+    assert codecs.decode("x\n1", CSV, None, Features(1, ("x",))).tolist() == [[1]]
+    assert codecs.decode("7,1st\n2,1", CSV, None, Features(2, ("1st", "7"))).tolist() == [[1, 2]]
+    assert codecs.decode("7,5\n2,1", CSV, None, Features(2, ("1st", "7"))).shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "message"),
+    [
+        ("age,height\n1,2", CSV, "missing: 'weight'"),
+        ("id,age,height,weight\n0,1,2,3", CSV, "unknown: 'id'"),
+        ("Age,Height,Weight\n1,2,3", CSV, "unknown: 'Age'"),
+        ("age,age,height,weight\n1,1,2,3", CSV, "repeated: 'age'"),
+        ("age,height,weight,\n1,2,3,4", CSV, "3 names for 4 columns"),
+        ('{"age":1,"height":2}', JSON, "missing: 'weight'"),
+        ('[{"age":1,"height":2,"weight":3},{"age":1,"height":2,"mass":3}]', JSON, "'mass'"),
+        ('[{"age":1,"height":2,"weight":3},[1,2,3]]', JSON, "mixes"),
+        ('{"age":1,"height":"2","weight":3}', JSON, "a string"),
+        ('{"age":{"0":1},"height":{"0":2},"weight":{"0":3}}', JSON, "an object"),
+        ('{"age":[1],"height":[2],"weight":[3,4]}', JSON, "differ in length"),
+        ('{"age":1e39,"height":2,"weight":3}', JSON, "too large"),
+    ],
+)
+def test_names_that_do_not_match_are_refused(body, content_type, message):
+    assert message in refusal(body, content_type, NAMED)
+
+
+def test_each_slice_of_a_file_is_matched_by_the_files_header():
+    layout = CsvLayout("absent", 3, ("weight", "age", "height")).to_header()
+    for body in ("3,1,2", "3;1;2"):
+        assert codecs.decode(body, CSV, layout, NAMED).tolist() == [[1, 2, 3]]
+    assert "'height'" in refusal("3,1,2", CSV, Features(3, ("weight", "age", "x")), layout)
+
+
+def test_a_header_too_long_to_send_must_be_the_models_own():
+    names = tuple(f"feature {number}" for number in range(2000))
+    layout, row = CsvLayout("absent", 0, names).to_header(), ",".join(["1"] * 2000)
+    assert len(layout) < 200
+    assert codecs.decode(row, CSV, layout, Features(2000, names)).shape == (1, 2000)
+    assert "too long" in refusal(row, CSV, Features(2000, names[::-1]), layout)
+
+
+def saved(array):
+    body = io.BytesIO()
+    np.save(body, array)
+    return body.getvalue()
+
+
+TEXTS = ["très bon", "bad"]
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        ('["très bon", "bad"]', JSON),
+        ('"très bon"\n"bad"', JSON_LINES),
+        (saved(TEXTS), NPY),
+        (saved(np.array(TEXTS, ">U9")), NPY),
+        (saved([text.encode() for text in TEXTS]), NPY),
+    ],
+    ids=["json", "lines", "npy", "big-endian", "bytes"],
+)
+def test_strings_reach_only_a_model_that_takes_them(body, content_type):
+    assert codecs.decode(body, content_type, None, TAKES_TEXT).tolist() == TEXTS
+    assert "string" in refusal(body, content_type)
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "message"),
+    [
+        ('["a", null]', JSON, "null"),
+        ('[["a"], ["b", "c"]]', JSON, "differ in length"),
+        ('{"text": "a"}', JSON, "an object"),
+        (saved(np.array(TEXTS, object)), NPY, "astype(str)"),
+        (saved([b"\xff"]), NPY, "not Unicode"),
+        (saved(["a"])[:-4] + b"\xff" * 4, NPY, "not Unicode"),
+    ],
+    ids=["null", "ragged", "object", "pickle", "latin-1", "beyond Unicode"],
+)
+def test_what_is_no_array_of_strings_is_refused(body, content_type, message):
+    assert message in refusal(body, content_type, TAKES_TEXT)
 
 
 def test_nothing_is_guessed_from_a_slice_of_a_file():
@@ -148,7 +280,11 @@ def test_the_header_parameter_settles_a_doubt():
         ("1,2\n3\n4,5,6", "line 2 has 1 values"),
         ("a,b", "column 1: 'a'"),
         ("\n \n", "no numbers"),
-        ("1" * 200_000, "cannot be read"),
+        ("1" * 200_000, "too large"),
+        ("8,4,", "padding or a missing value"),
+        ("1;2;;\n3;4;", "columns=2"),
+        (",a,b\n0,70,10", "pandas' index"),
+        (gzip.compress(b"1,2", mtime=0), "gzip"),
         (b"\xff1", "not valid utf-8 at byte 0"),
     ],
     ids=lambda value: repr(value)[:20],

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from sagedock_contract.media_types import CSV, JSON, NPY
+from sagedock_contract.media_types import CSV, JSON, JSON_LINES, NPY
+from sagedock_contract.tables import CsvLayout, Features
 from sagedock_serving import codecs
 from sagedock_serving.codecs import csv_codec
 from sagedock_serving.errors import HttpError
@@ -35,10 +36,10 @@ NUMBER_ARRAYS = arrays.arrays(
 )
 
 
-def outcome(body, content_type):
+def outcome(body, content_type, *features):
     """The array, or None after a refusal that is fit to send."""
     try:
-        return codecs.decode(body, content_type)
+        return codecs.decode(body, content_type, None, Features(*features))
     except HttpError as error:
         status, message = error.status, error.message
     assert status == 400
@@ -112,11 +113,39 @@ def test_any_text_gives_a_table_or_a_client_error(text, header):
     table = outcome(text, f"{CSV}; header={header}")
     assert table is None or (table.ndim, table.dtype) == (2, "f4")
     with contextlib.suppress(HttpError):
-        assert (
-            len({len(row) for row in csv_codec.number_rows(text, csv_codec.CsvLayout(header))}) <= 1
-        )
+        rows = csv_codec.number_rows(text, CsvLayout(header), Features(2))
+        assert len(set(map(len, rows))) <= 1
     with contextlib.suppress(HttpError):
-        assert all(csv_codec.text_rows(text, csv_codec.CsvLayout(header)))
+        assert all(csv_codec.text_rows(text, CsvLayout(header)))
+
+
+@given(
+    st.lists(st.lists(st.none() | st.integers(3, 9), min_size=3, max_size=3), min_size=1),
+    st.permutations(range(3)),
+    st.sampled_from(["", ",", ",,"]),
+)
+def test_no_order_of_names_or_padding_moves_a_value(rows, order, padding):
+    names, expected = ("a", "b", "c"), np.array(rows, "f4")
+    table = [[row[place] for place in order] for row in (names, *rows)]
+    text = "".join(",".join(str(cell or "") for cell in row) + f"{padding}\n" for row in table)
+    objects = json.dumps([dict(zip(table[0], row, strict=True)) for row in table[1:]])
+    assert_same(outcome(text, CSV, 3, names), expected)
+    assert_same(outcome(objects, JSON, 3, names), expected)
+    assert_same(outcome(text.partition("\n")[2], CSV, 3), expected[:, order])
+
+
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.floats() | st.sampled_from(["a", ""]),
+        lambda items: st.lists(items) | st.dictionaries(st.sampled_from("ab "), items),
+        max_leaves=6,
+    ),
+    st.sampled_from([(), ("a",), ("a", "b")]),
+    st.sampled_from([JSON, JSON_LINES]),
+)
+def test_any_json_gives_numbers_and_strings_or_a_client_error(value, names, media_type):
+    decoded = outcome(json.dumps(value), media_type, len(names), names, False, True)
+    assert decoded is None or set(map(type, decoded.ravel().tolist())) <= {int, float, str}
 
 
 @given(NUMBER_ARRAYS, st.sampled_from("CF"))

@@ -10,6 +10,7 @@ import xgboost
 
 from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.errors import UserError
+from sagedock_contract.tables import Features
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.tabular import boosters
 from sagedock_serving.adapters.tabular.algorithm import AlgorithmMode
@@ -21,7 +22,8 @@ from sagedock_serving.settings import Settings
 
 _MISFIT = re.compile(
     r"features, but|Expected 2D array|Found array with|Input X? ?contains|Feature shape mismatch"
-    r"|could not convert string"
+    r"|could not convert string|arrays of bytes/strings|dtypes for data must|Found unknown categ"
+    r"|columns using strings"
 )
 
 
@@ -30,7 +32,8 @@ class Tabular(Adapter):
 
     def __init__(self) -> None:
         self._booster: Any = None
-        self._gives_dmatrix = self._gives_rows = False
+        self._features = Features()
+        self._gives_dmatrix = self._gives_rows = self._gives_frame = False
 
     def gpu_count(self) -> int:
         return 0
@@ -59,6 +62,11 @@ class Tabular(Adapter):
         holds_boosters = AwsImage.from_environment().is_xgboost and not hasattr(model, "predict")
         self._gives_dmatrix = self._booster is not None or holds_boosters
         self._gives_rows = settings.multi_model
+        if self._booster is not None:
+            self._features = boosters.features_of(model)
+        else:
+            self._features = Features(takes_missing=True) if holds_boosters else _features_of(model)
+        self._gives_frame = bool(self._features.names) and _has_pipeline(model)
 
     def prepare_model(self, model: Any) -> Any:
         if not hasattr(model, "predict"):
@@ -69,19 +77,47 @@ class Tabular(Adapter):
         return model
 
     def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
-        return boosters.decode(body, content_type, file_layout)
+        return boosters.decode(body, content_type, file_layout, self._features)
 
     def from_numpy(self, array: Any) -> Any:
         if self._gives_dmatrix:
             return boosters.to_dmatrix(array, self._booster)
-        return np.atleast_2d(array) if self._gives_rows and array.ndim == 1 else array
+        is_text = array.dtype.kind in "OU"
+        # To a model with no columns, such as a vectorizer, each text is a record.
+        if self._gives_rows and array.ndim == 1 and (self._features.width or not is_text):
+            array = np.atleast_2d(array)
+        return self._as_frame(array) if is_text else array
 
     def predict(self, data: Any, model: Any) -> Any:
         options = {} if self._booster is None else {"validate_features": False}
-        return model.predict(data, **options)
+        return model.predict(self._as_frame(data) if self._gives_frame else data, **options)
 
     def tensor_to_numpy(self, value: Any) -> Any:
         return value
 
     def is_misfit(self, error: BaseException) -> bool:
+        if isinstance(error, AttributeError):  # from a vectorizer that got no text
+            return str(error).endswith("has no attribute 'lower'")
         return isinstance(error, ValueError) and bool(_MISFIT.search(str(error)))
+
+    def _as_frame(self, data: Any) -> Any:
+        """A DataFrame with the model's names, if these are rows that fit them."""
+        names = self._features.names
+        if not (names and isinstance(data, np.ndarray) and data.shape[1:] == (len(names),)):
+            return data
+        import pandas
+
+        return pandas.DataFrame(data, columns=names).infer_objects()
+
+
+def _features_of(model: Any) -> Features:
+    """What an estimator in scikit-learn's style has noted of its training data."""
+    width, names = getattr(model, "n_features_in_", 0), getattr(model, "feature_names_in_", None)
+    names = () if names is None else tuple(map(str, names))
+    return Features(int(width or len(names)), names, takes_text=True)
+
+
+def _has_pipeline(model: Any) -> bool:
+    """Its steps may pick columns by name. Other estimators take an array, which is quicker."""
+    parts = model.get_params().values() if hasattr(model, "get_params") else ()
+    return any(hasattr(each, "steps") for each in (model, *parts))

@@ -12,6 +12,7 @@ import xgboost
 from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.errors import UserError
 from sagedock_contract.media_types import CSV, JSON, JSON_LINES_TYPES, LIBSVM_TYPES, essence
+from sagedock_contract.tables import Features
 from sagedock_serving import negotiation
 from sagedock_serving.adapters.tabular import boosters
 from sagedock_serving.codecs import json_codec
@@ -31,6 +32,7 @@ class AlgorithmMode:
         if "SAGEMAKER_INFERENCE_OUTPUT" in os.environ:
             raise UserError("sagedock does not support SAGEMAKER_INFERENCE_OUTPUT. Unset it.")
         self._settings, self._boosters = settings, load_model(folder)
+        self._features = _common_features(self._boosters)
         learner = json.loads(self._boosters[0].save_config())["learner"]
         self._votes = learner["objective"]["name"] in _VOTING
         is_chosen = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT")
@@ -50,7 +52,7 @@ class AlgorithmMode:
             )
         media_type = self._choose(exchange.headers.get("accept", ""))
         layout = exchange.file_layout(self._settings.in_transform)
-        rows = boosters.decode(exchange.body, content_type, layout)
+        rows = boosters.decode(exchange.body, content_type, layout, self._features)
         scores = yield ModelCall(self._rows, rows)
         exchange.add_response_property("content-type", media_type)
         return self._encode(scores.tolist(), media_type)
@@ -93,6 +95,18 @@ def load_model(folder: Path) -> list[Any]:
         )
     is_ensemble = os.environ.get("SAGEMAKER_INFERENCE_ENSEMBLE", "true").lower() == "true"
     return list(map(_load, files if is_ensemble else files[:1]))
+
+
+def _common_features(ensemble: list[Any]) -> Features:
+    """Each model of an ensemble gets the same rows."""
+    found = list(map(boosters.features_of, ensemble))
+    named = {each for each in found if each.names}
+    if len(named) > 1 or len({each.width for each in found}) > 1:
+        raise UserError(
+            "The ensemble's models differ in their features, or in the order of them. "
+            "Train them on the same columns, or define model_fn and predict_fn."
+        )
+    return named.pop() if named else found[0]
 
 
 def _load(path: Path) -> Any:

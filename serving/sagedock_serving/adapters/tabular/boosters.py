@@ -1,5 +1,6 @@
 """What XGBoost takes as input, in script mode and in algorithm mode alike."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,22 @@ import scipy.sparse
 import xgboost
 
 from sagedock_contract import libsvm, media_types
-from sagedock_contract.tables import TableError
+from sagedock_contract.tables import NAMES_ATTRIBUTE, Features, TableError
 from sagedock_serving import codecs, negotiation
 from sagedock_serving.errors import HttpError
 
 
-def decode(body: bytes, content_type: str | None, file_layout: str | None) -> Any:
+def features_of(booster: Any) -> Features:
+    names = booster.feature_names or json.loads(booster.attr(NAMES_ATTRIBUTE) or "[]")
+    return Features(booster.num_features(), tuple(names))
+
+
+def decode(
+    body: bytes, content_type: str | None, file_layout: str | None, features: Features
+) -> Any:
     """An array, or sparse rows for LIBSVM."""
     if media_types.essence(content_type or "") not in media_types.LIBSVM_TYPES:
-        return codecs.decode(body, content_type, file_layout)
+        return codecs.decode(body, content_type, file_layout, features)
     text = negotiation.decode_text(body, negotiation.parse(content_type or ""))
     try:
         rows = libsvm.read(text.splitlines(), labelled=False)

@@ -43,6 +43,7 @@ def model_of(run, wanted):
         ("\ufeffa;b\r\n1;2\r\n\r\n", "Text/CSV; charset=utf-8", None, [[1, 2]]),
         ("1\n2", CSV, spec(shape=(-1,)), [1, 2]),
         ("1\n2", CSV, spec(shape=(-1, 1)), [[1], [2]]),
+        ("1,2,", CSV, spec(shape=(-1, 2)), [[1, 2]]),
         ("-9007199254740993", CSV, spec("int64"), [-9007199254740993]),
         ('007\n"a, b"\nc; d', CSV, spec("object", (-1,)), ["007", "a, b", "c; d"]),
         ("a,b\nc,d", CSV, spec("object"), [["a", "b"], ["c", "d"]]),
