@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests spend much of their time waiting for other processes, so three suit two cores.
-PYTEST := -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+PYTEST := -m pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder --durations=40
 PACKAGES := cli $(shell cat docker/sources.txt)
 SCRIPTS := .ci/run benchmarks/serving/install-peers compat/mpirun docker/stages/* tools/install-system-packages
 COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \
@@ -9,11 +9,12 @@ COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \
 HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
 
 .DEFAULT_GOAL := help
-.PHONY: help install setup images push demo test test-fast test-gpu-images test-gpu bench soak audit \
-	lint format generate docs lock
+.PHONY: help install setup images push demo test test-all test-rarely-changed test-fast \
+	test-gpu-images test-gpu bench soak audit lint format generate docs lock \
+	prefixes test-packages test-images
 
 help: ## List these targets
-	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-20s %s\n", $$1, $$2}' Makefile
 
 install: .venv/.command ## Install the sagedock command in .venv
 
@@ -24,12 +25,12 @@ setup: .venv/.installed ## Install the development tools there too
 		sys.exit("sagedock needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/install-system-packages python3-venv
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --require-hashes -r tests/locks/command.txt
+	$(BIN)/pip install --quiet --require-hashes -r tests/locks/command.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
 .venv/.installed: .venv/.command tests/locks/dev.txt
-	$(BIN)/pip install --quiet --no-compile --require-hashes -r tests/locks/dev.txt
+	$(BIN)/pip install --quiet --require-hashes -r tests/locks/dev.txt
 	@touch $@
 
 images: install ## Build the CPU images
@@ -43,18 +44,39 @@ demo: install ## Train two models on real data, and serve both from one endpoint
 	@tools/install-system-packages dataset-fashion-mnist $(if $(HAS_DOCKER),mmdebstrap)
 	$(BIN)/python examples/demo.py
 
-test: lint ## Run lint, types and every test
-	@tools/install-system-packages chromium dataset-fashion-mnist openjdk-17-jre-headless
-	$(if $(HAS_DOCKER),$(MAKE) $(BIN)/docker-registry images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
-	$(BIN)/sagedock build --runner process
+test: ## Run lint, types and the tests of all that changes often
+test: MARKS := not rarely_changed
+test: PREFIXES := pytorch tensorflow tabular
+
+test-all: ## Run lint, types and every test
+
+test-rarely-changed: ## Run lint, types and the tests that `make test` leaves out
+test-rarely-changed: MARKS := rarely_changed
+
+# No step of the preparation keeps two cores busy, so they run side by side.
+test test-all test-rarely-changed: install
+	$(MAKE) --jobs=3 test-images lint prefixes PREFIXES="$(PREFIXES)"
 	@rm -rf .venv/coverage
-	$(BIN)/coverage run $(PYTEST) $(PYTEST_OPTIONS)
+	$(BIN)/coverage run $(PYTEST) -m "$(MARKS)" $(PYTEST_OPTIONS)
 	@$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
-test-fast: setup ## Run the quick tests, which need no image
-	$(BIN)/sagedock build pytorch --runner process
-	$(BIN)/python $(PYTEST) -m "not slow and not image" $(PYTEST_OPTIONS)
+test-fast: PREFIXES := pytorch
+test-fast: setup prefixes ## Run the quick tests, which need no image
+	$(BIN)/python $(PYTEST) -m "not (slow or image or rarely_changed)" $(PYTEST_OPTIONS)
+
+# The process runner's environments: PREFIXES, or all. Where Python may write no bytecode, each of
+# the tests' many processes would compile our source again.
+prefixes: install
+	folders=$$($(BIN)/sagedock build $(PREFIXES) --runner process) && \
+	for folder in .venv $$folders; do "$$folder/bin/python" -m compileall -q $(PACKAGES); done
+
+test-packages:
+	@tools/install-system-packages chromium dataset-fashion-mnist openjdk-17-jre-headless \
+		$(if $(HAS_DOCKER),mmdebstrap)
+
+test-images: test-packages
+	$(if $(HAS_DOCKER),$(MAKE) $(BIN)/docker-registry images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
 
 test-gpu-images: setup ## Build the GPU images, and test what needs no GPU
 	@tools/install-system-packages dataset-fashion-mnist mmdebstrap
@@ -65,7 +87,7 @@ test-gpu: setup ## Run the tests that need a GPU
 
 # Only unpacked: installing the package would start a registry on port 5000, now and at each boot.
 # With package lists of its own, apt needs no root. The tests say so if the program is missing.
-$(BIN)/docker-registry: | setup
+$(BIN)/docker-registry: | install
 	@folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	apt="apt-get -qq -o Dir::State::Lists=$$folder -o Dir::Cache=$$folder -o APT::Sandbox::User=$$(id -un)"; \
 	(cd "$$folder" && $$apt update && $$apt download docker-registry && dpkg-deb -x ./*.deb .) && \

@@ -1,6 +1,6 @@
 import collections
-import csv
 import functools
+import itertools
 import os
 import shutil
 import subprocess
@@ -42,17 +42,22 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: -len(signs[item.path]))
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    """Follows `--durations`, which lists tests, with as many files."""
+    if config.option.durations is None:
+        return
+    seconds = collections.Counter()
+    for report in itertools.chain(*terminalreporter.stats.values()):
+        if isinstance(report, pytest.TestReport):
+            seconds[report.fspath] += report.duration
+    terminalreporter.section(f"slowest files, of {seconds.total():.0f}s in all")
+    for path, total in seconds.most_common(config.option.durations or None):
+        terminalreporter.line(f"{total:.0f}s {path}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _leases_apart_from_the_users(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
-
-
-@pytest.fixture(autouse=True)
-def _csv_field_limit_restored():
-    """A transform raises it for the whole process, and the server's tests rely on the default."""
-    limit = csv.field_size_limit()
-    yield
-    csv.field_size_limit(limit)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "0 3 * * 1"  # every test, weekly
 
 permissions:
   contents: read
@@ -19,4 +21,6 @@ jobs:
       - name: Make room for the images
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc /opt/hostedtoolcache
       # Root, since the tests of a full disk mount a tmpfs.
-      - run: sudo git config --system --add safe.directory "$PWD" && sudo .ci/run
+      - run: sudo git config --system --add safe.directory "$PWD" && sudo .ci/run "$TARGET"
+        env:
+          TARGET: ${{ github.event_name == 'schedule' && 'test-all' || 'test' }}

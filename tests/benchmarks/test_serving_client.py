@@ -16,6 +16,8 @@ from benchmarks.serving.client import ask, drive
 from sagedock_contract.errors import UserError
 from support.endpoints import JSON, LocalEndpoint
 
+pytestmark = pytest.mark.rarely_changed
+
 DOUBLES = [Case("/invocations", JSON, b"[%d]" % number, [2 * number]) for number in range(1, 8)]
 
 

@@ -7,6 +7,8 @@ import pytest
 from benchmarks.serving import containers
 from sagedock.terminal import printing
 
+pytestmark = pytest.mark.rarely_changed
+
 DOCKER = """#!/bin/sh
 cd "$(dirname "$0")"
 case $1 in

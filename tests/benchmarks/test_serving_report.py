@@ -12,6 +12,8 @@ from benchmarks.serving.samples import Samples, figure
 from benchmarks.serving.targets import Target
 from support.containers import CHECKOUT
 
+pytestmark = pytest.mark.rarely_changed
+
 
 def save(folder, part, series, busy_share=0.0):
     results.save(folder, part, results.Result(Samples(series), "a CPU", "", busy_share, "", 1))

@@ -32,6 +32,7 @@ def test_many_batched_models_under_a_memory_limit_meet_every_fault():
     assert faults_left_out("--endpoint=multi-batched", *mount) == []
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.usefixtures("runtime")
 def test_one_model_in_a_plain_process_meets_all_but_those_of_loads():
     left_out = faults_left_out("--endpoint=single", "--runner=process")

@@ -17,6 +17,8 @@ from benchmarks.soak.questions import Question
 from benchmarks.soak.server import Server, probing, running
 from benchmarks.soak.session import Caller, Session, one_of_many
 
+pytestmark = pytest.mark.rarely_changed
+
 MODEL = one_of_many("a", "puppet", killable=True)
 KILLED = b'{"error":"The worker was killed by SIGKILL.","requestId":"r"}'
 

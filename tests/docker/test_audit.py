@@ -13,6 +13,8 @@ from tools import audit
 
 from support.containers import CHECKOUT
 
+pytestmark = pytest.mark.rarely_changed
+
 CHAINER = ("chainer", "7.8.1")
 
 

@@ -7,7 +7,7 @@ import pytest
 from sagedock.images.prefix import ensure_prefix
 from support.containers import output_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 IMPORTS = """
 import io, os, pathlib

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from support.containers import CHECKOUT
 
 
@@ -17,6 +19,7 @@ def test_they_are_fresh():
     assert stale(CHECKOUT) == ""
 
 
+@pytest.mark.rarely_changed
 def test_a_change_to_the_matrix_or_the_code_makes_them_stale(tmp_path):
     root = tmp_path / "root"
     shutil.copytree(CHECKOUT, root, symlinks=True, ignore=shutil.ignore_patterns(".venv", ".git"))

@@ -9,6 +9,8 @@ import pytest
 
 from support.files import write_tree
 
+pytestmark = pytest.mark.rarely_changed
+
 PROGRAMS = Path(__file__).parents[1] / "debugger/programs"
 
 HOOKED = """

@@ -8,6 +8,8 @@ import pytest
 from recipe.strip import strip_folder
 from support.needs import need
 
+pytestmark = pytest.mark.rarely_changed
+
 # Debug information for these makes the library large enough to be tried.
 SOURCE = "int answer(void) { return 42; }\n" + "".join(
     f"struct {{ int field_{number}_{'x' * 200}; }} value_{number};\n" for number in range(1500)

@@ -13,7 +13,7 @@ from support.datasets import idx, npy, picture, read_fashion_mnist, write_fashio
 from support.endpoints import JSON, LocalEndpoint
 from support.jobs import LocalJob
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 NPY = "application/x-npy"
 # Round 1 halves each layer. Round 2 leaves one filter in each, too few to stay above the floor.

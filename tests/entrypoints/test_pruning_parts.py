@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from common.errors import InputError
 
+pytestmark = pytest.mark.rarely_changed
+
 PROGRAM = Path(__file__).parents[2] / "entrypoints/pytorch/pruning"
 
 # The oracle multiplies each group's channels by a gate, per image. A gate of 0 removes a filter,

@@ -163,6 +163,7 @@ def test_bad_data_becomes_the_failure_reason(runtime, tmp_path):
         assert "images.npy has no labels. Add them" in job.leader.failure().splitlines()[0]
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.slow
 def test_a_stopped_job_leaves_a_model_that_serves(runtime, data, tmp_path):
     endless = {"epochs": 1_000_000}
@@ -175,6 +176,7 @@ def test_a_stopped_job_leaves_a_model_that_serves(runtime, data, tmp_path):
         assert len(endpoint.ready().invoke(npy(BLANK), NPY).json()["probabilities"][0]) == 10
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.slow
 def test_colour_pictures_in_class_folders(runtime, tmp_path):
     noise = np.random.default_rng(0).integers(0, 100, (33, 45, 30, 3), np.uint8)
@@ -191,13 +193,3 @@ def test_colour_pictures_in_class_folders(runtime, tmp_path):
         for name, tint in tints.items():
             answer = endpoint.ready().invoke(picture(noise[32] + tint), "image/png").json()
             assert answer["classes"] == [name]
-
-
-@pytest.mark.slow
-def test_the_defaults_reach_90_percent_on_fashion_mnist(runtime, fashion_mnist, tmp_path):
-    with LocalJob(runtime, tmp_path, channels={"train": fashion_mnist}, env=ONE_THREAD) as job:
-        assert job.run() == [0]
-    images, labels = read_fashion_mnist(fashion_mnist, "t10k")
-    with LocalEndpoint(runtime, job.leader.tree, ONE_WORKER) as endpoint:
-        replies = [endpoint.ready().invoke(npy(part), NPY) for part in np.split(images, 5)]
-    assert np.mean(np.concatenate([reply.json()["labels"] for reply in replies]) == labels) >= 0.9

@@ -116,6 +116,7 @@ def test_sigterm_in_mid_epoch_loses_nothing(start, uninterrupted, tmp_path):
     assert resumed.model.read_bytes() == uninterrupted.model.read_bytes()
 
 
+@pytest.mark.rarely_changed
 def test_a_killed_job_resumes_from_its_last_epoch(start, uninterrupted, tmp_path):
     start(tmp_path, INTERRUPT="SIGKILL 21").finish(code=-9)
     resumed = start(tmp_path).finish()
@@ -132,6 +133,7 @@ print([torch.load(file, weights_only=True)["format_version"] for file in sys.arg
     assert json.loads(subprocess.check_output(command, env=runtime.environment)) == [1, 1]
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.parametrize(
     ("length", "arguments", "cause"),
     [(None, ("--batch_size", "8"), "its batch_size is 63"), (5000, SETTINGS, "is damaged")],
@@ -148,18 +150,21 @@ def test_an_unusable_checkpoint_is_reported_and_kept(
     assert job.checkpoint.read_bytes() == content
 
 
+@pytest.mark.rarely_changed
 def test_divergence_fails_the_job(start, tmp_path):
     job = start(tmp_path, arguments=("--learning_rate", "1e30")).finish(code=1)
     assert "Lower learning_rate" in job.log
     assert not job.model.exists()
 
 
+@pytest.mark.rarely_changed
 def test_a_copy_of_the_folder_stands_alone(start, uninterrupted, tmp_path):
     subprocess.run(["cp", "-rL", PROGRAM, tmp_path / "mine"], check=True)
     job = start(tmp_path / "job", program=tmp_path / "mine").finish()
     assert job.model.read_bytes() == uninterrupted.model.read_bytes()
 
 
+@pytest.mark.rarely_changed
 def test_two_ranks_stop_together_and_resume_from_the_leaders_checkpoint(start_pair, tmp_path):
     whole, _ = [rank.finish() for rank in start_pair(tmp_path / "whole")]
     assert "processes=2" in whole.log
@@ -175,12 +180,14 @@ def test_two_ranks_stop_together_and_resume_from_the_leaders_checkpoint(start_pa
     assert [path for path in (tmp_path / "1").rglob("*") if path.is_file()] == []
 
 
+@pytest.mark.rarely_changed
 def test_two_ranks_with_different_data_are_refused(start_pair, fashion_mnist, tmp_path):
     shard = write_fashion_subset(fashion_mnist, tmp_path / "shard", train=512)
     for rank in start_pair(tmp_path, data=shard):
         assert "FullyReplicated" in rank.finish(code=1).log
 
 
+@pytest.mark.rarely_changed
 def test_no_thread_of_the_process_group_outlives_it(runtime):
     script = """
 import pathlib, torch

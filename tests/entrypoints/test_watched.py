@@ -10,7 +10,7 @@ import sagedock as api
 from sagedock.images.prefix import ensure_prefix
 from support.datasets import write_fashion_subset
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 READ_LOSSES = """
 import json, sys

@@ -5,6 +5,8 @@ import pytest
 from support.averaging import PROGRAMS, assert_alike
 from support.jobs import ContainerJob
 
+pytestmark = pytest.mark.rarely_changed
+
 SMDISTRIBUTED = {"sagemaker_distributed_dataparallel_enabled": True}
 
 

@@ -176,6 +176,7 @@ def test_a_baked_pair_trains_and_serves_with_no_network(baked, tmp_path):
     assert MIRROR not in json.dumps(inspect(inference)) + docker("history", "--no-trunc", inference)
 
 
+@pytest.mark.rarely_changed
 def test_a_package_that_cannot_be_baked_is_named_and_leaves_no_image(original, new_name, tmp_path):
     write_tree(tmp_path, {"requirements.txt": "--no-index\nno-such-package\n"})
     done = sagedock(

@@ -10,8 +10,9 @@ from PIL import Image
 
 from support.datasets import csv, read_fashion_mnist, write_fashion_subset
 from support.endpoints import ContainerEndpoint
-from support.frameworks import FRAMEWORKS, only_with
+from support.frameworks import FRAMEWORKS, having
 from support.jobs import ContainerJob
+from support.selection import sample_frameworks
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +26,8 @@ def classify(framework, endpoint, images):
     return endpoint.invoke(images.tolist()).json()["labels"]
 
 
-@only_with("classifier")
+# Other tests take PyTorch's images from training to serving.
+@sample_frameworks("tensorflow", "chainer", among=having("classifier"))
 def test_two_hosts_train_a_model_that_serves_at_85_percent(
     framework, training_image, inference_image, fashion_mnist, tmp_path
 ):
@@ -50,6 +52,7 @@ def test_two_hosts_train_a_model_that_serves_at_85_percent(
     assert ([row["labels"] for row in rows] if rows else from_csv["labels"]) == answers[0][:20]
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.parametrize(
     "switch", [{"sagemaker_pytorch_ddp_enabled": True}, {}], ids=["mpirun", "no launcher"]
 )
@@ -123,6 +126,7 @@ def final_state(host):
     return dict(np.load(host.tree / "output/data/state.npz"))
 
 
+@pytest.mark.rarely_changed
 def test_ranks_stop_together_and_resume_to_the_same_result(runs):
     _, whole, stopped, resumed = runs
     assert "Stopped after step 21 " in stopped.log
@@ -132,6 +136,7 @@ def test_ranks_stop_together_and_resume_to_the_same_result(runs):
     np.testing.assert_equal(final_state(resumed.leader), final_state(whole.leader))
 
 
+@pytest.mark.rarely_changed
 def test_ranks_with_different_images_keep_the_same_weights(runs):
     _, whole, _, _ = runs
     first, second = map(final_state, whole.hosts)
@@ -142,6 +147,7 @@ def test_ranks_with_different_images_keep_the_same_weights(runs):
         np.testing.assert_array_equal(first[name], second[name])
 
 
+@pytest.mark.rarely_changed
 def test_what_each_program_adds(runs):
     framework, _, _, resumed = runs
     tree = resumed.leader.tree

@@ -6,6 +6,7 @@ from sagedock.images.catalogue import JOBS, Image
 from sagedock.images.certificates import host_certificates
 from support import image_checks
 from support.containers import Container, output_of
+from support.selection import sample_frameworks
 
 
 @pytest.fixture(params=JOBS)
@@ -14,10 +15,12 @@ def image(request, framework, image_of):
     return Image(framework, request.param)
 
 
+@pytest.mark.rarely_changed
 def test_every_listed_package_imports_for_any_user(framework, inference_image):
     image_checks.check_imports(Image.named(inference_image))
 
 
+@pytest.mark.rarely_changed
 def test_every_module_of_the_training_toolkit_imports(image_of):
     script = """
 import importlib, pkgutil, sys, sagemaker_training.environment
@@ -29,6 +32,7 @@ for module in pkgutil.walk_packages(sagemaker_training.__path__, "sagemaker_trai
     assert {"entry_point", "files", "mpi", "smdataparallel", "torch_distributed"} < set(imported)
 
 
+@pytest.mark.rarely_changed
 def test_the_aws_command_copies_a_file(image_of, bucket, s3_server):
     bucket.put_object(Key="rows.csv", Body=b"1,2\n")
     command = [
@@ -43,6 +47,7 @@ def test_the_aws_command_copies_a_file(image_of, bucket, s3_server):
         assert (container.wait(), container.streams()[0]) == (0, b"1,2\n")
 
 
+@pytest.mark.rarely_changed
 def test_torchaudio_works_with_our_torch(pytorch_inference_image):
     script = """
 import torch, torchaudio
@@ -54,6 +59,7 @@ print(torchaudio.transforms.Spectrogram(400)(kept).mean(1).argmax().item() * 800
     assert output_of(pytorch_inference_image, ["python", "-c", script]) == "1000.0\n"
 
 
+@pytest.mark.rarely_changed
 def test_pip_check_passes(inference_image):
     assert "No broken requirements" in output_of(inference_image, ["pip", "check"])
 
@@ -66,6 +72,7 @@ def test_labels_command_and_environment(image):
     image_checks.check_configuration(image)
 
 
+@sample_frameworks("chainer")
 def test_the_version_tag_names_what_is_inside(image):
     image_checks.check_version_tag(image)
 
@@ -74,11 +81,13 @@ def test_the_size_is_within_the_matrix_limit(image):
     image_checks.check_size(image)
 
 
+@sample_frameworks("chainer")
 def test_no_copy_cache_private_key_or_host_certificate(training_image):
     """The inference image is this one without a layer of Debian's packages."""
     image_checks.check_files(training_image)
 
 
+@pytest.mark.rarely_changed
 def test_the_survey_finds_what_is_planted(image_of):
     plant = """
         cp /usr/bin/bash /opt/copy
@@ -96,6 +105,7 @@ def test_the_survey_finds_what_is_planted(image_of):
     assert found["host bundles"] == ["/opt/bundle.pem"]
 
 
+@sample_frameworks("chainer")
 def test_programs_and_leftovers(image):
     survey = """
         for program in aws curl git jq unzip wget g++ java mpirun sshd; do

@@ -12,6 +12,8 @@ from sagedock_contract.rules import DEFAULT_RULES, hook_config, parse_rule
 from support.containers import output_of
 from support.files import write_tree
 
+pytestmark = pytest.mark.rarely_changed
+
 PROGRAMS = Path(__file__).parents[1] / "debugger/programs"
 
 # Rank 1's second layer is dead from the start. No input shape is given, so `fit` builds the model.

@@ -13,7 +13,7 @@ from support.checks import assert_row, checked
 from support.containers import CHECKOUT, docker
 from support.image_checks import base_of, check_files, inspect, layer_sizes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from support.endpoints import JSON, ContainerEndpoint
 from support.jobs import ContainerJob
 from support.torchserve import TorchServe
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 
 def test_torchserve_answers_as_serve_does(

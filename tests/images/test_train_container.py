@@ -6,11 +6,13 @@ from support.containers import output_of
 from support.files import write_tree
 from support.jobs import ContainerJob
 from support.packages import wheel
+from support.selection import sample_frameworks
 
 STRANGER = "23456:23456"
 LOCKED_DOWN = ["--read-only", "--tmpfs=/tmp:exec", "--cap-drop=ALL"]
 
 
+@sample_frameworks("pytorch")
 def test_pid_1_reaps_orphans_and_passes_a_stop_on(training_image, tmp_path):
     script = """
         import os, signal, subprocess, sys, time
@@ -33,6 +35,7 @@ def test_pid_1_reaps_orphans_and_passes_a_stop_on(training_image, tmp_path):
         assert (host.tree / "checkpoints/saved").exists()
 
 
+@sample_frameworks("pytorch")
 def test_an_unknown_user_installs_read_only_code_on_a_read_only_root(training_image, tmp_path):
     script = """
         import getpass, os, pathlib, extra, mine, sagemaker_containers

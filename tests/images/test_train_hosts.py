@@ -1,4 +1,8 @@
-"""Each launcher on two containers, and what becomes of both when something goes wrong."""
+"""Each launcher on two containers, and what becomes of both when something goes wrong.
+
+tests/training/cluster has every failure of a host, so `make test` runs only one failure and one
+stop here for each engine.
+"""
 
 import json
 
@@ -6,6 +10,7 @@ import pytest
 
 from support.jobs import ContainerJob
 from support.ranks import AVERAGING, OBEDIENT, assert_averaged, order, start_obedient
+from support.selection import sample_frameworks
 
 MPI = {"sagemaker_mpi_enabled": True}
 TORCHRUN = {"sagemaker_torch_distributed_enabled": True}
@@ -47,6 +52,7 @@ def test_gradients_are_averaged_across_hosts(two_hosts, launcher):
         assert_averaged(job)
 
 
+@sample_frameworks("pytorch")
 def test_mpi_as_the_sdks_local_mode_would_run_it_under_an_unknown_user(training_image, tmp_path):
     hyperparameters = MPI | {
         "sagemaker_mpi_num_of_processes_per_host": 2,
@@ -107,7 +113,9 @@ def test_an_option_that_mpirun_refuses_ends_every_host(two_hosts):
     ("statement", "code", "cause"),
     [
         ("raise ValueError('bad shard')", 1, "ValueError: bad shard"),
-        ("os.kill(os.getpid(), 9)", 137, "SIGKILL: Killed."),
+        pytest.param(
+            "os.kill(os.getpid(), 9)", 137, "SIGKILL: Killed.", marks=pytest.mark.rarely_changed
+        ),
     ],
     ids=["raises", "is killed"],
 )
@@ -118,6 +126,7 @@ def test_a_rank_fails(two_hosts, engine, statement, code, cause):
         assert_reason(job.hosts, f"{cause}\ntrain.py (rank 1 on algo-2)")
 
 
+@pytest.mark.rarely_changed
 def test_a_rank_that_aborts_is_named(two_hosts):
     with two_hosts(OBEDIENT, MPI) as job:
         order(start_obedient(job)[1], "MPI.COMM_WORLD.Abort(5)")
@@ -125,6 +134,7 @@ def test_a_rank_that_aborts_is_named(two_hosts):
         assert_reason(job.hosts, "train.py (rank 1 on algo-2) exited with code 5")
 
 
+@pytest.mark.rarely_changed
 @each_engine
 @pytest.mark.parametrize("victim", [0, 1], ids=["leader", "worker"])
 def test_a_host_is_killed(two_hosts, engine, victim):
@@ -135,6 +145,7 @@ def test_a_host_is_killed(two_hosts, engine, victim):
         assert_reason([survivor], f"The host {killed.name} was lost")
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.parametrize(
     ("present", "start"),
     [(0, "The host algo-2 did not join the job"), (1, "The leader algo-1 did not let algo-2 join")],
@@ -155,6 +166,7 @@ def test_a_stop_lets_every_rank_save(two_hosts, engine):
         assert [host.failure() for host in job.hosts] == ["", ""]
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.parametrize(
     ("engine", "quick_end"),
     [(MPI, "signal.SIG_DFL"), (MPI, "lambda *_: sys.exit(143)"), (TORCHRUN, "signal.SIG_DFL")],
@@ -187,6 +199,7 @@ def test_chainer_uses_mpi_on_two_hosts_unasked(two_hosts, image_of):
         assert lines == [["0 0 111", "1 1 111"], ["2 0 111"]]
 
 
+@pytest.mark.rarely_changed
 def test_multi_worker_mirrored_strategy(two_hosts, image_of):
     script = """
         import tensorflow as tf
@@ -200,6 +213,7 @@ def test_multi_worker_mirrored_strategy(two_hosts, image_of):
         assert [host.stdout() for host in job.hosts] == ["1.0 11.0\n", "10.0 11.0\n"]
 
 
+@pytest.mark.rarely_changed
 def test_parameter_servers_hold_what_master_and_worker_share(two_hosts, image_of):
     script = """
         import json, os, time

@@ -12,7 +12,7 @@ from sagedock.images.catalogue import read_matrix
 from sagedock.storage.packing import pack
 from support.containers import CHECKOUT
 from support.files import write_tree
-from support.frameworks import FRAMEWORKS, only_with
+from support.frameworks import FRAMEWORKS, having
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,8 @@ def numbers_in(answer):
     return np.ravel(answer["predictions"] if isinstance(answer, dict) else answer).tolist()
 
 
-@only_with("sdk")
+@pytest.mark.rarely_changed
+@pytest.mark.parametrize("framework", having("sdk"), indirect=True)
 def test_v2_fits_on_one_host_and_two_then_deploys_and_transforms(
     local_mode, framework, training_image, inference_image, free_port, tmp_path
 ):
@@ -56,6 +57,7 @@ def test_v2_fits_on_one_host_and_two_then_deploys_and_transforms(
     assert numbers_in(json.loads(transformed.read_text())) == [2 * WEIGHT, 4 * WEIGHT, 6 * WEIGHT]
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.parametrize(("driver", "script"), [("plain", "hosts"), ("torchrun", "pytorch")])
 def test_v3_trains_on_two_hosts(local_mode, pytorch_training_image, driver, script):
     artifact = local_mode(
@@ -69,6 +71,7 @@ def test_v3_trains_on_two_hosts(local_mode, pytorch_training_image, driver, scri
     assert summary_in(artifact) == {"ranks": 2, "weight": WEIGHT}
 
 
+@pytest.mark.rarely_changed
 def test_v3_runs_mpi_on_one_host(local_mode, training_image):
     artifact = local_mode(
         "v3", "model_trainer.py", training_image=training_image, driver="mpi", script="mpi", hosts=1
@@ -76,6 +79,7 @@ def test_v3_runs_mpi_on_one_host(local_mode, training_image):
     assert summary_in(artifact) == {"ranks": 2, "weight": WEIGHT}
 
 
+@pytest.mark.rarely_changed
 def test_the_documented_ways_to_choose_a_driver_send_it(run_client):
     page = (CHECKOUT / "docs/reference/gpu.md").read_text()
     facts, sent = read_matrix()["cuda"]["12"], {}

@@ -13,8 +13,6 @@ the tests that need it:
 
 import tomllib
 
-import pytest
-
 from sagedock.images.catalogue import frameworks
 from support.containers import CHECKOUT
 
@@ -26,8 +24,3 @@ FRAMEWORKS = {
 
 def having(table):
     return [name for name, data in FRAMEWORKS.items() if table in data]
-
-
-def only_with(table):
-    """A mark that narrows the `framework` fixture."""
-    return pytest.mark.parametrize("framework", having(table), indirect=True)

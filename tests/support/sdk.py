@@ -29,6 +29,7 @@ def launcher_variables(version, folder):
     (folder / "python").chmod(0o755)
     return {
         "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONDONTWRITEBYTECODE": "",  # or each start would compile the SDK again
         "XDG_DATA_HOME": str(folder / "data"),
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,

@@ -46,13 +46,14 @@ class User:
         return len(re.findall(rf"Successfully installed .*\b{package}-", self._pip_log.read_text()))
 
     @contextmanager
-    def following(self, page, root, start=".", **variables):
+    def following(self, page, root, start=".", without=None, **variables):
         """Gives what the commands printed, by their names. An endpoint lasts for the block.
 
-        `root` stands for the checkout, and `start` is a folder in it.
+        `root` stands for the checkout, and `start` is a folder in it. The command `without` is
+        left out.
         """
         ignore = shutil.ignore_patterns("sagedock-jobs", "labels", "*.tar.gz")
-        shutil.copytree(CHECKOUT / "examples", root / "examples", ignore=ignore)
+        shutil.copytree(CHECKOUT / "examples", root / "examples", ignore=ignore, dirs_exist_ok=True)
         (root / ".venv").symlink_to(self._bin.parent)
         variables = os.environ | self._variables | variables | {"PWD": str(root / start)}
         variables["PATH"] = f"{self._bin}:{variables['PATH']}"
@@ -67,6 +68,8 @@ class User:
                     write_tree(root / variables["PWD"], {name: text})
                     continue
                 for command in COMMAND.findall(text):
+                    if command == without:
+                        continue
                     name, command = self._completed(command, port)
                     variables["PATH"] = f"{self._programs}:{variables['PATH']}"
                     settings = {"cwd": variables["PWD"], "env": variables, "text": True}

@@ -41,6 +41,7 @@ def test_the_batch_has_one_build_for_each_framework_and_device():
     assert sorted(builds) == sorted(rows)
 
 
+@pytest.mark.rarely_changed
 def test_the_stand_in_runs_post_build_after_a_failed_build(tmp_path):
     phases = {
         "build": {"commands": ["word=after", "false", "echo skipped"]},
@@ -62,6 +63,7 @@ def test_each_device_pushes_its_own_images_under_a_tag_of_its_own(tmp_path):
     ]
 
 
+@pytest.mark.rarely_changed
 def test_a_build_outside_a_batch_must_be_told_what_to_build(build, ecr):
     done = build(FRAMEWORK="")
     assert (done.returncode, done.stdout) == (
@@ -71,6 +73,7 @@ def test_a_build_outside_a_batch_must_be_told_what_to_build(build, ecr):
     assert ecr.calls == []
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -90,6 +93,7 @@ def test_nothing_is_pushed_after_a_failure(build, ecr, on_path, fault, words):
     assert ecr.calls == []
 
 
+@pytest.mark.rarely_changed
 def test_a_build_pushes_an_image_that_trains_when_pulled(build, ecr, fashion_mnist, tmp_path):
     done = build()
     assert done.returncode == 0, done.stdout

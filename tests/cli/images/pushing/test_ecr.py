@@ -14,6 +14,7 @@ from sagedock.images.pushing.client import Login, client_for
 from support.command import one_line_error, sagedock
 from support.containers import CHECKOUT, docker
 from support.ecr import PASSWORD, USER
+from support.selection import sample
 
 VERSION = "1.0-py312-cpu"
 PUSH_ACTIONS = [
@@ -109,7 +110,9 @@ def test_the_documented_policy_allows_a_push_and_no_more(ecr, repository):
     assert [action for action in grants if allows(action, "other")] == ["ecr:GetAuthorizationToken"]
 
 
-@pytest.mark.parametrize("action", PUSH_ACTIONS)
+@pytest.mark.parametrize(
+    "action", sample(PUSH_ACTIONS, "CreateRepository", "BatchCheckLayerAvailability", "PutImage")
+)
 def test_a_missing_permission_is_named(ecr, repository, action):
     ecr.allows = lambda asked, _: asked != f"ecr:{action}"
     message = failure(image=f"{repository}:cpu")
