@@ -11,7 +11,7 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import describe
-from sagedock_serving.handling import scripts
+from sagedock_serving.handling import pickles, scripts
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.handling.hooks import ALL_HOOKS, LOAD_HOOKS
 from sagedock_serving.inspection import imports
@@ -51,6 +51,11 @@ def inspect(findings: Findings, has_model: bool, order: Load) -> bool:
     findings.add("handler", "fail" if fault else "pass", fault or _describe(artifact, named))
     if entries:
         imports.report(findings, entries, artifact)
+    try:
+        pickles.require_own_version(artifact.folder)
+    except UserError as refusal:
+        findings.add("load", "fail", str(refusal))
+        return False
     if not error:
         findings.add("load", "pass", "The model loads.")
     elif fault:

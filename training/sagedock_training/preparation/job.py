@@ -12,7 +12,7 @@ from sagedock_contract.config import JobConfig, read_config
 from sagedock_contract.errors import UserError
 from sagedock_contract.hyperparameters import Hyperparameter, is_reserved, to_arguments
 from sagedock_contract.paths import Layout
-from sagedock_contract.runtime import gpus
+from sagedock_contract.runtime import gpus, own_files
 from sagedock_contract.runtime.toolkit import toolkit_environment
 from sagedock_contract.settings import read_choice
 from sagedock_training import log
@@ -69,6 +69,7 @@ def prepare_job(layout: Layout, scratch: Path) -> PreparedJob:
 
     overlay = _install_requirements(entry_point)
     python = overlay.python if overlay else Path(sys.executable)
+    variables |= own_files.start_record(scratch / "own-files", layout)
     environment = {**os.environ, **variables, **_python_variables(python, entry_point, scratch)}
     packages = dict(overlay.installed) if overlay else {}
     return PreparedJob(

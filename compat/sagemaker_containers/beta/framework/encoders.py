@@ -1,13 +1,21 @@
-"""Arrays to and from JSON, CSV and NPY, by the toolkit that succeeded this module."""
+"""Arrays to and from JSON, CSV and NPY.
 
-from sagemaker_inference.decoder import _csv_to_numpy as csv_to_numpy
+The toolkit that succeeded this module treats JSON and NPY as it did, and CSV differently.
+"""
+
+import csv
+import io
+from typing import Any
+
+import numpy as np
+from sagemaker_inference import decoder, encoder
 from sagemaker_inference.decoder import _json_to_numpy as json_to_numpy
-from sagemaker_inference.decoder import _npy_to_numpy as npy_to_numpy
-from sagemaker_inference.decoder import decode
-from sagemaker_inference.encoder import _array_to_csv as array_to_csv
 from sagemaker_inference.encoder import _array_to_json as array_to_json
 from sagemaker_inference.encoder import _array_to_npy as array_to_npy
-from sagemaker_inference.encoder import encode
+from sagemaker_inference.errors import GenericInferenceToolkitError
+
+from sagedock_contract.media_types import CSV
+from sagedock_guards.npy_requests import npy_to_numpy
 
 __all__ = [
     "array_to_csv",
@@ -19,3 +27,40 @@ __all__ = [
     "json_to_numpy",
     "npy_to_numpy",
 ]
+
+
+def csv_to_numpy(string_like: str | bytes, dtype: Any = None) -> Any:
+    """Floats, or strings if a cell is no number. One row or one column has one dimension."""
+    try:
+        text = string_like if isinstance(string_like, str) else string_like.decode()
+        stream = io.StringIO(text.removeprefix("\ufeff"), newline="")
+        rows = list(filter(None, csv.reader(stream, strict=True)))
+        if len(set(map(len, rows))) > 1:
+            raise ValueError("its rows differ in length")
+        # NumPy's own strings would each take the room of the longest.
+        cells = np.array(rows, object).squeeze()
+        try:
+            return cells.astype(float if dtype is None else dtype)
+        except ValueError:
+            if dtype is not None:
+                raise
+            return cells.astype(str)
+    except (csv.Error, ValueError) as error:
+        message = f"Cannot read the CSV: {error}. Send UTF-8, with the same columns in each row."
+        raise GenericInferenceToolkitError(400, message) from None
+
+
+def array_to_csv(array_like: Any) -> str:
+    array, stream = np.array(array_like), io.StringIO()
+    rows = array.reshape(-1, 1) if array.ndim < 2 else array
+    csv.writer(stream, lineterminator="\n").writerows(rows)
+    return stream.getvalue()
+
+
+def decode(obj: Any, content_type: str) -> Any:
+    return csv_to_numpy(obj) if content_type == CSV else decoder.decode(obj, content_type)
+
+
+def encode(array_like: Any, content_type: str) -> Any:
+    is_csv = content_type == CSV
+    return array_to_csv(array_like) if is_csv else encoder.encode(array_like, content_type)

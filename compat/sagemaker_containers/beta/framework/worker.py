@@ -1,7 +1,6 @@
 """What output_fn may return."""
 
 from collections.abc import Iterable, Mapping
-from typing import Self
 
 
 class Response(tuple[object, str]):
@@ -18,7 +17,7 @@ class Response(tuple[object, str]):
         headers: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
         mimetype: str | None = None,
         direct_passthrough: bool = False,
-    ) -> Self:
+    ) -> "Response":
         made = super().__new__(cls, (b"" if response is None else response, mimetype or accept))
         made.status_code, made.headers = int(status), dict(headers or {})
         return made
