@@ -1,25 +1,35 @@
 """Batching for a model that has no support for it: join the requests' rows, and split the result.
 
 That is right only if each row's result depends on that row alone. So the first batch of each form
-is also run request by request, and a form whose results differ is never joined again.
-Identical requests would agree even if rows affected each other, so generated inputs are added.
+is run request by request, and then on trial beside hostile neighbours. A form whose results differ
+there is never joined.
 """
 
-import functools
+import contextlib
 import itertools
+import os
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sagedock_serving.handling.neighbours import hostile_neighbours
 from sagedock_serving.logs import log
 
 Rows = NDArray[Any] | dict[str, NDArray[Any]]
 _MAX_FORMS = 1024
-_MAX_VARIANTS = 8
 # Another batch size may mean another kernel, and so other rounding, most of all in half precision.
 _TOLERANCE = 0.01
+_SAME_SIZE_TOLERANCE = 1e-4
+_trials: Path | None = None
+
+
+def note_trials_in(folder: Path) -> None:
+    """Lets a model's workers see that a trial has ended one, as a bad index does on a GPU."""
+    global _trials
+    _trials = folder
 
 
 class RowPredictor:
@@ -43,7 +53,12 @@ class RowPredictor:
         if len(inputs) == 1:
             return [self._function(inputs[0])]
         form = self.group(inputs[0])
-        return self._together(inputs) if self._trusted.get(form) else self._try_out(form, inputs)
+        if self._trusted.get(form):
+            return self._together(inputs)
+        alone = list(map(self._alone, inputs))
+        if not (form in self._inconclusive and _all_agree(alone)):
+            self._decide(form, list(zip(inputs, alone, strict=True)))
+        return alone
 
     def _together(self, inputs: list[Rows]) -> list[Any]:
         counts = (len(next(iter(_named(data).values()))) for data in inputs)
@@ -51,59 +66,86 @@ class RowPredictor:
         result = self._function(_joined(inputs))
         return [_cut(result, *span, edges[-1]) for span in itertools.pairwise(edges)]
 
-    def _try_out(self, form: Hashable, inputs: list[Rows]) -> list[Any]:
-        alone = list(map(self._alone, inputs))
-        trial, expected, is_conclusive = inputs, alone, True
-        if all(_agree(inputs[0], data, tolerance=0) for data in inputs[1:]):
-            if form in self._inconclusive:
-                return alone
-            variants = list(self._variants(inputs[0]))
-            trial = [*inputs, *(data for data, _ in variants)]
-            expected = [*alone, *(result for _, result in variants)]
-            # A model that answers all of them alike would hide a mix-up of their rows.
-            is_conclusive = any(not _agree(alone[0], result) for _, result in variants)
-        try:
-            doubt = "" if _agree(expected, self._together(trial)) else "their results then differ"
-        except Exception as error:
-            doubt = f"{type(error).__name__}: {str(error)[:200]}"
-        if len(self._trusted) + len(self._inconclusive) >= _MAX_FORMS:
-            self._trusted.clear()
-            self._inconclusive.clear()
-        if doubt or is_conclusive:
-            self._trusted[form] = not doubt
-        else:
-            self._inconclusive.add(form)
-        if doubt:
-            shapes = [list(array.shape) for array in _named(inputs[0]).values()]
-            log.warning("Inputs such as %s are run one by one, not joined: %r", shapes, doubt)
-        return alone
-
     def _alone(self, data: Rows) -> Any:
         # Copies, as a model may change its input or reuse its output.
         return _copy(self._function(_copy(data)))
 
-    def _variants(self, data: Rows) -> Iterator[tuple[Rows, Any]]:
-        """Other inputs of this form that the model takes, each with its result."""
-        random = np.random.default_rng(0)
-        for number in range(_MAX_VARIANTS):
-            variant = _map(functools.partial(_vary, random, number), data)
-            try:
-                result = self._alone(variant)
-            except Exception:
-                continue
-            yield variant, result
+    def _decide(self, form: Hashable, cases: list[tuple[Rows, Any]]) -> None:
+        """Each case is an input with the result that it has alone."""
+        if len(self._trusted) + len(self._inconclusive) >= _MAX_FORMS:
+            self._trusted.clear()
+            self._inconclusive.clear()
+        first, probes = cases[0][0], []
+        if _trial_has_ended_a_worker():
+            doubt = "a trial ended a worker"
+        else:
+            with _noted_trial():
+                probes = list(self._probes(_map(lambda array: array[:2], first)))
+                doubt = self._doubt(cases, probes)
+                # This raises if a neighbour has left the device unusable.
+                self._alone(first)
+        # A model that answers everything alike would hide a mix-up of rows.
+        if doubt or not _all_agree([result for _, result in (*cases, *probes)]):
+            self._trusted[form] = not doubt
+        else:
+            self._inconclusive.add(form)
+        if doubt:
+            shapes = [list(array.shape) for array in _named(first).values()]
+            log.warning("Inputs such as %s are run one by one, not joined: %r", shapes, doubt)
+
+    def _probes(self, data: Rows) -> Iterator[tuple[Rows, Any]]:
+        """This input and its hostile neighbours, each with its result.
+
+        One that the model refuses is left out, since a batch that fails is run one by one.
+        """
+        neighbours = (
+            {**data, name: values} if isinstance(data, dict) else values
+            for name, array in _named(data).items()
+            for values in hostile_neighbours(array)
+        )
+        for probe in itertools.chain([data], neighbours):
+            with contextlib.suppress(Exception):
+                yield probe, self._alone(probe)
+
+    def _doubt(self, cases: list[tuple[Rows, Any]], probes: list[tuple[Rows, Any]]) -> str:
+        """Why rows must not be joined, or nothing."""
+        # NaN would hide the other neighbours from a comparison such as `x.max() > 1`.
+        crowd = [*cases, *(probe for probe in probes if not _has_nan(probe[0]))]
+        beside_each = []
+        try:
+            for batch in (crowd, *([probes[0], probe] for probe in probes)):
+                results = self._together([data for data, _ in batch])
+                if not _agree([expected for _, expected in batch], results):
+                    return "their results then differ"
+                beside_each.append(_copy(results[0]))
+        except Exception as error:
+            return f"{type(error).__name__}: {str(error)[:200]}"
+        # The pairs are of one size, so they differ in little even by rounding.
+        is_steady = _all_agree(beside_each[1:], _SAME_SIZE_TOLERANCE)
+        return "" if is_steady else "a result then depends on its neighbour"
 
 
-def _vary(random: np.random.Generator, number: int, array: NDArray[Any]) -> NDArray[Any]:
-    """Values move and shrink but never grow, so that an index stays within its table."""
-    values = array.ravel()
-    if array.dtype.kind in "OSU":
-        cut = [text[: random.integers(len(text) + 1)] for text in values.tolist()]
-        return np.array(cut, array.dtype).reshape(array.shape)
-    values = values if values.any() else np.ones_like(values)
-    values = (random.permutation(values) if number % 2 else values) * random.random(values.size)
-    values = values if array.dtype.kind in "fc" else values.round()
-    return np.asarray(values, array.dtype).reshape(array.shape)
+@contextlib.contextmanager
+def _noted_trial() -> Iterator[None]:
+    """The note stays if the trial kills its worker, or breaks it."""
+    if _trials:
+        (_trials / str(os.getpid())).mkdir(parents=True, exist_ok=True)
+    yield
+    if _trials:
+        (_trials / str(os.getpid())).rmdir()
+
+
+def _trial_has_ended_a_worker() -> bool:
+    notes = _trials.glob("*") if _trials else ()
+    return any(not Path("/proc", note.name).exists() for note in notes)
+
+
+def _has_nan(data: Rows) -> bool:
+    return any(each.dtype.kind in "fc" and np.isnan(each).any() for each in _named(data).values())
+
+
+def _all_agree(results: list[Any], tolerance: float = _TOLERANCE) -> bool:
+    return all(_agree(results[0], other, tolerance) for other in results[1:])
 
 
 def _named(data: Rows) -> dict[str, NDArray[Any]]:

@@ -75,8 +75,8 @@ def test_the_default_hooks_join_rows_and_cut_the_result_apart(deploy):
         for body in bodies
     ]
     assert answers(model.together([[0, 0]], bodies)) == expected
-    trial, trusted = [[2, 2], [3, 2], [2, 2], [3, 2], [10, 2]], [[5, 2]]
-    assert model.notes() == [*trial, *trusted]
+    alone, trusted = [[2, 2], [3, 2], [2, 2], [3, 2]], [5, 2]
+    assert (model.notes()[:4], model.notes()[-1]) == (alone, trusted)
     assert model.metric("sagedock_batch_size_count") == 3
     assert model.metric("sagedock_batch_size_sum") == 7
 
@@ -145,6 +145,38 @@ def test_identical_requests_never_vouch_for_a_model_that_mixes_rows(
     model = deploy(network(expression))
     assert answers(model.together([[1]], [same, same])) == [expected[0]] * 2
     assert answers(model.together([[1]], [same, other])) == expected
+
+
+@pytest.mark.parametrize(
+    ("expression", "usual", "hostile"),
+    [
+        ("x / 255 if x.max() > 1 else x", 0.5, 200),
+        ("x / 255 if x.max() > 1 else x", 200, 0.5),
+        ("x + 1 if x.max() > 1e4 else x", 3, 1e5),
+        ("x + 1 if x.min() < 0 else x", 3, -1),
+        ("x + 1 if (x == 0).any() else x", 3, 0),
+        ("x + 1 if ((0 < x) & (x < 1e-4)).any() else x", 3, 1e-5),
+        ("(x + x.isnan().any()).nan_to_num()", 3, np.nan),
+        ("1000 + x.clamp(0, 1) + x.clamp(0, 1).mean()", 1, 0),
+    ],
+)
+def test_a_callers_values_never_change_anothers_answer(deploy, expression, usual, hostile):
+    def body(value):
+        np.save(file := io.BytesIO(), np.float32([[value]]))
+        return file.getvalue(), NPY
+
+    model = deploy(network(expression))
+    model.together([[1, 1]], [body(usual), body(usual * 1.01)])
+    bodies = [body(usual), body(hostile)]
+    alone = [model.invoke(*each).json() for each in bodies]
+    assert answers(model.together([[1, 1]], bodies)) == alone
+
+
+def test_a_trial_that_kills_its_worker_is_not_repeated(deploy, endpoint):
+    model = deploy(network("os._exit(3) if x.max() > 99 else 2 * x"))
+    for _ in "abc":
+        assert answers(model.together([[0]], [[[1]], [[2]]])) == [[[2]], [[4]]]
+    assert model.metric("sagedock_worker_restarts_total") == 1
 
 
 def test_a_hook_may_return_the_same_object_each_time(deploy):
