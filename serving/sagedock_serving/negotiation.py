@@ -57,26 +57,36 @@ def drop_parameter(text: str, name: str) -> str:
 
 
 class _Spelling(str):
-    """Also equal to its plainer forms, since a hook's `==` may fall through without an error."""
+    """A media type as the caller wrote it, which also equals its plainer forms.
 
-    __hash__ = str.__hash__
+    A hook's `==` could otherwise fall through to the wrong branch, without an error.
+    """
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, str) and str(other) in map(str, spellings(str(self)))
+        return isinstance(other, str) and str(other) in _forms(str(self))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    def __hash__(self) -> int:
+        # A table finds only one form, and the toolkits' tables hold these three in the plainest.
+        written, *_, plainest = _forms(str(self))
+        return hash(plainest if plainest in (JSON, CSV, NPY) else written)
+
+
+def for_hook(text: str) -> str:
+    """The media type as a hook gets it."""
+    return _Spelling(text) if len(_forms(text)) > 1 else text
+
 
 @lru_cache(maxsize=256)
-def spellings(text: str) -> tuple[str, ...]:
-    """A type as the caller wrote it, then in the plainer forms that a handler may expect."""
+def _forms(text: str) -> tuple[str, ...]:
+    """A type as the caller wrote it, then in lower case, then without its charset."""
     try:
         media = parse(text)
     except HttpError:
         return (text,)
-    written, *plainer = dict.fromkeys([text, str(media), str(media.without("charset"))])
-    return (_Spelling(written) if plainer else written, *plainer)
+    return tuple(dict.fromkeys([text, str(media), str(media.without("charset"))]))
 
 
 @lru_cache(maxsize=256)

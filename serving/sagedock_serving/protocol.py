@@ -13,6 +13,8 @@ ZYGOTE_READY = b"\0"
 """What a zygote sends once it is ready. Anything else is an error message."""
 GPU_UNUSABLE = 86
 """The exit code of a worker after a CUDA error from which it cannot recover."""
+STARTING_OVER = 87
+"""The exit code of a worker that finds, during a request, that its model cannot share imports."""
 _PREFIX = 4
 
 
@@ -45,17 +47,12 @@ class Load(_Message):
     """The root of the container's `WeightFiles`."""
 
 
-Statements = list[tuple[str, list[str]]]
-"""Imports: each a module, and the names to take from it."""
-
-
 class Needs(_Message):
-    """A worker's answer to Load, if a zygote could make its imports. A second Load says go on."""
+    """A worker's answer to Load, if a derived zygote may serve better. A second Load says go on."""
 
-    key: str
-    """The same for models whose requirements and imported packages are."""
-    requirements_folder: str
-    statements: Statements
+    key: str = ""
+    """The same for models whose requirements are. Both fields are empty if it has none."""
+    requirements_folder: str = ""
 
 
 class Derive(_Message):
@@ -68,7 +65,7 @@ class Derive(_Message):
 
 
 class Import(_Message):
-    statements: Statements
+    modules: list[str]
     then_fork: bool
     """Whether a worker's socket follows the answer."""
 
@@ -88,7 +85,7 @@ class Loaded(_Message):
     request_timeout: float
     """Like `workers`, the endpoint's setting unless the model has its own."""
     imported: list[str] = []
-    """The installed modules that its derived zygote had not imported for it."""
+    """The modules that a derived zygote could have imported for it, and had not."""
 
 
 class LoadFailed(_Message):

@@ -84,6 +84,7 @@ ALIKE = [
             "context.set_response_header(0, 'X-Amzn-SageMaker-Custom-Attributes', 'back') or '1'",
         )
     ),
+    ("whole", b"type(body).__name__", "a/b", "a/b"),
     ("defaults", b"[[3, 1], [5, 2]]", JSON, None),
     ("defaults", b"[3, 1]", JSON, CSV),
     ("defaults", b"3,1\n5,2\n", CSV, CSV),
@@ -102,7 +103,6 @@ DIFFERENT = {
         ("steps", b"1", JSON, f"{CSV};q=0.1, {JSON}"),
         ("defaults", b"[[3, 1]]", JSON, f"text/plain, {CSV}"),
     ],
-    "A binary body": [("whole", b"type(body).__name__", "a/b", "a/b")],
     "NPY replies": [("defaults", npy(ROWS), NPY, NPY)],
     "The default hooks": [
         ("defaults", b"[3,1]\n[5,2]", "application/jsonlines", JSON),

@@ -81,6 +81,10 @@ class Adapter(ABC):
             )
         return model
 
+    def body_type(self, settings: Settings) -> type[bytes] | type[bytearray]:
+        """The class of a binary body, as AWS's image for the framework gives it."""
+        return bytes
+
     def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
         """The default input_fn, up to `from_numpy`. Only arrays are ever joined into batches."""
         return codecs.decode(body, content_type, file_layout)

@@ -24,6 +24,7 @@ from sagedock_contract.errors import UserError
 from sagedock_serving import linux
 from sagedock_serving.adapters import SMALLEST_SHARED, Adapter, Share
 from sagedock_serving.logs import log
+from sagedock_serving.settings import Settings
 
 _MISFIT = re.compile(
     r"shapes cannot be multiplied|size mismatch|must match the size|invalid for input of size"
@@ -103,6 +104,10 @@ class PyTorch(Adapter):
         if isinstance(model, torch.nn.Module):
             return model.to(self._device).eval()
         return super().prepare_model(model)
+
+    def body_type(self, settings: Settings) -> type[bytearray]:
+        """TorchServe gives that on any endpoint."""
+        return bytearray
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array).to(self._device)

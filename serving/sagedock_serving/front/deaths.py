@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sagedock_contract.runtime import limits
 from sagedock_contract.runtime.children import describe_exit
 from sagedock_serving.errors import HttpError
-from sagedock_serving.protocol import GPU_UNUSABLE
+from sagedock_serving.protocol import GPU_UNUSABLE, STARTING_OVER
 
 # One memory shortage may kill several processes, whose exits we notice one after another.
 _SAME_SHORTAGE_SECONDS = 1
@@ -21,6 +21,8 @@ class Death:
     status: int = 500
     """For the requests that it held."""
     may_be_sigkill: bool = False
+    is_planned: bool = False
+    """Whether it left its requests to the worker that replaces it."""
 
     @classmethod
     def of_exit(cls, code: int | None) -> "Death":
@@ -29,6 +31,8 @@ class Death:
             return cls("ended with an unknown exit status", may_be_sigkill=True)
         if code == GPU_UNUSABLE:
             return cls("hit an unrecoverable CUDA error")
+        if code == STARTING_OVER:
+            return cls("cannot share its imports", is_planned=True)
         return cls(describe_exit(code), may_be_sigkill=code == -signal.SIGKILL)
 
 

@@ -1,4 +1,7 @@
-"""Zygotes that also hold a model's requirements and imports, shared by models that match."""
+"""Zygotes that also hold one set of requirements, and the vetted packages that its models import.
+
+Nothing is imported ahead of the first worker. It reports what it imported, and the zygote follows.
+"""
 
 import asyncio
 import itertools
@@ -29,22 +32,18 @@ class DerivedZygotes:
 
     async def fork(self, needs: Needs, order: Load, original: Worker) -> Worker | None:
         """A worker to replace `original`, or None if that one should load the model itself."""
-        if needs.key not in self._by_key:
-            scratch = self._scratch / f"zygote-{next(_numbers)}"
-            home = str(scratch / "home") if self._settings.multi_model else order.home
-            self._by_key[needs.key] = _Derived(
-                self._root, self._children, scratch, home, self._settings
-            )
-        self._latest, derived = needs.key, self._by_key[needs.key]
-        derived.users.add(original)
+        if not (needs.key or needs.key in self._by_key):
+            return None
+        derived = self._join(needs, order, original)
         if worker := await derived.fork(needs, order.name):
             derived.users.add(worker)
         return worker
 
-    def import_in_background(self, worker: Worker, imported: list[str], model: str) -> None:
-        for derived in self._by_key.values():
-            if imported and worker in derived.users:
-                derived.import_in_background(imported, model)
+    def import_in_background(
+        self, needs: Needs, order: Load, worker: Worker, modules: list[str]
+    ) -> None:
+        """Import the modules that a worker turned out to need, for the workers that follow."""
+        self._join(needs, order, worker).import_in_background(needs, modules, order.name)
 
     async def release(self, worker: Worker) -> None:
         """Stop each zygote that has no worker left. A single-model endpoint keeps its latest."""
@@ -56,6 +55,17 @@ class DerivedZygotes:
 
     async def stop(self) -> None:
         await self._close(list(self._by_key))
+
+    def _join(self, needs: Needs, order: Load, worker: Worker) -> "_Derived":
+        if needs.key not in self._by_key:
+            scratch = self._scratch / f"zygote-{next(_numbers)}"
+            home = str(scratch / "home") if self._settings.multi_model else order.home
+            self._by_key[needs.key] = _Derived(
+                self._root, self._children, scratch, home, self._settings
+            )
+        self._latest, derived = needs.key, self._by_key[needs.key]
+        derived.users.add(worker)
+        return derived
 
     async def _close(self, keys: list[str]) -> None:
         if keys:
@@ -82,9 +92,8 @@ class _Derived:
             if self._has_refused:
                 return None
             try:
-                if not (self._control and self._process) or self._process[1].done():
-                    await self._start(needs)
-                await self._ask(Import(needs.statements, then_fork=True))
+                await self._ensure_started(needs)
+                await self._ask(Import([], then_fork=True))
                 assert self._control
                 worker = Worker(request_fork(self._control), self._settings.request_timeout)
                 await worker.connect(self._children)
@@ -97,14 +106,15 @@ class _Derived:
                 await self._stop()
                 raise
 
-    def import_in_background(self, modules: list[str], model: str) -> None:
-        """Import the modules that a worker turned out to need."""
-
+    def import_in_background(self, needs: Needs, modules: list[str], model: str) -> None:
         async def run_import() -> None:
             async with self._turn:
+                if self._has_refused:
+                    return
                 try:
                     async with asyncio.timeout(self._settings.load_timeout):
-                        await self._ask(Import([(name, []) for name in modules], then_fork=False))
+                        await self._ensure_started(needs)
+                        await self._ask(Import(modules, then_fork=False))
                 except (HttpError, OSError) as error:
                     await self._give_up(error, model)
 
@@ -119,7 +129,9 @@ class _Derived:
         await self._stop()
         await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
-    async def _start(self, needs: Needs) -> None:
+    async def _ensure_started(self, needs: Needs) -> None:
+        if self._control and self._process and not self._process[1].done():
+            return
         await self._stop()
         self._control = await self._root.fork_socket()
         self._control.setblocking(False)

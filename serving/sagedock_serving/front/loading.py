@@ -61,9 +61,10 @@ async def _fork_and_load(
                     await original.stop()
                 finally:
                     await factory.release(original)
-            loaded = await worker.load(order)
+            needs, loaded = loaded, await worker.load(order)
             assert isinstance(loaded, Loaded)
-            factory.derived.import_in_background(worker, loaded.imported, order.name)
+            if loaded.imported:
+                factory.derived.import_in_background(needs, order, worker, loaded.imported)
         await factory.memory.count(worker.pid)
         return worker, loaded
     except BaseException as error:

@@ -194,7 +194,8 @@ class HostedModel:
         message = f"The model's worker {cause}. The request was not retried."
         shared, again = worker.workload.shared, []
         for invocation in worker.workload.invocations.values():
-            if invocation.call.streaming or not (shared or (unseen and not invocation.requeued)):
+            may_repeat = shared or death.is_planned or (unseen and not invocation.requeued)
+            if invocation.call.streaming or not may_repeat:
                 invocation.call.fail(death.status, message)
             else:
                 invocation.requeued = invocation.requeued or unseen

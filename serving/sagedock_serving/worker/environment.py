@@ -17,6 +17,9 @@ from sagedock_serving.logs import log
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings
 
+Variables = dict[str, str | None]
+"""Values of environment variables, with None for one that is unset."""
+
 
 def provide(order: Load, settings: Settings) -> tuple[Artifact, Overlay | None]:
     """The first half of a load, which needs no framework: the model's files and requirements."""
@@ -43,17 +46,29 @@ def use_own_temporary_folder(scratch: Path) -> None:
 
 
 @contextlib.contextmanager
+def with_variables(variables: Variables) -> Iterator[None]:
+    """Set these for the block, and then restore their values from before it."""
+
+    def assign(values: Variables) -> None:
+        for name, value in values.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+    before = {name: os.environ.get(name) for name in variables}
+    assign(variables)
+    yield
+    assign(before)
+
+
+@contextlib.contextmanager
 def with_folders(home: Path, scratch: Path | None) -> Iterator[None]:
     """Set HOME and TMPDIR for a zygote's imports, then restore them for its workers."""
-    before = {name: os.environ.get(name) for name in ("HOME", "TMPDIR")}
-    ensure_home(home)
-    if scratch:
-        use_own_temporary_folder(scratch)
-    yield
-    tempfile.tempdir = None
-    for name, value in before.items():
-        os.environ.pop(name, None)
-        os.environ.update({} if value is None else {name: value})
+    with with_variables({name: os.environ.get(name) for name in ("HOME", "TMPDIR")}):
+        ensure_home(home)
+        if scratch:
+            use_own_temporary_folder(scratch)
+        yield
+        tempfile.tempdir = None
 
 
 def activate(overlay: Overlay) -> None:

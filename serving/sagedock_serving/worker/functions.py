@@ -13,7 +13,7 @@ from sagedock_serving.handling.handler import ListPredictor, ModelCall, Steps
 from sagedock_serving.handling.hooks import STEPS, Hooks, bind_all, has_type, labelled
 from sagedock_serving.handling.stacking import RowPredictor
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import bodies, failures, streams
+from sagedock_serving.worker import bodies, streams
 
 
 class FunctionHandler:
@@ -33,7 +33,7 @@ class FunctionHandler:
         if not hooks.keys() & {"predict_fn", "transform_fn"}:
             self.model = adapter.prepare_model(self.model)
         self._own_steps = hooks.keys() & {*STEPS, "transform_fn"}
-        self._as_body = bodies.body_type(hooks, artifact, settings)
+        self._as_body = bodies.body_type(adapter, settings)
         self._rows = RowPredictor(self._predict_rows)
         self._batched_predict_fn: ListPredictor | None = None
         if getattr(hooks.get("predict_fn"), "batched", False):
@@ -48,7 +48,7 @@ class FunctionHandler:
             label = self._adapter.choose_media_type(accepted)
             result = self._encode((yield ModelCall(self._rows, self._decode(exchange))), label)
         elif "transform_fn" in self._hooks:
-            result, label = self._transform(exchange, accepted[0])
+            result, label = self._transform(exchange, accepted[0]), accepted[0]
         elif "output_fn" in self._hooks:
             result, label = self._output((yield from self._predict(exchange)), accepted)
         else:
@@ -108,35 +108,31 @@ class FunctionHandler:
             ) from None
 
     def _input(self, exchange: Exchange) -> Any:
-        body, content_types = bodies.read(exchange, self._as_body)
+        body, content_type = bodies.read(exchange, self._as_body)
         try:
-            return _offer(self._hooks["input_fn"], [(body, each) for each in content_types])[0]
+            return self._hooks["input_fn"](body, content_type)
         except Exception as error:
-            refusals.blame_caller(error, body, content_types[0])
+            refusals.blame_caller(error, body, content_type)
             raise
 
-    def _transform(self, exchange: Exchange, accept: str) -> tuple[Any, str]:
-        body, content_types = bodies.read(exchange, self._as_body)
-        accepts = negotiation.spellings(accept)
-        pairs = ((content_types[0], accepts[0]), (content_types[-1], accepts[-1]))
-        calls = [(self.model, body, *pair) for pair in dict.fromkeys(pairs)]
+    def _transform(self, exchange: Exchange, accept: str) -> Any:
+        body, content_type = bodies.read(exchange, self._as_body)
+        types = (content_type, negotiation.for_hook(accept))
         try:
-            result, arguments = _offer(self._hooks["transform_fn"], calls, _started)
+            return _started(self._hooks["transform_fn"](self.model, body, *types))
         except Exception as error:
-            if refusals.is_unsupported_format(error) and f"{content_types[-1]} " not in str(error):
+            if refusals.is_unsupported_format(error) and f"{content_type} " not in str(error):
                 raise _unacceptable((accept,)) from None
-            refusals.blame_caller(error, body, content_types[0])
+            refusals.blame_caller(error, body, content_type)
             raise
-        return result, arguments[-1]
 
     def _output(self, prediction: Any, accepted: tuple[str, ...]) -> tuple[Any, str]:
         """Offer each type that the caller takes until output_fn stops refusing."""
         refusal = None
         for accept in accepted:
-            calls = [(prediction, each) for each in negotiation.spellings(accept)]
             try:
-                result, arguments = _offer(self._hooks["output_fn"], calls, _started)
-                return result, arguments[-1]
+                result = self._hooks["output_fn"](prediction, negotiation.for_hook(accept))
+                return _started(result), accept
             except Exception as error:
                 deliberate = refusals.as_http_error(error)
                 if deliberate and deliberate.status == 406:
@@ -163,23 +159,6 @@ def _started(result: Any) -> Any:
         return streams.started(result)
     body = streams.started(result[0])
     return result if body is result[0] else (body, result[1])
-
-
-def _offer(
-    hook: Callable[..., Any],
-    calls: list[tuple[Any, ...]],
-    finish: Callable[[Any], Any] = lambda result: result,
-) -> tuple[Any, tuple[Any, ...]]:
-    """The result and the arguments of the first call that succeeds, or else the last one's error.
-
-    The calls differ only in how a media type is spelled, since hooks compare types with `==`.
-    """
-    for arguments in calls[:-1]:
-        try:
-            return finish(hook(*arguments)), arguments
-        except Exception as error:
-            failures.release_frames(error)
-    return finish(hook(*calls[-1])), calls[-1]
 
 
 def _unacceptable(accepted: tuple[str, ...]) -> HttpError:

@@ -8,23 +8,24 @@ import io
 import os
 import resource
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-import msgspec
 import numpy.random
 
 from sagedock_serving import adapters, linux, logs, optimization, threadpool
 from sagedock_serving.adapters import Adapter
+from sagedock_serving.handling import stacking
 from sagedock_serving.handling.artifact import Artifact, open_artifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.protocol import (
+    STARTING_OVER,
     Batch,
-    Derive,
     LendCores,
     Load,
     Loaded,
+    Needs,
     SerialBatch,
     SetThreads,
 )
@@ -33,12 +34,16 @@ from sagedock_serving.worker import (
     environment,
     failures,
     model_config,
+    own_interpreter,
     preload,
     resolution,
+    vetted,
     weights,
 )
+from sagedock_serving.worker.environment import Variables
 from sagedock_serving.worker.front_socket import FrontSocket
-from sagedock_serving.worker.needs import needs_of
+from sagedock_serving.worker.import_record import ImportRecord, file_of
+from sagedock_serving.worker.import_watch import ImportWatch
 from sagedock_serving.worker.service import Service
 
 _IDLE_SECONDS = 1
@@ -52,19 +57,29 @@ def prepare(settings: Settings) -> "WorkerProcess":
         sys.stdout.reconfigure(line_buffering=True)
     # Model folders are read-only on SageMaker, and the user's own everywhere else.
     sys.dont_write_bytecode = True
-    adapter = adapters.load(settings.framework)
+    framework = ImportRecord()
+    with framework.recording(vetted.PREFIXES):
+        adapter = adapters.load(settings.framework)
     threadpool.drop_registration()
     os.register_at_fork(after_in_child=threadpool.drop_registration)
-    return WorkerProcess(settings, adapter)
+    return WorkerProcess(
+        settings, adapter, framework, {*vetted.PREFIXES, *vetted.shareable(settings)}
+    )
 
 
 @dataclass
 class WorkerProcess:
     settings: Settings
     adapter: Adapter
-    preloaded: frozenset[str] = frozenset()
+    framework: ImportRecord
+    known: set[str]
+    """The packages that are vetted, or that the user has named."""
+    preloaded: ImportRecord = field(default_factory=ImportRecord)
+    """What its zygotes imported besides the framework."""
+    framework_variables: Variables = field(default_factory=dict)
+    """The handler's variables, if the framework was imported under them."""
     is_derived: bool = False
-    """Whether its zygote has the model's requirements, and should be told what it imports."""
+    """Whether its zygote has the model's requirements."""
     gpus: int = 0
 
     def run(self, front: FrontSocket, order: Load, oom_score: int, *, reexecuted: bool) -> None:
@@ -90,8 +105,8 @@ class WorkerProcess:
         try:
             with linux.first_to_be_killed(oom_score):
                 artifact = self._provide(front, order, oom_score, reexecuted)
-                with preload.recorded(self.is_derived) as names:
-                    service = self.load(artifact, order)
+                watch = self._watch(front, order, oom_score, reexecuted)
+                service, modules = self._load_and_record(artifact, order, watch)
                 shares = self.settings.share_weights and self.settings.has_many_workers
                 shared = shares and weights.share(self.adapter, order, self.settings.multi_model)
                 # Only now, since an engine holds the weights' addresses.
@@ -107,7 +122,7 @@ class WorkerProcess:
         # OpenMP may have started only now.
         threadpool.drop_registration()
         workers, timeout = self.settings.workers, self.settings.request_timeout
-        front.send(Loaded(peak, lasting, self.gpus, service.batch_size, workers, timeout, names))
+        front.send(Loaded(peak, lasting, self.gpus, service.batch_size, workers, timeout, modules))
         while True:
             # Otherwise each idle model would keep the memory that its largest request needed.
             if self.settings.multi_model and front.stays_silent(_IDLE_SECONDS):
@@ -129,6 +144,7 @@ class WorkerProcess:
     ) -> Artifact:
         """The first half of a load, which may pass the second to another process."""
         is_replaced = False
+        has_own = not reexecuted and own_interpreter.required(order) is not None
         if self.is_derived:
             artifact = open_artifact(Path(order.path), Path(order.scratch), self.settings)
             environment.ensure_home(Path(order.home))
@@ -137,17 +153,58 @@ class WorkerProcess:
             if overlay:
                 is_replaced = not reexecuted and bool(overlay.replaced_modules & sys.modules.keys())
                 environment.activate(overlay)
-            if not reexecuted and (needs := needs_of(artifact, overlay, self.settings)):
-                front.send(needs)
+            if self._shares_imports and not (reexecuted or has_own):
+                own = (overlay.site_packages, artifact.requirements_folder) if overlay else ()
+                front.send(Needs(*map(str, own)))
                 front.receive()
-        if is_replaced or preload.hides_any(self.preloaded, artifact.import_path):
-            logs.log.info(
-                "Model %r replaces a loaded module, so it gets a new interpreter", order.name
-            )
-            start_over(front, order, oom_score)
+        if is_replaced or preload.hides_any(self.preloaded.changed_at, artifact.import_path):
+            _log_own_interpreter(order, "replaces a loaded module")
+            has_own = True
+        if has_own:
+            own_interpreter.start(front, order, oom_score, dict(os.environ))
         return artifact
 
-    def load(self, artifact: Artifact, order: Load) -> Service:
+    @property
+    def _shares_imports(self) -> bool:
+        forks_again = self.settings.has_many_workers or self.settings.reload
+        return forks_again and bool(vetted.shareable(self.settings))
+
+    def _watch(
+        self, front: FrontSocket, order: Load, oom_score: int, reexecuted: bool
+    ) -> ImportWatch:
+        pristine, folder = dict(os.environ), os.getcwd()
+
+        def start_over(reason: str, variables: Variables) -> NoReturn:
+            _log_own_interpreter(order, reason)
+            own_interpreter.require(order, variables)
+            if not watch.is_loading:
+                os._exit(STARTING_OVER)
+            os.chdir(folder)
+            own_interpreter.start(front, order, oom_score, pristine)
+
+        applied = self.framework_variables if reexecuted else None
+        watch = ImportWatch(self.framework, self.preloaded, self.known, applied, start_over)
+        return watch
+
+    def _load_and_record(
+        self, artifact: Artifact, order: Load, watch: ImportWatch
+    ) -> tuple[Service, list[str]]:
+        """Also gives the modules that a zygote could import for the next worker."""
+        installed, record = tuple(f"{folder}/" for folder in sys.path), ImportRecord()
+        with record.recording(vetted.shareable(self.settings)):
+            service = self.load(artifact, order, watch.loading())
+        # More parts of the framework are not worth a zygote, whose forks take longer to get.
+        is_worthwhile = self.is_derived or not record.changed_at.keys().isdisjoint(record.modules)
+        if not is_worthwhile or any(map(record.readers, watch.changed)):
+            return service, []
+        return service, [name for name in record.modules if file_of(name).startswith(installed)]
+
+    def load(
+        self,
+        artifact: Artifact,
+        order: Load,
+        around_handler: contextlib.AbstractContextManager[None] | None = None,
+    ) -> Service:
         """The second half of a load, after `environment.provide`: run the user's code."""
         self.gpus = self.adapter.gpu_count()
         gpu = order.serial % self.gpus if self.gpus else None
@@ -165,7 +222,9 @@ class WorkerProcess:
         if order.first:
             model_config.warn_of_ignored(config, order.name)
         context = Context(order.name, artifact, gpu, self.settings.batch_size, config)
-        handler = resolution.load_handler(artifact, context, self.adapter, self.settings)
+        stacking.note_trials_in(Path(order.scratch, "trials"))
+        with around_handler or contextlib.nullcontext():
+            handler = resolution.load_handler(artifact, context, self.adapter, self.settings)
         if order.first and self.settings.batch_size > 1 and not handler.batches:
             logs.log.warning(
                 "Model %r is not batched: its own hooks take one request at a time. "
@@ -179,12 +238,8 @@ class WorkerProcess:
         self.adapter.set_threads(threads)
 
 
-def start_over(front: FrontSocket, order: Load | Derive, oom_score: int) -> NoReturn:
-    """Replace this process with a new interpreter: the activated requirements' own, if any."""
-    front.connection.set_inheritable(True)
-    arguments = [front.connection.fileno(), oom_score, msgspec.json.encode(order).decode()]
-    program = [sys.executable, "-P", "-m", "sagedock_serving.worker.reexec"]
-    os.execv(sys.executable, [*program, *map(str, arguments)])
+def _log_own_interpreter(order: Load, reason: str) -> None:
+    logs.log.info("Model %r %s, so it gets a new interpreter", order.name, reason)
 
 
 def _peak_memory() -> int:

@@ -15,19 +15,14 @@ from sagedock_serving.handling.handler import Handler
 from sagedock_serving.handling.hooks import hooks_of, summarize
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import bodies, functions, torchserve
+from sagedock_serving.worker import functions, torchserve
 
 _TOOLKIT_SERVICE = "sagemaker_pytorch_serving_container.handler_service"
-_TOOLKIT_CALLS = {
-    *("DefaultPytorchInferenceHandler", "Transformer", "super", "__init__", "initialize"),
-    *("getenv", "get", "join", "append"),
-}
 
 
 def load_handler(
     artifact: Artifact, context: Context, adapter: Adapter, settings: Settings
 ) -> Handler:
-    bodies.mark_start_of_handler()
     script = _import_file(artifact.program, artifact.code) if artifact.program else None
     if native := adapter.native_handler(script, artifact, context, settings):
         return native
@@ -67,15 +62,13 @@ def _import_handler(name: str, artifact: Artifact) -> ModuleType | None:
 
 
 def _is_toolkit_service(path: Path) -> bool:
-    """Any release's copy qualifies. One that the user has extended does not."""
-    nodes = list(ast.walk(ast.parse(path.read_bytes(), path)))
-    defined = {n.name for n in nodes if isinstance(n, ast.ClassDef | ast.FunctionDef)}
-    called = {ast.unparse(n.func).rpartition(".")[2] for n in nodes if isinstance(n, ast.Call)}
-    return (
-        defined <= {"HandlerService", "__init__", "initialize"}
-        and "DefaultPytorchInferenceHandler" in called
-        and called <= _TOOLKIT_CALLS
-    )
+    """Whether it is a copy of the installed toolkit's, but for comments. Any other is run."""
+    package, _, module = _TOOLKIT_SERVICE.partition(".")
+    spec = importlib.util.find_spec(package)
+    if not (spec and spec.origin):
+        return False
+    files = (path, Path(spec.origin).with_name(f"{module}.py"))
+    return len({ast.dump(ast.parse(file.read_bytes(), file)) for file in files}) == 1
 
 
 def _import_file(path: Path, root: Path) -> ModuleType:
@@ -90,5 +83,21 @@ def _import_file(path: Path, root: Path) -> ModuleType:
     assert spec, "a .py file always has a spec"
     assert spec.loader, "a .py file always has a loader"
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _stand_in_for_main(module)
     spec.loader.exec_module(module)
     return module
+
+
+def _stand_in_for_main(script: ModuleType) -> None:
+    """A class that the script pickled while it was the training program belongs to `__main__`.
+
+    The script itself cannot take that name, or each process that it spawns would run it again.
+    """
+
+    def look_up(name: str) -> object:
+        if name.startswith("__") or not hasattr(script, name):
+            raise AttributeError(f"{script.__file__} does not define {name!r}")
+        return getattr(script, name)
+
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__getattr__"] = look_up

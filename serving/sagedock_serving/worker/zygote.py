@@ -23,7 +23,7 @@ from sagedock_contract.runtime.children import die_with_parent
 from sagedock_serving import linux, protocol, threadpool
 from sagedock_serving.protocol import Derive, Import, Load, LoadFailed, Ready, Started
 from sagedock_serving.settings import Settings
-from sagedock_serving.worker import environment, preload, process
+from sagedock_serving.worker import environment, own_interpreter, preload, process
 from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.process import WorkerProcess
 
@@ -38,7 +38,8 @@ def main() -> None:
     gc.disable()
     worker = process.prepare(settings)
     try:
-        worker.preloaded = preload.import_modules(worker.adapter, settings)
+        with worker.preloaded.recording(worker.known):
+            preload.import_at_start(worker.adapter, settings)
     except UserError as error:
         control.sendall(str(error).encode(errors="backslashreplace"))
         os._exit(1)
@@ -72,12 +73,13 @@ def _derive(
     worker: WorkerProcess, front: FrontSocket, order: Derive, oom_score: int, reexecuted: bool
 ) -> NoReturn:
     front.connection.set_inheritable(False)
-    with environment.with_folders(Path(order.home), None):
-        overlay = requirements.install(Path(order.requirements_folder))
-    if overlay:
-        environment.activate(overlay)
-        if not reexecuted and overlay.replaced_modules & sys.modules.keys():
-            process.start_over(front, order, oom_score)
+    if order.requirements_folder:
+        with environment.with_folders(Path(order.home), None):
+            overlay = requirements.install(Path(order.requirements_folder))
+        if overlay:
+            environment.activate(overlay)
+            if not reexecuted and overlay.replaced_modules & sys.modules.keys():
+                own_interpreter.start(front, order, oom_score, dict(os.environ))
     scratch = Path(order.scratch) if worker.settings.multi_model else None
     worker.is_derived = True
     front.send(Ready())
@@ -88,8 +90,9 @@ def _derive(
         with (
             linux.first_to_be_killed(oom_score),
             environment.with_folders(Path(order.home), scratch),
+            worker.preloaded.recording(worker.known),
         ):
-            worker.preloaded |= preload.import_model_packages(worker.adapter, wanted.statements)
+            preload.import_for_models(worker.adapter, wanted.modules)
         threadpool.drop_registration()
         _prepare_to_fork(order.adopter)
         front.send(Ready())

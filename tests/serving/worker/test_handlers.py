@@ -1,6 +1,8 @@
 """The model_fn family."""
 
 import json
+import subprocess
+import sys
 import zipfile
 from io import BytesIO
 
@@ -78,27 +80,48 @@ def test_one_response_leaves_nothing_for_the_next(deploy):
         ("Application/JSON; Charset=UTF-8", "é".encode(), ["'é'", "application/json"]),
         ("text/csv;charset=latin-1", b"\xe9", ["'é'", "text/csv"]),
         ("text/csv", b"\xef\xbb\xbf1", ["'1'", "text/csv"]),
-        ("multipart/form-data; boundary=Ab", b"1", ["b'1'", "multipart/form-data; boundary=Ab"]),
-        (None, b"\xff", ["b'\\xff'", None]),
-        ("csv", b"1", ["b'1'", "csv"]),
-        ("application/vnd.Own;v=1", b"1", ["b'1'", "application/vnd.Own;v=1"]),
-        ("text/csv; charset=klingon", b"1", ["b'1'", "text/csv; charset=klingon"]),
+        (
+            "multipart/form-data; boundary=Ab",
+            b"1",
+            ["bytearray(b'1')", "multipart/form-data; boundary=Ab"],
+        ),
+        (None, b"\xff", ["bytearray(b'\\xff')", None]),
+        ("csv", b"1", ["bytearray(b'1')", "csv"]),
+        ("application/vnd.Own;v=1", b"1", ["bytearray(b'1')", "application/vnd.Own;v=1"]),
+        ("text/csv; charset=klingon", b"1", ["bytearray(b'1')", "text/csv; charset=klingon"]),
     ],
 )
-def test_json_and_csv_arrive_as_text_and_the_rest_as_bytes(deploy, sent, body, seen):
+def test_json_and_csv_arrive_as_text_and_the_rest_as_a_bytearray(deploy, sent, body, seen):
     model = deploy(transform("return [repr(body), content_type]"))
     assert model.invoke(body, sent).json() == seen
 
 
-def test_a_hook_that_fails_on_a_spelling_is_offered_the_plain_one(deploy):
-    model = deploy("""
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "input_fn(body, content_type)",
+        "output_fn(prediction, accept)",
+        "transform_fn(model, body, content_type, accept)",
+    ],
+)
+def test_a_hook_that_raises_runs_once_however_its_types_are_spelled(deploy, hook):
+    model = deploy(f"""
+        calls = []
         def model_fn(model_dir): return lambda data: data
-        def input_fn(body, content_type): return {"image/png": "read"}[content_type]
-        def output_fn(prediction, accept): return {"text/plain": prediction}[accept]
+        def {hook}:
+            calls.append(1)
+            raise ValueError(f"call {{len(calls)}}")
     """)
-    reply = model.invoke(b"1", "Image/PNG", "Text/Plain; charset=utf-8")
-    assert (reply.body, reply.headers["Content-Type"]) == (b"read", "text/plain")
-    assert "KeyError: 'a/b'" in model.invoke(b"1", "a/b", "text/plain").error(500)
+    sent = ["Application/JSONLines", "Text/Plain; charset=utf-8"]
+    assert [model.invoke("[1]", *sent).error(500)[-1] for _ in "ab"] == ["1", "2"]
+
+
+def test_the_toolkits_encoder_finds_a_type_in_another_spelling(deploy):
+    model = deploy("""
+        from sagemaker_inference.encoder import encode as output_fn
+        def model_fn(model_dir): return lambda data: data.tolist()
+    """)
+    assert model.invoke([1], accept="Application/JSON; charset=utf-8").json() == [1]
 
 
 def test_a_hook_that_falls_through_on_a_spelling_takes_the_right_branch(deploy):
@@ -109,22 +132,10 @@ def test_a_hook_that_falls_through_on_a_spelling_takes_the_right_branch(deploy):
     assert model.invoke(b"1", "image/gif", "A/b").json()[0] == [False, True, True]
 
 
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "body.decode() if isinstance(body, bytearray) else None",
-        "body.decode() if type(body) == bytearray else None",
-        "body.decode() if type(body) is bytes else None",
-        "{b'[1]': '[1]'}[body]",
-        "str(orjson.loads(body)) if isinstance(body, (bytes, bytearray)) else None",
-        "isinstance(body, bytes) and isinstance(body, bytearray) and copy.copy(body).decode()",
-    ],
-)
-def test_a_body_is_of_the_class_that_the_handlers_code_looks_for(deploy, expression):
-    script = transform("import helper", "return helper.read(body)")
-    helper = f"import copy, orjson\ndef read(body): return {expression}"
-    model = deploy({"code/inference.py": f"import helper\n{script}", "code/helper.py": helper})
-    assert model.invoke(b"[1]", "application/octet-stream").body == b"[1]"
+@pytest.mark.slow
+def test_a_setting_makes_a_body_bytes(single):
+    with single(transform("return repr(body)"), SAGEDOCK_BODY_TYPE="bytes") as endpoint:
+        assert endpoint.ready().invoke(b"1", "a/b").body == b"b'1'"
 
 
 def test_forms_of_result(deploy):
@@ -152,11 +163,11 @@ def test_output_fn_is_offered_the_best_type_that_it_can_write(deploy):
         from sagemaker_inference.errors import UnsupportedFormatError
         def model_fn(model_dir): return lambda data: data
         def output_fn(prediction, accept):
-            if not accept.startswith("text/"):
+            if not accept.lower().startswith("text/"):
                 raise UnsupportedFormatError(accept)
             return accept
     """)
-    assert model.invoke([1], accept="text/a;q=0.2, image/png, Text/B;q=0.5").body == b"text/b"
+    assert model.invoke([1], accept="text/a;q=0.2, image/png, Text/B;q=0.5").body == b"Text/B"
     assert "image/png" in model.invoke([1], accept="image/png").error(406)
 
 
@@ -243,6 +254,24 @@ def test_a_script_is_imported_as_a_module_with_no_arguments(deploy):
     """
     assert deploy({"inference.py": script}).invoke([1]).json() == "inference"
     assert deploy({"code/inference/__init__.py": script}).invoke([1]).json() == "inference"
+
+
+def test_a_class_that_the_script_pickled_in_training_is_found(stage):
+    script = """
+        import pickle
+        def double(data): return 2 * data
+        class Path:
+            def __call__(self, data): return self.function(data)
+        def model_fn(model_dir): return pickle.load(open(f"{model_dir}/model.pkl", "rb"))
+        if __name__ == "__main__":
+            model = Path()
+            model.function = double
+            pickle.dump(model, open("model.pkl", "wb"))
+    """
+    model = stage({"inference.py": script})
+    subprocess.run([sys.executable, "inference.py"], cwd=model.folder, check=True)
+    model.load().json()
+    assert model.invoke([4]).json() == [8]
 
 
 def test_a_failed_request_lets_go_of_its_tensors_at_once(deploy):
