@@ -10,14 +10,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from sagedock_contract.archives import members, tar, xz
 from sagedock_contract.archives.extraction import Oddities, extract
 from sagedock_contract.archives.members import Budget, Member, Refused
 from sagedock_contract.errors import UserError
 
-__all__ = ["GZIP", "SUFFIXES", "Oddities", "check_zip", "is_archive", "is_gzipped", "unpack"]
+__all__ = [
+    "GZIP",
+    "SUFFIXES",
+    "Oddities",
+    "check_zip",
+    "copy_within_limit",
+    "is_archive",
+    "is_gzipped",
+    "unpack",
+]
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar")
 GZIP = b"\x1f\x8b"
@@ -53,6 +62,17 @@ def check_zip(path: Path) -> None:
                 _require_bounded(zipped)
         except Refused as refusal:
             raise UserError(f"{path} {refusal}") from None
+
+
+def copy_within_limit(unpacked: IO[bytes], target: IO[bytes]) -> None:
+    """Copy from a decompressor, up to the size that an archive may unpack to."""
+    budget = Budget()
+    try:
+        while chunk := unpacked.read(_BUFFER_BYTES):
+            budget.charge_bytes(len(chunk))
+            target.write(chunk)
+    except Refused as refusal:
+        raise UserError(f"It {refusal}") from None
 
 
 def unpack(archive: Path, target: Path) -> Oddities:

@@ -1,69 +1,118 @@
-"""Checks that a container gives one answer for each record, wherever its answers can be counted."""
+"""Checks that a container gives one answer for each record, in bounded memory at any size."""
 
 import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
+from sagedock.platform.transforms import json_counts, records
 from sagedock.platform.transforms.requests import Request
 from sagedock.platform.transforms.sender import Answer
 from sagedock.platform.transforms.settings import MIB
 from sagedock.spelling import option
-from sagedock_contract import media_types, tables
+from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
 
-# Parsed, JSON takes many times its size in memory.
-_LARGEST_COUNTED_JSON = 4 * MIB
+_PIECE_BYTES = MIB // 4
+_LONGEST_ROW = 16 * MIB
+_NPY_ROWS = re.compile(rb"\x93NUMPY.{4,6}\{[^\n]*?'shape': \((\d*)", re.S)
+_JSON_IN_A_STRING = re.compile(r'\s*(\{[^\[]*)?"\[')
 
 
-def compare(request: Request, answer: Answer) -> str | None:
-    """Raise UserError if rows were lost, and return a warning if the count differs otherwise."""
-    kind, records = media_types.essence(answer.content_type), request.records
-    by_line = kind in (media_types.CSV, *media_types.JSON_LINES_TYPES)
-    count = _count_lines(answer.body, records, kind) if by_line else None
-    if kind != media_types.CSV and count in (None, 1) and records > 1:
-        in_json = _count_in_json(answer.body)
-        count, by_line = (count, by_line) if in_json is None else (in_json, False)
-    if count is None or count == records:
+def count(answer: Answer, expected: int) -> int | None:
+    """How many answers it holds, or None if its format does not tell."""
+    kind, body = media_types.essence(answer.content_type), answer.body
+    start = next(_pieces(body), b"")
+    if shape := _NPY_ROWS.match(start):
+        found = int(shape[1] or 1)
+    elif not start:
+        return 0
+    else:
+        text = start.removeprefix(BOM_UTF8).decode("latin-1").lstrip()
+        is_json = _begins_as_json(text, is_whole=len(start) < _PIECE_BYTES)
+        has_brackets = is_json and text.startswith(("[", "{"))
+        if kind in (media_types.CSV, *media_types.JSON_LINES_TYPES) or (
+            kind == media_types.JSON and is_json and not has_brackets
+        ):
+            lines = _count_lines(body, expected, quotes=kind == media_types.CSV)
+            if lines != 1 or expected <= 1:
+                return lines
+            if not has_brackets:
+                return None if _holds_all(body, text, expected) else 1
+        if not has_brackets:
+            return None
+        found = json_counts.count(_pieces(body), expected)
+        if found == 1 and _JSON_IN_A_STRING.match(text):
+            return None
+    # A lone record's answer may be a list of its own.
+    return None if expected == 1 < found else found
+
+
+def compare(request: Request, count: int | None) -> str | None:
+    """Raise UserError if answers are missing, and return a warning if there are more."""
+    if count is None:
+        unsure = "The container's answers are in a form that cannot be counted"
+        return unsure if request.records > 1 else None
+    if count == request.records:
         return None
-    if request.has_header and count == records + 1:
+    if request.header and count == request.records + 1:
         return "The container answered the header too, so the output begins with that answer"
-    if request.opens_with_words and count == records - 1:
-        return "The container seems to have taken the first row for a header, and gave it no answer"
-    mismatch = f"The container gave {count:,} answers to {records:,} records"
-    # Without lines to go by, a shorter list may just as well hold a column for each output.
-    if count > records or not by_line or (count == 1 and _holds_several(answer.body, records)):
+    mismatch = f"The container gave {count:,} answers to {request.records:,} records"
+    if count > request.records:
         return f"{mismatch}, so the output does not line up with the input"
     raise UserError(
         f"{mismatch}. Find the ones that it leaves out with "
-        f"{option('strategy', 'single-record')}, which also lets it answer with any number of "
-        "lines."
+        f"{option('strategy', 'single-record')}, which also lets it answer in any shape."
     )
 
 
-def _count_lines(body: IO[bytes], expected: int, kind: str) -> int:
+def _pieces(body: IO[bytes]) -> Iterator[bytes]:
+    body.seek(0)
+    return iter(lambda: body.read(_PIECE_BYTES), b"")
+
+
+def _begins_as_json(text: str, is_whole: bool) -> bool:
+    try:
+        json.JSONDecoder().raw_decode(text)
+    except json.JSONDecodeError as error:
+        is_cut = error.msg.startswith("Unterminated") or error.pos > len(text) - 16
+        return is_cut and not is_whole
+    except (ValueError, RecursionError):  # a huge number, or deep nesting
+        pass
+    return True
+
+
+def _count_lines(body: IO[bytes], expected: int, quotes: bool) -> int:
     """An empty line may be an answer or not, and a CSV row may take several."""
-    body.seek(0)
-    if sum(1 for _ in body) == expected:
+    if quotes and any(b'"' in piece for piece in _pieces(body)):
+        with suppress(UserError):
+            rows = taken = 0
+            lines = (line.decode("latin-1") for line in _lines(body))
+            for row in records.csv_rows(lines, ",", 1, _LONGEST_ROW, lambda _: None):
+                rows, taken = rows + 1, taken + row.text.count("\n", 0, -1) + 1
+            blank = sum(1 for _ in _lines(body)) - taken
+            return expected if rows + blank == expected else rows
+    total, last = 0, b"\n"
+    for last in _pieces(body):
+        total += last.count(b"\n")
+    if total + (not last.endswith(b"\n")) == expected:
         return expected
+    return sum(1 for line in _lines(body) if line.strip())
+
+
+def _lines(body: IO[bytes]) -> Iterator[bytes]:
+    """Each line. Of a very long one, only the start."""
     body.seek(0)
-    if kind == media_types.CSV:
-        with suppress(tables.TableError):
-            return sum(1 for _ in tables.rows((line.decode("latin-1") for line in body), ","))
-    body.seek(0)
-    return sum(1 for line in body if line.strip())
+    while line := (rest := body.readline(_LONGEST_ROW)):
+        while rest and not rest.endswith(b"\n"):
+            rest = body.readline(_PIECE_BYTES)
+        yield line
 
 
-def _count_in_json(body: IO[bytes]) -> int | None:
-    body.seek(0)
-    with suppress(ValueError, RecursionError):
-        value = json.loads(body.read(_LARGEST_COUNTED_JSON))
-        value = value.get("predictions") if isinstance(value, dict) else value
-        return len(value) if isinstance(value, list) else None
-    return None
-
-
-def _holds_several(body: IO[bytes], records: int) -> bool:
+def _holds_all(body: IO[bytes], start: str, expected: int) -> bool:
     """Whether a lone line may be the answers to all the records."""
-    body.seek(0)
-    line = body.read(MIB)
-    return len(line) == MIB or line.startswith((b"[", b"{")) or line.count(b",") + 1 >= records
+    if start.startswith('"'):
+        return bool(_JSON_IN_A_STRING.match(start)) or '","' in start or "\\n" in start
+    return sum(piece.count(b",") for piece in _pieces(body)) + 1 == expected

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -30,6 +30,8 @@ class Input:
     """False where compressed bytes may be what the handler wants."""
     fetch: Callable[[Path], Path]
     """Gives the file on disk, downloading to the path that it is passed if it must."""
+    refuses_doubt: bool = True
+    """Whether a possible header fails it. SageMaker's API has no way to settle that doubt."""
 
     @property
     def is_csv(self) -> bool:
@@ -55,10 +57,11 @@ def find_inputs(job: TransformJob) -> list[Input]:
 
 def listed_inputs(objects: Iterable[s3.Object], job: TransformJob) -> list[Input]:
     """As on SageMaker, these need no media type."""
-    return [
+    inputs = (
         _describe(str(each.name), partial(_download, each), job, "application/octet-stream")
         for each in objects
-    ]
+    )
+    return [replace(each, refuses_doubt=False) for each in inputs]
 
 
 def _download(source: s3.Object, path: Path) -> Path:

@@ -2,9 +2,10 @@
 
 import os
 import uuid
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from sagedock.events import say
 from sagedock.platform.transforms.inputs import SUFFIX
 from sagedock.storage import s3
 from sagedock_contract import aws, files
@@ -18,7 +19,28 @@ class Destination(Protocol):
     def publish(self, draft: Path, name: str) -> str:
         """Make the draft the named input's output, and say where that is."""
 
-    def holds(self, name: str) -> bool: ...
+    def holds(self, name: str) -> bool:
+        """Whether an earlier run left an output for the named input."""
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Move the named input's output to another path below the destination."""
+
+
+def set_aside(destination: Destination, name: str) -> None:
+    """Keep an earlier run's output where nobody takes it for this run's.
+
+    Hidden, since whatever reads a whole folder or prefix would take any other name for an output.
+    """
+    if not destination.holds(name):
+        return
+    output = PurePosixPath(f"{name}{SUFFIX}")
+    hidden = str(output.with_name(f".{output.name}.earlier"))
+    try:
+        destination.rename(name, hidden)
+    except (UserError, OSError) as error:
+        say(f"{output} is from an earlier run, and cannot be moved away: {error}")
+    else:
+        say(f"Moved an earlier run's {output} to {hidden}")
 
 
 def open_destination(location: str, scratch: Path) -> Destination:
@@ -50,6 +72,9 @@ class _Folder:
     def holds(self, name: str) -> bool:
         return os.path.isfile(self._root / f"{name}{SUFFIX}")
 
+    def rename(self, name: str, new_name: str) -> None:
+        (self._root / f"{name}{SUFFIX}").replace(self._root / new_name)
+
 
 class _Prefix:
     def __init__(self, address: str, scratch: Path) -> None:
@@ -70,6 +95,13 @@ class _Prefix:
 
     def holds(self, name: str) -> bool:
         return self._key(name) in self._earlier
+
+    def rename(self, name: str, new_name: str) -> None:
+        old = {"Bucket": self._bucket, "Key": self._key(name)}
+        with aws.explained(f"move s3://{self._bucket}/{self._key(name)}"):
+            self._client.copy(old, self._bucket, f"{self._prefix}{new_name}")
+            self._client.delete_object(**old)
+        self._earlier.discard(self._key(name))
 
     def _key(self, name: str) -> str:
         return f"{self._prefix}{name}{SUFFIX}"

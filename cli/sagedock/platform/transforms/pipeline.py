@@ -6,17 +6,19 @@ import re
 import shutil
 import uuid
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock.events import say
 from sagedock.platform.transforms import answers
-from sagedock.platform.transforms.inputs import SUFFIX, Input
-from sagedock.platform.transforms.outputs import Destination
+from sagedock.platform.transforms.inputs import Input
+from sagedock.platform.transforms.outputs import Destination, set_aside
 from sagedock.platform.transforms.progress import Progress
 from sagedock.platform.transforms.requests import Request, Requests, header_advice
 from sagedock.platform.transforms.sender import Answer, Sender
 from sagedock.platform.transforms.settings import TransformJob, Tuning
+from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 # How our images name a line of the request.
@@ -41,6 +43,7 @@ class _File:
 class _Sent:
     file: _File
     request: Request
+    headers: dict[str, str]
     answer: asyncio.Task[Answer]
 
 
@@ -59,6 +62,7 @@ class Pipeline:
         self._requests: deque[_Sent] = deque()
         self._unfinished: set[_File] = set()
         self._mentioned: set[str] = set()
+        self._is_answered_alone: dict[bytes, bool] = {}
 
     async def run(self, inputs: list[Input]) -> None:
         try:
@@ -70,9 +74,7 @@ class Pipeline:
         finally:
             for file in self._unfinished:
                 file.draft.unlink(missing_ok=True)
-            for request in self._requests:
-                request.answer.cancel()
-            await asyncio.gather(*(r.answer for r in self._requests), return_exceptions=True)
+            await _discard(self._requests)
 
     async def _transform(self, source: Input) -> None:
         changes: dict[str, None] = {}
@@ -90,8 +92,9 @@ class Pipeline:
             # On a thread, so that requests travel while the next is gathered.
             while request := await asyncio.to_thread(next, unsent, None):
                 label = f"{source.name}, {request.batch}" if request.batch else source.name
-                sending = self._sender.send(request.body, headers | request.headers, label)
-                self._requests.append(_Sent(file, request, asyncio.create_task(sending)))
+                told = headers | request.headers
+                sending = self._sender.send(request.body, told, label)
+                self._requests.append(_Sent(file, request, told, asyncio.create_task(sending)))
                 file.unanswered += 1
                 await self._collect(leaving=self._tuning.concurrency)
                 if file.failure:
@@ -106,8 +109,7 @@ class Pipeline:
             request = self._requests[0]
             file = request.file
             if file.failure:
-                request.answer.cancel()
-                await asyncio.gather(request.answer, return_exceptions=True)
+                await _discard([request])
             else:
                 await self._write(request)
             self._requests.popleft()
@@ -118,7 +120,11 @@ class Pipeline:
         file, request = sent.file, sent.request
         try:
             answer = await sent.answer
-            await asyncio.to_thread(self._append, file, request, answer)
+            with answer.body:
+                is_counted = file.source.split and not self._tuning.single_record
+                if is_counted and not self._job.rewrites_answers:
+                    await self._count(sent, answer)
+                await asyncio.to_thread(self._append, file, request, answer)
         except (UserError, OSError) as error:
             file.failure = _explain(error, request)
         else:
@@ -126,21 +132,56 @@ class Pipeline:
             size = len(body) if isinstance(body, bytes) else body.stat().st_size
             self._progress.advance(request.records, size, file.source.name, request.share)
 
+    async def _count(self, sent: _Sent, answer: Answer) -> None:
+        """Raise UserError if a record has no answer."""
+        file, request = sent.file, sent.request
+        count = await asyncio.to_thread(answers.count, answer, request.records)
+        if request.header and count == request.records and await self._answers_first_line(sent):
+            raise UserError(
+                f"The container answers the header too, so {count:,} answers to {count:,} records "
+                f"are one too few. Find the one that it leaves out with "
+                f"{option('strategy', 'single-record')}."
+            )
+        warning: str | None
+        if (
+            request.possible_header
+            and not file.source.refuses_doubt
+            and count == request.records - 1
+            and not await self._answers_first_line(sent)
+        ):
+            warning = "The container took the first row for a header, and gave it no answer"
+        else:
+            warning = answers.compare(request, count)
+        if warning and not file.warned:
+            file.warned = True
+            say(f"{file.source.name}, {request.batch}: {warning}")
+
+    async def _answers_first_line(self, sent: _Sent) -> bool:
+        """Whether a header gets an answer, which a count alone would take for a record's."""
+        line = sent.request.header or sent.request.possible_header
+        if line not in self._is_answered_alone:
+            count = None
+            if answer := await self._sender.send_once(line, sent.headers):
+                with answer.body:
+                    count = await asyncio.to_thread(answers.count, answer, 0)
+            else:
+                say(
+                    f"{sent.file.source.name}: sent the header alone, to check that it gets no "
+                    "answer. The container's error about that request is harmless"
+                )
+            self._is_answered_alone[line] = bool(count)
+        return self._is_answered_alone[line]
+
     def _append(self, file: _File, request: Request, answer: Answer) -> None:
-        processing, batch = file.requests.processing, request.batch
+        processing, batch, body = file.requests.processing, request.batch, answer.body
         # Not "ab", which would make a draft again that an interruption has just removed.
-        with answer.body as body, file.draft.open("r+b") as draft:
+        with file.draft.open("r+b") as draft:
             draft.seek(0, os.SEEK_END)
-            size = body.tell()
+            size = body.seek(0, os.SEEK_END)
             body.seek(0)
             if batch and processing and processing.rewrites_answers:
                 processing.finish(batch, body, draft)
                 return
-            if batch and file.source.split and not self._tuning.single_record:
-                if (warning := answers.compare(request, answer)) and not file.warned:
-                    file.warned = True
-                    say(f"{file.source.name}, {batch}: {warning}")
-                body.seek(0)
             shutil.copyfileobj(body, draft)
             body.seek(max(size - 1, 0))
             ends_lines = self._job.assemble == "line" if self._job.assemble else file.source.split
@@ -167,8 +208,15 @@ class Pipeline:
         if file.failure:
             result.failures[name] = file.failure
             say(f"{name} failed: {file.failure}")
-            if self._destination.holds(name):
-                say(f"{name}{SUFFIX} is from an earlier run")
+            await asyncio.to_thread(set_aside, self._destination, name)
+
+
+async def _discard(requests: Sequence[_Sent]) -> None:
+    for request in requests:
+        request.answer.cancel()
+    for outcome in await asyncio.gather(*(r.answer for r in requests), return_exceptions=True):
+        if isinstance(outcome, Answer):
+            outcome.body.close()
 
 
 def _explain(error: Exception, request: Request) -> str:
@@ -181,6 +229,6 @@ def _explain(error: Exception, request: Request) -> str:
         return f"{match[1]} {batch.lines[index]}" if 0 <= index < len(batch.lines) else match[0]
 
     text = _LINE_OF_REQUEST.sub(renumber, str(error))
-    is_first = batch.records == 1 or re.search(rf"CSV line {batch.lines[0]}\b", text)
-    advice = f" {header_advice()}" if request.opens_with_words and is_first else ""
+    is_first = batch.records == 1 or re.search(rf"CSV line {batch.lines[0]}\b|answers to", text)
+    advice = f" {header_advice()}" if request.possible_header and is_first else ""
     return f"{batch}: {text}{advice}"

@@ -21,7 +21,7 @@ class Processing:
     def __init__(self, job: TransformJob, is_csv: bool) -> None:
         self.separator = ","
         self.columns = 0
-        """Empty cells after this many are padding."""
+        """Empty cells after this many are padding. With 0, none is known to be."""
         self.rewrites_answers = job.rewrites_answers
         self._is_csv = is_csv
         self._joins = job.join_source == "input"
@@ -37,12 +37,16 @@ class Processing:
     def prepare(self, row: tables.Row) -> tuple[str, str]:
         """What to send of a record, and what to keep for the join."""
         place = f"Line {row.line}"
-        width = max(self.columns, tables.filled_width(row.cells), 1)
-        record = row.cells[:width] if self._is_csv else _parse(row.text, place)
+        record = self._cells(row) if self._is_csv else _parse(row.text, place)
         if self._joins and isinstance(record, dict) and _OUTPUT in record:
             raise UserError(f"{place} has {_OUTPUT}, where its answer would go. Rename it.")
         kept = json.dumps([row.line, record]) + "\n" if self._joins else ""
         return self._write(self._filter("input", record, place)), kept
+
+    def names_sent(self, header: tables.Row) -> tuple[str, ...]:
+        """The names of the columns that the input filter keeps."""
+        kept = self._filter("input", self._cells(header), "The header")
+        return tuple(kept) if isinstance(kept, list) else (kept,)
 
     def finish(self, batch: Batch, answer: IO[bytes], output: IO[bytes]) -> None:
         """Write a line for each of the batch's records."""
@@ -61,6 +65,11 @@ class Processing:
                 f"The container gave {count:,} answers to {batch.records:,} records, which "
                 "cannot be matched. Have it answer each with one line, in the input's format."
             )
+
+    def _cells(self, row: tables.Row) -> list[str]:
+        if not self.columns:
+            return row.cells
+        return row.cells[: max(self.columns, tables.filled_width(row.cells))]
 
     def _results(self, answer: IO[bytes], records: int) -> Iterator[Any]:
         lines: Iterable[str] = (line.decode(errors=UNDECODABLE) for line in answer)

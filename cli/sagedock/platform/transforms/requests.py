@@ -1,15 +1,13 @@
 """Turns one input into requests. What holds for the whole file is decided once, at its start."""
 
-import csv
 import itertools
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.events import say
-from sagedock.platform.transforms import records
+from sagedock.platform.transforms import headers, records
 from sagedock.platform.transforms.inputs import Input
 from sagedock.platform.transforms.processing import Processing
 from sagedock.platform.transforms.records import UNDECODABLE, Batch, Note, Record
@@ -17,9 +15,6 @@ from sagedock.platform.transforms.settings import MAX_MB_IN_FLIGHT, MIB, Transfo
 from sagedock.spelling import option
 from sagedock_contract import archives, media_types, tables, text
 from sagedock_contract.errors import UserError
-
-# SageMaker's filters know only the comma, so it wins a tie.
-_SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -30,22 +25,25 @@ class Request:
     share: float
     """How much of the file had been read."""
     headers: dict[str, str] = field(default_factory=dict)
-    has_header: bool = False
-    """Whether a header leads the records. It is not counted among them."""
-    opens_with_words: bool = False
-    """Whether it begins the file with a record that a handler might take for a header."""
+    header: bytes = b""
+    """The file's header, if that leads the records. It is not counted among them."""
+    possible_header: bytes = b""
+    """The file's first record, if it is here and a handler might take it for a header."""
 
     @property
     def records(self) -> int:
-        return self.batch.records - self.has_header if self.batch else 1
+        return self.batch.records - bool(self.header) if self.batch else 1
 
 
 @dataclass(frozen=True)
-class _CsvLayout:
+class _Survey:
+    """What the start of a CSV file shows."""
+
     separator: str = ","
     header: str = "absent"
     columns: int = 0
     first: tables.Row | None = None
+    names: tuple[str, ...] = ()
 
 
 class Requests:
@@ -53,8 +51,6 @@ class Requests:
         self._source, self._job, self._tuning, self._note = source, job, tuning, note
         self._payload = (tuning.payload_mb or MAX_MB_IN_FLIGHT) * MIB
         self.processing = Processing.of(job, source.is_csv)
-        # The payload limit already bounds a cell.
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_MB_IN_FLIGHT * MIB))
 
     def read(self, path: Path, spare: Path) -> Iterator[Request]:
         """`spare` is a place for an unpacked copy."""
@@ -76,7 +72,7 @@ class Requests:
             if self._tuning.payload_mb:
                 copy.write(contents.read(self._payload + 1))
             else:
-                shutil.copyfileobj(contents, copy)
+                archives.copy_within_limit(contents, copy)
         return spare
 
     def _whole(self, path: Path) -> Request:
@@ -89,85 +85,99 @@ class Requests:
             row = tables.Row(1, text.decode(path.read_bytes(), errors=UNDECODABLE), [])
             [batch] = records.batches([self._record(row)], 2 * self._payload, single_record=True)
             return Request(bytes(batch.body), batch, 1)
-        headers = {}
+        told = {}
         # Whether it can be read is for the container to say.
         with suppress(UserError):
             if self._source.is_csv:
-                layout = self._survey(path, gzipped=False)
-                headers = _layout_headers(layout.header, layout.columns)
-        return Request(path, None, 1, headers)
+                survey = self._survey(path, gzipped=False)
+                # Otherwise it can judge better than we can, as it may know the model's names.
+                if self._job.header or survey.header == "present":
+                    told = _layout_header(survey.header, survey.columns)
+        return Request(path, None, 1, told)
 
     def _split(self, path: Path, gzipped: bool) -> Iterator[Request]:
-        layout = self._survey(path, gzipped) if self._source.is_csv else _CsvLayout()
-        header, job = layout.header, self._job
+        survey = self._survey(path, gzipped) if self._source.is_csv else _Survey()
+        header, job = survey.header, self._job
         with records.opened(path, gzipped) as (contents, share):
             is_json = media_types.essence(self._source.content_type) == media_types.JSON
             if self._source.is_text or is_json or self.processing:
                 lines = records.text_lines(contents, self._payload, job.skip_lines, self._note)
-                rows = self._rows(lines, layout.separator, self._note)
+                rows = self._rows(lines, survey.separator, self._note)
                 if self.processing and header == "present":
                     rows, header = itertools.islice(rows, 1, None), "absent"
                 found: Iterator[Record] = map(self._record, rows)
             else:
                 found = records.raw_lines(contents, self._payload, job.skip_lines)
-            columns = 0 if job.input_filter not in (None, "$") else layout.columns
-            words = bool(layout.first and _is_all_words(layout.first))
+            columns = 0 if job.input_filter not in (None, "$") else survey.columns
             top = list(itertools.islice(found, 2))
+            first = top[0][1] if top else b""
+            words = (
+                survey.header == "absent" and survey.first and headers.is_all_words(survey.first)
+            )
+            is_unsure = (header == "doubtful" or words) and not job.header
             # A request that happens to hold one line must be read as its neighbours are.
             by_line = is_json and len(top) > 1 and not self._tuning.single_record
             found = itertools.chain(top, found)
             for batch in records.batches(found, self._payload, self._tuning.single_record):
-                headers = _layout_headers(header, columns) if self._source.is_csv else {}
-                headers |= {tables.LAYOUT_HEADER: tables.BY_LINE} if by_line else {}
-                has_header = header == "present"
-                may_have_one = header == "doubtful" or (words and layout.header == "absent")
-                if batch.records > has_header:
-                    yield Request(
-                        bytes(batch.body),
-                        batch,
-                        share(),
-                        headers,
-                        has_header,
-                        may_have_one and not job.header,
-                    )
-                header, words = "absent", False
+                told = _layout_header(header, columns, survey.names) if self._source.is_csv else {}
+                told |= {tables.LAYOUT_HEADER: tables.BY_LINE} if by_line else {}
+                leading = first if header == "present" else b""
+                if batch.records > bool(leading):
+                    unsure = first if is_unsure else b""
+                    yield Request(bytes(batch.body), batch, share(), told, leading, unsure)
+                header, is_unsure = "absent", False
 
-    def _survey(self, path: Path, gzipped: bool) -> _CsvLayout:
+    def _survey(self, path: Path, gzipped: bool) -> _Survey:
         with records.opened(path, gzipped) as (contents, _):
             lines = records.text_lines(contents, self._payload, self._job.skip_lines, _ignore_note)
             sample = list(itertools.islice(lines, tables.SAMPLE_LINES))
-            separator = tables.find_separator(sample, _SEPARATORS)
-            if self.processing and (other := tables.find_separator(sample)) != separator:
+            separator = tables.find_separator(sample)
+            # SageMaker's filters know only the comma, so there it would win a tie.
+            other = tables.find_separator(sample, f",{tables.SEPARATORS}")
+            if self.processing and other != separator:
                 raise UserError(
-                    f"Its rows hold both {separator!r} and {other!r}, so its columns are unclear. "
+                    f"Its rows hold both {other!r} and {separator!r}, so its columns are unclear. "
                     "Write decimals with a point, and put quotes around text that holds either."
                 )
             rows = self._rows(itertools.chain(sample, lines), separator, _ignore_note)
             top = list(itertools.islice(rows, 2))
             columns = tables.count_columns(itertools.chain(top, rows))
         if not top:
-            return _CsvLayout()
-        header = self._job.header or self._source.declared_header or tables.judge_header(top)
-        self._announce(top[0], header, columns)
+            return _Survey()
+        header = self._job.header or self._source.declared_header
+        if not header:
+            header = tables.judge_header(top)
+            self._announce(top[0], header, self._read_rows(path, gzipped, separator))
+        if 0 < columns < len(top[0].cells):
+            self._note("took the empty cells that end every row for padding")
+        names = tuple(top[0].cells) if header == "present" else ()
         if self.processing:
-            self.processing.separator, self.processing.columns = separator, columns
-        return _CsvLayout(separator, header, columns, top[0])
+            self.processing.separator = separator
+            self.processing.columns = columns or tables.filled_width(names)
+            names = self.processing.names_sent(top[0]) if names else ()
+        return _Survey(separator, header, columns, top[0], names)
 
-    def _announce(self, first: tables.Row, header: str, columns: int) -> None:
+    def _read_rows(self, path: Path, gzipped: bool, separator: str) -> Iterator[tables.Row]:
+        with records.opened(path, gzipped) as (contents, _):
+            lines = records.text_lines(contents, self._payload, self._job.skip_lines, _ignore_note)
+            yield from self._rows(lines, separator, _ignore_note)
+
+    def _announce(self, first: tables.Row, header: str, rows: Iterator[tables.Row]) -> None:
+        """Say what was judged of the first row, and refuse to score one that may be a header."""
         name, line = self._source.name, first.line
-        is_judged = not (self._job.header or self._source.declared_header)
+        if header == "present":
+            say(f"{name}: line {line} is a header, and needs no answer. SageMaker would not know")
+            return
         if header == "doubtful":
             doubt = f"Line {line} may be the column numbers that pandas writes as a header."
-            if self.processing or self._tuning.single_record:
-                raise UserError(f"{doubt} {header_advice()}")
-            say(f"{name}: {doubt} {header_advice()}")
-        elif header == "present" and is_judged:
-            say(f"{name}: line {line} is a header, and needs no answer. SageMaker would not know")
-        elif is_judged and _is_all_words(first):
-            # Above rows of text, a header looks like any other row.
-            say(f"{name}: line {line} is all words, and is sent as a record. {header_advice()}")
-        if columns < len(first.cells):
-            self._note("took the empty cells that end every row for padding")
+        elif headers.may_be_header(rows):
+            doubt = f"Line {line} may be a header, or a record."
+        else:
+            return
+        is_cut = self.processing or self._tuning.single_record
+        if (self._source.split and self._source.refuses_doubt) or (header == "doubtful" and is_cut):
+            raise UserError(f"{doubt} {header_advice()}")
+        say(f"{name}: {doubt} It is sent as it is")
 
     def _rows(self, lines: Iterator[str], separator: str, note: Note) -> Iterator[tables.Row]:
         start = self._job.skip_lines + 1
@@ -185,14 +195,9 @@ def header_advice() -> str:
     return f"If that line is a header, pass {present}, and if it is not, {absent}."
 
 
-def _layout_headers(header: str, columns: int) -> dict[str, str]:
+def _layout_header(header: str, columns: int, names: tuple[str, ...] = ()) -> dict[str, str]:
     """Only our images' default decoders read this. Hooks get what SageMaker would send."""
-    return {tables.LAYOUT_HEADER: f"header={header}" + (f"; columns={columns}" if columns else "")}
-
-
-def _is_all_words(row: tables.Row) -> bool:
-    filled = [cell.strip() for cell in row.cells if cell.strip()]
-    return bool(filled) and all(cell[0].isalpha() for cell in filled)
+    return {tables.LAYOUT_HEADER: tables.CsvLayout(header, columns, names).to_header()}
 
 
 def _ignore_note(change: str) -> None:

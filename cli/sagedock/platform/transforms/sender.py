@@ -58,6 +58,14 @@ class Sender:
                 pause = FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 10)
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
+    async def send_once(self, body: bytes, headers: dict[str, str]) -> Answer | None:
+        """None if the container does not answer with success."""
+        async with self._turns:
+            try:
+                return await self._try(body, headers)
+            except ModelError:
+                return None
+
     async def aclose(self) -> None:
         for connection in self._connections:
             await connection.close()

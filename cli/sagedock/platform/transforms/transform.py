@@ -12,7 +12,7 @@ from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.platform.handle import Handle
 from sagedock.platform.model_folder import ModelFolder, requirements_notice
 from sagedock.platform.transforms.inputs import Input, find_inputs
-from sagedock.platform.transforms.outputs import Destination, open_destination
+from sagedock.platform.transforms.outputs import Destination, open_destination, set_aside
 from sagedock.platform.transforms.pipeline import Pipeline
 from sagedock.platform.transforms.progress import Progress, TransformResult
 from sagedock.platform.transforms.sender import Sender
@@ -87,11 +87,17 @@ class TransformHandle(Handle[TransformResult]):
             async with aclosing(Sender(servers, job, tuning)) as sender:
                 await Pipeline(job, tuning, sender, destination, scratch, progress).run(inputs)
 
-        with events.progress(activity), BackgroundLoop() as loop:
-            working = loop.start(work())
-            while concurrent.futures.wait([working], _POLL_SECONDS).not_done:
-                cancellation.check_cancelled()
-            working.result()
+        try:
+            with events.progress(activity), BackgroundLoop() as loop:
+                working = loop.start(work())
+                while concurrent.futures.wait([working], _POLL_SECONDS).not_done:
+                    cancellation.check_cancelled()
+                working.result()
+        finally:
+            # A job that ends early must not leave a mixture of new outputs and old ones.
+            if finished := {*progress.result.outputs, *progress.result.failures}:
+                for name in (each.name for each in inputs if each.name not in finished):
+                    set_aside(destination, name)
         for server in servers if len(progress.result.outputs) < len(inputs) else ():
             server.require_running()
         return progress

@@ -4,6 +4,7 @@ The real pipeline runs against `serve`'s real codecs. Only the HTTP between them
 """
 
 import asyncio
+import contextlib
 import csv
 import io
 import json
@@ -35,12 +36,16 @@ class Doubler:
     async def send(self, body, headers, label):
         body = body if isinstance(body, bytes) else body.read_bytes()
         try:
-            rows = codecs.decode(body, headers["Content-Type"], headers.get(LAYOUT_HEADER, ""))
+            rows = codecs.decode(body, headers["Content-Type"], headers.get(LAYOUT_HEADER))
         except HttpError as error:
             raise UserError(error.message) from None
         kind, answer = headers.get("Accept", "text/csv"), io.BytesIO()
         answer.write(codecs.encode(rows * 2, kind))
         return Answer(answer, kind)
+
+    async def send_once(self, body, headers):
+        with contextlib.suppress(UserError):
+            return await self.send(body, headers, "")
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +141,7 @@ def test_each_line_of_json_gets_its_own_answer(run, name, rows, payload, single_
 @pytest.mark.parametrize(
     ("text", "outcome"),
     [
-        ("a,3,4,,\nb,5,6,,", "a,8.0\nb,12.0\n"),
+        ("a,3,4,,\nb,5,6,,", "a,nan\nb,nan\n"),
         ("id,x,y,\na,3,,\nb,5,6,", "a,nan\nb,12.0\n"),
         ("a;1,5;2\nb;3,25;4", "both ',' and ';'"),
         ('"a;",3\n"b;",4', "a;,6.0\nb;,8.0\n"),
@@ -175,19 +180,33 @@ def test_the_header_option_settles_a_doubt(run, capsys):
 
 
 @pytest.mark.parametrize(
-    ("text", "header", "announced"),
+    ("text", "header", "refused"),
     [
         ("id,review\na1,Dull\n", None, True),
         ("text\nDull\n", None, True),
+        ("\ufeffFirst Name;Último\r\n\r\nAl Bo;Cy\r\n", None, True),
+        ("review text\nIt was very dull indeed\n", None, True),
+        (",text\n0,Dull\n", None, True),
         ("id,review\na1,Dull\n", "absent", False),
-        ("a1,3\na2,4\n", None, False),
+        ("a1,Dull\na22,Fine\n", None, False),
+        ("red,small\nblue,large\nred,large\n", None, False),
+        ("good film\nbad film\n", None, False),
+        ("It was dull.\nFine\n", None, False),
+        ("Dull\n", None, False),
         (",,\n1,2,3\n", None, False),
         (" , \n1,2\n", None, False),
     ],
 )
-def test_a_first_row_that_may_head_rows_of_text_is_announced(run, capsys, text, header, announced):
-    run("a.csv", text, header=header)
-    assert ("line 1 is all words" in capsys.readouterr().err) == announced
+def test_a_first_row_that_may_head_rows_of_text_is_not_scored(run, text, header, refused):
+    assert ("may be a header" in run("a.csv", text, header=header)) == refused
+
+
+def test_a_long_cell_passes_and_the_callers_limit_stays(run):
+    limit = csv.field_size_limit()
+    text = f"{'1' * limit}x,3\n"
+    options = {"input_filter": "$[1:]", "join_source": "input"}
+    assert run("a.csv", text, 2 * limit, **options) == f"{text[:-1]},6.0\n"
+    assert csv.field_size_limit() == limit
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import gzip
 import json
 import textwrap
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -199,11 +200,11 @@ def test_a_file_that_fails_midway_leaves_no_output_and_spares_the_rest(run, out,
     write_tree(out, {"again.csv.out": "earlier"})
     files = {"a.csv": "1\n\n2\nbad\n3\n4\n5", "again.csv": "bad", "b.csv": '1\n2\n"', "c.csv": "6"}
     result = run(code, files, strategy="single-record", concurrency=2)
-    assert contents(out) == {"again.csv.out": b"earlier", "c.csv.out": b"6\n"}
+    assert contents(out) == {".again.csv.out.earlier": b"earlier", "c.csv.out": b"6\n"}
     assert result.failures["a.csv"].startswith("line 4: ")
     assert "pass `header='present'`" in result.failures["again.csv"]
     assert "line 3" in result.failures["b.csv"]
-    assert "again.csv.out is from an earlier run" in capsys.readouterr().err
+    assert ".again.csv.out.earlier" in capsys.readouterr().err
 
 
 def test_half_an_answer_is_never_kept(run, out):
@@ -220,9 +221,10 @@ def test_half_an_answer_is_never_kept(run, out):
 def test_a_container_that_dies_ends_the_job(run, out, monkeypatch):
     monkeypatch.setattr(sender, "FIRST_PAUSE_SECONDS", 0.1)
     code = "def answer(request, body): os._exit(9) if b'2' in body else request.reply(body)"
+    write_tree(out, {"a.csv.out": "old", "z/z.csv.out": "old"})
     with pytest.raises(UserError, match="ended with exit code 9"):
-        run(code, {"a.csv": "1", "b.csv": "2", "c.csv": "3"}, retries=20)
-    assert contents(out) == {"a.csv.out": b"1\n"}
+        run(code, {"a.csv": "1", "b.csv": "2", "c.csv": "3", "z/z.csv": "4"}, retries=20)
+    assert contents(out) == {"a.csv.out": b"1\n", "z/.z.csv.out.earlier": b"old"}
 
 
 def test_ctrl_c_leaves_only_whole_outputs(runtime, tmp_path, out):
@@ -266,7 +268,7 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkey
     good = {f"part/{number}.csv": b"%d\n" % number for number in range(5)}
     objects = {f"in/{name}": body for name, body in good.items()}
     objects |= {"in/bad.csv": b"bad", "other/x.csv": b"1", "model.tar.gz": model.read_bytes()}
-    objects["in/results/old.csv.out"] = b"old"
+    objects |= {"in/results/old.csv.out": b"old", "in/results/bad.csv.out": b"earlier"}
     monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
     s3, root = bucket.meta.client, f"s3://{bucket.name}"
     for key, body in objects.items():
@@ -277,6 +279,7 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkey
     keys = [entry["Key"] for entry in listed["Contents"]]
     written = {key: s3.get_object(Bucket=bucket.name, Key=key)["Body"].read() for key in keys}
     assert list(result.failures) == ["bad.csv"]
+    assert written.pop("in/results/.bad.csv.out.earlier") == b"earlier"
     assert written == {f"in/results/{k}.out": v for k, v in (good | {"old.csv": b"old"}).items()}
 
 
@@ -354,7 +357,7 @@ def test_gzipped_inputs_are_unpacked_unless_the_handler_may_want_them_so(run, ou
     assert contents(out)["a.json.gz.out"] == lines
 
 
-def test_a_container_that_loses_a_row_fails_the_file(run, out, capsys):
+def test_a_container_that_loses_a_row_fails_the_file(run, out, capsys, monkeypatch):
     code = """
         def answer(request, body):
             rows = [row for row in body.splitlines(True) if not row.startswith((b"0", b"name"))]
@@ -363,11 +366,48 @@ def test_a_container_that_loses_a_row_fails_the_file(run, out, capsys):
     """
     files = {"lost.csv": "1\n0\n2", "more.csv": "8\n9\n", "words.csv": "name,text\nal,hi\nbo,yo\n"}
     result = run(code, files | {"ids.csv": "a1,1\nname,2\na3,3"})
-    assert sorted(result.failures) == ["ids.csv", "lost.csv"]
+    assert sorted(result.failures) == ["ids.csv", "lost.csv", "words.csv"]
     assert result.failures["lost.csv"].startswith("lines 1-3: The container gave 2 answers to 3")
     log = capsys.readouterr().err
     assert "more.csv, lines 1-2: The container gave 3 answers to 2 records" in log
-    assert "words.csv, lines 1-3: The container seems to have taken the first row" in log
+    run(code, {}, header="present")
+    assert contents(out)["words.csv.out"] == b"al,hi\nbo,yo\n"
+
+    def as_under_up(handle, find=TransformHandle._find_inputs):
+        return [replace(each, refuses_doubt=False) for each in find(handle)]
+
+    monkeypatch.setattr(TransformHandle, "_find_inputs", as_under_up)
+    result = run(code, {"hidden.csv": "id,text\nname,hi\nbo,yo\n"})
+    assert ("words.csv" in result.outputs, "hidden.csv" in result.failures) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["application/json", "text/csv"])
+def test_an_answered_header_hides_no_missing_answer(run, kind):
+    code = f"""
+        import json
+        def answer(request, body):
+            sizes = [len(row) for row in body.splitlines() if b"drop" not in row]
+            text = json.dumps(sizes) if "json" in {kind!r} else "\\n".join(map(str, sizes))
+            request.reply(text.encode(), headers={{"Content-Type": {kind!r}}})
+    """
+    files = {"lost.csv": "id,text\n1,a\n2,drop\n3,c\n", "whole.csv": "id,text\n1,a\n2,b\n"}
+    result = run(code, files | {"plain.csv": "1,a\n2,drop\n3,c\n"})
+    assert list(result.outputs) == ["whole.csv"]
+    assert "one too few" in result.failures["lost.csv"]
+    assert "2 answers to 3" in result.failures["plain.csv"]
+
+
+def test_each_request_is_told_the_names_of_its_columns(run, out):
+    code = "def answer(r, body): r.reply(r.headers['X-Sagedock-Layout'].partition('names=')[2])"
+    files = {"a.csv": "id,b,a\n1,2,3\n4,5,6\n"}
+    run(code, files, strategy="single-record", input_filter="$[1:]")
+    assert contents(out)["a.csv.out"].replace(b'"', b"") == b"b,a\nb,a\n"
+
+
+def test_a_gzipped_input_unpacks_only_to_the_limit(run, monkeypatch):
+    monkeypatch.setenv("SAGEDOCK_MAX_UNPACKED_GB", "0.001")
+    result = run(SIZES, {"a.json.gz": gzip.compress(bytes(2**21))}, max_payload_mb=0)
+    assert "SAGEDOCK_MAX_UNPACKED_GB" in result.failures["a.json.gz"]
 
 
 @pytest.mark.slow
