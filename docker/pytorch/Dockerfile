@@ -76,7 +76,6 @@ RUN apt-install g++ make openmpi-bin openssh-server \
     && ln -s /opt/sagedock/compat/mpirun /usr/local/bin/mpirun
 
 FROM training-system AS training
-ENV TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"
 LABEL sagedock.role="training"
 CMD ["train"]
 COPY --from=code /opt/sagedock /opt/sagedock

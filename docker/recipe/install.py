@@ -26,10 +26,13 @@ UNUSED_IN_SITE_PACKAGES = [
 UNUSABLE_ON_CPU = ["torchaudio/lib/*.so"]
 
 # Our code stays outside the prefix, so a change to it never rebuilds the heavy layer.
+# The guards come with that code, so they are absent while the prefix is being built.
+HOME = "os.environ.get('SAGEDOCK_HOME') or '/opt/sagedock'"
 PATH_FILE = (
-    "import os, sys; sys.path += ["
-    "os.path.join(os.environ.get('SAGEDOCK_HOME') or '/opt/sagedock', folder) "
+    f"import os, sys; sys.path += [os.path.join({HOME}, folder) "
     f"for folder in {(DOCKER / 'sources.txt').read_text().split()}]\n"
+    f"import os; os.path.isdir(os.path.join({HOME}, 'compat/sagedock_guards')) "
+    "and __import__('sagedock_guards')\n"
 )
 PROGRAM = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -c "{}" "$@"\n'
 PROGRAMS = {"train": "sagedock_training.main", "serve": "sagedock_serving.main"}
