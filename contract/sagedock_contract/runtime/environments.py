@@ -64,7 +64,12 @@ def run_id() -> str:
     # A link is made whole or not at all.
     with suppress(FileExistsError):
         link.symlink_to(uuid.uuid4().hex)
-    return os.readlink(link)
+    container = ""
+    # Containers may be given one /tmp, but each has its own first process.
+    with suppress(OSError):
+        started = Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19]
+        container = f"{os.readlink('/proc/self/ns/pid')} {started}"
+    return f"{os.readlink(link)} {container}"
 
 
 @contextmanager

@@ -133,7 +133,8 @@ class _Layers:
             venvs.create(root, self.roots)
             venvs.adopt_files(root, self.roots)
 
-        self.roots.insert(0, environments.provide(cache_keys.digest(self.roots), build))
+        key = cache_keys.digest(self.roots, environments.run_id())
+        self.roots.insert(0, environments.provide(key, build))
 
     def _add(
         self,
