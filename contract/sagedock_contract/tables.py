@@ -251,7 +251,7 @@ def find_separator(lines: Iterable[str], candidates: str = SEPARATORS, default: 
     for texts in ([line.rstrip(_BLANK) for line in filled], filled):
         if found := [mark for mark in candidates if texts and mark in texts[-1]]:
             return max(found, key=lambda mark: sum(mark in text for text in texts))
-    return default
+    return "\t" if "\t" in sample and not filled else default
 
 
 def rows(lines: Iterable[str], separator: str, start: int = 1) -> Iterator[Row]:
@@ -295,6 +295,9 @@ def judge_header(top: list[Row], features: Features = UNKNOWN_FEATURES) -> Heade
     # One word alone might be a name or a bad value.
     if len(names) < 2:
         return "absent"
+    # Names that are numbers, such as years. A few short ones are too likely a record.
+    if set(names) == set(features.names) and len("".join(names)) > 4:
+        return "doubtful"
     numbers = tuple(map(str, range(len(names))))
     # With its index, pandas writes the index's name first, or nothing.
     if names[1:] == numbers[:-1] and (not names[0] or (names[0].isalpha() and len(names) > 2)):
@@ -343,8 +346,8 @@ def _below_titles(all_rows: Iterator[Row], features: Features, header: str) -> l
     for _ in range(0 if header == "absent" else SAMPLE_LINES):
         if len(candidates) < 2 or judge_header(candidates, features) == "present":
             return candidates if len(candidates) == 2 else top
-        title = candidates[0]
-        if filled_width(title.cells) > 1 or not any(map(str.isalpha, title.text)):
+        title = _trimmed(candidates[0].cells)
+        if len(title) > 1 or (title and not any(map(str.isalpha, title[0]))):
             break
         candidates = [candidates[1], *itertools.islice(all_rows, 1)]
     return top

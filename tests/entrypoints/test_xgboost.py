@@ -30,8 +30,11 @@ DIRECTLY = f"""
     rows = pandas.DataFrame(numpy.column_stack([labels, features])).rename(columns=str)
     for name, part in (("train", rows[:400]), ("validation", rows[400:])):
         part.to_csv(f"{{name}}.csv", header=False, index=False)
-        part.to_parquet(f"{{name}}.parquet", index=True)
         dump_svmlight_file(part.values[:, 1:], part["0"], f"{{name}}.libsvm")
+    named = rows.add_prefix("x")
+    named[:400].to_parquet("train.parquet", index=True)
+    named.iloc[400:, ::-1].to_parquet("validation.parquet", index=True)
+    named.iloc[400:, :0:-1].to_csv("reversed.csv", index=False)
     rows.iloc[400:, 1:].to_csv("request.csv", header=False, index=False)
     model = xgboost.train({PARAMETERS}, xgboost.DMatrix(features[:400], labels[:400]), 12)
     scores = model.predict(xgboost.DMatrix(features[400:]))
@@ -89,8 +92,10 @@ def rounds_of(result):
 
 
 def test_each_format_trains_the_model_that_xgboost_does(train, data, direct):
-    first, *others = (train(kind, given={"eval_metric": "auc,f1"}) for kind in FORMATS)
-    assert [model_of(each) for each in others] == [model_of(first)] * 2
+    first, csv, libsvm = (train(kind, given={"eval_metric": "auc,f1"}) for kind in FORMATS)
+    assert model_of(csv) == model_of(libsvm)
+    # The columns of validation.parquet are reversed.
+    assert rounds_of(first) == rounds_of(csv)
     number, line = rounds_of(first)[-1]
     names, values = zip(*(each.split(":") for each in line.split("\t")), strict=True)
     assert (number, *names) == ("11", "train-auc", "train-f1", "validation-auc", "validation-f1")
@@ -104,6 +109,8 @@ def test_each_format_trains_the_model_that_xgboost_does(train, data, direct):
 
         assert list(map(float, ask(rows).body.splitlines())) == scores
         assert ask((data / "validation.libsvm").read_bytes(), "text/libsvm").body == ask(rows).body
+        assert ask((data / "reversed.csv").read_bytes()).body == ask(rows).body
+        assert float(ask("1," * 29).body) == float(ask("1," * 29 + "nan").body)
         listed = ask(rows, accept="application/json").json()["predictions"]
         assert listed == [{"score": each} for each in scores]
         refusals = (ask(""), ask("[[1]]", "application/json"), ask(rows, accept="a/b"), ask("1,2"))
@@ -111,7 +118,7 @@ def test_each_format_trains_the_model_that_xgboost_does(train, data, direct):
         assert b"30 features" in refusals[-1].body
 
 
-FORMATS = ("csv", "libsvm", "parquet")
+FORMATS = ("parquet", "csv", "libsvm")
 
 
 def test_the_version_that_was_asked_for_decides_the_formats(train, data, direct, tmp_path):
@@ -202,7 +209,7 @@ def test_hosts_share_the_work_and_one_may_have_no_rows(train, data, image_of, tm
         ({"eta": "fast"}, "1,2\n", "eta"),
         ({}, "label,size,age\n1,2,3\n", "first row is a header"),
         ({}, "1,2\n,3\n", "record 2 has no label"),
-        ({}, "1,2\n0,(7)\n", "'(7)'. Write only rows of plain numbers"),
+        ({}, "1,2\n0,(7)\n", "line 2, column 2: '(7)'"),
         ({}, "1,2\n7,3\n", "logistic"),
     ],
 )

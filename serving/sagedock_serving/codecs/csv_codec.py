@@ -41,7 +41,7 @@ def layout_of(media: MediaType, of_file: str | None = None) -> CsvLayout:
 
 
 def decode(text: str, layout: CsvLayout, features: Features) -> NDArray[np.float32]:
-    may_be_plain = layout.header == "absent" or not (layout.header or _COLUMN_NUMBERS.match(text))
+    may_be_plain = layout.header == "absent" or not (layout.header or _may_be_named(text, features))
     if may_be_plain and (plain := _plain_table(text)) is not None:
         try:
             order = tables.column_order(layout.names, plain.shape[1], features)
@@ -77,6 +77,15 @@ def encode(prediction: Any) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
+
+
+def _may_be_named(text: str, features: Features) -> bool:
+    """Whether a first line of numbers may be a header all the same."""
+    if features.names and features.names[0].isdigit():
+        first = text.partition("\n")[0].split(",")
+        if set(map(str.strip, first)) == set(features.names):
+            return True
+    return bool(_COLUMN_NUMBERS.match(text))
 
 
 def _plain_table(text: str) -> NDArray[np.float32] | None:

@@ -40,7 +40,7 @@ def npy_with_header(header, data=b""):
         b'"1","2.5"\n"-3","40"',
         b"1,2.5,\n-3,40",
         b"width,height,\n1,2.5,\n-3,40,,",
-        b"Sizes\n\nwidth,height\n1,2.5\n-3,40",
+        b"Sizes,\n,\n\nwidth,height\n1,2.5\n-3,40",
         b"width,height\n1,2.5\n-3,40",
         b'"width; cm","height | m"\n1,2.5\n-3,40',
         b"1,2.5\n-3,40\n\x1a",
@@ -79,6 +79,7 @@ def test_an_empty_cell_is_a_missing_value_and_every_row_is_kept(body, rows):
         ("8,4,", 2, [[8, 4]]),
         ("8;;;\n7;;;", 3, [[8, NAN, NAN], [7, NAN, NAN]]),
         (",,", 3, [[NAN] * 3]),
+        ("\t\t\n", 3, [[NAN] * 3]),
         ("1,2\n,\n3,4", 2, [[1, 2], [NAN, NAN], [3, 4]]),
         ("0,1,2\n3,4,5", 3, [[0, 1, 2], [3, 4, 5]]),
         # What does not fit is left whole, for the model to refuse.
@@ -119,6 +120,11 @@ def test_a_models_names_show_a_header_that_would_be_in_doubt():
     assert codecs.decode("x\n1", CSV, None, Features(1, ("x",))).tolist() == [[1]]
     assert codecs.decode("7,1st\n2,1", CSV, None, Features(2, ("1st", "7"))).tolist() == [[1, 2]]
     assert codecs.decode("7,5\n2,1", CSV, None, Features(2, ("1st", "7"))).shape == (2, 2)
+    years = Features(2, ("2025", "2026"))
+    assert "header=present" in refusal("2026,2025\n2,1", CSV, years)
+    assert codecs.decode("2026,2025\n2,1", f"{CSV};header=present", None, years).tolist() == [
+        [1, 2]
+    ]
 
 
 @pytest.mark.parametrize(

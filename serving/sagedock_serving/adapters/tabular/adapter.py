@@ -112,9 +112,12 @@ class Tabular(Adapter):
 
 def _features_of(model: Any) -> Features:
     """What an estimator in scikit-learn's style has noted of its training data."""
-    width, names = getattr(model, "n_features_in_", 0), getattr(model, "feature_names_in_", None)
-    names = () if names is None else tuple(map(str, names))
-    return Features(int(width or len(names)), names, takes_text=True)
+    try:
+        names = tuple(map(str, getattr(model, "feature_names_in_", ())))
+        width = int(getattr(model, "n_features_in_", len(names)))
+    except Exception:  # A wrapper's `__getattr__` may raise or return anything.
+        width, names = 0, ()
+    return Features(width, names, takes_text=True)
 
 
 def _has_pipeline(model: Any) -> bool:
