@@ -303,12 +303,8 @@ def judge_header(top: list[Row], features: Features = UNKNOWN_FEATURES) -> Heade
     if names[1:] == numbers[:-1] and (not names[0] or (names[0].isalpha() and len(names) > 2)):
         return "doubtful"
     if names == numbers:
-        # A short count is too likely a record, unless it is written unlike the numbers below it.
-        decimals = ["." in cell for cell in second]
-        if len(names) == 2:
-            return "doubtful" if all(decimals) else "absent"
-        is_record = len(names) == features.width < 5 and not any(decimals)
-        return "absent" if is_record else "doubtful"
+        # 0,1 is too likely a record, unless it is written unlike the numbers below it.
+        return "doubtful" if len(names) > 2 or all("." in cell for cell in second) else "absent"
     names = names if names[0] else names[1:]
     words = {name.lower() for name in names}
     are_names = len(words) > 1 and not words <= _VALUE_WORDS and all(map(_is_name, names))

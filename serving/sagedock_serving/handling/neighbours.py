@@ -20,11 +20,19 @@ def hostile_neighbours(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def _texts(values: NDArray[Any], random: np.random.Generator) -> Iterator[list[Any]]:
-    texts = values.tolist()
-    for repeats in (0, 16):
-        yield [text * repeats for text in texts]
+    """An array of objects may hold numbers beside its texts."""
+    cells = values.tolist()
+    for factor in (0, 16):
+        yield [cell * factor for cell in cells]
     for _ in range(_VARIANTS):
-        yield [text[: random.integers(len(text) + 1)] for text in texts]
+        yield [cell[: random.integers(len(cell) + 1)] if _is_text(cell) else cell for cell in cells]
+    if not all(map(_is_text, cells)):
+        for number in (0.5, _HUGE, -_HUGE, np.nan):
+            yield [cell if _is_text(cell) else number for cell in cells]
+
+
+def _is_text(cell: object) -> bool:
+    return isinstance(cell, str | bytes)
 
 
 def _numbers(values: NDArray[Any], random: np.random.Generator) -> Iterator[NDArray[Any]]:

@@ -79,6 +79,11 @@ def test_predict_fn_gets_an_array(deploy):
     assert model.invoke("1,2\n3,4\n5,6", "text/csv").json() == ["ndarray", 3, 2]
 
 
+def test_a_binary_body_is_a_bytearray_among_many_models(deploy):
+    model = deploy(SUM + "def transform_fn(model, body, kind, accept): return type(body).__name__")
+    assert model.invoke(b"1", "a/b").body == b"bytearray"
+
+
 def test_a_booster_gets_a_dmatrix(deploy):
     model = deploy(BOOSTER)
     for request in (("1,1\n2,1", "text/csv"), ("0:1\n9 0:2 1:1", "text/libsvm")):

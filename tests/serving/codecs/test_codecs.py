@@ -81,7 +81,6 @@ def test_an_empty_cell_is_a_missing_value_and_every_row_is_kept(body, rows):
         (",,", 3, [[NAN] * 3]),
         ("\t\t\n", 3, [[NAN] * 3]),
         ("1,2\n,\n3,4", 2, [[1, 2], [NAN, NAN], [3, 4]]),
-        ("0,1,2\n3,4,5", 3, [[0, 1, 2], [3, 4, 5]]),
         # What does not fit is left whole, for the model to refuse.
         ("8,4,", 1, [[8, 4, NAN]]),
         ("8,4,", 4, [[8, 4, NAN]]),
@@ -92,8 +91,8 @@ def test_a_models_width_settles_what_empty_cells_are(body, width, rows):
     np.testing.assert_array_equal(decoded, np.float32(rows), strict=True)
 
 
-@pytest.mark.parametrize("body", ["0,1,2\n0.5,1.0,3", ",0,1,2\n0,8,4,1", "0,1,2,3,4\n5,5,5,5,5"])
-def test_no_width_makes_a_record_of_what_pandas_surely_wrote(body):
+@pytest.mark.parametrize("body", ["0,1,2\n3,4,5", ",0,1,2\n0,8,4,1", "0,1,2,3,4\n5,5,5,5,5"])
+def test_no_width_makes_a_record_of_what_pandas_may_have_written(body):
     for width in (3, 4, 5):
         assert "pandas" in refusal(body, CSV, Features(width))
 

@@ -76,6 +76,10 @@ class Tabular(Adapter):
             )
         return model
 
+    def body_type(self, settings: Settings) -> type[bytes] | type[bytearray]:
+        """AWS serves one model with Flask, and many with Multi Model Server."""
+        return bytearray if settings.multi_model else bytes
+
     def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
         return boosters.decode(body, content_type, file_layout, self._features)
 
