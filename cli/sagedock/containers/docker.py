@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -37,6 +37,7 @@ class DockerRunner(Runner):
             raise UserError(f"There is no image {image} here. Get it with: {_source_of(image)}")
         self._id, self._platform = str(found["Id"]), platform_of(found)
         self._is_ours = Image.labelled(found) is not None
+        self._user = ((found.get("Config") or {}).get("User") or "root").partition(":")[0]
 
     @property
     def image_id(self) -> str:
@@ -46,11 +47,19 @@ class DockerRunner(Runner):
         launch = self._complete(launch)
         if self._is_ours:
             launch = with_key(launch)
+        _make_mount_points(launch)
+        self.make_writable(launch.base)
         with ExitStack() as stack:
             launch = stack.enter_context(with_caches(launch, self.image, in_container=True))
             if launch.isolated and not launch.network:
                 launch = replace(launch, network=stack.enter_context(self.private_network()))
             return _Container(self.image, self._platform, launch, stack)
+
+    def make_writable(self, folder: Path) -> None:
+        if self._user not in ("root", "0"):
+            for each, _, _ in os.walk(folder):
+                with suppress(PermissionError):  # one that it made itself, before a restart
+                    os.chmod(each, 0o777)
 
     def base_as_seen(self, base: Path) -> PurePath:
         return DEFAULT_BASE
@@ -73,7 +82,6 @@ class DockerRunner(Runner):
 
 class _Container(Instance):
     def __init__(self, image: str, platform: str, launch: Launch, stack: ExitStack) -> None:
-        _make_mount_points(launch)
         written = [each.source.absolute() for each in launch.mounts if each.writable]
         written += [each.source for each in launch.volumes if each.writable]
         # Root's files in these become the caller's, which must not happen to /tmp or /data.

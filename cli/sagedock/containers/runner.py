@@ -27,7 +27,7 @@ class Mount:
 class Launch:
     command: Sequence[str]
     base: Path
-    """A scratch folder of this launch's own, which the program sees as /opt/ml."""
+    """What the program sees as /opt/ml: a scratch folder of its own, within a private one."""
     mounts: Sequence[Mount] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     listens: bool = False
@@ -133,6 +133,9 @@ class Runner(ABC):
 
     @abstractmethod
     def start(self, launch: Launch) -> Instance: ...
+
+    def make_writable(self, folder: Path) -> None:  # noqa: B027
+        """Let the program write in a folder of ours, which must lie within a private one."""
 
     @abstractmethod
     def base_as_seen(self, base: Path) -> PurePath:

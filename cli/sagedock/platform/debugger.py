@@ -63,9 +63,7 @@ def judging(
 ) -> Iterator[Judging]:
     """Run the debugger. Every verdict has been passed on by the time the block ends."""
     with temporary_folder() as scratch:
-        base = scratch / "ml"
-        base.mkdir()
-        base.chmod(0o777)  # for an image that runs as another user; `scratch` itself is private
+        (base := scratch / "ml").mkdir()
         seen = runner.base_as_seen(base)
         mounts = [Mount(tensors, "tensors")]
         command = ["python", "-P", "-m", "sagedock_debugger", str(seen / "tensors"), "--json"]

@@ -97,7 +97,8 @@ def test_an_image_that_runs_as_another_user_trains_and_serves(tmp_path, image_of
     image = f"sagedock-test-{uuid.uuid4().hex}"
     write_tree(tmp_path, {"Dockerfile": f"FROM {image_of('tabular', 'training')}\nUSER 12345"})
     docker("build", "--quiet", f"--tag={image}", tmp_path)
-    files = {"run.sh": 'id -u > "$SM_MODEL_DIR/uid"', "inference.py": HANDLER, ".env": SECRET}
+    script = "id -u | tee /opt/ml/model/uid /opt/ml/checkpoints/uid"
+    files = {"run.sh": script, "inference.py": HANDLER, ".env": SECRET}
     try:
         source = write_tree(tmp_path / "src", files)
         job = api.TrainingJob(
@@ -105,6 +106,7 @@ def test_an_image_that_runs_as_another_user_trains_and_serves(tmp_path, image_of
         )
         result = api.train(job)
         assert result.status == "Completed", result.reason
+        assert (result.folder.checkpoints / "uid").read_text() == "12345\n"
         with api.Endpoint(result.folder.path, image=image) as endpoint:
             assert endpoint.invoke("1").body.decode() == SECRET
     finally:

@@ -46,6 +46,8 @@ class JobInputs:
         ]
         for mount in shared:
             mount.source.mkdir(parents=True, exist_ok=True)
+            if mount.source.is_relative_to(folder.path):
+                runner.make_writable(mount.source)
         environment = {"TRAINING_JOB_NAME": folder.path.name}
         if job.hosts > 1:
             # These hosts share their cores, so a rank that waits must not spin.

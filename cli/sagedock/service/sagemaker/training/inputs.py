@@ -143,7 +143,7 @@ class RequestInputs(JobInputs):
             else:
                 mounts.append(Mount(self._download_of(host, channel), f"input/data/{name}"))
         for each in self._synced:
-            source = self._folder.path / each.name
+            runner.make_writable(source := self._folder.path / each.name)
             if each.path.is_relative_to(DEFAULT_BASE):
                 mounts.append(Mount(source, str(each.path.relative_to(DEFAULT_BASE)), True))
             else:
