@@ -5,12 +5,51 @@ own folder, so a file's link count shows whether it is still needed, even after 
 """
 
 import contextlib
+import ctypes
+import mmap
 import os
+import re
 import shutil
+import threading
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 _IN_MEMORY = ("tmpfs", "ramfs")
+_LINK = re.compile(r"/worker-\d+/\d+-[0-9a-f]{8}( \(deleted\))?$")
+_MAP_FIXED = 0x10
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+def name_for(content: memoryview) -> str:
+    return f"{content.nbytes}-{zlib.crc32(content):08x}"
+
+
+def is_weight_file(path: str) -> bool:
+    """Whether a path in /proc/self/maps is one of these files, which never change."""
+    return bool(_LINK.search(path))
+
+
+def map_privately(descriptor: int, size: int, at: int | None = None) -> int:
+    """Map a file copy-on-write, in the place of whatever is `at`, and return its address.
+
+    Python's own mmap would keep a descriptor open for each of hundreds of tensors.
+    """
+    flags = mmap.MAP_PRIVATE | (_MAP_FIXED if at else 0)
+    address: int = libc.mmap(at, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
+def has_other_threads() -> bool:
+    """Whether a thread might write to a weight while it is moved into a file."""
+    # tqdm leaves an idle thread behind any progress bar.
+    return sum(type(each).__module__ != "tqdm._monitor" for each in threading.enumerate()) > 1
 
 
 @dataclass(frozen=True)

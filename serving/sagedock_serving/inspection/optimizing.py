@@ -1,13 +1,17 @@
 """What `sagedock optimize` runs in the image, with the arguments {search,confirm} FOLDER.
 
 FOLDER holds order.json, and gets report.json and what is to be stored. `search` proves modules one
-by one. `confirm` then loads the new artifact afresh, as `serve` will, and compares whole answers.
+by one. `confirm` then loads the new artifact afresh, as `serve` will, and compares whole answers
+and their times.
 """
 
+import functools
 import gc
 import os
+import statistics
 import sys
 import tempfile
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +22,15 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 from sagedock_serving import linux
 from sagedock_serving.handling.artifact import Artifact
-from sagedock_serving.optimization import answers, stored
+from sagedock_serving.optimization import answers, stored, timing
 from sagedock_serving.protocol import Answer, Chunk, Load, ModuleCalls, Report, Request, Response
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import environment, failures, process
 from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.service import Service
+
+# How much faster the engines must make a request, together and each.
+_WORTHWHILE, _NOTICEABLE = 1.1, 1.02
 
 
 class _Sample(msgspec.Struct):
@@ -103,61 +110,96 @@ def search(model: _Model, output: Path) -> dict[str, Any]:
     return {"folder": str(artifact.folder.relative_to(root) / stored.FOLDER), "modules": modules}
 
 
-def confirm(model: _Model, output: Path) -> dict[str, Any]:
-    from sagedock_serving.optimization import guarded
-    from sagedock_serving.optimization.timing import race
+class _Confirmation:
+    """The stored engines behind a fresh load of the model, each with a switch."""
 
-    artifact, kept, refused = model.artifact, [], {}
-    first, expected = model.answer_samples(), model.answer_samples()
-    steady = [one.response == other.response for one, other in zip(first, expected, strict=True)]
-    [before], memory = race([model.answer_samples]), _private_memory()
+    def __init__(self, model: _Model) -> None:
+        from sagedock_serving.optimization import guarded
 
-    def require_same_answers(proof: stored.Proof) -> None:
-        for _ in range(guarded.FIRST_CHECKS):
-            model.answer_samples()
-        compared = zip(expected, model.answer_samples(), steady, strict=True)
-        affected = [(one, other, ok) for one, other, ok in compared if other.used_engine]
-        if not affected:
-            raise stored.Unproven("it is not the same from one load to the next")
-        for one, other, is_steady in affected:
-            if not is_steady:
-                raise stored.Unproven("the handler answers the same request differently each time")
-            if not answers.agree(one.response, other.response, proof.tolerance):
-                raise stored.Unproven("the handler's answer would change")
-
-    # One at a time, so that a difference is blamed on the right module.
-    interceptors = []
-    for proof in stored.read(artifact):
-        try:
-            _, interceptor = guarded.install(model.service.handler, artifact, proof)
+        self.kept = {proof.path: proof for proof in stored.read(model.artifact)}
+        self.refused: dict[str, str] = {}
+        self._model, self._warm_up = model, guarded.FIRST_CHECKS
+        self._switches: dict[str, Any] = {}
+        found = {}
+        for path, proof in list(self.kept.items()):
             try:
-                require_same_answers(proof)
-            finally:
-                interceptor.remove()
-        except stored.Unproven as reason:
-            refused[proof.path] = str(reason)
-        else:
-            kept.append(proof)
-            interceptors.append(interceptor)
-    for interceptor in interceptors:
-        interceptor.insert()
-    try:
-        if len(kept) > 1:
-            require_same_answers(kept[0])
-    except stored.Unproven as reason:
-        refused |= {proof.path: f"together with the others, {reason}" for proof in kept}
-        kept = []
-    [after], count = race([model.answer_samples]), len(expected)
-    stored.write(output, artifact, kept)
+                found[path] = guarded.find(model.service.handler, model.artifact, proof)
+            except stored.Unproven as reason:
+                self._refuse([path], f"after a new load, {reason}")
+        self._first, self._expected = model.answer_samples(), model.answer_samples()
+        self._memory: dict[str, int] = {}
+        # One at a time, so that a difference is blamed on the right module.
+        for path, (module, weights) in found.items():
+            before = _private_memory()
+            _, self._switches[path] = guarded.install(
+                module, weights, model.artifact, self.kept[path]
+            )
+            self.require_same_answers([path])
+            self._memory[path] = _private_memory() - before
+
+    @property
+    def added_memory(self) -> int:
+        return max(0, sum(self._memory[path] for path in self.kept))
+
+    def require_same_answers(self, paths: list[str]) -> None:
+        for _ in range(self._warm_up):
+            self._answer_with(paths)
+        compared = zip(self._first, self._expected, self._answer_with(paths), strict=True)
+        affected = [[each.response for each in row] for row in compared if row[-1].used_engine]
+        tolerance = self.kept[paths[0]].tolerance
+        if not affected:
+            self._refuse(paths, "it is not the same from one load to the next")
+        elif any(first != second for first, second, _ in affected):
+            self._refuse(paths, "the handler answers the same request differently each time")
+        elif not all(answers.agree(right, given, tolerance) for _, right, given in affected):
+            self._refuse(paths, "the handler's answer would change")
+
+    def drop_idlers(self) -> None:
+        """Refuse each engine without which a request is as fast."""
+        paths = list(self.kept)
+        together, *without = self.race(paths, *({*paths} - {path} for path in paths))
+        for path, times in zip(paths, without, strict=True):
+            if timing.speedup(times, together) < _NOTICEABLE:
+                self._refuse([path], "its engine does not make the whole request faster")
+
+    def require_gain(self, before: timing.Times, after: timing.Times) -> None:
+        if not timing.is_clearly_faster(before, after, _WORTHWHILE):
+            reason = f"no engine makes the whole request clearly {_WORTHWHILE - 1:.0%} faster"
+            self._refuse(list(self.kept), reason)
+
+    def race(self, *choices: Collection[str]) -> list[timing.Times]:
+        return timing.race([functools.partial(self._answer_with, paths) for paths in choices])
+
+    def _answer_with(self, paths: Collection[str]) -> list[_Caller]:
+        for path, interceptor in self._switches.items():
+            interceptor.is_on = path in paths
+        return self._model.answer_samples()
+
+    def _refuse(self, paths: list[str], reason: str) -> None:
+        for path in paths:
+            del self.kept[path]
+            self.refused[path] = f"together with the others, {reason}" if paths[1:] else reason
+
+
+def confirm(model: _Model, output: Path) -> dict[str, Any]:
+    engines, must_gain = _Confirmation(model), not model.order.goal["engine"]
+    if must_gain and len(engines.kept) > 1:
+        engines.drop_idlers()
+    if len(engines.kept) > 1:
+        engines.require_same_answers(list(engines.kept))
+    report: dict[str, Any] = {"refused": engines.refused}
+    if engines.kept:
+        before, after = engines.race((), engines.kept)
+        if must_gain:
+            engines.require_gain(before, after)
+        eager = statistics.median(before) / len(model.order.samples)
+        report["eager_seconds"], report["seconds"] = eager, eager / timing.speedup(before, after)
+        report["added_memory"] = engines.added_memory
+    stored.write(output, model.artifact, list(engines.kept.values()))
     for graph in output.glob("*.onnx"):
-        if graph.name not in (proof.graph for proof in kept):
+        if graph.name not in (proof.graph for proof in engines.kept.values()):
             graph.unlink()
-    return {
-        "refused": refused,
-        "eager_seconds": before / count,
-        "seconds": after / count,
-        "added_memory": max(0, _private_memory() - memory),
-    }
+    return report
 
 
 def _private_memory() -> int:

@@ -29,7 +29,8 @@ def attach(handler: object, artifact: Artifact, name: str) -> "list[GuardedEngin
         try:
             from sagedock_serving.optimization import guarded
 
-            engines.append(guarded.install(handler, artifact, proof)[0])
+            module, weights = guarded.find(handler, artifact, proof)
+            engines.append(guarded.install(module, weights, artifact, proof)[0])
         except Exception as error:
             cause = error if isinstance(error, Unproven) else describe(error)
             log.warning("Model %r: %s runs eager: %s", name, proof.path, cause)

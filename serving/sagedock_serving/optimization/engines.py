@@ -11,6 +11,8 @@ Tensors = Mapping[str, NDArray[Any]]
 Engine = Callable[[Tensors], list[NDArray[Any]]]
 WEIGHT = "sagedock_weight_"
 """The start of a weight's name in a graph. Its position among the module's tensors follows."""
+LARGEST_INTEGER = {"onnxruntime": 2**31 - 1, "openvino": 2**24 - 1}
+"""In a call's inputs and outputs. OpenVINO compares integers as float32."""
 
 
 def input_name(position: int) -> str:

@@ -16,8 +16,8 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from sagedock_serving.optimization import engines
 from sagedock_serving.optimization.calls import Call, Result
-from sagedock_serving.optimization.state import Weights, digest_of
 from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization.weights import Weights, digest_of
 
 Dimension = tuple[int, int]
 """A tensor's position in a call, and one of its axes."""

@@ -19,8 +19,9 @@ from sagedock_serving.logs import log
 from sagedock_serving.optimization import calls, engines, modules, stored
 from sagedock_serving.optimization.calls import Arrays, Call, Result
 from sagedock_serving.optimization.modules import Forward, Interceptor
-from sagedock_serving.optimization.state import Snapshot, Weights
+from sagedock_serving.optimization.state import Snapshot
 from sagedock_serving.optimization.stored import Proof, Unproven
+from sagedock_serving.optimization.weights import Weights
 
 FIRST_CHECKS = 3
 _CHECK_EVERY = 1000
@@ -30,16 +31,26 @@ _MAX_REASONS = 10
 _TURNED_OFF = "its engine has been turned off"
 
 
-def install(
-    handler: object, artifact: Artifact, proof: Proof
-) -> "tuple[GuardedEngine, Interceptor]":
+def find(handler: object, artifact: Artifact, proof: Proof) -> tuple[Any, Weights]:
+    """The module that a proof is about, and its weights, as they are just after a load."""
     module = modules.find_all(handler).get(proof.path)
     if module is None:
         raise Unproven("the handler did not load it")
-    weights = Weights(Snapshot(module, artifact.folder).tensors)
+    weights = Weights(Snapshot(module, artifact.folder, proof.trace).tensors)
     if weights.digest != proof.weights:
         raise Unproven("its weights are not those that were optimized")
+    return module, weights
+
+
+def install(
+    module: Any, weights: Weights, artifact: Artifact, proof: Proof
+) -> "tuple[GuardedEngine, Interceptor]":
     graph = (artifact.folder / stored.FOLDER / proof.graph).read_bytes()
+    if proof.trace is None:
+        # Only here, since ONNX's own library would cost each worker memory.
+        from sagedock_serving.optimization.exactness import require_exact
+
+        require_exact(graph, proof.engine)
     engine = GuardedEngine(module, artifact.folder, proof, graph, weights)
     return engine, Interceptor(module, engine)
 
@@ -111,7 +122,7 @@ class GuardedEngine:
                 raise Unproven(_TURNED_OFF)
             self._require_proven(call)
             inputs = list(map(_as_array, call.tensors))
-            _require_ordinary(inputs)
+            _require_ordinary(inputs, self._proof.engine)
             outputs = engine({engines.input_name(n): each for n, each in enumerate(inputs)})
         finally:
             self._busy.release()
@@ -120,7 +131,7 @@ class GuardedEngine:
             indexes = outputs.pop()
             if indexes.size and not 0 <= indexes.min() <= indexes.max() < size:
                 raise Unproven("an index is outside its table")
-        _require_ordinary(outputs)
+        _require_ordinary(outputs, self._proof.engine)
         return outputs
 
     def _require_proven(self, call: Call) -> None:
@@ -133,7 +144,7 @@ class GuardedEngine:
             raise self._turn_off("its weights have changed")
         if not (self._snapshot and self._snapshot.is_current()):
             self._snapshot = None
-            self._snapshot = now = Snapshot(self._module, self._folder)
+            self._snapshot = now = Snapshot(self._module, self._folder, self._proof.trace)
             self._is_as_proven = (
                 now.digest == self._proof.attributes
                 and len(now.tensors) == len(self._weights.sources)
@@ -173,10 +184,10 @@ def _as_array(tensor: Any) -> Any:
     return np.asarray(tensor.detach().numpy(), order="C")
 
 
-def _require_ordinary(arrays: Arrays) -> None:
+def _require_ordinary(arrays: Arrays, engine: str) -> None:
+    limit = engines.LARGEST_INTEGER[engine]
     for array in arrays:
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise Unproven("a value is infinite or not a number, which engines treat differently")
-        if array.dtype == np.int64 and not np.array_equal(array, array.astype(np.int32)):
-            # OpenVINO computes with 32-bit integers.
-            raise Unproven("an integer needs more than 32 bits")
+        if array.dtype.kind == "i" and array.size and max(-int(array.min()), array.max()) > limit:
+            raise Unproven(f"an integer is beyond {limit:,}")

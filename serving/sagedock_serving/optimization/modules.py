@@ -41,9 +41,12 @@ class Interceptor:
         self.__wrapped__: Forward = module.forward
         functools.update_wrapper(self, module.forward, updated=())
         self._module, self._function = module, function
+        self.is_on = True
         self.insert()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if not self.is_on:
+            return self.__wrapped__(*arguments, **keywords)
         return self._function(self.__wrapped__, arguments, keywords)
 
     def __getattr__(self, name: str) -> Any:

@@ -14,9 +14,10 @@ from sagedock_serving.errors import describe
 from sagedock_serving.optimization import calls, modules
 from sagedock_serving.optimization.calls import Call
 from sagedock_serving.optimization.modules import Forward, Interceptor
-from sagedock_serving.optimization.state import Snapshot, Weights
-from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization.state import Snapshot
+from sagedock_serving.optimization.stored import Trace, Unproven
 from sagedock_serving.optimization.trial import KEEPS_STATE, Goal, Outcome, Trial
+from sagedock_serving.optimization.weights import Weights
 
 # Of its outermost module's time. An export takes seconds, and each engine has its own overhead.
 _SMALLEST_SHARE = 0.1
@@ -43,7 +44,8 @@ class Search:
         self._loaded: dict[int, Any] = {}
         for module in self._modules.values():
             with contextlib.suppress(Exception):
-                self._loaded |= {id(each): each for each in Snapshot(module, folder).tensors}
+                tensors = Snapshot(module, folder, Trace()).tensors
+                self._loaded |= {id(each): each for each in tensors}
 
     def run(self) -> Iterator[tuple[str, Any, Outcome]]:
         """Each module's path, the module, and what became of it."""
@@ -136,7 +138,7 @@ class Search:
         if any(getattr(part, "training", False) for part in module.modules()):
             raise _UnprovenWithParts("it is in training mode. Call eval() on it in model_fn")
         try:
-            snapshot = Snapshot(module, self._folder)
+            snapshot = Snapshot(module, self._folder, Trace())
             weights, call = Weights(snapshot.tensors), Call(arguments, keywords)
         except Unproven:
             raise

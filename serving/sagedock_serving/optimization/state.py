@@ -3,7 +3,7 @@
 An exported graph has its module's attributes baked in, and no exporter says which. So all count.
 """
 
-import ctypes
+import contextlib
 import dis
 import enum
 import functools
@@ -13,11 +13,9 @@ import operator
 import os
 import re
 import sys
-import threading
 import types
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextvars import ContextVar
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
@@ -25,30 +23,56 @@ from typing import Any
 import numpy as np
 import torch
 
-from sagedock_serving.optimization.modules import has_foreign_forward, is_users
-from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization import purity
+from sagedock_serving.optimization.modules import has_foreign_forward
+from sagedock_serving.optimization.purity import Origin
+from sagedock_serving.optimization.stored import Trace, Unproven
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
-_SHOWN = (*PLAIN, enum.Enum, PurePath, np.generic, np.dtype, range, slice)
-_WHOLLY_PROBED_BYTES = 4096
-_PROBES, _PROBE_BYTES = 4, 64
+_SHOWN = (
+    *(*PLAIN, enum.Enum, PurePath, np.generic, np.dtype, range, slice, type(...), re.Pattern),
+    *(torch.layout, torch.memory_format, torch.finfo, torch.iinfo, np.ufunc),
+)
+_HOLDERS = (types.MethodType, functools.partial, property, staticmethod, classmethod)
+# The classes written in C whose contents are all visited, or that have none that can change.
+_UNDERSTOOD = {
+    *(*_SHOWN, *_HOLDERS, object, types.SimpleNamespace),
+    *(dict, OrderedDict, defaultdict, list, tuple, deque, bytearray, set, frozenset),
+    *(types.MemberDescriptorType, types.MethodDescriptorType, type(np.sum)),
+    *(type(vars(namedtuple("Row", "field"))["field"]), torch.jit.ScriptFunction),
+}
+# With these, code reads attributes that it does not name.
+_REFLECTION = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter"}
+_HEAP_TYPE = 1 << 9
 _SOURCE_PLACE = re.compile(r"(?m) # .*:\d+:\d+$")
-_version = operator.attrgetter("_version")
 
 
 class Snapshot:
-    """A module's attributes at any depth, with the globals and classes of the user's code in it."""
+    """A module's attributes at any depth, and what the user's functions in a trace can reach.
 
-    def __init__(self, module: Any, folder: Path) -> None:
-        """Text that names the model's `folder` counts as the same wherever that is."""
+    Each object that those functions read must be understood, down to its last member.
+    """
+
+    def __init__(self, module: Any, folder: Path, trace: Trace | None) -> None:
+        """Text that names the model's `folder` counts as the same wherever that is.
+
+        Without a trace, any object might be read, and none of the user's code is accepted.
+        """
         self.tensors: list[Any] = []
-        self._seen: dict[int, tuple[int, object]] = {}
+        self._is_traced, self._trace = trace is not None, trace or Trace()
+        self._reads_all = not (self._is_traced and _REFLECTION.isdisjoint(self._trace.names))
+        self._unfound = set(self._trace.functions)
+        self._seen: dict[tuple[int, bool], tuple[int, object]] = {}
+        self._namespaces: set[object] = set()
         self._words: list[str] = [torch.__version__]
         self._empty: list[Collection[Any]] = []
         self._filled: list[Collection[Any]] = []
         self._variables: list[Callable[[], object]] = []
         self._scripted: list[Callable[[], object]] = []
         self._visit(module)
+        self._visit_patches(torch.nn.functional)
+        if self._unfound:
+            raise Unproven(f"it reaches {min(self._unfound)} in a way that cannot be followed")
         self._sizes = list(map(len, self._filled))
         self._members = list(self._current_members())
         self._scripted_values = self._current_scripted_values()
@@ -67,7 +91,7 @@ class Snapshot:
         )
 
     def _current_members(self) -> Iterator[object]:
-        return chain(chain.from_iterable(self._filled), map(operator.call, self._variables))
+        return chain(chain.from_iterable(self._filled), [read() for read in self._variables])
 
     def _current_scripted_values(self) -> list[object]:
         return [_comparable(read()) for read in self._scripted]
@@ -78,57 +102,76 @@ class Snapshot:
         else:
             self._empty.append(views[0])
 
-    def _visit(self, value: Any) -> None:
+    def _visit(self, value: Any, is_read: bool = False) -> None:
         kind = type(value)
+        is_tensor = issubclass(kind, torch.Tensor | np.ndarray)
+        # Once as read and once as not, at most.
+        key = id(value), (is_read or self._reads_all) and not is_tensor
         if issubclass(kind, _SHOWN):
             self._words.append(repr(value))
+            if kind not in PLAIN and _is_users(kind):
+                self._visit_contents_once(value, key)
         elif kind in (tuple, torch.Size):
-            self._visit_all(kind, value)
-        elif id(value) in self._seen:
-            self._words.append(f"again {self._seen[id(value)][0]}")
+            self._visit_all(kind, value, is_read)
         else:
-            self._seen[id(value)] = len(self._seen), value
-            self._visit_contents(value, kind)
+            self._visit_contents_once(value, key)
 
-    def _visit_all(self, kind: type, members: Collection[Any]) -> None:
-        self._words.append(f"{kind.__qualname__} of {len(members)}")
-        for member in members:
-            self._visit(member)
-
-    def _visit_contents(self, value: Any, kind: type) -> None:
+    def _visit_contents_once(self, value: Any, key: tuple[int, bool]) -> None:
+        if key in self._seen:
+            self._words.append(f"again {self._seen[key][0]}")
+            return
+        self._seen[key] = len(self._seen), value
+        kind, is_read = type(value), key[1]
         if issubclass(kind, torch.Tensor | np.ndarray):
             self.tensors.append(value)
         elif issubclass(kind, type):
-            self._visit_class(value)
+            self._visit_class(value, is_read)
         elif kind is types.FunctionType:
             self._visit_function(value)
-        elif kind is types.ModuleType and _is_users_module(value):
-            scope = vars(value)
-            self._watch(scope.keys())
-            self._visit_globals(scope, {name for name in scope if not name.startswith("__")})
-        elif issubclass(kind, threading.local | ContextVar):
-            raise Unproven(f"it uses a {kind.__name__}, whose value may differ for each request")
-        elif issubclass(kind, types.ModuleType | types.BuiltinFunctionType | logging.Logger):
-            self._words.append(getattr(value, "__name__", ""))
+        elif issubclass(kind, types.ModuleType):
+            self._visit_module(value, is_read)
+        elif issubclass(kind, types.BuiltinFunctionType):
+            self._visit_builtin(value, is_read)
+        elif issubclass(kind, logging.Logger):
+            self._words.append("")
         elif issubclass(kind, torch.jit.ScriptModule):
             self._visit_script(value)
         elif issubclass(kind, torch.ScriptObject):
             raise Unproven("it holds compiled objects, such as quantized weights")
         else:
-            self._visit_object(value, kind)
+            self._visit_object(value, kind, is_read)
 
-    def _visit_object(self, value: Any, kind: type) -> None:
+    def _visit_all(self, kind: type, members: Collection[Any], is_read: bool) -> None:
+        self._words.append(f"{kind.__qualname__} of {len(members)}")
+        for member in members:
+            self._visit(member, is_read)
+
+    def _visit_attributes(self, kind: type, pairs: list[tuple[str, Any]], is_read: bool) -> None:
+        self._words.append(f"{kind.__qualname__} of {len(pairs)}")
+        for pair in pairs:
+            self._visit(pair, is_read or pair[0] in self._trace.names)
+
+    def _visit_variable(self, name: str, read: Callable[[], object], is_read: bool = True) -> None:
+        self._variables.append(read)
+        self._visit((name, read()), is_read)
+
+    def _visit_variables(self, scope: Mapping[str, Any], names: Iterable[str]) -> None:
+        for name in sorted(names):
+            self._visit_variable(name, functools.partial(scope.get, name))
+
+    def _visit_object(self, value: Any, kind: type, is_read: bool) -> None:
+        if is_read and not _is_understood(kind):
+            raise purity.refusal(f"an object of the class {purity.name_of(kind)}")
         self._visit(kind)
         if issubclass(kind, dict):
             self._watch(value.keys(), value.values())
-            self._visit_all(dict, list(value.items()))
+            self._visit_all(dict, list(value.items()), is_read)
         elif issubclass(kind, list | tuple | deque | bytearray | set | frozenset):
             self._watch(value)
             is_set = issubclass(kind, set | frozenset)
-            self._visit_all(list, sorted(value, key=repr) if is_set else value)
-        # Slots, and the parts of methods, partial functions and properties.
+            self._visit_all(list, sorted(value, key=repr) if is_set else value, is_read)
         for name, slot in _slots(kind):
-            self._visit_variable(name, functools.partial(_read, slot.__get__, value))
+            self._visit_variable(name, functools.partial(_read, slot.__get__, value), is_read)
         if kind.__dictoffset__ and kind.__module__ != "collections":
             attributes = vars(value)
             # An attribute that is renamed also moves, so the values alone show it.
@@ -136,41 +179,84 @@ class Snapshot:
             ours = ("forward", "__getstate__") if issubclass(kind, torch.nn.Module) else ()
             if ours:
                 _require_plain_calls(value)
-            self._visit_all(kind, [pair for pair in attributes.items() if pair[0] not in ours])
+            pairs = [pair for pair in attributes.items() if pair[0] not in ours]
+            # A trace shows what the user's own objects read, but not what a library's do.
+            self._visit_attributes(kind, pairs, is_read and not (ours or _is_users(kind)))
 
-    def _visit_variable(self, name: str, read: Callable[[], object]) -> None:
-        self._variables.append(read)
-        self._visit((name, read()))
-
-    def _visit_class(self, kind: type) -> None:
+    def _visit_class(self, kind: type, is_read: bool) -> None:
         self._words.append(kind.__qualname__)
         for base in kind.__mro__:
-            file = getattr(sys.modules.get(base.__module__), "__file__", None)
-            if is_users(file):
+            if _is_users(base) and not _is_written_in_c(base):
+                self._require_trace()
                 members = vars(base)
                 self._watch(members.keys(), members.values())
-                self._visit_all(base, [pair for pair in members.items() if _matters(*pair)])
-            elif file and issubclass(base, torch.nn.Module):
-                package = sys.modules.get(base.__module__.partition(".")[0])
-                self._words += [_file_digest(file), str(getattr(package, "__version__", ""))]
+                self._visit_attributes(base, [p for p in members.items() if _matters(*p)], False)
+            elif is_read and self._is_traced and _is_written_in_c(base):
+                # To call such a class leaves no mark in a trace.
+                if not purity.is_pure(name := purity.name_of(base)):
+                    raise purity.refusal(name)
+            elif issubclass(base, torch.nn.Module):
+                file = _globals_of(base.__module__).get("__file__", "")
+                version = _globals_of(base.__module__.partition(".")[0]).get("__version__", "")
+                self._words += [_file_digest(file), str(version)]
+                self._visit_patches(base)
+
+    def _visit_patches(self, namespace: object) -> None:
+        """The user's functions that have been put into a library's class or module."""
+        if namespace not in self._namespaces:
+            self._namespaces.add(namespace)
+            self._watch(vars(namespace).values())
+            for name, member in list(vars(namespace).items()):
+                if type(member) is types.FunctionType and _is_users(member):
+                    self._visit((name, member))
+
+    def _visit_builtin(self, function: Any, is_read: bool) -> None:
+        self._words.append(function.__name__)
+        if is_read and not purity.is_pure(name := purity.name_of(function)):
+            raise purity.refusal(name)
+        if not function.__module__:
+            self._visit(function.__self__, is_read)
+
+    def _visit_module(self, module: types.ModuleType, is_read: bool) -> None:
+        scope, name = vars(module), purity.name_of(module)
+        self._words.append(name)
+        names = self._trace.names
+        if purity.origin_of(scope) is Origin.USER:
+            self._require_trace()
+            self._watch(scope.keys())
+            if self._reads_all:
+                names = frozenset(each for each in scope if not each.startswith("__"))
+        elif is_read and not purity.is_pure(name):
+            raise purity.refusal(name)
+        if is_read:
+            self._visit_variables(scope, names & scope.keys())
 
     def _visit_function(self, function: Any) -> None:
         self._visit((function.__qualname__, getattr(function, "__wrapped__", None)))
-        if not is_users(function.__code__.co_filename):
+        if not _is_users(function):
+            return
+        self._require_trace()
+        scope = function.__globals__
+        if purity.key_of(function.__code__, scope) not in self._trace.functions:
             return
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             self._visit_variable(name, functools.partial(getattr, function, name))
         for cell in function.__closure__ or ():
             self._visit_variable("", functools.partial(_read, getattr, cell, "cell_contents"))
-        steps = list(_instructions(function.__code__))
+        codes = list(_with_inner_code(function.__code__))
+        self._unfound -= {purity.key_of(code, scope) for code in codes}
+        steps = [step for code in codes for step in dis.get_instructions(code)]
         names = {step.argval for step in steps if step.opname.endswith("_GLOBAL")}
-        self._visit_globals(function.__globals__, names)
-        for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
-            self._visit(sys.modules.get(name))
+        self._visit_variables(scope, names)
+        self._visit_variables(function.__builtins__, names & function.__builtins__.keys())
+        if imports := {step.argval for step in steps if step.opname == "IMPORT_NAME"}:
+            # The function's own package too, in case an import is relative.
+            imports.add(scope.get("__package__") or "")
+            self._visit_variables(sys.modules, {name.partition(".")[0] for name in imports})
 
-    def _visit_globals(self, scope: Mapping[str, Any], names: set[str]) -> None:
-        for name in sorted(names & scope.keys()):
-            self._visit_variable(name, functools.partial(scope.get, name))
+    def _require_trace(self) -> None:
+        if not self._is_traced:
+            raise Unproven("what its own code reads was not recorded. Run sagedock optimize again")
 
     def _visit_script(self, module: Any) -> None:
         """TorchScript keeps its attributes and its code outside Python."""
@@ -182,7 +268,7 @@ class Snapshot:
                 *parents, last = name.split(".")
                 owner = functools.reduce(torch._C.ScriptModule.getattr, parents, module._c)
                 self._scripted.append(functools.partial(owner.getattr, last))
-                self._visit((name, value))
+                self._visit((name, value), True)
         if module._c._has_method("forward"):
             graph = module._c._get_method("forward").inlined_graph
             self._words.append(_SOURCE_PLACE.sub("", str(graph)))
@@ -191,73 +277,31 @@ class Snapshot:
                     self._visit(node.t("value"))
 
 
-class Weights:
-    """A snapshot's tensors and arrays."""
-
-    def __init__(self, tensors: list[Any]) -> None:
-        self.sources = tensors
-        self.tensors = list(map(_as_tensor, tensors))
-        self._marks = self._current_marks()
-        # Keeps the memory that the probes point into alive.
-        self._storages = [tensor.untyped_storage() for tensor in self.tensors]
-        # A write through `.data` or NumPy leaves no mark, so some of the bytes are compared too.
-        self._probes = [probe for tensor in self.tensors for probe in _probes(tensor)]
-        self._probed = b"".join(self._probes)
-
-    @functools.cached_property
-    def digests(self) -> list[str]:
-        return list(map(digest_of, self.tensors))
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256("".join(self.digests).encode()).hexdigest()
-
-    def is_current(self) -> bool:
-        return self._current_marks() == self._marks and b"".join(self._probes) == self._probed
-
-    def _current_marks(self) -> list[int]:
-        return [*map(_version, self.tensors), *map(torch.Tensor.data_ptr, self.tensors)]
+def _globals_of(module: str) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(module), "__dict__", {"__name__": module})
 
 
-def digest_of(tensor: Any) -> str:
-    dense = tensor.detach().contiguous()
-    digest = hashlib.sha256(f"{dense.dtype} {tuple(dense.shape)}".encode())
-    digest.update(_memory(dense.data_ptr(), dense.nbytes))
-    return digest.hexdigest()
+def _is_users(definition: Any) -> bool:
+    """Of a class or a function."""
+    is_class = isinstance(definition, type)
+    scope = _globals_of(definition.__module__) if is_class else definition.__globals__
+    return purity.origin_of(scope) is Origin.USER
 
 
-def _as_tensor(value: Any) -> Any:
-    tensor = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
-    if not tensor.is_cpu:
-        raise Unproven("its weights are not on the CPU")
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_quantized
-    if not is_plain or tensor.layout != torch.strided:
-        raise Unproven("it has sparse, quantized or other special weights")
-    if tensor.is_inference():
-        raise Unproven("its weights were made in inference mode, where changes leave no trace")
-    return tensor
+@functools.cache
+def _is_written_in_c(kind: type) -> bool:
+    # A method that is written in C knows its class.
+    methods = (*purity.C_METHODS, types.WrapperDescriptorType)
+    return not kind.__flags__ & _HEAP_TYPE or any(
+        isinstance(member, methods)
+        and kind in (getattr(member, "__objclass__", None), getattr(member, "__self__", None))
+        for member in vars(kind).values()
+    )
 
 
-def _probes(tensor: Any) -> list[Any]:
-    if not tensor.numel():
-        return []
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    start, length = tensor.data_ptr(), (last + 1) * tensor.element_size()
-    if length <= _WHOLLY_PROBED_BYTES:
-        return [_memory(start, length)]
-    offsets = ((length - _PROBE_BYTES) * number // (_PROBES - 1) for number in range(_PROBES))
-    return [_memory(start + offset, _PROBE_BYTES) for offset in offsets]
-
-
-def _memory(address: int, length: int) -> memoryview:
-    """Not `Tensor.numpy`, after which a tensor can never be resized."""
-    return memoryview((ctypes.c_char * length).from_address(address))
-
-
-def _is_users_module(module: types.ModuleType) -> bool:
-    """A folder with no __init__.py has only a path."""
-    places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return any(map(is_users, places))
+def _is_understood(kind: type) -> bool:
+    """Whether all the state of its instances can be seen from Python."""
+    return all(base in _UNDERSTOOD or not _is_written_in_c(base) for base in kind.__mro__)
 
 
 def _require_plain_calls(module: Any) -> None:
@@ -278,33 +322,33 @@ def _comparable(value: Any) -> object:
 
 def _matters(name: str, member: object) -> bool:
     """Python adds some special names to a class only when they are first used."""
-    return not name.startswith("__") or (callable(member) and name != "__init__")
+    is_function = isinstance(member, (types.FunctionType, *_HOLDERS))
+    return is_function or not (name.startswith("__") or name == "_abc_impl")
 
 
 def _read(read: Callable[..., object], *arguments: object) -> object:
-    try:
+    with contextlib.suppress(AttributeError, ValueError):  # it was never assigned
         return read(*arguments)
-    except (AttributeError, ValueError):  # it was never assigned
-        return None
+    return None
 
 
 @functools.cache
 def _slots(kind: type) -> list[tuple[str, Any]]:
-    holders = (types.MethodType, functools.partial, property, staticmethod, classmethod)
+    """With the parts of methods, partial functions and properties."""
     return [
         (name, slot)
         for base in kind.__mro__
-        if base in holders or "__slots__" in vars(base)
+        if base in (*_HOLDERS, defaultdict) or "__slots__" in vars(base)
         for name, slot in vars(base).items()
         if type(slot) is types.MemberDescriptorType and not name.endswith("offset__")
     ]
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+def _with_inner_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+            yield from _with_inner_code(constant)
 
 
 @functools.cache

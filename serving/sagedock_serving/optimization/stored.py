@@ -9,7 +9,7 @@ import msgspec
 
 from sagedock_serving.handling.artifact import Artifact
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "sagedock-optimized"
 _MANIFEST = "manifest.json"
 
@@ -19,6 +19,17 @@ calls: Counter[str] = Counter()
 
 class Unproven(Exception):
     """Why a module, or one call of it, is left to PyTorch. A clause, for the user to read."""
+
+
+class Trace(msgspec.Struct, frozen=True):
+    """The user's code that a module's calls were seen to run."""
+
+    functions: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()
+    """The globals, attributes and imports that those functions mention."""
+
+    def __or__(self, other: "Trace") -> "Trace":
+        return Trace(self.functions | other.functions, self.names | other.names)
 
 
 class Proof(msgspec.Struct, frozen=True):
@@ -38,6 +49,8 @@ class Proof(msgspec.Struct, frozen=True):
     scales: list[float]
     """The largest value seen in each output."""
     tolerance: float
+    trace: Trace | None = None
+    """Format 1 has none, and its graphs were not checked for exactness."""
 
 
 class _Header(msgspec.Struct):
@@ -51,7 +64,8 @@ class _Manifest(_Header):
 
 def write(folder: Path, artifact: Artifact, proofs: list[Proof]) -> None:
     manifest = _Manifest(FORMAT, _code_digest(artifact), proofs)
-    (folder / _MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    text = msgspec.json.encode(manifest, order="deterministic")
+    (folder / _MANIFEST).write_bytes(msgspec.json.format(text) + b"\n")
 
 
 def read(artifact: Artifact) -> list[Proof]:
@@ -60,8 +74,8 @@ def read(artifact: Artifact) -> list[Proof]:
         return []
     try:
         text = path.read_bytes()
-        if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
-            raise Unproven(f"{FOLDER} has format {found}, and this image reads format {FORMAT}")
+        if (found := msgspec.json.decode(text, type=_Header).format) not in (1, FORMAT):
+            raise Unproven(f"{FOLDER} has format {found}, and this image reads up to {FORMAT}")
         manifest = msgspec.json.decode(text, type=_Manifest)
         if manifest.code != _code_digest(artifact):
             raise Unproven("its code has changed since it was optimized")

@@ -1,20 +1,35 @@
 """Times calls in CPU seconds, which a busy machine disturbs the least."""
 
+import operator
 import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from sagedock_serving.optimization.guarded import FIRST_CHECKS
+Times = Sequence[float]
+"""One runner's seconds for a call, in each round of a race."""
+_ROUNDS, _ROUND_SECONDS = 12, 0.02
+# Of two equally fast runners, one wins this many rounds in 2% of races.
+_CLEAR_WINS = 10
 
-_ROUNDS, _ROUND_SECONDS = 5, 0.02
+
+def race(runners: Sequence[Callable[[], object]]) -> list[Times]:
+    """The runners take turns, in both orders, so that a busy machine slows them alike."""
+    times: list[list[float]] = [[] for _ in runners]
+    order = list(zip(runners, times, strict=True))
+    for _ in range(_ROUNDS):
+        for run, seconds in order:
+            seconds.append(_seconds_for(run))
+        order.reverse()
+    return list(times)
 
 
-def race(runners: Sequence[Callable[[], object]]) -> list[float]:
-    """The CPU seconds of each. They take turns, so that a busy machine slows them alike."""
-    for run in [*runners] * (FIRST_CHECKS + 1):
-        run()
-    rounds = [list(map(_seconds_for, runners)) for _ in range(_ROUNDS)]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
+def speedup(before: Times, after: Times) -> float:
+    """In the median round, so that neither a drift nor a few disturbed rounds count."""
+    return float(statistics.median(map(operator.truediv, before, after)))
+
+
+def is_clearly_faster(before: Times, after: Times, factor: float) -> bool:
+    return speedup(before, after) >= factor and sum(map(operator.gt, before, after)) >= _CLEAR_WINS
 
 
 def _seconds_for(run: Callable[[], object]) -> float:

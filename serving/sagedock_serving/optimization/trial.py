@@ -1,8 +1,10 @@
 """Exports one module, and finds the fastest engine that agrees with it."""
 
+import functools
 import math
 import pickle
 import random
+import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,17 +15,18 @@ import numpy as np
 import torch
 
 from sagedock_serving.errors import describe
-from sagedock_serving.optimization import calls, engines, graphs, variants
+from sagedock_serving.optimization import calls, engines, graphs, purity, variants
 from sagedock_serving.optimization.calls import Arrays, Call, Result
+from sagedock_serving.optimization.exactness import require_exact
 from sagedock_serving.optimization.graphs import Dimension
-from sagedock_serving.optimization.guarded import GuardedEngine
+from sagedock_serving.optimization.guarded import FIRST_CHECKS, GuardedEngine
 from sagedock_serving.optimization.modules import Forward
-from sagedock_serving.optimization.state import Snapshot, Weights, digest_of
-from sagedock_serving.optimization.stored import Proof, Unproven
+from sagedock_serving.optimization.state import Snapshot
+from sagedock_serving.optimization.stored import Proof, Trace, Unproven
 from sagedock_serving.optimization.timing import race
+from sagedock_serving.optimization.weights import Weights, digest_of
 
 KEEPS_STATE = "it keeps state from one call to the next"
-_WORTHWHILE = 1.1
 _TIMED_CALLS = 3
 _REASON_CHARACTERS = 160
 
@@ -69,7 +72,10 @@ class Trial:
         self._path, self._module, self._folder = path, module, folder
         self._samples, self._goal = samples, goal
         self._eager: Forward = module.forward
-        self._snapshot = Snapshot(module, folder)
+        self._follow(Trace())
+
+    def _follow(self, trace: Trace) -> None:
+        self._trace, self._snapshot = trace, Snapshot(self._module, self._folder, trace)
         self._weights = Weights(self._snapshot.tensors)
 
     def run(self) -> Outcome:
@@ -93,13 +99,19 @@ class Trial:
         arguments, keywords = call.with_tensors(inputs)
         random_state = _random_state()
         try:
-            returned = self._eager(*arguments, **keywords)
+            returned, trace = purity.observe(functools.partial(self._eager, *arguments, **keywords))
+        except Unproven:
+            raise
         except Exception:
             return _Case(call, None)
         if not (self._snapshot.is_current() and self._weights.is_current()):
             raise Unproven(KEEPS_STATE)
         if _random_state() != random_state:
             raise Unproven("it draws random numbers")
+        if self._trace | trace != self._trace:
+            # Again, now that what this code can reach is watched too.
+            self._follow(self._trace | trace)
+            return self._case(call)
         after = Call(arguments, keywords)
         before, now = (list(map(digest_of, each.tensors)) for each in (call, after))
         if (after.signature, now) != (call.signature, before):
@@ -118,7 +130,7 @@ class Trial:
             return Outcome(reason=f"it cannot be exported ({_explain(error)})")
         finally:
             # An exporter puts stand-ins in the module, and then puts everything back.
-            self._snapshot = Snapshot(self._module, self._folder)
+            self._snapshot = Snapshot(self._module, self._folder, self._trace)
         outputs = zip(*(case.expected for case in cases if case.expected), strict=False)
         scales = [max(map(calls.largest, arrays)) for arrays in outputs]
         outcome, agreed = Outcome(), []
@@ -132,8 +144,10 @@ class Trial:
                 table_sizes=export.table_sizes,
                 scales=scales,
                 tolerance=self._goal.tolerance,
+                trace=self._trace,
             )
             try:
+                require_exact(graph, engine)
                 guarded = GuardedEngine(self._module, self._folder, proof, graph, self._weights)
                 measurement.error = _largest_error(guarded, cases, scales)
             except Exception as error:
@@ -150,10 +164,8 @@ class Trial:
         outcome.eager_seconds = eager
         for (measurement, *_), seconds in zip(agreed, others, strict=True):
             measurement.seconds = seconds
-        if self._goal.engine or eager / min(others) >= _WORTHWHILE:
-            *_, outcome.proof, outcome.graph = agreed[others.index(min(others))]
-        else:
-            outcome.reason = "no engine is clearly faster"
+        # Whether it is worth keeping shows only in the time of a whole request.
+        *_, outcome.proof, outcome.graph = agreed[others.index(min(others))]
         return outcome
 
     def _candidates(self, export: graphs.Export) -> Iterator[tuple[str, str, bytes]]:
@@ -180,7 +192,10 @@ class Trial:
 
             return run
 
-        return [seconds / len(timed) for seconds in race([runner(e) for e in (None, *contenders)])]
+        runners = [runner(each) for each in (None, *contenders)]
+        for run in runners * (FIRST_CHECKS + 1):
+            run()
+        return [statistics.median(times) / len(timed) for times in race(runners)]
 
 
 def _largest_error(guarded: GuardedEngine, cases: list[_Case], scales: list[float]) -> float:

@@ -72,6 +72,47 @@ def output_fn(y, accept): return str(hash(tuple(crop(y)[0].tolist())))
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["code"]
 
 
+# The clock is the handler's own: each request costs 1 s, and more for each layer that PyTorch runs.
+CLOCKED = """
+import json, time, torch
+from sagedock_serving.optimization import stored
+
+now = 0
+def clock():
+    global now
+    now += 0.02
+    return now
+time.process_time = clock
+
+def model_fn(model_dir):
+    torch.manual_seed(0)
+    return [torch.jit.script(torch.nn.Linear(2, 2).eval()) for _ in range(2)]
+
+def transform_fn(layers, body, content_type, accept):
+    global now
+    now, x = now + 1, torch.ones(1, 2)
+    for layer, saving in zip(layers, json.loads(body)):
+        before = stored.calls["eager"], stored.calls.total()
+        with torch.no_grad():
+            x = layer(x)
+        on_engine = stored.calls["eager"] == before[0] and stored.calls.total() > before[1]
+        now += 0 if on_engine else saving
+    return json.dumps(x.tolist())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("savings", "kept"), [([0.5, 0], [True, False]), ([0.05], [False])])
+def test_an_engine_is_kept_only_if_the_whole_request_gains(tmp_path, runtime, savings, kept):
+    model = write_tree(tmp_path / "m", {"code/inference.py": CLOCKED})
+    sample = api.Sample(json.dumps(savings).encode(), "application/json")
+    result = api.optimize(model, tmp_path / "a.tar.gz", [sample], runner="process")
+    assert [bool(module.engine) for module in result.modules] == kept
+    assert "whole request" in result.modules[-1].reason
+    archives.unpack(tmp_path / "a.tar.gz", tmp_path / "a")
+    assert len(list(tmp_path.glob("a/*/*.onnx"))) == sum(kept)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

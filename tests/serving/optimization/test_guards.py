@@ -65,10 +65,22 @@ class Picking(nn.Module):
     def forward(self, x, index):
         return x.gather(1, index) + 1
 
+class Wide(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shared, self.lent = (nn.Parameter(torch.randn(128, 128)) for _ in range(2))
+        self.register_buffer("buffer", torch.randn(128, 128))
+        self.array = torch.randn(128, 128).numpy()
+
+    def forward(self, x):
+        return x.repeat(1, 2) @ (self.shared + self.lent + self.buffer + torch.tensor(self.array))
+
 def model_fn(model_dir):
     torch.manual_seed(int(open("seed").read()))
     model = {kind.__name__: kind().eval() for kind in (Net, *Net.__subclasses__(), Picking)}
     model["Checking"] = torch.jit.script(Checking().eval())
+    wide = Wide().eval()
+    model |= {"wide": wide, "alias": wide.lent.detach().numpy()}
     return model | {"Training": Net(), "Table": nn.Embedding(300, 64).eval()}
 
 def transform_fn(model, body, content_type, accept):
@@ -81,13 +93,14 @@ def transform_fn(model, body, content_type, accept):
 FILES = {"code/inference.py": HANDLER, "code/settings/live.py": "shift = 0", "seed": "0"}
 USUAL = "y = net(x)"
 LOOKUPS = ["y = Table(torch.tensor([[1, 63]]))", "y = Picking(x, torch.tensor([[1, 63]] * 3))"]
+WIDE = "y = wide(x)"
 REFUSED = {
     "Counting": "keeps state",
     "Averaging": "keeps state",
     "Noisy": "random numbers",
     "ByValue": "depends on a tensor's values",
     "InPlace": "changes its arguments",
-    "PerThread": "may differ for each request",
+    "PerThread": "_local",
     "Checking": "raises an error for some values",
     "Training": "training mode",
 }
@@ -96,7 +109,7 @@ MANIFEST = "sagedock-optimized/manifest.json"
 
 @pytest.fixture(scope="module")
 def optimized(optimize):
-    requests = [USUAL, *LOOKUPS, *(f"y = {name}(x)" for name in REFUSED)]
+    requests = [USUAL, WIDE, *LOOKUPS, *(f"y = {name}(x)" for name in REFUSED)]
     return optimize(FILES, requests, "--engine=onnxruntime")
 
 
@@ -143,6 +156,8 @@ def test_a_module_that_is_no_pure_function_is_refused(optimized, name, reason):
         "net.layer.bias = nn.Parameter(torch.ones(64)); y = net(x)",
         "net.layer = nn.Identity(); y = net(x)",
         "net.layer.forward = lambda x: x; y = net(x)",
+        "nn.Linear.forward = lambda self, x: x; y = net(x)",
+        "nn.functional.linear = lambda x, *_: x; y = net(x)",
         "type(net).forward.__defaults__ = (True,); y = net(x)",
         "net.layer.register_forward_hook(lambda _, __, y: y * 2); y = net(x)",
         "nn.modules.module.register_module_forward_hook(lambda _, __, y: y * 2); y = net(x)",
@@ -162,6 +177,28 @@ def test_a_call_unlike_the_samples_gets_pytorchs_answer(optimized, deploy, code)
         assert right != pytest.approx(usual, abs=1e-4)
         assert_same(ask(fast, code).json(), right)
     assert engine_calls(fast) == before
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "wide.shared.data[7] = 3",
+        "wide.shared.detach().numpy()[77, 5] = 3",
+        "wide.shared.data = wide.shared.data.T",
+        "wide.shared.data = torch.ones(128, 128)",
+        "alias[77, 5] = 3",
+        "wide.buffer.data[77, 5] = 3",
+        "wide.array[77, 5] = 3",
+        "t = threading.Thread(target=alias[77].fill, args=[3]); t.start(); t.join()",
+    ],
+)
+def test_the_answer_after_a_write_to_a_weight_is_fresh(optimized, deploy, write):
+    fast = deploy(optimized.files)
+    stale = warm_up(fast, WIDE)
+    assert engine_calls(fast)
+    given = ask(fast, f"{write}; {WIDE}").json()
+    assert_same(given, ask(fast, "y = type(wide).forward(wide, x)").json())
+    assert given != pytest.approx(stale, abs=1e-2)
 
 
 def test_the_engine_returns_when_an_attribute_does(optimized, deploy):
@@ -186,7 +223,7 @@ def test_an_index_that_pytorch_refuses_is_refused(optimized, deploy, lookup, ind
     [
         ({"seed": "1"}, "weights are not those"),
         ({"code/inference.py": HANDLER.replace("* self.gain", "* 2")}, "code has changed"),
-        ({MANIFEST: '{"format": 2}'}, "has format 2"),
+        ({MANIFEST: '{"format": 3}'}, "has format 3"),
         ({MANIFEST: "{"}, "cannot be checked"),
         ({"sagedock-optimized/0.onnx": "damaged"}, "model['Net'] runs eager"),
     ],
@@ -211,7 +248,7 @@ def test_the_artifact_only_gains_graphs_without_weights(optimized):
     added = {name: content for name, content in optimized.files.items() if name not in FILES}
     assert {name.partition("/")[0] for name in added} == {"sagedock-optimized"}
     assert optimized.files["code/inference.py"].decode() == HANDLER.lstrip()
-    assert sum(map(len, added.values())) < 64 * 64 * 4
+    assert sum(map(len, added.values())) < 128 * 128 * 4 * 2
 
 
 @pytest.mark.parametrize(("setting", "is_used"), [("true", True), ("false", False)])
@@ -232,15 +269,14 @@ def test_an_engine_gets_the_threads_of_a_worker_that_turns_out_alone(optimized, 
         assert endpoint.metric("sagedock_module_calls_total", model="model", engine="onnxruntime")
         counts = "[len(os.listdir('/proc/self/task')), torch.get_num_threads()]"
         running, wanted = ask(endpoint, f"y = torch.tensor({counts})").json()
-        # Each of the three engines has its own pool.
-        assert running >= 1 + 3 * (wanted - 1)
+        # Each of the four engines has its own pool.
+        assert running >= 1 + 4 * (wanted - 1)
 
 
 @pytest.mark.parametrize(("slowed", "is_used"), [("engine", False), ("PyTorch", True)])
 def test_with_more_threads_than_its_engine_the_quicker_is_used(optimized, deploy, slowed, is_used):
-    owner, name = (
-        ("net.forward._function", "run") if slowed == "engine" else ("nn.functional", "linear")
-    )
+    owner = "net.forward._function" if slowed == "engine" else "net.forward"
+    name = "run" if slowed == "engine" else "__wrapped__"
     slow = f"lambda *a, own={owner}.{name}: __import__('time').sleep(0.3) or own(*a)"
     fast = deploy(optimized.files)
     ask(fast, f"{owner}.{name} = {slow}; torch.set_num_threads(2); y = x").json()
