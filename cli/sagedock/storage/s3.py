@@ -1,6 +1,7 @@
 """Files to and from s3:// addresses. boto3 is not even imported until one is named."""
 
 import json
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from contextvars import ContextVar
@@ -14,82 +15,116 @@ from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 
 MAX_MANIFEST_BYTES = 100 * 2**20
-client_factory = ContextVar[Callable[[], Any]]("client_factory", default=aws.s3_client)
-"""The service sets its own, since this process's credentials are not for its S3."""
 
 
-class Object(NamedTuple):
+class S3Object(NamedTuple):
     bucket: str
     key: str
     name: PurePosixPath
     """Relative, and safe to give a file."""
 
 
-def client() -> Any:
-    return client_factory.get()()
-
-
 def is_address(location: str | Path) -> bool:
     return str(location).lower().startswith("s3://")
 
 
-def download(
-    address: str, folder: Path, *, may_be_empty: bool = False, as_prefix: bool = False
-) -> None:
-    """Fill the folder with the objects that `aws.list_objects` finds."""
-    with progress(f"Downloading {address}"):
-        download_objects(find(address, may_be_empty=may_be_empty, as_prefix=as_prefix), folder)
+class Storage:
+    """One S3: the user's, or that of a service. Any thread may use it.
+
+    It is always passed, and never a default, so that a service's work cannot reach the user's.
+    """
+
+    def __init__(self, make_client: Callable[[], Any]) -> None:
+        self._make_client, self._client, self._lock = make_client, None, threading.Lock()
+
+    @property
+    def client(self) -> Any:
+        """boto3's client, made on first use."""
+        with self._lock:
+            self._client = self._client or self._make_client()
+            return self._client
+
+    def download_file(self, bucket: str, key: str, path: Path) -> None:
+        """Fetch one object. The caller explains boto3's errors."""
+        self.client.download_file(bucket, key, str(path), Callback=cancellation.checker())
+
+    def upload_file(self, path: Path, bucket: str, key: str) -> None:
+        """Store one file. The caller explains boto3's errors."""
+        self.client.upload_file(str(path), bucket, key, Callback=cancellation.checker())
+
+    def download(
+        self, address: str, folder: Path, *, may_be_empty: bool = False, as_prefix: bool = False
+    ) -> None:
+        """Fill the folder with the objects that `find` gives."""
+        with progress(f"Downloading {address}"):
+            found = self.find(address, may_be_empty=may_be_empty, as_prefix=as_prefix)
+            self.download_objects(found, folder)
+
+    def find(
+        self, address: str, *, may_be_empty: bool = False, as_prefix: bool = False
+    ) -> list[S3Object]:
+        """List the objects that the address names, by the rules of `aws.list_objects`."""
+        with aws.explained(f"download {address}"):
+            objects = list(aws.list_objects(self.client, address, as_prefix=as_prefix))
+        if not objects and not may_be_empty:
+            raise UserError(f"There is nothing at {address}. Check the bucket and the prefix.")
+        _check_names(address, objects)
+        return [S3Object(aws.split_s3_address(address)[0], key, name) for key, name in objects]
+
+    def find_input(self, address: str, *, is_manifest: bool) -> list[S3Object]:
+        """List the objects that a job's input names."""
+        if is_manifest:
+            return self._find_in_manifest(address)
+        return self.find(address, as_prefix=True)
+
+    def _find_in_manifest(self, address: str) -> list[S3Object]:
+        """A manifest is a JSON list: {"prefix": ADDRESS}, and then keys that follow that prefix."""
+        try:
+            [head, *names] = json.loads(self.read(address, MAX_MANIFEST_BYTES))
+            bucket, key = aws.split_s3_address(head["prefix"])
+            if not bucket or not names:
+                raise ValueError
+            found = [S3Object(bucket, key + name, aws.safe_name(name, address)) for name in names]
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise UserError(
+                f"{address} is not a manifest. "
+                'Write [{"prefix": "s3://BUCKET/FOLDER/"}, "KEY", ...].'
+            ) from None
+        _check_names(address, [(each.key, each.name) for each in found])
+        return found
+
+    def read(self, address: str, limit: int) -> bytes:
+        """Fetch a small object, whole."""
+        bucket, key = aws.split_s3_address(address)
+        with aws.explained(f"download {address}"):
+            found = self.client.get_object(Bucket=bucket, Key=key)
+            with closing(found["Body"]) as body:
+                if found["ContentLength"] > limit:
+                    raise UserError(f"{address} is larger than {limit:,} bytes. Make it smaller.")
+                return bytes(body.read())
+
+    def download_objects(self, objects: Iterable[S3Object], folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for bucket, key, name in objects:
+            cancellation.check_cancelled()
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with aws.explained(f"download s3://{bucket}/{key}"):
+                self.download_file(bucket, key, folder / name)
+
+    def upload(self, source: Path, address: str) -> None:
+        """Put a file at the address, or a folder's files below it."""
+        bucket, key = aws.split_s3_address(address)
+        with progress(f"Uploading to {address}"), aws.explained(f"upload to {address}"):
+            for path in [source] if source.is_file() else sorted(source.rglob("*")):
+                # A link that a container left could lead to any file of this machine.
+                if path.is_file() and path.resolve().is_relative_to(source.resolve()):
+                    below = "" if path == source else f"/{path.relative_to(source)}"
+                    self.upload_file(path, bucket, f"{key.rstrip('/')}{below}".lstrip("/"))
 
 
-def find(address: str, *, may_be_empty: bool = False, as_prefix: bool = False) -> list[Object]:
-    with aws.explained(f"download {address}"):
-        objects = list(aws.list_objects(client(), address, as_prefix=as_prefix))
-    if not objects and not may_be_empty:
-        raise UserError(f"There is nothing at {address}. Check the bucket and the prefix.")
-    _check_names(address, objects)
-    return [Object(aws.split_s3_address(address)[0], key, name) for key, name in objects]
-
-
-def find_input(address: str, *, is_manifest: bool) -> list[Object]:
-    """What a job's input names."""
-    return _find_in_manifest(address) if is_manifest else find(address, as_prefix=True)
-
-
-def _find_in_manifest(address: str) -> list[Object]:
-    """A manifest is a JSON list: {"prefix": ADDRESS}, and then keys that follow that prefix."""
-    try:
-        [head, *names] = json.loads(read(address, MAX_MANIFEST_BYTES))
-        bucket, key = aws.split_s3_address(head["prefix"])
-        if not bucket or not names:
-            raise ValueError
-        objects = [Object(bucket, key + name, aws.safe_name(name, address)) for name in names]
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise UserError(
-            f'{address} is not a manifest. Write [{{"prefix": "s3://BUCKET/FOLDER/"}}, "KEY", ...].'
-        ) from None
-    _check_names(address, [(each.key, each.name) for each in objects])
-    return objects
-
-
-def read(address: str, limit: int) -> bytes:
-    """A small object, whole."""
-    bucket, key = aws.split_s3_address(address)
-    with aws.explained(f"download {address}"):
-        found = client().get_object(Bucket=bucket, Key=key)
-        with closing(found["Body"]) as body:
-            if found["ContentLength"] > limit:
-                raise UserError(f"{address} is larger than {limit:,} bytes. Make it smaller.")
-            return bytes(body.read())
-
-
-def download_objects(objects: Iterable[Object], folder: Path) -> None:
-    check, s3 = cancellation.checker(), client()
-    folder.mkdir(parents=True, exist_ok=True)
-    for bucket, key, name in objects:
-        check()
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with aws.explained(f"download s3://{bucket}/{key}"):
-            s3.download_file(bucket, key, str(folder / name), Callback=check)
+def users_storage() -> Storage:
+    """The S3 that this process's credentials and settings lead to. Only entry points call this."""
+    return Storage(aws.s3_client)
 
 
 def _check_names(address: str, objects: list[tuple[str, PurePosixPath]]) -> None:
@@ -110,15 +145,38 @@ def _check_names(address: str, objects: list[tuple[str, PurePosixPath]]) -> None
             )
 
 
+# The old forms, until their last callers have moved.
+Object = S3Object
+client_factory = ContextVar[Callable[[], Any]]("client_factory", default=aws.s3_client)
+
+
+def _found() -> Storage:
+    return Storage(client_factory.get())
+
+
+def client() -> Any:
+    return _found().client
+
+
+def download(address: str, folder: Path, **options: bool) -> None:
+    _found().download(address, folder, **options)
+
+
+def find(address: str, **options: bool) -> list[S3Object]:
+    return _found().find(address, **options)
+
+
+def find_input(address: str, *, is_manifest: bool) -> list[S3Object]:
+    return _found().find_input(address, is_manifest=is_manifest)
+
+
+def read(address: str, limit: int) -> bytes:
+    return _found().read(address, limit)
+
+
+def download_objects(objects: Iterable[S3Object], folder: Path) -> None:
+    _found().download_objects(objects, folder)
+
+
 def upload(source: Path, address: str) -> None:
-    """Put a file at the address, or a folder's files below it."""
-    bucket, key = aws.split_s3_address(address)
-    check = cancellation.checker()
-    with progress(f"Uploading to {address}"), aws.explained(f"upload to {address}"):
-        s3 = client()
-        for path in [source] if source.is_file() else sorted(source.rglob("*")):
-            # A link that a container left could lead to any file of this machine.
-            if path.is_file() and path.resolve().is_relative_to(source.resolve()):
-                below = "" if path == source else f"/{path.relative_to(source)}"
-                target = f"{key.rstrip('/')}{below}".lstrip("/")
-                s3.upload_file(str(path), bucket, target, Callback=check)
+    _found().upload(source, address)

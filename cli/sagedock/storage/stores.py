@@ -21,8 +21,9 @@ class Store(Protocol):
         """Unpack the model into the folder, whose parent is free for other files."""
 
 
-def open_store(location: str) -> Store:
-    return S3Store(location) if s3.is_address(location) else FolderStore(Path(location))
+def open_store(location: str, storage: s3.Storage | None = None) -> Store:
+    storage = storage or s3._found()  # until its last caller has moved
+    return S3Store(location, storage) if s3.is_address(location) else FolderStore(Path(location))
 
 
 def model_name(target: str) -> str:
@@ -57,9 +58,9 @@ class FolderStore:
 
 
 class S3Store:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, storage: s3.Storage) -> None:
         self._bucket, self._prefix = aws.split_s3_folder(address)
-        self._client = s3.client()
+        self._storage = storage
 
     def fetch(self, name: str, folder: Path) -> None:
         archive = folder.with_name("archive")
@@ -68,14 +69,14 @@ class S3Store:
         if (record := job_record_beside(name)) and self._holds(record):
             raise _job_output(name)
         with _reading(name):
-            self._client.download_file(self._bucket, self._prefix + name, str(archive))
+            self._storage.download_file(self._bucket, self._prefix + name, archive)
         unpack(archive, folder, shown_as=name)
         archive.unlink()
 
     def _holds(self, name: str) -> bool:
         key = self._prefix + name
         with _reading(name):
-            page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=key, MaxKeys=1)
+            page = self._storage.client.list_objects_v2(Bucket=self._bucket, Prefix=key, MaxKeys=1)
         return any(entry["Key"] == key for entry in page.get("Contents", []))
 
 
