@@ -16,7 +16,7 @@ import numpy.random
 
 from sagedock_serving import adapters, linux, logs, optimization, threadpool
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.handling import stacking
+from sagedock_serving.handling import pickles, stacking
 from sagedock_serving.handling.artifact import Artifact, open_artifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.protocol import (
@@ -223,8 +223,13 @@ class WorkerProcess:
             model_config.warn_of_ignored(config, order.name)
         context = Context(order.name, artifact, gpu, self.settings.batch_size, config)
         stacking.note_trials_in(Path(order.scratch, "trials"))
-        with around_handler or contextlib.nullcontext():
-            handler = resolution.load_handler(artifact, context, self.adapter, self.settings)
+        try:
+            with around_handler or contextlib.nullcontext():
+                handler = resolution.load_handler(artifact, context, self.adapter, self.settings)
+        except Exception:
+            # An old pickle may fail on a changed class, with an error that names no version.
+            pickles.require_own_version(artifact.folder)
+            raise
         if order.first and self.settings.batch_size > 1 and not handler.batches:
             logs.log.warning(
                 "Model %r is not batched: its own hooks take one request at a time. "
