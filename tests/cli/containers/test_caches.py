@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import textwrap
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,6 +74,20 @@ def test_what_a_script_installs_by_itself_reaches_no_later_run(runtime, tmp_path
     write_tree(tmp_path / "src", {"train.py": SHOW})
     installed, (version, _) = train(tmp_path, "process")
     assert (installed, version) == (False, "1")
+
+
+def test_nor_does_what_a_script_with_no_requirements_installs(runtime, tmp_path):
+    script = """
+        import importlib.util, os, sys
+        before = importlib.util.find_spec("extra")
+        assert sys.prefix != sys.base_prefix, "or a failure would spoil the prefix"
+        assert not os.system("pip install -q --no-index -f . extra")
+        importlib.invalidate_caches()
+        import extra
+        print("SEEN", before, extra.VERSION)
+    """
+    write_tree(tmp_path / "src", {"train.py": textwrap.dedent(script), **wheel(".", "extra", "1")})
+    assert [train(tmp_path, "process")[1] for _ in range(2)] == [["None", "1"]] * 2
 
 
 def test_what_a_script_edits_in_its_packages_reaches_no_later_run(runner, tmp_path):
