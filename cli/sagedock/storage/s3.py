@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
@@ -48,9 +48,12 @@ class Storage:
         """Fetch one object. The caller explains boto3's errors."""
         self.client.download_file(bucket, key, str(path), Callback=cancellation.checker())
 
-    def upload_file(self, path: Path, bucket: str, key: str) -> None:
+    def upload_file(
+        self, path: Path, bucket: str, key: str, metadata: Mapping[str, str] | None = None
+    ) -> None:
         """Store one file. The caller explains boto3's errors."""
-        self.client.upload_file(str(path), bucket, key, Callback=cancellation.checker())
+        extra = {"Metadata": dict(metadata or {})}
+        self.client.upload_file(str(path), bucket, key, extra, cancellation.checker())
 
     def download(
         self, address: str, folder: Path, *, may_be_empty: bool = False, as_prefix: bool = False
