@@ -89,5 +89,15 @@ class Account:
 
 
 def by_name(*functions: Operation) -> dict[str, Operation]:
-    """create_model answers CreateModel."""
-    return {each.__name__.title().replace("_", ""): each for each in functions}
+    """A table of operations, in which create_model answers CreateModel."""
+    return combined(*({each.__name__.title().replace("_", ""): each} for each in functions))
+
+
+def combined(*tables: Mapping[str, Operation]) -> dict[str, Operation]:
+    """One table of operations from several. Raises if two define the same."""
+    merged: dict[str, Operation] = {}
+    for table in tables:
+        if twice := merged.keys() & table.keys():
+            raise ValueError(f"The operation {min(twice)} is defined twice")
+        merged |= table
+    return merged

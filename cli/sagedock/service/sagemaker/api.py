@@ -1,5 +1,8 @@
 """Every operation of SageMaker's that the service answers, and every kind of work that it runs."""
 
+from typing import Any
+
+from sagedock.service.account import combined
 from sagedock.service.sagemaker import kinds, processing, registry
 from sagedock.service.sagemaker.hosting import endpoints, models, transforms
 from sagedock.service.sagemaker.pipelines import operations as pipelines
@@ -9,10 +12,9 @@ from sagedock.service.sagemaker.training.job import Training
 from sagedock.service.sagemaker.tuning import job as tuning
 from sagedock.service.sagemaker.work import Work
 
-# A later module's operation takes the place of the general one in `kinds`.
 _MODULES = (kinds, training, processing, models, endpoints, transforms, registry, tuning, pipelines)
-OPERATIONS = {name: each for module in _MODULES for name, each in module.OPERATIONS.items()}
-WORK: tuple[type[Work], ...] = (
+OPERATIONS = combined(*(module.OPERATIONS for module in _MODULES))
+WORK: tuple[type[Work[Any]], ...] = (
     Training,
     processing.Processing,
     transforms.Transform,

@@ -1,25 +1,30 @@
 """The kinds of record, and the operations that are the same for all of them."""
 
-from sagedock.service.account import Account, Operation, by_name
+from typing import Any
+
+from sagedock.service.account import Account, Operation, by_name, combined
 from sagedock.service.errors import invalid, unsupported
+from sagedock.service.sagemaker import states
 from sagedock.service.state.records import Kind, Record, page_of
 
 _IN_USE, _NOT_FOUND = "ResourceInUse", "ResourceNotFound"
 _MOST_TAGS = 50
 
-TRAINING = Kind("TrainingJob", "training-job", taken=_IN_USE)
-PROCESSING = Kind("ProcessingJob", "processing-job", taken=_IN_USE)
-TRANSFORM = Kind("TransformJob", "transform-job", taken=_IN_USE)
-TUNING = Kind("HyperParameterTuningJob", "hyper-parameter-tuning-job", _NOT_FOUND, _IN_USE)
-MODEL = Kind("Model", "model")
-ENDPOINT_CONFIG = Kind("EndpointConfig", "endpoint-config")
-ENDPOINT = Kind("Endpoint", "endpoint")
-PACKAGE_GROUP = Kind("ModelPackageGroup", "model-package-group")
-PACKAGE = Kind("ModelPackage", "model-package")
-PIPELINE = Kind("Pipeline", "pipeline", _NOT_FOUND)
-EXECUTION = Kind("PipelineExecution", "pipeline-execution", _NOT_FOUND)
+TRAINING = Kind("TrainingJob", "training-job", states.TrainingState, taken=_IN_USE)
+PROCESSING = Kind("ProcessingJob", "processing-job", states.JobState, taken=_IN_USE)
+TRANSFORM = Kind("TransformJob", "transform-job", states.TransformState, taken=_IN_USE)
+TUNING = Kind(
+    "HyperParameterTuningJob", "hyper-parameter-tuning-job", states.TuningState, _NOT_FOUND, _IN_USE
+)
+MODEL = Kind("Model", "model", states.ModelState)
+ENDPOINT_CONFIG = Kind("EndpointConfig", "endpoint-config", states.NoState)
+ENDPOINT = Kind("Endpoint", "endpoint", states.EndpointState)
+PACKAGE_GROUP = Kind("ModelPackageGroup", "model-package-group", states.PackageGroupState)
+PACKAGE = Kind("ModelPackage", "model-package", states.NoState)
+PIPELINE = Kind("Pipeline", "pipeline", states.NoState, _NOT_FOUND)
+EXECUTION = Kind("PipelineExecution", "pipeline-execution", states.ExecutionState, _NOT_FOUND)
 
-_LISTED_AS = {
+_LISTED_AS: dict[Kind[Any], str] = {
     TRAINING: "TrainingJobSummaries",
     PROCESSING: "ProcessingJobSummaries",
     TRANSFORM: "TransformJobSummaries",
@@ -34,18 +39,20 @@ _LISTED_AS = {
 }
 
 
-def named_in(account: Account, kind: Kind, request: Record) -> Record:
+def named_in(account: Account, kind: Kind[Any], request: Record) -> Record:
     name = request.get(f"{kind.name}Name") or request[f"{kind.name}Arn"]
     return account.records.get(kind, name)
 
 
-def listing(account: Account, kind: Kind, request: Record) -> Record:
-    records, token = account.records.page(kind, request)
+def listing(
+    account: Account, kind: Kind[Any], request: Record, parent: str | None = None
+) -> Record:
+    records, token = account.records.page(kind, request, parent=parent)
     return {_LISTED_AS[kind]: records, "NextToken": token}
 
 
-def deleting(kind: Kind) -> dict[str, Operation]:
-    """For a kind that nothing else depends on."""
+def deleting(kind: Kind[Any]) -> dict[str, Operation]:
+    """The Delete operation of a kind that nothing else depends on."""
 
     def delete(account: Account, request: Record) -> Record:
         record = named_in(account, kind, request)
@@ -77,8 +84,10 @@ def delete_tags(account: Account, request: Record) -> Record:
 
 
 def search(account: Account, request: Record) -> Record:
-    """As much of it as the SDKs use when they register a model."""
-    searched = {kind.name: kind for kind in (TRAINING, PACKAGE_GROUP, PACKAGE)}
+    """Answer as much of Search as the SDKs use when they register a model."""
+    searched = {
+        each.name: each for each in _LISTED_AS if each in (TRAINING, PACKAGE_GROUP, PACKAGE)
+    }
     if not (kind := searched.get(request["Resource"])):
         raise unsupported(f"Search for {request['Resource']}")
     expression = request.get("SearchExpression", {})
@@ -100,26 +109,26 @@ def _passes(record: Record, test: Record) -> bool:
         raise unsupported(f"the search operator {operator}")
     value: object = record | {"Tags": {t["Key"]: t["Value"] for t in record.get("Tags", [])}}
     for part in test["Name"].split("."):
-        value = value.get(part) if isinstance(value, dict) and not part.startswith("_") else None
+        value = value.get(part) if isinstance(value, dict) else None
     if operator == "Contains":
         return isinstance(value, str) and wanted in value
     return bool(value is not None and str(value) == wanted) is (operator == "Equals")
 
 
-def _tagged(account: Account, request: Record) -> tuple[Kind, Record]:
+def _tagged(account: Account, request: Record) -> tuple[Kind[Any], Record]:
     for kind in _LISTED_AS:
         if record := account.records.find(kind, request["ResourceArn"]):
             return kind, record
     raise invalid(f"Could not find {request['ResourceArn']}.")
 
 
-def _reading(kind: Kind) -> dict[str, Operation]:
-    return {
-        f"Describe{kind.name}": lambda account, request: named_in(account, kind, request),
-        f"List{kind.name}s": lambda account, request: listing(account, kind, request),
+def _reading(kind: Kind[Any]) -> dict[str, Operation]:
+    operations: dict[str, Operation] = {
+        f"Describe{kind.name}": lambda account, request: named_in(account, kind, request)
     }
+    if kind not in (PACKAGE, EXECUTION):  # these are listed by their parents
+        operations[f"List{kind.name}s"] = lambda account, request: listing(account, kind, request)
+    return operations
 
 
-OPERATIONS = by_name(list_tags, add_tags, delete_tags, search) | {
-    name: operation for kind in _LISTED_AS for name, operation in _reading(kind).items()
-}
+OPERATIONS = combined(by_name(list_tags, add_tags, delete_tags, search), *map(_reading, _LISTED_AS))

@@ -1,16 +1,17 @@
 """The model registry: groups, and the numbered packages in them."""
 
-from sagedock.service.account import Account, by_name
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid
 from sagedock.service.sagemaker.kinds import PACKAGE, PACKAGE_GROUP, deleting, listing, named_in
+from sagedock.service.sagemaker.states import PackageGroupState
 from sagedock.service.state.records import Record
 
 _GROUP = "ModelPackageGroupName"
 
 
 def create_model_package_group(account: Account, request: Record) -> Record:
-    fields = {"ModelPackageGroupStatus": "Completed", "CreatedBy": {}, "_versions": 0}
-    return account.records.create(PACKAGE_GROUP, request, **fields)
+    fields = {"ModelPackageGroupStatus": "Completed", "CreatedBy": {}}
+    return account.records.create(PACKAGE_GROUP, request | fields)
 
 
 def delete_model_package_group(account: Account, request: Record) -> Record:
@@ -33,14 +34,16 @@ def create_model_package(account: Account, request: Record) -> Record:
     with records.transaction():
         if earlier := records.repeated(PACKAGE, request):
             return earlier
-        if _GROUP in request:
-            group = named_in(account, PACKAGE_GROUP, request)
-            name, version = group[_GROUP], group["_versions"] + 1
-            records.update(PACKAGE_GROUP, name, _versions=version)
-            fields |= {_GROUP: name, "ModelPackageName": name, "ModelPackageVersion": version}
-            fields |= {"_name": f"{name}/{version}", "_parent": PACKAGE_GROUP.arn_of(group)}
-            request.setdefault("ModelApprovalStatus", "PendingManualApproval")
-        return records.create(PACKAGE, request, **fields)
+        if _GROUP not in request:
+            return records.create(PACKAGE, request | fields)
+        group = named_in(account, PACKAGE_GROUP, request)
+        name, parent = group[_GROUP], PACKAGE_GROUP.arn_of(group)
+        version = records.state(PACKAGE_GROUP, name).versions + 1
+        records.update(PACKAGE_GROUP, name, PackageGroupState(versions=version))
+        fields |= {_GROUP: name, "ModelPackageName": name, "ModelPackageVersion": version}
+        fields["ModelPackageArn"] = f"{records.arn_prefix}:{PACKAGE.path}/{name}/{version}"
+        request.setdefault("ModelApprovalStatus", "PendingManualApproval")
+        return records.create(PACKAGE, request | fields, parent=parent)
 
 
 def update_model_package(account: Account, request: Record) -> Record:
@@ -54,19 +57,20 @@ def update_model_package(account: Account, request: Record) -> Record:
 
 
 def list_model_packages(account: Account, request: Record) -> Record:
-    """With no group, it lists by default only those that are in none."""
-    wanted = request.get("ModelPackageType", "Both" if _GROUP in request else "Unversioned")
-    if _GROUP in request:
-        request["_parent"] = PACKAGE_GROUP.arn_of(named_in(account, PACKAGE_GROUP, request))
-    if wanted != "Both":
-        request["_has_parent"] = wanted == "Versioned"
-    return listing(account, PACKAGE, request)
+    """List a group's packages, or by default those that are in none."""
+    if _GROUP not in request:
+        return listing(account, PACKAGE, {"ModelPackageType": "Unversioned"} | request)
+    group = named_in(account, PACKAGE_GROUP, request)
+    return listing(account, PACKAGE, request, PACKAGE_GROUP.arn_of(group))
 
 
-OPERATIONS = deleting(PACKAGE) | by_name(
-    create_model_package_group,
-    delete_model_package_group,
-    create_model_package,
-    update_model_package,
-    list_model_packages,
+OPERATIONS = combined(
+    deleting(PACKAGE),
+    by_name(
+        create_model_package_group,
+        delete_model_package_group,
+        create_model_package,
+        update_model_package,
+        list_model_packages,
+    ),
 )

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self
 
 from sagedock import events
 from sagedock.cancellation import cancelled_by
@@ -12,7 +12,7 @@ from sagedock.platform.handle import Handle
 from sagedock.service.account import Account, Operation
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.sagemaker.kinds import named_in
-from sagedock.service.state.records import Kind, Record
+from sagedock.service.state.records import Kind, Record, State
 from sagedock_contract.errors import UserError
 
 INTERNAL_ERROR = "InternalServerError"
@@ -20,8 +20,10 @@ INTERRUPTED = f"{INTERNAL_ERROR}: The service ended while the job was running. R
 _LONGEST_REASON = 1024
 
 
-class Work(Handle[None]):
-    kind: ClassVar[Kind]
+class Work(Handle[None], Generic[State]):
+    """A thread that takes one record to its final status."""
+
+    kind: ClassVar[Kind[Any]]
     unfinished: ClassVar[tuple[str, ...]] = ("InProgress", "Stopping")
     """The statuses in which it has more to do."""
 
@@ -29,6 +31,12 @@ class Work(Handle[None]):
         super().__init__()
         self.account, self.record = account, record
         self.name, self.arn = self.kind.name_of(record), self.kind.arn_of(record)
+
+    @property
+    def state(self) -> State:
+        """The record's state, as it is stored now."""
+        kind: Kind[State] = self.kind
+        return self.account.records.state(kind, self.arn)
 
     @classmethod
     def resume_all(cls, account: Account) -> None:
@@ -79,16 +87,18 @@ class Work(Handle[None]):
                 del self.account.running[self.arn.lower()]
 
     def _refresh(self) -> str:
-        """Returns the status, which a client's call may have changed."""
+        """Read the record again, and return its status, which a client may have changed."""
         self.record = self.account.records.get(self.kind, self.arn)
         return self.kind.status_of(self.record)
 
-    def _update(self, **fields: Any) -> None:
-        self.record = self.account.records.update(self.kind, self.arn, **fields)
+    def _update(self, state: State | None = None, **fields: Any) -> None:
+        self.record = self.account.records.update(self.kind, self.arn, state, **fields)
 
-    def _conclude(self, status: str, reason: str = "", **fields: Any) -> None:
+    def _conclude(
+        self, status: str, reason: str = "", state: State | None = None, **fields: Any
+    ) -> None:
         failure = reason[:_LONGEST_REASON] if status == "Failed" else None
-        self._update(**{f"{self.kind.name}Status": status}, FailureReason=failure, **fields)
+        self._update(state, **{f"{self.kind.name}Status": status}, FailureReason=failure, **fields)
         summary = f": {reason.splitlines()[0]}" if reason else ""
         self.account.say(f"The {self.kind.title} {self.name} is {status}{summary}")
 

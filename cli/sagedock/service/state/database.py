@@ -9,53 +9,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from sagedock.service.state.migrations import MIGRATIONS, migrate
 from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
-FORMAT = 1
 FILE = "state.sqlite"
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-
-CREATE TABLE records (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, name TEXT NOT NULL COLLATE NOCASE,
-    arn TEXT NOT NULL UNIQUE COLLATE NOCASE, parent TEXT COLLATE NOCASE, token TEXT,
-    status TEXT NOT NULL, created REAL NOT NULL, modified REAL NOT NULL, body TEXT NOT NULL,
-    UNIQUE (kind, name)
-);
-CREATE INDEX records_by_time ON records (kind, created, id, name, status, modified);
-CREATE INDEX records_by_status ON records (kind, status, id);
-CREATE INDEX records_by_parent ON records (parent, kind, created);
-CREATE INDEX records_by_token ON records (token);
-
-CREATE TABLE log_streams (
-    id INTEGER PRIMARY KEY, log_group TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (log_group, name)
-);
-CREATE TABLE log_events (
-    stream INTEGER, at INTEGER, message TEXT NOT NULL, PRIMARY KEY (stream, at)
-) WITHOUT ROWID;
-CREATE TABLE readings (
-    job TEXT, metric TEXT, at INTEGER, host TEXT NOT NULL, value REAL NOT NULL,
-    PRIMARY KEY (job, metric, at)
-) WITHOUT ROWID;
-
-CREATE TABLE buckets (name TEXT PRIMARY KEY, region TEXT NOT NULL, created REAL NOT NULL);
-CREATE TABLE objects (
-    bucket TEXT, key BLOB, size INTEGER NOT NULL, etag TEXT NOT NULL, modified REAL NOT NULL,
-    headers TEXT NOT NULL, blobs TEXT NOT NULL, PRIMARY KEY (bucket, key)
-) WITHOUT ROWID;
-CREATE TABLE uploads (
-    id TEXT PRIMARY KEY, bucket TEXT NOT NULL, key BLOB NOT NULL, headers TEXT NOT NULL,
-    started REAL NOT NULL
-);
-CREATE TABLE parts (
-    upload TEXT, number INTEGER, blob TEXT NOT NULL, size INTEGER NOT NULL, etag TEXT NOT NULL,
-    PRIMARY KEY (upload, number)
-);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
 
 
 class Database:
@@ -125,8 +83,7 @@ class Database:
         self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         stack.callback(self._connection.close)
         [(found,)] = self.query("PRAGMA user_version")
-        if found > FORMAT:
+        if found > len(MIGRATIONS):
             raise UserError(f"{path} was written by a newer sagedock. Upgrade this one.")
         self.query("PRAGMA journal_mode = WAL")
-        if not found:
-            self._connection.executescript(_SCHEMA)
+        migrate(self._connection)

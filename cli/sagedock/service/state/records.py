@@ -1,6 +1,6 @@
-"""Jobs, models and the rest, each stored as the answer to its Describe call.
+"""Jobs, models and the rest. Each is stored as the answer to its Describe call, and a state.
 
-Keys that begin with an underscore are ours, and never reach a client.
+The answer is in AWS's shape, and clients see it. The state is a dataclass of ours, and they do not.
 """
 
 import json
@@ -8,12 +8,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.state.database import Database
 
 Record = dict[str, Any]
+"""A request or an answer, in a shape of AWS's."""
+State = TypeVar("State")
 
 _FILTERS = {
     "CreationTimeAfter": "created > ?",
@@ -26,24 +30,26 @@ _FILTERS = {
     "PipelineNamePrefix": "instr(lower(name), lower(?)) = 1",
     "StatusEquals": "status = ?",
     "ModelApprovalStatus": "json_extract(body, '$.ModelApprovalStatus') = ?",
-    "_parent": "parent = ?",
-    "_has_parent": "(parent IS NOT NULL) = ?",
+    "ModelPackageType": "? IN ('Both', iif(parent IS NULL, 'Unversioned', 'Versioned'))",
 }
 _ORDERS = {
     "Name": "name",
     "Status": "status",
     "PipelineExecutionArn": "arn",
-    "FinalObjectiveMetricValue": "ifnull(json_extract(body, '$._objective'), -1e999)",
+    "FinalObjectiveMetricValue": "ifnull(json_extract(state, '$.objective'), -1e999)",
 }
 _PAGE = 10
 
 
 @dataclass(frozen=True)
-class Kind:
+class Kind(Generic[State]):
+    """A kind of record."""
+
     name: str
     """As in the API's operations: TrainingJob."""
     path: str
     """As in an ARN: training-job."""
+    state: type[State]
     missing: str = "ValidationException"
     taken: str = "ValidationException"
     """These two are the codes of its errors."""
@@ -53,7 +59,7 @@ class Kind:
         return self.path.replace("-", " ")
 
     def name_of(self, record: Mapping[str, Any]) -> str:
-        return str(record.get("_name") or record[f"{self.name}Name"])
+        return self.arn_of(record).partition("/")[2]
 
     def arn_of(self, record: Mapping[str, Any]) -> str:
         return str(record[f"{self.name}Arn"])
@@ -63,7 +69,7 @@ class Kind:
 
 
 class Records:
-    """A name is unique within its kind, in any case. An ARN serves wherever a name does."""
+    """The stored records. A name is unique in its kind, in any case, and an ARN serves for it."""
 
     def __init__(self, database: Database, arn_prefix: str) -> None:
         self.transaction, self._query = database.transaction, database.query
@@ -71,12 +77,23 @@ class Records:
         self._changed = threading.Condition()
         self.changes = 0
 
-    def create(self, kind: Kind, request: Record, **fields: Any) -> Record:
-        """`_name` is for a kind with no name of its own, and `_parent` is its owner's ARN."""
+    def create(
+        self,
+        kind: Kind[State],
+        request: Record,
+        state: State | None = None,
+        *,
+        parent: str | None = None,
+        **fields: Any,
+    ) -> Record:
+        """Store a new record. Its ARN, unless given, follows from its name. `parent` is an ARN."""
         now, record = time.time(), request | fields
-        name = kind.name_of(record)
-        arn = record.pop("_arn", None) or f"{self.arn_prefix}:{kind.path}/{name}"
-        record |= {f"{kind.name}Arn": arn, "CreationTime": now, "LastModifiedTime": now}
+        key = f"{kind.name}Arn"
+        arn = record.get(key) or f"{self.arn_prefix}:{kind.path}/{record[f'{kind.name}Name']}"
+        record |= {key: arn, "CreationTime": now, "LastModifiedTime": now}
+        name, status = kind.name_of(record), kind.status_of(record)
+        texts = json.dumps(record), _encode(state or {})
+        row = (kind.name, name, arn, parent, _token(record), status, now, now, *texts)
         with self.transaction():
             if self.find(kind, name):
                 raise ServiceError(
@@ -84,57 +101,70 @@ class Records:
                     f'Cannot create already existing {kind.title} "{arn}": '
                     "the name already exists. Choose another.",
                 )
-            self._query(
-                "INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                *(kind.name, name, arn, record.get("_parent"), _token(record)),
-                *(kind.status_of(record), now, now, json.dumps(record)),
-            )
+            self._query("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
         self.notify()
         return record
 
-    def find(self, kind: Kind, name: str) -> Record | None:
-        column = "arn" if name.startswith("arn:") else "name"
-        return next(iter(self._select(f"kind = ? AND {column} = ?", kind.name, name)), None)
+    def find(self, kind: Kind[Any], name: str) -> Record | None:
+        return next(iter(self._select(_named(name), kind.name, name)), None)
 
-    def get(self, kind: Kind, name: str) -> Record:
+    def get(self, kind: Kind[Any], name: str) -> Record:
         if record := self.find(kind, name):
             return record
-        raise ServiceError(
-            kind.missing, f'Requested resource not found. Could not find {kind.title} "{name}".'
-        )
+        raise _missing(kind, name)
 
-    def repeated(self, kind: Kind, request: Record) -> Record | None:
+    def state(self, kind: Kind[State], name: str) -> State:
+        """A record's state, checked against its class."""
+        rows = self._query(f"SELECT state FROM records WHERE {_named(name)}", kind.name, name)
+        if not rows:
+            raise _missing(kind, name)
+        try:
+            return msgspec.convert(json.loads(rows[0][0]), kind.state)
+        except (ValueError, msgspec.ValidationError) as error:
+            message = f'The stored {kind.title} "{name}" is damaged: {error}. Restore the home.'
+            raise ServiceError("InternalFailure", message, 500) from None
+
+    def repeated(self, kind: Kind[Any], request: Record) -> Record | None:
         """What an earlier request with the same idempotency token created."""
         found = self._select("+kind = ? AND token = ?", kind.name, _token(request))
         return next(iter(found), None)
 
-    def update(self, kind: Kind, name: str, **fields: Any) -> Record:
-        """A field that is None is removed."""
+    def update(
+        self, kind: Kind[State], name: str, state: State | None = None, **fields: Any
+    ) -> Record:
+        """Change fields, and the state if one is given. A field that is None is removed."""
         with self.transaction():
-            changed = self.get(kind, name) | fields | {"LastModifiedTime": time.time()}
+            now = time.time()
+            changed = self.get(kind, name) | fields | {"LastModifiedTime": now}
             record = {key: value for key, value in changed.items() if value is not None}
+            row = (kind.status_of(record), now, json.dumps(record), state and _encode(state))
             self._query(
-                "UPDATE records SET status = ?, modified = ?, body = ? WHERE arn = ?",
-                *(kind.status_of(record), record["LastModifiedTime"], json.dumps(record)),
+                "UPDATE records SET status = ?, modified = ?, body = ?, state = ifnull(?, state)"
+                " WHERE arn = ?",
+                *row,
                 kind.arn_of(record),
             )
         self.notify()
         return record
 
-    def delete(self, kind: Kind, name: str) -> None:
+    def delete(self, kind: Kind[Any], name: str) -> None:
         self._query("DELETE FROM records WHERE arn = ?", kind.arn_of(self.get(kind, name)))
         self.notify()
 
-    def children(self, kind: Kind, parent: str) -> list[Record]:
-        """Oldest first."""
+    def children(self, kind: Kind[Any], parent: str) -> list[Record]:
+        """The records that have this parent, oldest first."""
         return self._select("parent = ? AND kind = ? ORDER BY created, id", parent, kind.name)
 
-    def with_status(self, kind: Kind, *statuses: str) -> list[Record]:
+    def with_status(self, kind: Kind[Any], *statuses: str) -> list[Record]:
         condition = "kind = ? AND status IN (SELECT value FROM json_each(?)) ORDER BY id"
         return self._select(condition, kind.name, json.dumps(statuses))
 
     def page(
-        self, kind: Kind, request: Mapping[str, Any], keep: Callable[[Record], bool] | None = None
+        self,
+        kind: Kind[Any],
+        request: Mapping[str, Any],
+        keep: Callable[[Record], bool] | None = None,
+        parent: str | None = None,
     ) -> tuple[list[Record], str | None]:
         """One page of a List call, newest first by default, and the token of the next."""
         order = _ORDERS.get(request.get("SortBy", ""), "created")
@@ -143,6 +173,9 @@ class Records:
         )
         conditions = ["kind = ?", *(test for name, test in _FILTERS.items() if name in request)]
         values = [kind.name, *(request[name] for name in _FILTERS if name in request)]
+        if parent:
+            conditions.append("parent = ?")
+            values.append(parent)
         if "NextToken" in request:
             conditions.append(f"({order}, id) {beyond} (?, ?)")
             values += _position(request["NextToken"])
@@ -150,7 +183,8 @@ class Records:
         rows = self._query(
             f"SELECT {order}, id, body FROM records WHERE {' AND '.join(conditions)} "
             f"ORDER BY {order} {direction}, id {direction} LIMIT ?",
-            *(*values, -1 if keep else size + 1),
+            *values,
+            -1 if keep else size + 1,
         )
         found = [(row[:2], json.loads(row[2])) for row in rows]
         found = [(position, record) for position, record in found if not keep or keep(record)]
@@ -183,6 +217,19 @@ def page_of(items: list[Any], request: Mapping[str, Any], key: str) -> Record:
 
 def bad_token() -> ServiceError:
     return invalid("The pagination token is not valid. Pass the one from the previous page.")
+
+
+def _named(name: str) -> str:
+    return f"kind = ? AND {'arn' if name.startswith('arn:') else 'name'} = ?"
+
+
+def _missing(kind: Kind[Any], name: str) -> ServiceError:
+    message = f'Requested resource not found. Could not find {kind.title} "{name}".'
+    return ServiceError(kind.missing, message)
+
+
+def _encode(state: object) -> str:
+    return json.dumps(msgspec.to_builtins(state))
 
 
 def _token(request: Mapping[str, Any]) -> str | None:

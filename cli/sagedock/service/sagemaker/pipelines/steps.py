@@ -16,11 +16,12 @@ from sagedock.service.sagemaker.pipelines.definition import (
     Step,
     split_reference,
 )
+from sagedock.service.sagemaker.states import CachedStepState
 from sagedock.service.sagemaker.tuning.job import ranked, trials_of
 from sagedock.service.state.records import Kind, Record
 from sagedock_contract.errors import UserError
 
-_CACHED = Kind("CachedStep", "cached-step")
+_CACHED = Kind("CachedStep", "cached-step", CachedStepState)
 # The arguments that SageMaker compares. Outputs are not among them, since they name the run.
 _CACHE_KEYS = {
     "Processing": "AppSpecification Environment ProcessingInputs",
