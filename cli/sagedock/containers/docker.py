@@ -1,19 +1,23 @@
 """Runs an image as SageMaker does: in a container, as the image's own user."""
 
+import ipaddress
+import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 from sagedock.containers.caches import with_caches
+from sagedock.containers.child import ChildInstance
+from sagedock.containers.docker_leases import leased, remove
 from sagedock.containers.docker_options import create_options, environment_options, serving_port
 from sagedock.containers.keys import with_key
-from sagedock.containers.runner import Instance, Launch, Runner
-from sagedock.images import leftovers
+from sagedock.containers.runner import FoundImage, Instance, Launch, Runner, RunnerOptions
 from sagedock.images.catalogue import Image
 from sagedock.images.engine import (
+    chosen_engine,
     docker,
     engine_problem,
     inspect_image,
@@ -22,6 +26,7 @@ from sagedock.images.engine import (
     run_docker,
 )
 from sagedock.spelling import command, option
+from sagedock.storage.leases import Lease, leases_folder
 from sagedock.storage.links import Mounts
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
@@ -30,22 +35,23 @@ _ABOUT_GPUS = re.compile(r"gpu|nvidia|cdi", re.IGNORECASE)
 
 
 class DockerRunner(Runner):
-    def __init__(self, image: str, complete: Callable[[Launch], Launch]) -> None:
-        super().__init__(image, complete)
+    lease_kinds = ("container", "network")
+    can_limit = True
+    inherits_variables = follows_links = False
+    missing_image_advice = "Build or pull it with Docker."
+
+    def __init__(self, image: str, options: RunnerOptions) -> None:
+        super().__init__(image, options)
         require_engine()
         if not (found := inspect_image(image)):
             raise UserError(f"There is no image {image} here. Get it with: {_source_of(image)}")
-        self._id, self._platform = str(found["Id"]), platform_of(found)
-        self._is_ours = Image.labelled(found) is not None
+        self.image_id, self._platform = str(found["Id"]), platform_of(found)
+        self._takes_key = Image.labelled(found) is not None
         self._user = ((found.get("Config") or {}).get("User") or "root").partition(":")[0]
 
-    @property
-    def image_id(self) -> str:
-        return self._id
-
     def start(self, launch: Launch) -> Instance:
-        launch = self._complete(launch)
-        if self._is_ours:
+        launch = self._options.added_to(launch)
+        if self._takes_key:
             launch = with_key(launch)
         _make_mount_points(launch)
         self.make_writable(launch.base)
@@ -53,7 +59,7 @@ class DockerRunner(Runner):
             launch = stack.enter_context(with_caches(launch, self.image, in_container=True))
             if launch.isolated and not launch.network:
                 launch = replace(launch, network=stack.enter_context(self.private_network()))
-            return _Container(self.image, self._platform, launch, stack)
+            return _DockerInstance(self.image, self._platform, launch, stack)
 
     def make_writable(self, folder: Path) -> None:
         if self._user not in ("root", "0"):
@@ -65,7 +71,7 @@ class DockerRunner(Runner):
         return DEFAULT_BASE
 
     def mounts_of(self, launch: Launch) -> Mounts:
-        launch = self._complete(launch)
+        launch = self._options.added_to(launch)
         found = {DEFAULT_BASE / each.target: each.source for each in launch.mounts}
         found |= {Path(each.target): each.source for each in launch.volumes}
         found[DEFAULT_BASE] = launch.base
@@ -73,30 +79,86 @@ class DockerRunner(Runner):
 
     @contextmanager
     def private_network(self) -> Iterator[str]:
-        internal = f"--internal={self._complete(Launch([], Path())).isolated}"
-        with leftovers.leased("network") as lease:
-            options = [internal, f"--label={lease.label}"]
+        with leased("network") as lease:
+            options = [f"--internal={self._options.isolated}", f"--label={lease.label}"]
             docker("network", "create", *options, lease.name, holding=lease)
             yield lease.name
 
+    @classmethod
+    def problem(cls) -> str | None:
+        return engine_problem()
 
-class _Container(Instance):
+    @classmethod
+    def find_image(cls, name: str) -> FoundImage | None:
+        if found := inspect_image(name):
+            labels = (found.get("Config") or {}).get("Labels") or {}
+            return FoundImage(Image.labelled(found), labels)
+        require_engine()
+        return None
+
+    @classmethod
+    def volume_as_seen(cls, folder: Path, wanted: PurePath) -> PurePath:
+        return wanted
+
+    @classmethod
+    def url_as_seen(cls, url: str, listen_on: Callable[[str], str]) -> str:
+        try:
+            [config, *_] = json.loads(docker("network", "inspect", "bridge"))[0]["IPAM"]["Config"]
+            gateway = config.get("Gateway") or next(ipaddress.ip_network(config["Subnet"]).hosts())
+            return listen_on(str(gateway))
+        except (UserError, LookupError, TypeError):
+            # The engine is in a virtual machine, and Docker Desktop relays this name to loopback.
+            return url.replace("127.0.0.1", "host.docker.internal")
+
+    @classmethod
+    def require_within_reach(cls, abandoned: Sequence[Lease]) -> None:
+        if others := {each.facts["engine"] for each in abandoned} - {chosen_engine()}:
+            raise UserError(
+                f"Containers were left on {min(others)}. Point Docker there, and try again. "
+                f"If that engine has gone, delete their leases in {leases_folder()}."
+            )
+        if problem := engine_problem():
+            raise UserError(f"{problem}, so what was left in it cannot be removed. Start it.")
+
+    @classmethod
+    def is_running(cls, lease: Lease) -> bool:
+        return run_docker("inspect", "--format={{.State.Running}}", lease.name).stdout == "true\n"
+
+    @classmethod
+    def end(cls, lease: Lease, grace_seconds: int) -> int | None:
+        if lease.kind == "network":
+            remove(lease)
+            return None
+        run_docker("stop", "-t", str(grace_seconds), lease.name)
+        found = run_docker("inspect", "--format={{.State.Status}} {{.State.ExitCode}}", lease.name)
+        if not remove(lease):
+            raise UserError(f"The container {lease.name} is still there. Remove it with Docker.")
+        status, _, code = found.stdout.partition(" ")
+        return int(code) if status == "exited" else None
+
+    @classmethod
+    def users_of(cls, base: str) -> list[str]:
+        if engine_problem():
+            return []
+        names = docker("ps", "--format={{.Names}}", f"--filter=volume={base}").split()
+        return [f"container {name}" for name in names]
+
+
+class _DockerInstance(ChildInstance):
     def __init__(self, image: str, platform: str, launch: Launch, stack: ExitStack) -> None:
         written = [each.source.absolute() for each in launch.mounts if each.writable]
         written += [each.source for each in launch.volumes if each.writable]
         # Root's files in these become the caller's, which must not happen to /tmp or /data.
         written = [folder for folder in written if folder.stat().st_uid == os.getuid()]
         facts = {"image": image, "platform": platform, "base": launch.base.absolute()}
-        lease = stack.enter_context(leftovers.leased("container", **facts, shared=written))
+        lease = stack.enter_context(leased("container", **facts, shared=written))
         self._name, self._stop_signal = lease.name, launch.stop_signal
         environment, lines, passed_on = environment_options(launch.environment)
+        # The platform is named, so that an Arm host emulates it whatever its default is.
+        create = ["create", f"--name={lease.name}", f"--label={lease.label}"]
+        create += [f"--platform={platform}", *create_options(launch), *environment]
         docker(
-            # The platform is named, so that an Arm host emulates it whatever its default is.
-            *("create", f"--name={self._name}", f"--label={lease.label}", f"--platform={platform}"),
-            *(*create_options(launch), *environment, "--", image, *launch.command),
-            holding=lease,
-            given=lines,
-            variables=passed_on,
+            *create, "--", image, *launch.command, holding=lease, given=lines, variables=passed_on
         )
         attach = ["--attach", f"--interactive={bool(launch.streams)}"]
         super().__init__(["docker", "start", *attach, self._name], os.environ, launch, stack)
@@ -138,11 +200,7 @@ class _Container(Instance):
         run_docker("kill", self._name)
 
 
-def containers_using(base: str) -> list[str]:
-    if engine_problem():
-        return []
-    names = docker("ps", "--format={{.Names}}", f"--filter=volume={base}").split()
-    return [f"container {name}" for name in names]
+containers_using = DockerRunner.users_of  # until its last caller has moved
 
 
 def _source_of(image: str) -> str:

@@ -1,18 +1,25 @@
 """The options that every job and endpoint has: which image runs, how, and with what."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from sagedock.containers.docker import DockerRunner
 from sagedock.containers.process import ProcessRunner
 from sagedock.containers.resources import ResourceLimits, parse_gpus
-from sagedock.containers.runner import Launch, Runner
+from sagedock.containers.runner import Runner, RunnerOptions
 from sagedock.containers.volumes import Volume
 from sagedock.images.catalogue import Image
 from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
 RUNNERS: dict[str, type[Runner]] = {"docker": DockerRunner, "process": ProcessRunner}
+
+
+def runner_named(name: str) -> type[Runner]:
+    """The runner that an option or a job's record names."""
+    if name not in RUNNERS:
+        raise UserError(f"There is no runner {name!r}. Choose {' or '.join(RUNNERS)}.")
+    return RUNNERS[name]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,22 +72,16 @@ class ContainerOptions:
 
     def make_runner(self, role: str) -> Runner:
         """A runner that applies these options. Raises UserError if it or the image is missing."""
-        if self.runner not in RUNNERS:
-            raise UserError(f"There is no runner {self.runner!r}. Choose docker or process.")
+        runner = runner_named(self.runner)
         volumes = [self.volumes] if isinstance(self.volumes, str) else self.volumes
-        parsed = [Volume.parse(text) for text in volumes]
-
-        def complete(launch: Launch) -> Launch:
-            attached = {"SAGEDOCK_ATTACH": "true"} if self.attach else {}
-            return replace(
-                launch,
-                environment={**attached, **self.environment, **launch.environment},
-                limits=self.limits if launch.limits == ResourceLimits() else launch.limits,
-                volumes=[*parsed, *launch.volumes],
-                isolated=bool(self.network),
-                # What was fetched earlier would hide that it cannot be fetched.
-                cached=self.cache and not self.network,
-                streams=launch.streams or ("input" if self.attach else None),
-            )
-
-        return RUNNERS[self.runner](self.image_for(role), complete)
+        attached = {"SAGEDOCK_ATTACH": "true"} if self.attach else {}
+        options = RunnerOptions(
+            environment={**attached, **self.environment},
+            limits=self.limits,
+            volumes=[Volume.parse(text) for text in volumes],
+            isolated=bool(self.network),
+            # What was fetched earlier would hide that it cannot be fetched.
+            cached=self.cache and not self.network,
+            streams="input" if self.attach else None,
+        )
+        return runner(self.image_for(role), options)

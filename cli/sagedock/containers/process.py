@@ -3,16 +3,16 @@
 import os
 import socket
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path, PurePath
 
 import psutil
 
 from sagedock.containers.caches import with_caches
+from sagedock.containers.child import ChildInstance
 from sagedock.containers.keys import with_key
 from sagedock.containers.resources import ALL_GPUS
-from sagedock.containers.runner import Instance, Launch, Runner
+from sagedock.containers.runner import FoundImage, Instance, Launch, Runner, RunnerOptions
 from sagedock.images.catalogue import Image
 from sagedock.images.prefix import Prefix, ensure_prefix
 from sagedock.spelling import option
@@ -25,22 +25,27 @@ _BASE_VARIABLE, _LEASE_VARIABLE = "SAGEMAKER_BASE_DIR", "SAGEDOCK_LEASE"
 
 
 class ProcessRunner(Runner):
-    def __init__(self, image: str, complete: Callable[[Launch], Launch]) -> None:
-        super().__init__(image, complete)
+    lease_kinds = ("process",)
+    missing_image_advice = "The process runner has only sagedock's own images."
+
+    def __init__(self, image: str, options: RunnerOptions) -> None:
+        super().__init__(image, options)
         ours = Image.named(image)
         if ours is None:
             raise _needs_docker(f"can stand in only for sagedock's own images, not {image}")
         # Before the prefix is made, which takes minutes.
-        _require_possible(complete(Launch([], Path())))
+        _require_possible(options)
         self._job = ours.job
         self._prefix = ensure_prefix(ours.framework, ours.device)
 
     def start(self, launch: Launch) -> Instance:
-        launch = with_key(self._complete(launch))
+        launch = with_key(self._options.added_to(launch))
+        if launch.entrypoint:
+            raise _needs_docker("has no /opt/ml, which a program that replaces the image's expects")
         _require_possible(launch)
         with ExitStack() as stack:
             launch = stack.enter_context(with_caches(launch, self.image, in_container=False))
-            return _Process(self._prefix, self._job, launch, stack)
+            return _ProcessInstance(self._prefix, self._job, launch, stack)
 
     def base_as_seen(self, base: Path) -> PurePath:
         return base.resolve()
@@ -51,8 +56,36 @@ class ProcessRunner(Runner):
     def private_network(self) -> AbstractContextManager[str]:
         raise _needs_docker("runs one host")
 
+    @classmethod
+    def find_image(cls, name: str) -> FoundImage | None:
+        return FoundImage(ours, ours.labels) if (ours := Image.named(name)) else None
 
-class _Process(Instance):
+    @classmethod
+    def is_running(cls, lease: Lease) -> bool:
+        return bool(_inheriting(_LEASE_VARIABLE, lease.name))
+
+    @classmethod
+    def end(cls, lease: Lease, grace_seconds: int) -> None:
+        """Stop the program's processes. Only their parent could have learnt an exit code."""
+        family = {process.pid: process for process in _inheriting(_LEASE_VARIABLE, lease.name)}
+        for process in family.values():
+            if process.info["ppid"] not in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+        deadline = time.monotonic() + grace_seconds
+        while left := _inheriting(_LEASE_VARIABLE, lease.name):
+            for process in left if time.monotonic() > deadline else ():
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            time.sleep(0.1)
+        lease.release()
+
+    @classmethod
+    def users_of(cls, base: str) -> list[str]:
+        return [f"process {each.pid}" for each in _inheriting(_BASE_VARIABLE, base)]
+
+
+class _ProcessInstance(ChildInstance):
     def __init__(self, prefix: Prefix, job: str, launch: Launch, stack: ExitStack) -> None:
         launch.base.mkdir(parents=True, exist_ok=True)
         for mount in launch.mounts:
@@ -102,45 +135,25 @@ class _Process(Instance):
         super().close()
 
 
-def processes_of(lease: Lease) -> list[psutil.Process]:
-    """Each of a program's processes inherits the lease's name."""
-    return _inheriting(_LEASE_VARIABLE, lease.name)
-
-
-def processes_using(base: str) -> list[str]:
-    return [f"process {each.pid}" for each in _inheriting(_BASE_VARIABLE, base)]
+# Until their last caller has moved.
+processes_of, processes_using = ProcessRunner.is_running, ProcessRunner.users_of
+stop_abandoned = ProcessRunner.end
 
 
 def _inheriting(name: str, value: str) -> list[psutil.Process]:
+    """Find a program's processes by a variable, which each of them inherits."""
     found = psutil.process_iter(["environ", "ppid"])
     return [each for each in found if (each.info["environ"] or {}).get(name) == value]
-
-
-def stop_abandoned(lease: Lease, grace_seconds: float) -> None:
-    family = {process.pid: process for process in processes_of(lease)}
-    for process in family.values():
-        if process.info["ppid"] not in family:
-            with suppress(psutil.NoSuchProcess):
-                process.terminate()
-    deadline = time.monotonic() + grace_seconds
-    while left := processes_of(lease):
-        for process in left if time.monotonic() > deadline else ():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        time.sleep(0.1)
-    lease.release()
 
 
 def _needs_docker(shortcoming: str) -> UserError:
     return UserError(f"The process runner {shortcoming}. Use {option('runner', 'docker')}.")
 
 
-def _require_possible(launch: Launch) -> None:
+def _require_possible(launch: Launch | RunnerOptions) -> None:
     limits = launch.limits
     if limits.memory or limits.cpus:
         raise _needs_docker("cannot limit memory or CPUs")
-    if launch.entrypoint:
-        raise _needs_docker("has no /opt/ml, which a program that replaces the image's expects")
     if launch.isolated:
         raise _needs_docker("cannot cut off the network")
     if any(each.source.resolve() != Path(each.target).resolve() for each in launch.volumes):

@@ -1,16 +1,16 @@
 """What jobs and endpoints ask of a runner."""
 
-import io
-import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import IO, Literal, Self
+from typing import IO, ClassVar, Literal, NamedTuple, Self
 
 from sagedock.containers.resources import ResourceLimits
 from sagedock.containers.volumes import Volume
+from sagedock.images.catalogue import Image
+from sagedock.storage.leases import Lease
 from sagedock.storage.links import Mounts
 
 
@@ -25,6 +25,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class Launch:
+    """One program for a runner to start."""
+
     command: Sequence[str]
     base: Path
     """What the program sees as /opt/ml: a scratch folder of its own, within a private one."""
@@ -50,41 +52,50 @@ class Launch:
     """The USER:PASSWORD that its server requires. The runner makes it."""
 
 
+@dataclass(frozen=True)
+class RunnerOptions:
+    """What the user's options add to every launch of a runner. A launch's own values win."""
+
+    environment: Mapping[str, str]
+    limits: ResourceLimits
+    volumes: Sequence[Volume]
+    isolated: bool
+    cached: bool
+    streams: Literal["input"] | None
+
+    def added_to(self, launch: Launch) -> Launch:
+        return replace(
+            launch,
+            environment={**self.environment, **launch.environment},
+            limits=self.limits if launch.limits == ResourceLimits() else launch.limits,
+            volumes=[*self.volumes, *launch.volumes],
+            isolated=self.isolated,
+            cached=self.cached,
+            streams=launch.streams or self.streams,
+        )
+
+
+class FoundImage(NamedTuple):
+    """An image that a runner can run."""
+
+    ours: Image | None
+    """The sagedock image that it is, or is built on."""
+    labels: Mapping[str, str]
+
+
 class Instance(ABC):
     """A started program. The caller must keep reading both streams, or it will stall."""
 
+    stdout: IO[bytes]
+    stderr: IO[bytes]
     address = "127.0.0.1"
     port: int | None = None
-
-    def __init__(
-        self,
-        command: Sequence[str | Path],
-        environment: Mapping[str, str],
-        launch: Launch,
-        resources: ExitStack,
-    ) -> None:
-        """Once started, it takes over what `resources` holds, until it is closed."""
-        self._key = launch.key
-        relayed = launch.streams != "terminal"
-        self._process = subprocess.Popen(
-            command,
-            env=environment,
-            cwd=launch.base,
-            bufsize=0,
-            stdin=None if launch.streams else subprocess.DEVNULL,
-            stdout=subprocess.PIPE if relayed else None,
-            stderr=subprocess.PIPE if relayed else None,
-            # So that Ctrl-C reaches us alone, and we decide what follows.
-            start_new_session=relayed,
-        )
-        self._resources = resources.pop_all()
-        self.stdout: IO[bytes] = self._process.stdout or io.BytesIO()
-        self.stderr: IO[bytes] = self._process.stderr or io.BytesIO()
+    key: str | None = None
 
     @property
     def url(self) -> str:
-        """It holds the server's key, so it must not be shown or stored."""
-        key = f"{self._key}@" if self._key else ""
+        """Where its server listens. This holds the key, so it must not be shown or stored."""
+        key = f"{self.key}@" if self.key else ""
         return f"http://{key}{self.address}:{self.port or 0}"
 
     def __enter__(self) -> Self:
@@ -93,20 +104,9 @@ class Instance(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @abstractmethod
     def wait(self, seconds: float | None = None) -> int | None:
         """The exit code (128 + N after signal N), or None if it is still running by then."""
-        try:
-            code = self._process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return None
-        return code if code >= 0 else 128 - code
-
-    def stop(self, grace_seconds: float) -> None:
-        """End it as the platform does: SIGTERM, and SIGKILL when the grace is over."""
-        self.terminate()
-        if self.wait(grace_seconds) is None:
-            self.kill()
-            self.wait()
 
     @abstractmethod
     def terminate(self) -> None:
@@ -116,23 +116,40 @@ class Instance(ABC):
     def kill(self) -> None:
         """End the program and all that it started."""
 
+    @abstractmethod
     def close(self) -> None:
         """Kill it if needed, remove what the runner made, and give its files to the caller."""
-        self._resources.close()
-        self.wait()
 
 
 class Runner(ABC):
-    def __init__(self, image: str, complete: Callable[[Launch], Launch]) -> None:
-        """`complete` adds the user's options to a launch."""
-        self.image, self._complete = image, complete
+    """Starts an image's programs, and ends those that a dead command left.
 
-    @property
-    def image_id(self) -> str | None:
-        return None
+    The class answers what holds for every image. Its defaults are those of a program that sees
+    this machine as we do.
+    """
+
+    lease_kinds: ClassVar[tuple[str, ...]]
+    """The kinds of the leases that it takes."""
+    inherits_variables: ClassVar[bool] = True
+    """Whether a program starts with this process's environment."""
+    can_limit: ClassVar[bool] = False
+    """Whether it can limit memory and CPUs."""
+    follows_links: ClassVar[bool] = True
+    """Whether a program can follow a link that leads out of a mount."""
+    missing_image_advice: ClassVar[str]
+    """What to tell a user when `find_image` finds nothing."""
+
+    image_id: str | None = None
+
+    def __init__(self, image: str, options: RunnerOptions) -> None:
+        self.image, self._options = image, options
 
     @abstractmethod
     def start(self, launch: Launch) -> Instance: ...
+
+    @abstractmethod
+    def private_network(self) -> AbstractContextManager[str]:
+        """A network for the hosts of one job."""
 
     def make_writable(self, folder: Path) -> None:  # noqa: B027
         """Let the program write in a folder of ours, which must lie within a private one."""
@@ -145,6 +162,43 @@ class Runner(ABC):
     def mounts_of(self, launch: Launch) -> Mounts:
         """What the program sees of this machine, and so where a link that it makes can lead."""
 
+    @classmethod
+    def problem(cls) -> str | None:
+        """Why it can start nothing now, if that is so."""
+        return None
+
+    @classmethod
     @abstractmethod
-    def private_network(self) -> AbstractContextManager[str]:
-        """A network for the hosts of one job."""
+    def find_image(cls, name: str) -> FoundImage | None:
+        """Look for an image to run. Raises UserError if there is a `problem`."""
+
+    @classmethod
+    def volume_as_seen(cls, folder: Path, wanted: PurePath) -> PurePath:
+        """Where a program can be shown a folder: at `wanted`, if the runner can arrange that."""
+        return folder
+
+    @classmethod
+    def url_as_seen(cls, url: str, listen_on: Callable[[str], str]) -> str:
+        """The URL by which a program reaches a server on our loopback.
+
+        `listen_on` makes the server listen on a further IP address, and returns that URL.
+        """
+        return url
+
+    @classmethod  # noqa: B027
+    def require_within_reach(cls, abandoned: Sequence[Lease]) -> None:
+        """Raise UserError unless what these leases name can be ended from here."""
+
+    @classmethod
+    @abstractmethod
+    def is_running(cls, lease: Lease) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def end(cls, lease: Lease, grace_seconds: int) -> int | None:
+        """Stop and remove what an abandoned lease names. Returns its exit code, if known."""
+
+    @classmethod
+    @abstractmethod
+    def users_of(cls, base: str) -> list[str]:
+        """Name the programs, under anyone's lease, whose /opt/ml is this folder."""

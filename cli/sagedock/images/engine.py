@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
+from sagedock.events import say
 from sagedock.spelling import option
 from sagedock.storage.leases import Lease
 from sagedock_contract.errors import UserError
@@ -14,6 +16,7 @@ from sagedock_contract.errors import UserError
 NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # Where nvidia is the default runtime, a GPU image's own setting brings every GPU and the driver.
 WITHOUT_GPUS = f"--env={NVIDIA_DEVICES}=void"
+_GONE = re.compile(r"no such (container|network)|network \S+ not found", re.IGNORECASE)
 
 
 def run_docker(
@@ -41,6 +44,23 @@ def docker(*arguments: str | Path, **settings: Any) -> str:
     if done.returncode:
         raise UserError(f"docker {arguments[0]} failed: {' '.join(done.stderr.split())}")
     return done.stdout.strip()
+
+
+def chosen_engine() -> str:
+    """Names the engine, for the lease of each thing that is made in it."""
+    return os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT") or "the default engine"
+
+
+def remove_leased(lease: Lease) -> bool:
+    """Remove a container or a network. If that fails, abandon its lease and return False."""
+    verb = ["network", "rm"] if lease.kind == "network" else ["rm", "--force", "--volumes"]
+    done = run_docker(*verb, lease.name)
+    complaint = " ".join(done.stderr.split())
+    if done.returncode and not _GONE.search(complaint):
+        say(f"Cannot remove the {lease.kind} {lease.name}: {complaint}")
+        lease.abandon()
+        return False
+    return True
 
 
 def engine_problem() -> str | None:

@@ -12,9 +12,9 @@ from typing import IO
 
 from sagedock.events import say
 from sagedock.images.catalogue import PLATFORM
-from sagedock.images.engine import docker
-from sagedock.images.leftovers import leased
+from sagedock.images.engine import chosen_engine, docker, remove_leased
 from sagedock.storage.cache import cache_folder
+from sagedock.storage.leases import Lease
 from sagedock_contract.errors import UserError
 
 MIRROR_SETTINGS = ("PIP_INDEX_URL", "SAGEDOCK_CONDA_CHANNEL")
@@ -85,10 +85,11 @@ class BuildLog:
 @contextmanager
 def container(image: str, command: Sequence[str], options: Sequence[str] = ()) -> Iterator[str]:
     """Create a container without starting it, and yield its name. Then remove it."""
-    with leased("container") as lease:
-        docker(
-            *("create", f"--name={lease.name}", f"--label={lease.label}", f"--platform={PLATFORM}"),
-            *("--log-driver=none", *options, "--", image, *command),
-            holding=lease,
-        )
+    lease = Lease.take("container", engine=chosen_engine())
+    create = ["create", f"--name={lease.name}", f"--label={lease.label}", f"--platform={PLATFORM}"]
+    try:
+        docker(*create, "--log-driver=none", *options, "--", image, *command, holding=lease)
         yield lease.name
+    finally:
+        if remove_leased(lease):
+            lease.release()

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sagedock.containers import Runner, runner_named
 from sagedock.images.catalogue import Image, frameworks, read_matrix
-from sagedock.images.engine import inspect_image, require_engine
 from sagedock.service.account import Access, Account
 from sagedock.service.errors import invalid
 from sagedock_contract import cuda
@@ -18,6 +18,8 @@ _WITH_GPUS = re.compile(r"ml\.[gp]r?\d")
 
 @dataclass
 class Placement:
+    """The image and the GPUs that a job or a model gets here."""
+
     image: str
     ours: Image | None
     """The row of the catalogue that it is, or is built on."""
@@ -55,16 +57,15 @@ def aws_image(account: Account, uri: str) -> tuple[str, AwsImage] | None:
 def place(
     account: Account, uri: str, role: str, instance_type: str = "", hosts: int = 1
 ) -> Placement:
-    """Raises if there is no such image here."""
-    if account.options.runner == "docker":
-        require_engine()
+    """Choose the image and the GPUs. Raises if there is no such image here."""
+    runner = runner_named(account.options.runner)
     wants_gpus = bool(_WITH_GPUS.match(instance_type))
     # Each host needs GPUs of its own.
     gpus = cuda.driver().gpus // hosts * hosts if wants_gpus else 0
     if standing_in := aws_image(account, uri):
-        placement = _ours(account, *standing_in, role, bool(gpus))
+        placement = _stand_in(runner, *standing_in, role, bool(gpus))
     else:
-        placement = _named(account, uri)
+        placement = _named(runner, uri)
     if gpus and (not placement.ours or placement.ours.hardware == "gpu"):
         placement.gpus = gpus
     elif wants_gpus:
@@ -73,13 +74,13 @@ def place(
     return placement
 
 
-def _ours(
-    account: Account, framework: str, asked: AwsImage, role: str, has_gpus: bool
+def _stand_in(
+    runner: type[Runner], framework: str, asked: AwsImage, role: str, has_gpus: bool
 ) -> Placement:
     rows = read_matrix()["frameworks"][framework]["devices"]
     for device in ("gpu", "cpu") if has_gpus and "gpu" in rows else ("cpu",):
         image = Image(framework, role, device)
-        if account.options.runner == "process" or inspect_image(image.name):
+        if runner.find_image(image.name):
             library = "scikit-learn" if "scikit-learn" in asked.repository else image.distribution
             version = image.locked_version(library)
             notice = f"{image.name} ({library} {version}) stands in for {asked}"
@@ -87,19 +88,13 @@ def _ours(
     raise invalid(f"{asked} needs {image.name}, which is not built. Run: {image.build_command}")
 
 
-def _named(account: Account, uri: str) -> Placement:
+def _named(runner: type[Runner], uri: str) -> Placement:
     registry, _, rest = uri.partition("/")
     names = [uri, rest] if rest and re.search(r"[.:]|^localhost$", registry) else [uri]
     for name in names:
-        if account.options.runner == "process":
-            if ours := Image.named(name):
-                return Placement(name, ours, labels=ours.labels)
-        elif found := inspect_image(name):
-            labels = (found.get("Config") or {}).get("Labels") or {}
-            return Placement(name, Image.identify(name), labels=labels)
-    if account.options.runner == "process":
-        raise invalid(f"The process runner has only sagedock's own images, and {uri} is not one.")
+        if found := runner.find_image(name):
+            return Placement(name, found.ours, labels=found.labels)
     raise invalid(
-        f"No image of sagedock's stands in for {uri}, and Docker has no {' or '.join(names)}. "
-        "Build or pull it, under either name."
+        f"No image of sagedock's stands in for {uri}, and there is no {' or '.join(names)} here. "
+        f"{runner.missing_image_advice}"
     )
