@@ -1,14 +1,19 @@
 """What work reports while it runs. Nothing here prints: whoever starts the work listens."""
 
 import contextvars
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 HEARTBEAT_SECONDS = 30
 BACKLOG_BYTES = 64 * 2**20
@@ -77,9 +82,60 @@ def start_thread(work: Callable[[], object], *, daemon: bool = True) -> threadin
     return thread
 
 
-def thread_pool(size: int | None = None) -> ThreadPoolExecutor:
-    """A pool whose threads report to the same listeners as this one."""
-    return ThreadPoolExecutor(size, initializer=_listeners.set, initargs=(listeners(),))
+class ThreadPool(ThreadPoolExecutor):
+    """A pool whose tasks report to the listeners of whoever submits them.
+
+    The standard pool refuses work once the main thread has ended, when a job in the background
+    may still have to upload. This one derives from it only because asyncio accepts no other.
+    """
+
+    def __init__(self, max_workers: int = 32) -> None:
+        self._size, self._lock = max_workers, threading.Lock()
+        self._tasks = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
+        self._workers: list[threading.Thread] = []
+        self._idle = threading.Semaphore(0)
+        self._is_closed = False
+
+    def submit(
+        self,
+        work: Callable[Arguments, Result],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Future[Result]:
+        future, task = Future[Result](), partial(work, *args, **kwargs)
+        with self._lock:
+            if self._is_closed:
+                raise RuntimeError("The pool has been shut down.")
+            self._tasks.put((future, partial(contextvars.copy_context().run, task)))
+            if not self._idle.acquire(blocking=False) and len(self._workers) < self._size:
+                self._workers.append(start_thread(self._work))
+        return future
+
+    def shutdown(self, wait: bool = True) -> None:  # type: ignore[override]
+        with self._lock:
+            self._is_closed = True
+        for _ in self._workers:
+            self._tasks.put(None)
+        for worker in self._workers if wait else ():
+            worker.join()
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            _settle(*task)
+            del task  # it may hold a large body
+            self._idle.release()
+
+
+def _settle(future: Future[Result], work: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+thread_pool = ThreadPool
 
 
 @contextmanager

@@ -6,14 +6,17 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
+from sagedock.events import ThreadPool
+
 Result = TypeVar("Result")
 
 
 class BackgroundLoop:
-    """Leaving `with` cancels what is still running, and waits for its clean-up."""
+    """A loop that runs inside `with`. Leaving cancels its tasks, and waits for their clean-up."""
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(ThreadPool())
         self._leaving = asyncio.Event()
         self._thread = threading.Thread(target=self._run_loop, daemon=True)
         self._thread.start()

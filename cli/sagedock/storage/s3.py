@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from sagedock import cancellation
-from sagedock.events import progress, say
+from sagedock.events import ThreadPool, progress, say
 from sagedock.spelling import some_of
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
@@ -46,14 +46,24 @@ class Storage:
 
     def download_file(self, bucket: str, key: str, path: Path) -> None:
         """Fetch one object. The caller explains boto3's errors."""
-        self.client.download_file(bucket, key, str(path), Callback=cancellation.checker())
+        with self._transfer() as transfer:
+            transfer.download_file(bucket, key, str(path), callback=cancellation.checker())
 
     def upload_file(
         self, path: Path, bucket: str, key: str, metadata: Mapping[str, str] | None = None
     ) -> None:
         """Store one file. The caller explains boto3's errors."""
         extra = {"Metadata": dict(metadata or {})}
-        self.client.upload_file(str(path), bucket, key, extra, cancellation.checker())
+        with self._transfer() as transfer:
+            transfer.upload_file(str(path), bucket, key, cancellation.checker(), extra)
+
+    def _transfer(self) -> Any:
+        """What the client's own methods use, but on threads that outlast the main one."""
+        from boto3.s3.transfer import S3Transfer, TransferConfig
+        from s3transfer.manager import TransferManager
+
+        manager = TransferManager(self.client, TransferConfig(), executor_cls=ThreadPool)
+        return S3Transfer(manager=manager)
 
     def download(
         self, address: str, folder: Path, *, may_be_empty: bool = False, as_prefix: bool = False
