@@ -15,6 +15,7 @@ from sagedock.service.protocol import shapes
 from sagedock.service.slots import Slots
 from sagedock.service.state.logs import Logs
 from sagedock.service.state.records import Record, Records
+from sagedock.storage.s3 import Storage
 
 Operation = Callable[["Account", Record], Record]
 
@@ -37,6 +38,8 @@ class Account:
     operations: Mapping[str, Mapping[str, Operation]]
     """By botocore's name for the service, and then by the operation's."""
     container_access: Callable[[], Access]
+    storage: Storage = field(init=False)
+    """The service's S3, which is the only one that its work may use."""
     listeners: tuple[events.Listener, ...] = field(default_factory=events.listeners)
     running: dict[str, Handle[None]] = field(default_factory=dict)
     """By ARN, in lower case."""
@@ -47,7 +50,7 @@ class Account:
 
     @property
     def scratch(self) -> Path:
-        """For models and data while they are in use, which may be too large for /tmp."""
+        """The folder for models and data in use, which may be too large for /tmp."""
         return self.options.home / "scratch"
 
     def call(
@@ -78,7 +81,7 @@ class Account:
             self.say(text)
 
     def warn(self, operation: str, unused: Sequence[str]) -> None:
-        """Each member is named once, whichever operations it comes in."""
+        """Name the members that have no effect, each once, whichever operation it comes in."""
         if new := [name for name in unused if self._is_new(name.rpartition(".")[2])]:
             self.say(f"In {operation}, these have no effect here: {', '.join(new)}")
 

@@ -22,7 +22,7 @@ from sagedock.service.account import Access, Account
 from sagedock.service.console.pages import Console
 from sagedock.service.front import Front
 from sagedock.service.options import ServiceOptions
-from sagedock.service.s3.backends import Backend, Embedded, Relay
+from sagedock.service.s3.backends import Backend, Embedded, Relayed
 from sagedock.service.sagemaker import api
 from sagedock.service.slots import Slots
 from sagedock.service.state.database import Database
@@ -115,12 +115,13 @@ class ServiceHandle(Handle[None]):
         )
         account.scratch.mkdir(exist_ok=True)
         backend: Backend = (
-            Relay(options.s3_endpoint, options.region)
+            Relayed(options.s3_endpoint, options.region)
             if options.s3_endpoint
             else Embedded(objects, self.url, self._key, account.warn)
         )
+        account.storage = backend.storage
         # This thread has a context of its own, which all the service's work inherits.
-        s3.client_factory.set(backend.client)
+        s3.client_factory.set(lambda: backend.storage.client)
         leases.owner.set(str(options.home))
         outer = spelling.speller.get()
         spelling.speller.set(lambda name, value: _MEMBERS.get(name) or outer(name, value))

@@ -6,12 +6,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from aiohttp import web
 from botocore import auth
 from botocore.awsrequest import AWSRequest, HTTPHeaders
 from botocore.credentials import Credentials
+from botocore.utils import normalize_url_path
 
 from sagedock.service.errors import ServiceError
 
@@ -22,27 +23,9 @@ PRESIGNING |= {"X-Amz-Date", "X-Amz-Expires", "X-Amz-Signature", "X-Amz-SignedHe
 _FIX = "Use the variables that `sagedock up` prints."
 
 
-class Version4(auth.SigV4Auth):  # type: ignore[misc]
-    """It signs the headers that it is given, and takes the body's digest on trust."""
-
-    def headers_to_sign(self, request: Any) -> Any:
-        return request.headers
-
-    def payload(self, request: Any) -> str:
-        return str(request.context["digest"])
-
-    def _normalize_url_path(self, path: str) -> str:
-        return path if self._service_name == "s3" else str(super()._normalize_url_path(path))
-
-
-class _Version2(auth.HmacV1QueryAuth):  # type: ignore[misc]
-    def _get_date(self) -> str:
-        return str(self._expires)
-
-
 @dataclass(frozen=True)
 class Signature:
-    """What a request claims. Making one proves only that its sender knows the key's id."""
+    """The signature that a request carries. It proves nothing until `verify` has returned."""
 
     request: web.BaseRequest
     key: Credentials
@@ -68,7 +51,7 @@ class Signature:
         return cls(request, key, *claims)
 
     def verify(self, digest: str) -> None:
-        """`digest` is the body's SHA-256 in hexadecimal, or what S3 allows in its place."""
+        """Raise unless it is right. `digest` is the body's SHA-256, or what S3 allows for it."""
         try:
             expected = self._version_4(digest) if self.headers else self._version_2()
         except ValueError:  # text that is not UTF-8
@@ -103,17 +86,30 @@ class Signature:
         for name in self.headers:
             for value in request.headers.getall(name, [""]):
                 signed.headers[name] = value
-        signed.context.update(timestamp=self.timestamp, digest=digest)
-        signer = Version4(self.key, self.service, self.region)
-        text = signer.string_to_sign(signed, signer.canonical_request(signed))
-        return str(signer.signature(text, signed))
+        signed.context["timestamp"] = self.timestamp
+        signer = auth.SigV4Auth(self.key, self.service, self.region)
+        # botocore's own canonical request would choose the headers, and hash the body itself.
+        canonical = [
+            request.method,
+            path if self.service == "s3" else quote(normalize_url_path(path), safe="/~"),
+            signer.canonical_query_string(signed),
+            signer.canonical_headers(signed.headers) + "\n",
+            signer.signed_headers(signed.headers),
+            digest,
+        ]
+        return str(signer.signature(signer.string_to_sign(signed, "\n".join(canonical)), signed))
 
     def _version_2(self) -> str:
-        request = self.request
-        headers = HTTPHeaders.from_pairs(request.headers.items())
-        signer = _Version2(self.key, request.query["Expires"])
-        address = urlsplit(f"http://service{request.raw_path}")
-        return str(signer.get_signature(request.method, address, headers))
+        request, signer = self.request, auth.HmacV1Auth(self.key)
+        amz = signer.canonical_custom_headers(HTTPHeaders.from_pairs(request.headers.items()))
+        lines = [
+            request.method,
+            *(request.headers.get(name, "").strip() for name in ("Content-MD5", "Content-Type")),
+            request.query["Expires"],
+            *([amz] if amz else []),
+            signer.canonical_resource(urlsplit(f"http://service{request.raw_path}")),
+        ]
+        return str(signer.sign_string("\n".join(lines)))
 
 
 def _same(given: str, expected: str) -> bool:

@@ -14,7 +14,7 @@ from sagedock.service.errors import ServiceError
 from sagedock.service.protocol import xml
 from sagedock.service.protocol.signatures import PRESIGNING
 from sagedock.service.s3.payloads import Payload
-from sagedock.service.state.objects import Listed, Object, Objects
+from sagedock.service.state.objects import Listed, Objects, StoredObject
 
 _STORED_HEADERS = re.compile(
     r"content-(type|encoding|language|disposition)|cache-control|expires|x-amz-meta-.*"
@@ -38,10 +38,10 @@ class Download:
     held: ExitStack
 
 
-Answer = web.Response | Download
+S3Answer = web.Response | Download
 
 
-class Call:
+class S3Call:
     """One request, with a method for each operation. They block."""
 
     def __init__(self, objects: Objects, request: web.BaseRequest, payload: Payload) -> None:
@@ -55,7 +55,7 @@ class Call:
         unknown = [n for n in names if n.startswith("x-amz-") and not _KNOWN_HEADERS.fullmatch(n)]
         return unknown + self._payload.unchecked
 
-    def answer(self) -> Answer:
+    def answer(self) -> S3Answer:
         level = "object" if self._key else "bucket" if self._bucket else "service"
         method = self._request.method
         given = {n for n in self._query if not n.startswith(("response-", "x-", "content-"))}
@@ -68,7 +68,7 @@ class Call:
         what = f"{method} on S3's {level}" + (f" with ?{'&'.join(sorted(given))}" if given else "")
         raise ServiceError("NotImplemented", f"sagedock does not support {what[:200]}.", 501)
 
-    def list_buckets(self) -> Answer:
+    def list_buckets(self) -> S3Answer:
         prefix = self._query.get("prefix", "")
         buckets = [
             {"Name": name, "CreationDate": xml.timestamp(created)}
@@ -80,24 +80,24 @@ class Call:
         fields = {"Buckets": {"Bucket": buckets[:size]}, "ContinuationToken": token}
         return xml.response("ListAllMyBucketsResult", fields)
 
-    def create_bucket(self) -> Answer:
+    def create_bucket(self) -> S3Answer:
         region = self._payload.document().findtext("{*}LocationConstraint") or "us-east-1"
         self._objects.create_bucket(self._bucket, region)
         return web.Response(headers={"Location": f"/{self._bucket}"})
 
-    def head_bucket(self) -> Answer:
+    def head_bucket(self) -> S3Answer:
         self._objects.region_of(self._bucket)
         return web.Response()
 
-    def locate_bucket(self) -> Answer:
+    def locate_bucket(self) -> S3Answer:
         region = self._objects.region_of(self._bucket)
         return xml.response("LocationConstraint", "" if region == "us-east-1" else region)
 
-    def delete_bucket(self) -> Answer:
+    def delete_bucket(self) -> S3Answer:
         self._objects.delete_bucket(self._bucket)
         return web.Response(status=204)
 
-    def list_objects(self) -> Answer:
+    def list_objects(self) -> S3Answer:
         query, is_old = self._query, "list-type" not in self._query
         encode = quote if query.get("encoding-type") == "url" else xml.escaped
         prefix, delimiter = query.get("prefix", ""), query.get("delimiter", "")
@@ -133,7 +133,7 @@ class Call:
             fields["NextContinuationToken"] = quote(found[-1].key) if more else None
         return xml.response("ListBucketResult", fields)
 
-    def delete_objects(self) -> Answer:
+    def delete_objects(self) -> S3Answer:
         document = self._payload.document()
         keys = [each.text or "" for each in document.iterfind("{*}Object/{*}Key")]
         if not 1 <= len(keys) <= _MOST_KEYS:
@@ -142,7 +142,7 @@ class Call:
         is_quiet = document.findtext("{*}Quiet") == "true"
         return xml.response("DeleteResult", {"Deleted": [{"Key": k} for k in keys if not is_quiet]})
 
-    def get_object(self) -> Answer:
+    def get_object(self) -> S3Answer:
         with ExitStack() as held:
             found = held.enter_context(self._objects.reading(self._bucket, self._key))
             _require_match(self._headers.get("If-Match"), found)
@@ -168,12 +168,12 @@ class Call:
             wanted = range(0) if self._request.method == "HEAD" else span
             return Download(response, self._objects.chunks(found, wanted), held.pop_all())
 
-    def get_tags(self) -> Answer:
+    def get_tags(self) -> S3Answer:
         """None are stored. The `aws` command asks for them before it copies an object."""
         with self._objects.reading(self._bucket, self._key):
             return xml.response("Tagging", {"TagSet": ""})
 
-    def put_object(self) -> Answer:
+    def put_object(self) -> S3Answer:
         objects, headers = self._objects, self._stored_headers()
         objects.region_of(self._bucket)
         if "x-amz-copy-source" not in self._headers:
@@ -189,16 +189,16 @@ class Call:
         modified = {"LastModified": xml.timestamp(stored.modified)}
         return xml.response("CopyObjectResult", _etag(blob.etag) | modified)
 
-    def delete_object(self) -> Answer:
+    def delete_object(self) -> S3Answer:
         self._objects.delete(self._bucket, [self._key])
         return web.Response(status=204)
 
-    def start_upload(self) -> Answer:
+    def start_upload(self) -> S3Answer:
         upload = self._objects.start_upload(self._bucket, self._key, self._stored_headers())
         fields = {"Bucket": self._bucket, "Key": self._key, "UploadId": upload}
         return xml.response("InitiateMultipartUploadResult", fields)
 
-    def put_part(self) -> Answer:
+    def put_part(self) -> S3Answer:
         objects, number = self._objects, self._number("partNumber", 1, _MOST_PARTS, default=1)
         put = partial(objects.put_part, self._bucket, self._key, self._query["uploadId"], number)
         if "x-amz-copy-source" not in self._headers:
@@ -210,7 +210,7 @@ class Call:
             put(blob := objects.write(objects.chunks(source, span)))
         return xml.response("CopyPartResult", _etag(blob.etag))
 
-    def complete_upload(self) -> Answer:
+    def complete_upload(self) -> S3Answer:
         try:
             parts = [
                 (int(each.findtext("{*}PartNumber", "")), each.findtext("{*}ETag", "").strip('"'))
@@ -224,11 +224,11 @@ class Call:
         fields = {"Bucket": self._bucket, "Key": self._key, **_etag(stored.etag)}
         return xml.response("CompleteMultipartUploadResult", fields)
 
-    def abort_upload(self) -> Answer:
+    def abort_upload(self) -> S3Answer:
         self._objects.abort_upload(self._bucket, self._key, self._query["uploadId"])
         return web.Response(status=204)
 
-    def list_uploads(self) -> Answer:
+    def list_uploads(self) -> S3Answer:
         self._objects.region_of(self._bucket)
         uploads = [
             {"UploadId": upload, "Key": key, "Initiated": xml.timestamp(started)}
@@ -241,13 +241,13 @@ class Call:
         lowered = {name.lower(): value for name, value in self._headers.items()}
         return {name: value for name, value in lowered.items() if _STORED_HEADERS.fullmatch(name)}
 
-    def _copy_source(self, held: ExitStack) -> Object:
+    def _copy_source(self, held: ExitStack) -> StoredObject:
         bucket, key = _split(self._headers["x-amz-copy-source"].partition("?")[0])
         source = held.enter_context(self._objects.reading(bucket, key))
         _require_match(self._headers.get("x-amz-copy-source-if-match"), source)
         return source
 
-    def _check_write(self, present: Object | None) -> None:
+    def _check_write(self, present: StoredObject | None) -> None:
         _require_match(self._headers.get("If-Match"), present)
         if _matches(self._headers.get("If-None-Match"), present):
             raise _precondition_failed()
@@ -260,27 +260,27 @@ class Call:
 
 
 # The last item names the parameters that a request must have, and after a bar those that it may.
-_ROUTES: Mapping[tuple[str, str, str], Callable[[Call], Answer]] = {
-    ("service", "GET", "| prefix max-buckets continuation-token"): Call.list_buckets,
-    ("bucket", "PUT", ""): Call.create_bucket,
-    ("bucket", "HEAD", ""): Call.head_bucket,
-    ("bucket", "DELETE", ""): Call.delete_bucket,
-    ("bucket", "GET", "location"): Call.locate_bucket,
-    ("bucket", "GET", "uploads | prefix"): Call.list_uploads,
-    ("bucket", "GET", f"| {_LISTING} marker"): Call.list_objects,
+_ROUTES: Mapping[tuple[str, str, str], Callable[[S3Call], S3Answer]] = {
+    ("service", "GET", "| prefix max-buckets continuation-token"): S3Call.list_buckets,
+    ("bucket", "PUT", ""): S3Call.create_bucket,
+    ("bucket", "HEAD", ""): S3Call.head_bucket,
+    ("bucket", "DELETE", ""): S3Call.delete_bucket,
+    ("bucket", "GET", "location"): S3Call.locate_bucket,
+    ("bucket", "GET", "uploads | prefix"): S3Call.list_uploads,
+    ("bucket", "GET", f"| {_LISTING} marker"): S3Call.list_objects,
     ("bucket", "GET", f"list-type | {_LISTING} start-after continuation-token fetch-owner"): (
-        Call.list_objects
+        S3Call.list_objects
     ),
-    ("bucket", "POST", "delete"): Call.delete_objects,
-    ("object", "GET", ""): Call.get_object,
-    ("object", "HEAD", ""): Call.get_object,
-    ("object", "GET", "tagging"): Call.get_tags,
-    ("object", "PUT", ""): Call.put_object,
-    ("object", "DELETE", ""): Call.delete_object,
-    ("object", "POST", "uploads"): Call.start_upload,
-    ("object", "PUT", "uploadId partNumber"): Call.put_part,
-    ("object", "POST", "uploadId"): Call.complete_upload,
-    ("object", "DELETE", "uploadId"): Call.abort_upload,
+    ("bucket", "POST", "delete"): S3Call.delete_objects,
+    ("object", "GET", ""): S3Call.get_object,
+    ("object", "HEAD", ""): S3Call.get_object,
+    ("object", "GET", "tagging"): S3Call.get_tags,
+    ("object", "PUT", ""): S3Call.put_object,
+    ("object", "DELETE", ""): S3Call.delete_object,
+    ("object", "POST", "uploads"): S3Call.start_upload,
+    ("object", "PUT", "uploadId partNumber"): S3Call.put_part,
+    ("object", "POST", "uploadId"): S3Call.complete_upload,
+    ("object", "DELETE", "uploadId"): S3Call.abort_upload,
 }
 
 
@@ -323,12 +323,12 @@ def _etag(etag: str) -> dict[str, str]:
     return {"ETag": f'"{etag}"'}
 
 
-def _matches(header: str | None, found: Object | None) -> bool:
+def _matches(header: str | None, found: StoredObject | None) -> bool:
     listed = {each.strip(' "') for each in (header or "").split(",")}
     return bool(found and listed & {"*", found.etag})
 
 
-def _require_match(header: str | None, found: Object | None) -> None:
+def _require_match(header: str | None, found: StoredObject | None) -> None:
     if header and not _matches(header, found):
         raise _precondition_failed()
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import functools
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,18 +12,21 @@ from urllib.parse import urlsplit
 import aiohttp
 import botocore.session
 from aiohttp import web
+from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import Credentials
 from botocore.exceptions import BotoCoreError
 from yarl import URL
 
+from sagedock.cancellation import check_cancelled
 from sagedock.service.errors import ServiceError
-from sagedock.service.protocol.signatures import PRESIGNING, Version4
-from sagedock.service.s3.api import Call, Download
+from sagedock.service.protocol.signatures import PRESIGNING
+from sagedock.service.s3.api import Download, S3Call
 from sagedock.service.s3.payloads import Payload
 from sagedock.service.state.objects import CHUNK_BYTES, Objects
 from sagedock.spelling import option
+from sagedock.storage.s3 import Storage
 from sagedock_contract.errors import UserError
 
 _TRANSFERS_AT_ONCE = 64
@@ -34,27 +36,29 @@ _NOT_RELAYED |= {"x-amz-expected-bucket-owner", "x-amz-source-expected-bucket-ow
 
 
 class Backend(Protocol):
-    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
-        """`digest` is what the signature says of the body."""
+    storage: Storage
 
-    def client(self) -> Any: ...
+    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
+        """Answer a request to S3. `digest` is what the signature says of the body."""
 
     async def close(self) -> None: ...
 
 
 class Embedded:
+    """S3 in the home folder."""
+
     def __init__(
         self, objects: Objects, url: str, key: Credentials, warn: Callable[[str, list[str]], None]
     ) -> None:
         self._objects, self._url, self._key, self._warn = objects, url, key, warn
         # Its own, since work on other threads waits for these answers.
         self._threads = ThreadPoolExecutor(_TRANSFERS_AT_ONCE)
-        self.client = functools.cache(self._make_client)
+        self.storage: Storage = _DirectStorage(self._make_client, objects)
 
     async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
         if digest.startswith("STREAMING-"):
             raise ServiceError("NotImplemented", "sagedock does not support aws-chunked.", 501)
-        call = Call(self._objects, request, Payload(request, digest))
+        call = S3Call(self._objects, request, Payload(request, digest))
         self._warn("S3", call.unused_headers)
         # Shielded, so that what a download holds is let go even if its caller leaves. Nobody is
         # then left to hear of an error, which asyncio would report as lost.
@@ -65,7 +69,7 @@ class Embedded:
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown)
 
-    async def _send(self, request: web.BaseRequest, call: Call) -> web.StreamResponse:
+    async def _send(self, request: web.BaseRequest, call: S3Call) -> web.StreamResponse:
         run = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
         answer: web.Response | Download = await run(call.answer)
         if isinstance(answer, web.Response):
@@ -81,7 +85,7 @@ class Embedded:
 
     def _make_client(self) -> Any:
         session = botocore.session.Session({"profile": (None, None, None, None)})
-        client = session.create_client(
+        return session.create_client(
             "s3",
             region_name="us-east-1",
             endpoint_url=self._url,
@@ -94,33 +98,41 @@ class Embedded:
                 use_dualstack_endpoint=False,
             ),
         )
-        client.download_file, client.upload_file = self._download_file, self._upload_file
-        return client
 
-    def _download_file(self, bucket: str, key: str, path: str, Callback: Any = len) -> None:
-        """These two skip HTTP, which matters for a channel of many small files."""
+
+class _DirectStorage(Storage):
+    """Copies files without HTTP, which matters for a channel of many small ones."""
+
+    def __init__(self, make_client: Callable[[], Any], objects: Objects) -> None:
+        super().__init__(make_client)
+        self._objects = objects
+
+    def download_file(self, bucket: str, key: str, path: Path) -> None:
         try:
-            with self._objects.reading(bucket, key) as found, open(path, "wb") as file:
+            with self._objects.reading(bucket, key) as found, path.open("wb") as file:
                 for chunk in self._objects.chunks(found):
-                    Callback(chunk)
+                    check_cancelled()
                     file.write(chunk)
         except ServiceError as error:
             raise UserError(f"Cannot download s3://{bucket}/{key}: {error}") from None
 
-    def _upload_file(self, path: str, bucket: str, key: str, Callback: Any = len) -> None:
+    def upload_file(
+        self, path: Path, bucket: str, key: str, metadata: Mapping[str, str] | None = None
+    ) -> None:
         def read() -> bytes:
-            Callback(chunk := file.read(CHUNK_BYTES))
-            return chunk
+            check_cancelled()
+            return file.read(CHUNK_BYTES)
 
+        headers = {f"x-amz-meta-{name}": value for name, value in (metadata or {}).items()}
         try:
-            with Path(path).open("rb") as file:
-                self._objects.put(bucket, key, self._objects.write(iter(read, b"")), {})
+            with path.open("rb") as file:
+                self._objects.put(bucket, key, self._objects.write(iter(read, b"")), headers)
         except (ServiceError, UnicodeError) as error:
-            raise UserError(f"Cannot upload {os.path.basename(path)!r}: {error}") from None
+            raise UserError(f"Cannot upload {path.name!r}: {error}") from None
 
 
-class Relay:
-    """Signs each request again with the user's own credentials, which clients never see."""
+class Relayed:
+    """Another S3. Requests are signed again with the user's credentials, which no client sees."""
 
     def __init__(self, url: str, region: str) -> None:
         import boto3
@@ -132,15 +144,13 @@ class Relay:
         try:
             session = boto3.Session(region_name=region)
             self._credentials = session.get_credentials()
-            self._client = session.client("s3", endpoint_url=self._url)
+            client = session.client("s3", endpoint_url=self._url)
         except BotoCoreError as error:
             raise UserError(f"Cannot use {url}: {error}.") from None
         if not self._credentials:
             raise UserError(f"There are no credentials for {url}. Set them as for boto3.")
         self._session: aiohttp.ClientSession | None = None
-
-    def client(self) -> Any:
-        return self._client
+        self.storage = Storage(lambda: client)
 
     async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
         self._session = self._session or aiohttp.ClientSession(
@@ -179,12 +189,19 @@ class Relay:
     def _sign(self, request: web.BaseRequest, digest: str) -> Any:
         path, _, query = request.raw_path.partition("?")
         kept = "&".join(p for p in query.split("&") if p.partition("=")[0] not in PRESIGNING)
-        headers = _relayed(request.headers) | {"x-amz-content-sha256": digest}
+        headers = _relayed(request.headers)
         headers["host"] = urlsplit(self._url).netloc
         signed = AWSRequest(request.method, self._url + path + (kept and f"?{kept}"), headers)
         signed.context["digest"] = digest
-        Version4(self._credentials.get_frozen_credentials(), "s3", self._region).add_auth(signed)
+        _Signer(self._credentials.get_frozen_credentials(), "s3", self._region).add_auth(signed)
         return signed
+
+
+class _Signer(S3SigV4Auth):  # type: ignore[misc]
+    """Signs with the digest that the caller gave, since the body is streamed."""
+
+    def payload(self, request: Any) -> str:
+        return str(request.context["digest"])
 
 
 def _relayed(headers: Any) -> dict[str, str]:

@@ -31,7 +31,7 @@ class Blob(NamedTuple):
     etag: str
 
 
-class Object(NamedTuple):
+class StoredObject(NamedTuple):
     size: int
     etag: str
     modified: float
@@ -47,7 +47,7 @@ class Listed(NamedTuple):
     modified: float = 0
 
 
-Condition = Callable[[Object | None], object]
+Condition = Callable[[StoredObject | None], object]
 """Given what the key now holds, it raises if the write must not happen."""
 
 
@@ -87,7 +87,7 @@ class Objects:
             self.abort_upload(bucket, key, upload)
 
     def write(self, chunks: Iterable[bytes]) -> Blob:
-        """Pass the blob to `put` or `put_part`, which discard it if they fail."""
+        """Store a body. Pass it to `put` or `put_part`, which discard it if they fail."""
         name, digest = uuid.uuid4().hex, hashlib.md5(usedforsecurity=False)
         with self._discarding_on_error([name]), (self._folder / name).open("xb") as file:
             for chunk in chunks:
@@ -104,16 +104,16 @@ class Objects:
         blob: Blob,
         headers: dict[str, str],
         condition: Condition | None = None,
-    ) -> Object:
-        stored = Object(blob.size, blob.etag, time.time(), headers, [blob])
+    ) -> StoredObject:
+        stored = StoredObject(blob.size, blob.etag, time.time(), headers, [blob])
         with self._discarding_on_error([blob.name]), self._transaction():
             replaced = self._store(bucket, key, stored, condition)
         self._discard(replaced)
         return stored
 
     @contextmanager
-    def reading(self, bucket: str, key: str) -> Iterator[Object]:
-        """Its body stays readable meanwhile, even if the object is replaced."""
+    def reading(self, bucket: str, key: str) -> Iterator[StoredObject]:
+        """Find an object, and keep its body readable meanwhile, even if it is replaced."""
         with self._transaction():
             if not (found := self._find(bucket, key)):
                 raise ServiceError("NoSuchKey", "The specified key does not exist.", 404)
@@ -127,7 +127,7 @@ class Objects:
                 self._readers -= names
             self._discard([])
 
-    def chunks(self, found: Object, span: range | None = None) -> Iterator[bytes]:
+    def chunks(self, found: StoredObject, span: range | None = None) -> Iterator[bytes]:
         start, stop = (span.start, span.stop) if span is not None else (0, found.size)
         for blob in found.blobs:
             if start < blob.size and stop > 0:
@@ -203,8 +203,8 @@ class Objects:
         upload: str,
         chosen: Sequence[tuple[int, str]],
         condition: Condition,
-    ) -> Object:
-        """`chosen` holds the number and ETag of each part."""
+    ) -> StoredObject:
+        """Make an object of parts. `chosen` holds the number and ETag of each."""
         with self._transaction():
             headers, parts = self._headers_of(bucket, key, upload), self._end_upload(upload)
             numbers = [number for number, _ in chosen]
@@ -217,7 +217,9 @@ class Objects:
                 raise ServiceError("EntityTooSmall", "Every part but the last needs 5 MiB.")
             digests = bytes.fromhex("".join(blob.etag for blob in blobs))
             etag = f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(blobs)}"
-            stored = Object(sum(blob.size for blob in blobs), etag, time.time(), headers, blobs)
+            stored = StoredObject(
+                sum(blob.size for blob in blobs), etag, time.time(), headers, blobs
+            )
             replaced = self._store(bucket, key, stored, condition)
         self._discard([*replaced, *(blob.name for blob in parts.values())])
         return stored
@@ -237,31 +239,34 @@ class Objects:
         )
         self._discard(older - {name for (name,) in used})
 
-    def _find(self, bucket: str, key: str) -> Object | None:
+    def _find(self, bucket: str, key: str) -> StoredObject | None:
         for size, etag, modified, headers, blobs in self._query(
             "SELECT size, etag, modified, headers, blobs FROM objects WHERE (bucket, key) = (?, ?)",
-            *(bucket, _key(key)),
+            bucket,
+            _key(key),
         ):
             parts = [Blob(*each) for each in json.loads(blobs)]
-            return Object(size, etag, modified, json.loads(headers), parts)
+            return StoredObject(size, etag, modified, json.loads(headers), parts)
         self.region_of(bucket)
         return None
 
-    def _store(self, bucket: str, key: str, new: Object, condition: Condition | None) -> list[str]:
-        """Returns the blobs that are no longer needed."""
+    def _store(
+        self, bucket: str, key: str, new: StoredObject, condition: Condition | None
+    ) -> list[str]:
+        """Record the object, and return the blobs that are no longer needed."""
         old = self._find(bucket, key)
         if condition:
             condition(old)
-        self._query(
-            "REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(bucket, _key(key), *new[:3], json.dumps(new.headers), json.dumps(new.blobs)),
-        )
+        row = (bucket, _key(key), *new[:3], json.dumps(new.headers), json.dumps(new.blobs))
+        self._query("REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
         return [blob.name for blob in old.blobs] if old else []
 
     def _headers_of(self, bucket: str, key: str, upload: str) -> dict[str, str]:
         for (headers,) in self._query(
             "SELECT headers FROM uploads WHERE (id, bucket, key) = (?, ?, ?)",
-            *(upload, bucket, _key(key)),
+            upload,
+            bucket,
+            _key(key),
         ):
             return dict(json.loads(headers))
         raise ServiceError("NoSuchUpload", "The upload has ended, or never began.", 404)
@@ -281,7 +286,7 @@ class Objects:
             raise
 
     def _discard(self, names: Iterable[str]) -> None:
-        """One that is being read goes when its last reader has finished."""
+        """Remove blobs. One that is being read goes when its last reader has finished."""
         with self._lock:
             self._discarded.update(names)
             unread = self._discarded - self._readers.keys()
