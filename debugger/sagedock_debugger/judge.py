@@ -11,7 +11,14 @@ from sagedock_debugger.report.summary import Summary
 from sagedock_debugger.rules import BUILT_IN
 from sagedock_debugger.rules.base import ConcludedError, Rule
 from sagedock_debugger.rules.custom import CustomRule
-from sagedock_debugger.trial import Array, DamagedError, Step, Tensor, TrialReader, warn_of_damage
+from sagedock_debugger.trial import (
+    Array,
+    DamagedError,
+    SavedStep,
+    Tensor,
+    TrialReader,
+    warn_of_damage,
+)
 from sagedock_debugger.verdicts import Verdict
 
 _NO_STEPS = "No step was saved. The script must make an smdebug hook and register its model."
@@ -34,7 +41,7 @@ class _RuleRun:
         return self._rules[worker]
 
     def attempt(self, check: Callable[[], None]) -> None:
-        """A rule ends with its first finding."""
+        """Take one of the rule's steps. A rule ends with its first finding."""
         if self.verdict is None:
             try:
                 # An earlier value that a rule reads again may have been replaced by a restart.
@@ -61,7 +68,7 @@ class _RuleRun:
 
 def judge(
     trial: TrialReader,
-    steps: Iterable[tuple[Step, list[Tensor]]],
+    steps: Iterable[tuple[SavedStep, list[Tensor]]],
     specs: Sequence[RuleSpec],
     announce: Callable[[Verdict], None],
     summary: Summary | None = None,

@@ -70,7 +70,7 @@ def _run(options: argparse.Namespace, output: TextIO, stopped: Callable[[], bool
 
 
 def _reserve_stdout() -> TextIO:
-    """Whatever smdebug or a user's rule prints goes to stderr, and cannot spoil the JSON."""
+    """Keep stdout for our JSON, and send what smdebug or a user's rule prints to stderr."""
     output = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8", errors="replace")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     return output

@@ -32,7 +32,7 @@ class DamagedError(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class SavedStep:
     number: int
     mode: str
     mode_step: int
@@ -40,7 +40,10 @@ class Step:
 
     @property
     def trains(self) -> bool:
-        """A script that never sets a mode is taken to be training."""
+        """Whether it is a step of training.
+
+        A script that never sets a mode is taken to be training.
+        """
         return self.mode in ("TRAIN", "GLOBAL")
 
 
@@ -52,7 +55,7 @@ class Tensor:
     reduction: str | None
     """Such as `abs_mean`, if only that was saved."""
     collections: frozenset[str]
-    step: Step
+    step: SavedStep
     file: Path
     start: int
     length: int
@@ -81,7 +84,7 @@ class TrialReader:
     def collection_files(self) -> list[Path]:
         return sorted(self.folder.glob("collections/*/*_collections.json"))
 
-    def follow(self, stopped: Callable[[], bool]) -> Iterator[tuple[Step, list[Tensor]]]:
+    def follow(self, stopped: Callable[[], bool]) -> Iterator[tuple[SavedStep, list[Tensor]]]:
         while not stopped() and not (self.folder / END_OF_JOB_MARKER).exists():
             # The hook describes its collections just after its first step.
             if self.collection_files:
@@ -89,7 +92,7 @@ class TrialReader:
             time.sleep(POLL_SECONDS)
         yield from self.new_steps()
 
-    def new_steps(self) -> Iterator[tuple[Step, list[Tensor]]]:
+    def new_steps(self) -> Iterator[tuple[SavedStep, list[Tensor]]]:
         """Steps not yet given out. The hook renames an index into place when its step is whole."""
         first_folder = min(self._last_steps.values(), default=0) // STEPS_PER_INDEX_FOLDER
         for folder in sorted(self.folder.glob("index/[0-9]*")):
@@ -108,10 +111,10 @@ class TrialReader:
                 else:
                     yield step
 
-    def _read_index(self, path: Path, number: int, worker: str) -> tuple[Step, list[Tensor]]:
+    def _read_index(self, path: Path, number: int, worker: str) -> tuple[SavedStep, list[Tensor]]:
         index = json.loads(path.read_bytes())
         meta = index["meta"]
-        step = Step(number, str(meta["mode"]), int(meta["mode_step"]), worker)
+        step = SavedStep(number, str(meta["mode"]), int(meta["mode_step"]), worker)
         file = self.folder / meta.get("event_file_name", "")
         tensors = {}
         for entry in index["tensor_payload"]:

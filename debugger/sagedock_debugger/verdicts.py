@@ -30,7 +30,7 @@ class Verdict:
         return printable(line)
 
     def as_json(self) -> str:
-        """JSON has no NaN or infinity, so those are strings."""
+        """One line of JSON. JSON has no NaN or infinity, so those are strings."""
         fields = {
             key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
             for key, value in asdict(self).items()
@@ -39,7 +39,10 @@ class Verdict:
 
 
 def exit_code(verdicts: Sequence[Verdict], all_required: bool) -> int:
-    """Of rules that the user did not name, it is enough that some could be evaluated."""
+    """The exit code for these verdicts.
+
+    Of rules that the user did not name, it is enough that some could be evaluated.
+    """
     statuses = {verdict.status for verdict in verdicts}
     if "fired" in statuses:
         return EXIT_FIRED

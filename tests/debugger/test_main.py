@@ -190,8 +190,8 @@ def test_the_report_stands_alone_and_keeps_names_as_text(start, runs, tmp_path):
 def test_a_long_curve_stays_small_and_keeps_its_shape_and_its_nan(runtime):
     script = (
         "import json\n"
-        "from sagedock_debugger.report.curve import Curve\n"
-        "series = Curve()\n"
+        "from sagedock_debugger.report.curve import ThinnedSeries\n"
+        "series = ThinnedSeries()\n"
         "for step in range(10_000): series.add(step, float('nan') if step == 777 else 2 * step)\n"
         "steps, values = series.points()\n"
         "print(json.dumps([steps.tolist(), values[:, 0].tolist()]))"

@@ -1,18 +1,14 @@
 """Adds the caches of requirements and downloads to a launch."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from sagedock.containers.runner import Launch
-from sagedock.containers.venv import create_venv
 from sagedock.containers.volumes import Volume
 from sagedock.events import say
 from sagedock.images.catalogue import Image
-from sagedock.images.prefix import ensure_prefix
-from sagedock.storage.leases import temporary_folder
 from sagedock.storage.run_cache import DOWNLOADS, REQUIREMENTS, RunCache
 from sagedock_contract.cache_entries import FOLDER_VARIABLE
 
@@ -22,10 +18,7 @@ _HOME = PurePosixPath("/root")
 
 @contextmanager
 def with_caches(launch: Launch, image: str, *, in_container: bool) -> Iterator[Launch]:
-    """The launch with the caches added, if it asks for them. This lasts as long as its instance.
-
-    A local process always runs from a cached prefix, so it also gets an environment of its own.
-    """
+    """Add the caches to a launch that asks for them. This lasts as long as its instance."""
     with ExitStack() as stack:
         if launch.cached and (not in_container or Image.identify(image)):
             cache = RunCache.from_environment()
@@ -38,22 +31,17 @@ def with_caches(launch: Launch, image: str, *, in_container: bool) -> Iterator[L
                 )
             else:
                 launch = _mounted(launch, cache, image) if in_container else _named(launch, cache)
-        if not in_container and (ours := Image.named(image)):
-            prefix = ensure_prefix(ours.framework, ours.device)
-            programs = create_venv(stack.enter_context(temporary_folder()), prefix)
-            path = f"{programs}{os.pathsep}{prefix.environment['PATH']}"
-            launch = replace(launch, environment={"PATH": path, **launch.environment})
         yield launch
 
 
 def _named(launch: Launch, cache: RunCache) -> Launch:
-    """A local process has the user's own home, where downloads stay anyway."""
+    """Name the cache of requirements. A local process keeps downloads in the user's home."""
     offer = {FOLDER_VARIABLE: str(cache.folder / REQUIREMENTS)}
     return replace(launch, environment={**offer, **launch.environment})
 
 
 def _mounted(launch: Launch, cache: RunCache, image: str) -> Launch:
-    """Downloads go where their libraries look by default, so any setting of the user's wins."""
+    """Mount the caches where libraries look by default, so any setting of the user's wins."""
     targets = {REQUIREMENTS: _REQUIREMENTS_AS_SEEN}
     # An image that extends ours may have models of its own there, which a mount would hide.
     if image.startswith("sagedock/"):

@@ -9,7 +9,7 @@ from sagedock.containers.runner import Instance, Launch
 
 
 class ChildInstance(Instance):
-    """The child is the program itself, or a client that passes on its streams and exit code."""
+    """An instance whose streams and exit code are a child's: the program, or Docker's client."""
 
     def __init__(
         self,
@@ -18,7 +18,7 @@ class ChildInstance(Instance):
         launch: Launch,
         resources: ExitStack,
     ) -> None:
-        """Once started, it takes over what `resources` holds, until it is closed."""
+        """Start the child, and take over what `resources` holds until it is closed."""
         self.key = launch.key
         relayed = launch.streams != "terminal"
         self._process = subprocess.Popen(

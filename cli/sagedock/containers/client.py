@@ -45,7 +45,10 @@ def request(
     seconds: float | None = None,
     most: int | None = None,
 ) -> Reply:
-    """Raises OSError when no whole answer comes. It reads no further than `most` bytes."""
+    """Send one request.
+
+    Raises OSError when no whole answer comes. It reads no further than `most` bytes.
+    """
     with _sent(method, url, body, headers or {}, seconds) as response:
         return Reply(response.status, response.getheader("Content-Type", ""), response.read(most))
 
@@ -58,7 +61,10 @@ def invoke(
     model: str | None,
     on_piece: Callable[[bytes], object] | None = None,
 ) -> Reply:
-    """`on_piece` takes a successful answer as it comes, in place of the reply's body."""
+    """Invoke an endpoint.
+
+    `on_piece` takes a successful answer as it comes, in place of the reply's body.
+    """
     named = {"Content-Type": content_type, "Accept": accept, TARGET_MODEL: model}
     headers = {name: value for name, value in named.items() if value}
     for name, value in headers.items():
@@ -107,7 +113,7 @@ def _sent(
 
 
 def _next_piece(response: http.client.HTTPResponse) -> bytes | None:
-    """Empty at the end, and None if the answer is cut short."""
+    """Read on. Empty at the end, and None if the answer is cut short."""
     with suppress(OSError, http.client.HTTPException):
         return response.read1(_PIECE_BYTES) or (None if response.length else b"")
     return None

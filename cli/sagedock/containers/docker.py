@@ -170,7 +170,7 @@ class _DockerInstance(ChildInstance):
             raise
 
     def _await_start(self, launch: Launch) -> None:
-        """Until then it has no port, and a signal would be lost."""
+        """Wait for the container to start. Until then it has no port, and would lose a signal."""
         while self.wait(0.05) is None:
             if self._inspect("{{.State.Status}}") != "created":
                 break
@@ -212,7 +212,7 @@ def _source_of(image: str) -> str:
 
 
 def _make_mount_points(launch: Launch) -> None:
-    """Docker would make them as root."""
+    """Make the mounts' targets, which Docker would make as root."""
     launch.base.mkdir(parents=True, exist_ok=True)
     for mount in launch.mounts:
         point = launch.base / mount.target

@@ -9,7 +9,7 @@ from sagedock.containers.runner import Launch
 
 
 def with_key(launch: Launch) -> Launch:
-    """The server gets only a digest, so neither its handler nor `docker inspect` has the key."""
+    """Give a server a new key. It gets only a digest, so `docker inspect` shows no key."""
     if not launch.listens:
         return launch
     key = f"sagedock:{secrets.token_hex(16)}"

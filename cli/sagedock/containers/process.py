@@ -13,6 +13,7 @@ from sagedock.containers.child import ChildInstance
 from sagedock.containers.keys import with_key
 from sagedock.containers.resources import ALL_GPUS
 from sagedock.containers.runner import FoundImage, Instance, Launch, Runner, RunnerOptions
+from sagedock.containers.venv import create_venv
 from sagedock.images.catalogue import Image
 from sagedock.images.prefix import Prefix, ensure_prefix
 from sagedock.spelling import option
@@ -95,10 +96,12 @@ class _ProcessInstance(ChildInstance):
             link.symlink_to(mount.source.absolute())
         # Not below the base, whose path may be too long for a Unix socket.
         scratch = stack.enter_context(temporary_folder())
+        programs = create_venv(stack.enter_context(temporary_folder()), prefix)
         lease = Lease.take("process", base=launch.base.absolute())
         stack.callback(lease.release)
         environment = {
             **prefix.environment_for(job),
+            "PATH": f"{programs}{os.pathsep}{prefix.environment['PATH']}",
             # Jobs here share one network, where the usual fixed port would collide.
             "MASTER_PORT": str(_free_port()),
             **_gpu_variables(launch.limits.gpus),
@@ -174,7 +177,7 @@ def _require_possible(launch: Launch | RunnerOptions) -> None:
 
 
 def _gpu_variables(devices: tuple[str, ...]) -> dict[str, str]:
-    """Indexes are relative to any CUDA_VISIBLE_DEVICES that a cluster's scheduler has set."""
+    """Show a program these GPUs, counted within any CUDA_VISIBLE_DEVICES of a scheduler's."""
     if devices == (ALL_GPUS,):
         return {}
     if given := os.environ.get("CUDA_VISIBLE_DEVICES"):

@@ -14,7 +14,7 @@ class AbandonedHosts:
     """The programs and networks among abandoned leases. Each host is known by its `Launch.base`."""
 
     def __init__(self, found: Sequence[Lease]) -> None:
-        """Raises UserError if any is out of reach, since its job may still be writing."""
+        """Pick them out. Raises UserError if any is out of reach, since it may still write."""
         for runner in RUNNERS.values():
             if its_own := [each for each in found if each.kind in runner.lease_kinds]:
                 runner.require_within_reach(its_own)

@@ -21,7 +21,7 @@ class ResourceLimits:
     """Their indexes or UUIDs, or ALL_GPUS alone."""
 
     def shared_among(self, hosts: int) -> list["ResourceLimits"]:
-        """Each host gets the same limits, and GPUs of its own: NCCL refuses to share one."""
+        """Give each host the same limits, and GPUs of its own: NCCL refuses to share one."""
         if hosts > 1 and (self.gpus == (ALL_GPUS,) or len(self.gpus) % hosts):
             raise UserError(
                 f"Each of the {hosts} hosts needs as many GPUs of its own as the others. "

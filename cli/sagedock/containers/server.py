@@ -69,7 +69,7 @@ class Container:
         headers: Mapping[str, str] | None = None,
         seconds: float = quotas.INVOCATION_SECONDS,
     ) -> Reply:
-        """When no answer comes, the status is 0 and the body says why."""
+        """Send a request. When no answer comes, the status is 0 and the body says why."""
         if not self.instance.port:
             return Reply(0, "", b"the container is not running")
         # One byte past the limit shows an answer to be too long, even an endless one.
@@ -85,7 +85,7 @@ class Container:
         return self.ask("GET", "/ping", seconds=quotas.PING_SECONDS)
 
     def await_condition(self, condition: Callable[[], bool], seconds: float | None) -> bool:
-        """False if the program ends, or the time runs out, before the condition holds."""
+        """Wait for the condition. False if the program ends or the time runs out first."""
         deadline = time.monotonic() + (seconds or math.inf)
         while not condition():
             if self.instance.wait(0.05) is not None or time.monotonic() > deadline:
@@ -93,7 +93,7 @@ class Container:
         return True
 
     def await_health(self, seconds: float | None, *, outlives_failure: bool = False) -> bool:
-        """One of our images that outlives a failed load answers /ping with 500 after it."""
+        """Wait for /ping to give 200, or the 500 of an image of ours that outlives a failure."""
         status = 0
 
         def has_settled() -> bool:

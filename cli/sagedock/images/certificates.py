@@ -5,8 +5,12 @@ import ssl
 from pathlib import Path
 
 CERTIFICATE_SETTINGS = (
-    *("AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
-    *("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"),
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
 )
 
 

@@ -25,7 +25,7 @@ def run_docker(
     given: str = "",
     variables: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """A call that makes something holds its lease, since it would go on if we were killed."""
+    """Run `docker`. A call that makes something holds its lease, since it outlives our death."""
     # In a session of its own, so that Ctrl-C reaches us alone and we can still clean up.
     return subprocess.run(
         ["docker", *arguments],
@@ -82,7 +82,7 @@ def require_engine() -> None:
 
 
 def inspect_image(name: str) -> dict[str, Any] | None:
-    """None if there is no such image, or no engine."""
+    """What the engine knows of an image. None if there is no such image, or no engine."""
     try:
         done = run_docker("image", "inspect", "--", name)
     except FileNotFoundError:
@@ -104,7 +104,7 @@ def has_image(name: str) -> bool:
 
 
 def bind(source: Path, target: str | PurePath, writable: bool) -> str:
-    """The option is a CSV row, so quoting lets a path hold commas and colons."""
+    """The option for a bind mount: a CSV row, quoted so that a path may hold commas."""
     fields = ["type=bind", f"source={source.resolve()}", f"target={target}"]
     fields += [] if writable else ["readonly"]
     return "--mount=" + ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)

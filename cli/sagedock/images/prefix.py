@@ -42,7 +42,7 @@ class Prefix:
 
     @property
     def _cuda_libraries(self) -> dict[str, str]:
-        """A GPU image has these folders in the loader's cache."""
+        """The search path for CUDA's libraries, which a GPU image has in the loader's cache."""
         folders = sorted(self.bin.parent.glob("lib/python3.??/site-packages/nvidia/*/lib"))
         if not folders:
             return {}

@@ -17,7 +17,7 @@ def cache_folder() -> Path:
 
 
 def locked(name: str, waiting: str) -> AbstractContextManager[None]:
-    """One process at a time. The others say `waiting`."""
+    """Hold a lock that one process at a time gets. The others say `waiting`."""
     return folders.locked(cache_folder() / name, lambda: progress(waiting))
 
 

@@ -38,7 +38,7 @@ def unique_name() -> str:
 
 @dataclass
 class Lease:
-    """Taken before the thing is made, and released once it has gone."""
+    """A record of one thing, taken before it is made and released once it has gone."""
 
     path: Path
     kind: str
@@ -78,7 +78,7 @@ class Lease:
 
     @property
     def descriptors(self) -> list[int]:
-        """A child that inherits these holds the lease too, until it ends."""
+        """The file descriptors with which a child holds the lease too, until it ends."""
         return [self.file.fileno()] if self.file else []
 
     def release(self) -> None:
@@ -149,7 +149,7 @@ def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def remove_folder(path: Path) -> None:
-    """As far as it can be. Programs leave read-only folders, which are opened first."""
+    """Remove as much as can be. Programs leave read-only folders, which are opened first."""
     shutil.rmtree(path, ignore_errors=True)
     for parent, folders, _ in os.walk(path):
         for folder in (Path(parent, name) for name in folders):

@@ -53,7 +53,10 @@ class RunCache:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """No download is removed within the block, and after it the cache is cut to its limit."""
+        """Use the cache.
+
+        No download is removed within the block, and after it the cache is cut to its limit.
+        """
         # Private, since packages and models may be.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for kind in (REQUIREMENTS, *DOWNLOADS):

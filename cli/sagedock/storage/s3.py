@@ -91,7 +91,7 @@ class Storage:
         return self.find(address, as_prefix=True)
 
     def _find_in_manifest(self, address: str) -> list[S3Object]:
-        """A manifest is a JSON list: {"prefix": ADDRESS}, and then keys that follow that prefix."""
+        """List a manifest's objects. It is a JSON list of {"prefix": ADDRESS} and then keys."""
         try:
             [head, *names] = json.loads(self.read(address, MAX_MANIFEST_BYTES))
             bucket, key = aws.split_s3_address(head["prefix"])

@@ -13,7 +13,7 @@ from sagedock_contract.errors import UserError
 
 
 class StoreUnreadable(UserError):
-    """The fault lies with the store, and not with the model that was asked for."""
+    """A fault of the store, and not of the model that was asked for."""
 
 
 class Store(Protocol):

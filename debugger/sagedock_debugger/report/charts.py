@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sagedock_debugger.report.curve import Curve
+from sagedock_debugger.report.curve import ThinnedSeries
 from sagedock_debugger.trial import Array
 
 COLOURS = {"TRAIN": "#0072b2", "EVAL": "#e69f00", "PREDICT": "#009e73", "GLOBAL": "#555555"}
@@ -19,7 +19,7 @@ STRIP_CELLS = 60
 _LARGEST = 1e300  # Beyond it, the arithmetic of an axis overflows.
 
 
-def curves(by_mode: Mapping[str, Curve], marks: Sequence[int]) -> str:
+def curves(by_mode: Mapping[str, ThinnedSeries], marks: Sequence[int]) -> str:
     axes = _axes()
     for mode in filter(by_mode.__contains__, COLOURS):
         steps, values = _finite_points(axes, by_mode[mode])
@@ -35,7 +35,7 @@ def curves(by_mode: Mapping[str, Curve], marks: Sequence[int]) -> str:
     return _image(axes, marks)
 
 
-def distribution(curve: Curve, marks: Sequence[int]) -> str:
+def distribution(curve: ThinnedSeries, marks: Sequence[int]) -> str:
     axes = _axes()
     steps, values = _finite_points(axes, curve)
     if len(steps) == 1:  # A band needs some width.
@@ -47,7 +47,7 @@ def distribution(curve: Curve, marks: Sequence[int]) -> str:
     return _image(axes, marks)
 
 
-def strip(curve: Curve, steps: tuple[float, float], exponents: tuple[float, float]) -> str:
+def strip(curve: ThinnedSeries, steps: tuple[float, float], exponents: tuple[float, float]) -> str:
     """A CSS gradient in which each cell shows the norm at the nearest saved step."""
     own_steps, values = curve.points()
     nearest = np.abs(own_steps - np.linspace(*steps, STRIP_CELLS)[:, None]).argmin(axis=1)
@@ -79,8 +79,11 @@ def _axes() -> Axes:
     return axes
 
 
-def _finite_points(axes: Axes, curve: Curve) -> tuple[Array, Array]:
-    """Also puts a cross above each step at which a value is NaN or infinite."""
+def _finite_points(axes: Axes, curve: ThinnedSeries) -> tuple[Array, Array]:
+    """The points that can be drawn.
+
+    Also puts a cross above each step at which a value is NaN or infinite.
+    """
     steps, values = curve.points()
     broken = ~np.isfinite(values).all(axis=1)
     if broken.any():

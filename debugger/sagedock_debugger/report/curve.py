@@ -8,8 +8,11 @@ from sagedock_debugger.trial import Array
 MAX_POINTS = 400
 
 
-class Curve:
-    """When it is full, neighbours are averaged. A NaN survives that, and so stays visible."""
+class ThinnedSeries:
+    """A series of bounded length.
+
+    When it is full, neighbours are averaged. A NaN survives that, and so stays visible.
+    """
 
     def __init__(self) -> None:
         self._sums: list[Array] = []

@@ -8,7 +8,7 @@ import numpy as np
 
 from sagedock_contract.text import printable
 from sagedock_debugger.report import charts
-from sagedock_debugger.report.curve import Curve
+from sagedock_debugger.report.curve import ThinnedSeries
 from sagedock_debugger.report.summary import Section, Summary
 from sagedock_debugger.verdicts import Verdict
 
@@ -33,7 +33,9 @@ _PAGE = """<!doctype html>
 
 
 def render(verdicts: Sequence[Verdict], summary: Summary) -> str:
-    def figures(section: Section, draw: Callable[[Mapping[str, Curve], list[int]], str]) -> str:
+    def figures(
+        section: Section, draw: Callable[[Mapping[str, ThinnedSeries], list[int]], str]
+    ) -> str:
         drawn = "".join(
             f"<figure><figcaption>{_text(name)}</figcaption>"
             f'<img alt="Chart by step" src="{draw(by_mode, marks(name))}"></figure>'
@@ -44,7 +46,7 @@ def render(verdicts: Sequence[Verdict], summary: Summary) -> str:
     def marks(name: str) -> list[int]:
         return [v.step for v in verdicts if v.tensor == name and v.step is not None]
 
-    def bands(by_mode: Mapping[str, Curve], steps: list[int]) -> str:
+    def bands(by_mode: Mapping[str, ThinnedSeries], steps: list[int]) -> str:
         return charts.distribution(_training(by_mode), steps)
 
     counts = ", ".join(f"{count:,} {mode}" for mode, count in summary.steps.items())
@@ -67,7 +69,7 @@ def _text(text: str) -> str:
     return html.escape(printable(text))
 
 
-def _training(by_mode: Mapping[str, Curve]) -> Curve:
+def _training(by_mode: Mapping[str, ThinnedSeries]) -> ThinnedSeries:
     return by_mode.get("TRAIN") or next(iter(by_mode.values()))
 
 

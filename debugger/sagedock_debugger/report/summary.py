@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sagedock_debugger.report.curve import Curve
-from sagedock_debugger.trial import Array, Step, Tensor
+from sagedock_debugger.report.curve import ThinnedSeries
+from sagedock_debugger.trial import Array, SavedStep, Tensor
 
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 SAMPLE_SIZE = 10_000
@@ -17,7 +17,7 @@ _ACTIVATION = re.compile(r"_(in|out)put(_\d+)?$|/outputs(_\d+)?$")
 @dataclass
 class Section:
     limit: int
-    by_tensor: dict[str, defaultdict[str, Curve]] = field(default_factory=dict)
+    by_tensor: dict[str, defaultdict[str, ThinnedSeries]] = field(default_factory=dict)
     """Each has a curve for each mode."""
     left_out: set[str] = field(default_factory=set)
 
@@ -28,12 +28,12 @@ class Section:
         return True
 
     def add(self, tensor: Tensor, values: Array | float) -> None:
-        by_mode = self.by_tensor.setdefault(tensor.name, defaultdict(Curve))
+        by_mode = self.by_tensor.setdefault(tensor.name, defaultdict(ThinnedSeries))
         by_mode[tensor.step.mode].add(tensor.step.number, values)
 
 
 class Summary:
-    """Follows the first worker that it meets."""
+    """What the report draws, gathered from the first worker that it meets."""
 
     def __init__(self) -> None:
         self.curves, self.gradients = Section(24), Section(300)
@@ -56,11 +56,11 @@ class Summary:
         elif section is not None:
             section.add(tensor, self._percentiles(value.ravel()))
 
-    def end_step(self, step: Step) -> None:
+    def end_step(self, step: SavedStep) -> None:
         if self._follows(step):
             self.steps[step.mode] += 1
 
-    def _follows(self, step: Step) -> bool:
+    def _follows(self, step: SavedStep) -> bool:
         self.worker = self.worker or step.worker
         return step.worker == self.worker
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import ClassVar, NoReturn
 
 from sagedock_contract.rules import RuleSpec, collections_of, patterns_of
-from sagedock_debugger.trial import Array, Step, Tensor
+from sagedock_debugger.trial import Array, SavedStep, Tensor
 from sagedock_debugger.verdicts import Verdict
 
 REGISTER_LOSS_HINT = "In PyTorch, the script must also call hook.register_loss(criterion)."
@@ -53,7 +53,7 @@ class Rule:
     def see(self, tensor: Tensor, value: Array) -> None:
         pass
 
-    def end_step(self, step: Step) -> None:
+    def end_step(self, step: SavedStep) -> None:
         pass
 
     def finish(self) -> None:
@@ -71,7 +71,10 @@ class Rule:
         ).strip()
 
     def fire(self, tensor: Tensor, what: str, value: float, threshold: float | None) -> NoReturn:
-        """`what` follows the tensor's name, and may hold {value} and {threshold}."""
+        """End the rule with a finding.
+
+        `what` follows the tensor's name, and may hold {value} and {threshold}.
+        """
         step = tensor.step
         said = what.format(value=f"{value:.4g}", threshold=f"{threshold or 0:.6g}")
         raise ConcludedError(
@@ -79,12 +82,17 @@ class Rule:
                 self.name,
                 "fired",
                 f"At {describe(step)}, {tensor.name} {said}.",
-                *(tensor.name, step.number, step.mode, step.worker, float(value), threshold),
+                tensor.name,
+                step.number,
+                step.mode,
+                step.worker,
+                float(value),
+                threshold,
             )
         )
 
 
-def describe(step: Step) -> str:
+def describe(step: SavedStep) -> str:
     details = [] if step.mode == "GLOBAL" else [f"{step.mode} step {step.mode_step}"]
     details += [] if step.worker == "worker_0" else [step.worker]
     return f"step {step.number}" + (f" ({', '.join(details)})" if details else "")
@@ -95,7 +103,7 @@ def matches(tensor: Tensor, patterns: Iterable[str]) -> bool:
 
 
 def is_weight_gradient(tensor: Tensor) -> bool:
-    """A healthy bias before batch normalization has no gradient, and an activation's is tiny."""
+    """Whether it is a weight's gradient. A healthy bias or activation may have almost none."""
     return "gradients" in tensor.collections and not matches(
         tensor, [r"bias(_\w+|Grad)?$", r"_(in|out)put_\d+$"]
     )

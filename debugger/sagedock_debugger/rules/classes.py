@@ -6,7 +6,7 @@ import numpy as np
 
 from sagedock_contract.rules import RuleSpec
 from sagedock_debugger.rules.base import REGISTER_LOSS_HINT, Rule, matches
-from sagedock_debugger.trial import Array, Step, Tensor
+from sagedock_debugger.trial import Array, SavedStep, Tensor
 
 # With fewer, chance alone makes balanced classes look uneven.
 SAMPLES_PER_CLASS = 30
@@ -30,7 +30,7 @@ class ClassImbalance(Rule):
         else:
             self._predictions = value
 
-    def end_step(self, step: Step) -> None:
+    def end_step(self, step: SavedStep) -> None:
         found, predictions = self._labels, self._predictions
         self._labels = self._predictions = None
         if found is None:
@@ -86,7 +86,7 @@ class ClassImbalance(Rule):
             self.fire(tensor, what, most / fewest, limit)
 
     def _check_mistakes(self, tensor: Tensor) -> None:
-        """An untrained model gets every class wrong, so only a rare class's errors count."""
+        """Fire on a rare class's errors only, since an untrained model gets every class wrong."""
         limit = self.parameters["threshold_misprediction"]
         [(common, most)] = self._predicted.most_common(1)
         if self._wrong[common] / most > limit:

@@ -13,7 +13,7 @@ from smdebug.trials import create_trial
 from sagedock_contract.errors import UserError
 from sagedock_contract.rules import RuleSpec
 from sagedock_debugger.rules.base import ConcludedError, Rule, describe
-from sagedock_debugger.trial import Step, Tensor, TrialReader
+from sagedock_debugger.trial import SavedStep, Tensor, TrialReader
 from sagedock_debugger.verdicts import Verdict
 
 _NOT_SAVED = (
@@ -39,7 +39,7 @@ class CustomRule(Rule):
         """It reads for itself, through smdebug's Trial."""
         return False
 
-    def end_step(self, step: Step) -> None:
+    def end_step(self, step: SavedStep) -> None:
         if step.number <= self._invoked or not self._open():
             return
         self._invoked, self._reads = step.number, []
@@ -63,7 +63,7 @@ class CustomRule(Rule):
         return f"{self._missing} Add the collections that it reads to the hook config."
 
     def _open(self) -> bool:
-        """smdebug would wait for ever for a worker that never described its collections."""
+        """Open smdebug's Trial, once that cannot wait for ever for a worker's collections."""
         if self._base_trial is None:
             files = self._trial.collection_files
             if not files or len(files) < json.loads(files[0].read_bytes())["_meta"]["num_workers"]:
@@ -74,7 +74,10 @@ class CustomRule(Rule):
         return True
 
     def _invoke(self, number: int) -> bool:
-        """Not through `Rule.invoke`, which lists the whole trial again at every step."""
+        """Run the user's rule on one step.
+
+        Not through `Rule.invoke`, which lists the whole trial again at every step.
+        """
         if number > self._loaded:
             self._base_trial.refresh_data()
             self._loaded = max(self._base_trial.steps(show_incomplete_steps=True), default=-1)
@@ -95,7 +98,7 @@ class CustomRule(Rule):
 
         reader.fetch_tensor_value = fetch_and_note
 
-    def _finding(self, step: Step, name: str | None, value: float | None) -> Verdict:
+    def _finding(self, step: SavedStep, name: str | None, value: float | None) -> Verdict:
         threshold = getattr(self._rule, "threshold", None)
         threshold = float(threshold) if isinstance(threshold, int | float) else None
         message = f"At {describe(step)}, its condition was met"

@@ -7,7 +7,7 @@ import numpy as np
 
 from sagedock_contract.rules import RuleSpec
 from sagedock_debugger.rules.base import Rule, is_weight_gradient, matches
-from sagedock_debugger.trial import Array, Step, Tensor
+from sagedock_debugger.trial import Array, SavedStep, Tensor
 
 
 class PoorWeightInitialization(Rule):
@@ -42,7 +42,7 @@ class PoorWeightInitialization(Rule):
         else:
             self._variances.append((float(value.var()), tensor))
 
-    def end_step(self, step: Step) -> None:
+    def end_step(self, step: SavedStep) -> None:
         variances, spreads, self._variances, self._spreads = self._variances, self._spreads, [], []
         for (before, _), (after, tensor) in pairwise(variances):
             self.judged.add(tensor.name)

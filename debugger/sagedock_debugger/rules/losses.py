@@ -28,7 +28,7 @@ class _Mean:
 
 
 @dataclass
-class _Record:
+class _Lowest:
     """The lowest value of a series. `stale` counts the values since then."""
 
     lowest: float = math.inf
@@ -51,7 +51,7 @@ class LossNotDecreasing(Rule):
     def __init__(self, spec: RuleSpec) -> None:
         super().__init__(spec)
         self._windows: defaultdict[str, _Mean] = defaultdict(_Mean)
-        self._records: defaultdict[str, _Record] = defaultdict(_Record)
+        self._records: defaultdict[str, _Lowest] = defaultdict(_Lowest)
 
     def selects(self, tensor: Tensor) -> bool:
         mode = self.parameters["mode"]
@@ -148,8 +148,8 @@ class Overtraining(_AfterEachEvaluation):
 
     def __init__(self, spec: RuleSpec) -> None:
         super().__init__(spec)
-        self._records: defaultdict[str, tuple[_Record, _Record]] = defaultdict(
-            lambda: (_Record(), _Record())
+        self._records: defaultdict[str, tuple[_Lowest, _Lowest]] = defaultdict(
+            lambda: (_Lowest(), _Lowest())
         )
 
     def compare(self, name: str, tensor: Tensor, training: float, validation: float) -> None:

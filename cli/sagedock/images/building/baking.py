@@ -55,7 +55,7 @@ class Extras:
 
 
 def bake(image: Image, extras: Extras, name: str, folder: Path, log: BuildLog) -> None:
-    """Certificates and variables travel as files that the script removes, so none is committed."""
+    """Add the extras. Secrets travel as files that the script removes, so none is committed."""
     inputs = folder / "inputs"
     inputs.mkdir()
     steps = [f". {_INPUTS}/variables"]
@@ -100,7 +100,7 @@ def bake(image: Image, extras: Extras, name: str, folder: Path, log: BuildLog) -
 
 
 def _own_and_added_variables(image: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Docker's client gives every container the proxies of its settings, passwords included."""
+    """The image's variables, and those that Docker's client adds: proxies, with passwords."""
     own = variables_of(inspect_image(image) or {})
     with container(image, ["true"]) as name:
         given = variables_of(json.loads(docker("container", "inspect", name))[0])
@@ -108,7 +108,7 @@ def _own_and_added_variables(image: str) -> tuple[dict[str, str], dict[str, str]
 
 
 def _copy(paths: list[Path], root: Path) -> None:
-    """Each below its whole path, so that the relative paths between them still hold."""
+    """Copy each below its whole path, so that the relative paths between them still hold."""
     for path in paths:
         copy = root / os.path.abspath(path).lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -21,11 +21,9 @@ def docker_build(
     (folder / "Dockerfile").write_text(text)
     (folder / ".dockerignore").write_text("Dockerfile\n.dockerignore\n")
     id_file = folder.with_name(f"{folder.name}.id")
-    command = [
-        *("docker", "build", f"--platform={PLATFORM}", f"--iidfile={id_file}", *options),
-        *(f"--build-arg={key}" for key in arguments),
-        *(_BUILDKIT_OPTIONS if _has_buildkit() else ["--force-rm"]),
-    ]
+    command = ["docker", "build", f"--platform={PLATFORM}", f"--iidfile={id_file}", *options]
+    command += [f"--build-arg={key}" for key in arguments]
+    command += _BUILDKIT_OPTIONS if _has_buildkit() else ["--force-rm"]
     # Values go by environment, because a mirror's address may hold a password.
     log.run([*command, folder], environment=arguments)
     return id_file.read_text().strip()
@@ -46,7 +44,8 @@ def build_from_dockerfile(
         context.stage(files, folder, with_certificates=True),
         arguments | mirrors | {"DEVICE": image.device},
         log,
-        *(f"--tag={image.name}", f"--target={image.job}"),
+        f"--tag={image.name}",
+        f"--target={image.job}",
     )
 
 

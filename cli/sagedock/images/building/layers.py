@@ -32,7 +32,7 @@ class Layer:
 
 
 def can_reuse_layers() -> bool:
-    """The containerd image store wants every layer in each load, even those that it has."""
+    """Whether a load may leave out layers that the engine has. With containerd it may not."""
     return "containerd.snapshotter" not in docker("info", "--format={{json .DriverStatus}}")
 
 

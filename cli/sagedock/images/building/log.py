@@ -24,7 +24,7 @@ _SHOWN_LINES = 15
 
 
 class BuildLog:
-    """Several threads may run commands through it at once."""
+    """Runs a build's commands, for several threads at once, and keeps their output."""
 
     def __init__(self, name: str) -> None:
         self.path = cache_folder() / "logs" / f"{name}.log"
@@ -41,7 +41,7 @@ class BuildLog:
         output: IO[bytes] | None = None,
         folder: Path | None = None,
     ) -> None:
-        """Standard output goes to `output`, if there is one."""
+        """Run a command that must succeed. Standard output goes to `output`, if there is one."""
         tail: deque[str] = deque(maxlen=_SHOWN_LINES)
         with (
             self.path.open("a", buffering=1) as log,

@@ -78,7 +78,7 @@ def _configure(folder: Path, host: str) -> None:
 
 @contextmanager
 def _borrowed_tag(image_id: str, name: str) -> Iterator[None]:
-    """Docker pushes only what has the registry's name here, and the user may have that name."""
+    """Lend the image the name that a push needs, which the user may have given to another."""
     owner = _id_of(name)
     try:
         docker("tag", image_id, name)

@@ -11,7 +11,7 @@ from sagedock.images.pushing.refusals import one_line
 from sagedock_contract.errors import UserError
 
 
-class Registry:
+class DockerRegistry:
     def __init__(self, address: str, login: Login | None) -> None:
         self._host, self._namespace = parse_registry(address)
         self.login = login
@@ -33,7 +33,7 @@ class Registry:
         return str(json.loads(done.stdout).get("mediaType", ""))
 
     def _engine_allows_http(self) -> bool:
-        """The client reads manifests by itself, and knows nothing of the engine's settings."""
+        """Whether the engine's settings allow HTTP, which the client does not find by itself."""
         settings = json.loads(docker("info", "--format={{json .RegistryConfig}}")) or {}
         if entry := (settings.get("IndexConfigs") or {}).get(self._host):
             return not entry["Secure"]

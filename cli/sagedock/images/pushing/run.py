@@ -10,7 +10,7 @@ from sagedock.images.engine import engine_problem, has_image
 from sagedock.images.pushing.client import Client, Login, client_for
 from sagedock.images.pushing.local import LocalImage, our_images
 from sagedock.images.pushing.names import check_tag
-from sagedock.images.pushing.registry import Registry
+from sagedock.images.pushing.registry import DockerRegistry
 from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
@@ -35,7 +35,7 @@ class Pushed:
         return f"{self.uris[0].rpartition(':')[0]}@{self.digest}"
 
 
-class Destination(Protocol):
+class PushTarget(Protocol):
     login: Login | None
 
     def prepare(self, repository: str) -> str:
@@ -81,7 +81,7 @@ def push_images(
     for tag in tags:
         check_tag(tag)
     login = Login(username, password) if username and password else None
-    other = None if registry is None else Registry(registry, login)
+    other = None if registry is None else DockerRegistry(registry, login)
 
     if problem := engine_problem():
         raise UserError(f"{problem}. Set Docker up: the images to push are in its engine.")
@@ -98,13 +98,13 @@ def push_images(
     return results
 
 
-def _ecr(region: str | None) -> Destination:
+def _ecr(region: str | None) -> PushTarget:
     from sagedock.images.pushing.ecr import Ecr  # boto3 is slow to import
 
     return Ecr(region)
 
 
-def _push(image: LocalImage, tags: Sequence[str], destination: Destination) -> Pushed:
+def _push(image: LocalImage, tags: Sequence[str], destination: PushTarget) -> Pushed:
     if not has_image(image.id):
         raise UserError(f"{image.name} was rebuilt or removed during the push. Push again.")
     address = destination.prepare(image.repository)

@@ -16,7 +16,7 @@ import requests
 
 import sagedock as api
 from sagedock.images.pushing.client import Login, client_for
-from sagedock.images.pushing.registry import Registry
+from sagedock.images.pushing.registry import DockerRegistry
 from support.command import SAGEDOCK
 from support.containers import docker
 from support.ecr import PASSWORD, USER
@@ -165,7 +165,7 @@ def test_the_media_type_is_read_from_the_registry(registry, image):
         headers={"Content-Type": OCI},
     )
     digests = [pushed.digest, answer.headers["Docker-Content-Digest"]]
-    destination = Registry(registry, Login(USER, PASSWORD))
+    destination = DockerRegistry(registry, Login(USER, PASSWORD))
     with client_for(registry, destination.login) as client:
         types = [destination.media_type(client, f"{registry}/{repository}", d) for d in digests]
     assert types == [DOCKER_V2, OCI]
