@@ -1,19 +1,17 @@
 """The Python API. Calls that block print what the commands print; a handle reports events."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import fields
 from functools import partial, wraps
 from pathlib import Path
-from typing import ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sagedock import optimizing, terminal
 from sagedock.containers import client
 from sagedock.events import Listener
 from sagedock.images.building import images
 from sagedock.images.pushing import run as pushing
-from sagedock.platform.artifacts import DEFAULT_FRAMEWORK
 from sagedock.platform.endpoints.config import EndpointConfig
 from sagedock.platform.jobs.handle import JobHandle
 from sagedock.platform.jobs.request import TrainingJob
@@ -23,6 +21,7 @@ from sagedock.platform.transforms.settings import TransformJob
 from sagedock.service.options import ServiceOptions
 from sagedock.storage.job_folder import JobResult
 from sagedock.storage.leases import temporary_folder
+from sagedock.storage.s3 import users_storage
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -35,6 +34,21 @@ def _printing(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
             return function(*arguments, **options)
 
     return call
+
+
+def _with_arguments_of(
+    options: Callable[Arguments, Result],
+) -> Callable[[Callable[[Any, Result], None]], Callable[Concatenate[Any, Arguments], None]]:
+    """Give an `__init__` that takes a dataclass the signature of that dataclass."""
+
+    def decorate(init: Callable[[Any, Result], None]) -> Any:
+        @wraps(options.__init__, assigned=())  # type: ignore[misc]
+        def __init__(self: Any, *arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+            init(self, options(*arguments, **named))
+
+        return __init__
+
+    return decorate
 
 
 def train(job: TrainingJob) -> JobResult:
@@ -60,48 +74,20 @@ class Endpoint:
     url: str
     """Where it listens. Give this to boto3 as `endpoint_url`."""
 
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        code: str | os.PathLike[str] | None = None,
-        framework: str = DEFAULT_FRAMEWORK,
-        image: str | None = None,
-        runner: str = "docker",
-        environment: Mapping[str, str] | None = None,
-        memory: int | None = None,
-        cpus: float | None = None,
-        gpus: str | int | None = None,
-        device: str | None = None,
-        volumes: Sequence[str] = (),
-        network: str | None = None,
-        cache: bool = True,
-        attach: bool = False,
-        name: str | None = None,
-        host: str = "127.0.0.1",
-        port: int = 0,
-        store: bool | None = None,
-        max_models: int | None = None,
-        reload: bool = False,
-        async_input: str | os.PathLike[str] | None = None,
-        async_output: str | os.PathLike[str] | None = None,
-        quiet: bool = False,
-    ) -> None:
-        environment = dict(environment or {})
-        given = locals()
-        self._config = EndpointConfig(
-            **{each.name: given[each.name] for each in fields(EndpointConfig)}
-        )
+    @_with_arguments_of(EndpointConfig)
+    def __init__(self, config: EndpointConfig) -> None:
+        self._config = config
 
     def __enter__(self) -> Self:
         # These bring in aiohttp, which the rest of the API can do without.
-        from sagedock.platform.endpoints.endpoint import EndpointHandle
+        from sagedock.platform.endpoints.handle import EndpointHandle
         from sagedock.platform.endpoints.router import Router
 
         with terminal.printing(), ExitStack() as stack:
             # Ours, so that the port goes on answering if the container ends.
             router = stack.enter_context(Router(self._config.host, self._config.port))
-            self.url, self._handle = router.url, EndpointHandle(self._config, router).start()
+            self.url = router.url
+            self._handle = EndpointHandle(self._config, users_storage(), router).start()
             stack.callback(terminal.end, self._handle)
             self._handle.wait_until_ready()
             self._running = stack.pop_all()
@@ -192,7 +178,7 @@ def transform(job: TransformJob) -> TransformResult:
     """
     from sagedock.platform.transforms.transform import TransformHandle  # and so aiohttp
 
-    handle = TransformHandle(job)
+    handle = TransformHandle(job, users_storage())
     result = terminal.run_to_end(handle)
     if handle.status == "Stopped":
         raise KeyboardInterrupt

@@ -7,7 +7,8 @@ from sagedock.commands import model_options, options
 from sagedock.commands.main import INTERRUPTED
 from sagedock.events import say
 from sagedock.platform.endpoints.config import EndpointConfig
-from sagedock.platform.endpoints.endpoint import EndpointHandle
+from sagedock.platform.endpoints.handle import EndpointHandle
+from sagedock.storage.s3 import users_storage
 
 
 class _Foreground(EndpointHandle):
@@ -82,6 +83,6 @@ def serve(**settings: Any) -> int:
       sagedock serve sagedock-jobs/first --code src/ --reload
       sagedock serve s3://bucket/models/ --max-models 5
     """
-    endpoint = _Foreground(EndpointConfig(**model_options.chosen(settings)))
+    endpoint = _Foreground(EndpointConfig(**model_options.chosen(settings)), users_storage())
     terminal.run_to_end(endpoint)
     return 0 if endpoint.ended_gracefully else INTERRUPTED

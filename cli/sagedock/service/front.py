@@ -5,20 +5,19 @@ import contextvars
 import hashlib
 import json
 import re
-import socket
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl
 
 from aiohttp import web
 from botocore.credentials import Credentials
 
+from sagedock.events import thread_pool
 from sagedock.platform.endpoints.connection import read_up_to
 from sagedock.platform.endpoints.errors import AccessDeniedException, PlatformError
-from sagedock.platform.endpoints.guards import BodyBudget, BrowserGuard
-from sagedock.platform.endpoints.router import add_request_id
+from sagedock.platform.endpoints.guards import BrowserGuard
 from sagedock.platform.endpoints.routes import RUNTIME_API, refusal
+from sagedock.platform.endpoints.web_server import WebServer
 from sagedock.service import cloudwatch, identity
 from sagedock.service.account import Account
 from sagedock.service.console.pages import Console
@@ -26,7 +25,8 @@ from sagedock.service.errors import ServiceError, invalid, unsupported
 from sagedock.service.protocol import xml
 from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
 from sagedock.service.s3.backends import Backend
-from sagedock.service.sagemaker.hosting.endpoints import Endpoint, not_found
+from sagedock.service.sagemaker.hosting.endpoints import invoke
+from sagedock.service.state.reserve import disk_full, is_disk_full
 from sagedock_contract.errors import UserError
 from sagedock_contract.json_files import MAX_DEPTH, exceeds_depth
 
@@ -43,34 +43,18 @@ _FORM = "application/x-www-form-urlencoded"
 
 
 class Front:
-    """It lives on the account's event loop."""
+    """The HTTP server, which lives on the account's event loop."""
 
     def __init__(
         self, account: Account, keys: Sequence[Credentials], s3: Backend, console: Console
     ) -> None:
         self._account, self._keys, self._s3, self._console = account, keys, s3, console
         self._guard = BrowserGuard(None, "127.0.0.1")
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
-
-    async def open(self) -> None:
-        self._budget = BodyBudget()
-        app = web.Application()
-        app.on_response_prepare.append(add_request_id)
-        app.router.add_route("*", r"/{path:[\s\S]*}", self._handle)
-        self._server = web.AppRunner(
-            app,
-            access_log=None,
-            auto_decompress=False,
-            shutdown_timeout=1,
-            handler_cancellation=True,
-        )
-        await self._server.setup()
-
-    async def accept_on(self, listener: socket.socket) -> None:
-        await web.SockSite(self._server, listener, backlog=socket.SOMAXCONN).start()
+        self._threads = thread_pool(_CALLS_AT_ONCE)
+        self.server = WebServer([web.route("*", r"/{path:[\s\S]*}", self._handle)])
 
     async def close(self) -> None:
-        await self._server.cleanup()
+        await self.server.close()
         await asyncio.to_thread(self._threads.shutdown)
         await self._s3.close()
 
@@ -95,6 +79,9 @@ class Front:
         except UserError as error:
             return _refusal(service, invalid(str(error)))
         except Exception as error:
+            if is_disk_full(error):
+                message = f"{disk_full(self._account.options.home).strerror}."
+                return _refusal(service, ServiceError("InsufficientStorage", message, 507))
             self._account.say(f"{request.method} {request.path} failed:\n{traceback.format_exc()}")
             return _refusal(service, ServiceError("InternalFailure", repr(error), 500))
 
@@ -108,10 +95,8 @@ class Front:
             return await self._s3.answer(request, digest)
         account = self._account
         if request.method == "POST" and (route := _INVOCATION.fullmatch(request.path)):
-            arn = f"{account.records.arn_prefix}:endpoint/{route[1]}"
-            if not (endpoint := Endpoint.running(account, arn)):
-                raise not_found(route[1])
-            return await endpoint.invoke(request, route[2], self._budget, authenticate)
+            budget = self.server.budget
+            return await invoke(account, route[1], route[2], request, budget, authenticate)
         body = await read_up_to(request.content, _LARGEST_REQUEST)
         if len(body) > _LARGEST_REQUEST:
             raise invalid(f"The request is larger than {_LARGEST_REQUEST:,} bytes.")

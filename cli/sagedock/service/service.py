@@ -1,7 +1,5 @@
 """The service from its start to its end, and its recovery from an end that was not orderly."""
 
-import ipaddress
-import json
 import os
 import secrets
 import threading
@@ -12,11 +10,11 @@ from pathlib import PurePosixPath
 from botocore.credentials import Credentials
 
 from sagedock import events, spelling
-from sagedock.images.engine import docker, engine_problem
+from sagedock.containers import runner_named
+from sagedock.handle import Handle
 from sagedock.platform import cleaning
-from sagedock.platform.endpoints.router import listen, url_of
+from sagedock.platform.endpoints.web_server import listen, url_of
 from sagedock.platform.event_loop import BackgroundLoop
-from sagedock.platform.handle import Handle
 from sagedock.service import clients, cloudwatch
 from sagedock.service.account import Access, Account
 from sagedock.service.console.pages import Console
@@ -51,7 +49,7 @@ _MEMBERS = {
 
 
 class ServiceHandle(Handle[None]):
-    """When it is stopped, its containers have GRACE_SECONDS to end."""
+    """A running service. When it is stopped, its containers have GRACE_SECONDS to end."""
 
     url: str
     console: str
@@ -65,7 +63,7 @@ class ServiceHandle(Handle[None]):
         self._access: Access | None = None
 
     def wait_until_ready(self) -> None:
-        """Raises what kept it from starting."""
+        """Wait until it answers, or raise what kept it from starting."""
         while not self._ready.wait(0.005):
             if self.done:
                 self.wait()
@@ -83,7 +81,7 @@ class ServiceHandle(Handle[None]):
                 stack.callback(self._end_work, account)
                 for work in api.WORK:
                     work.resume_all(account)
-                account.loop.run(self._front.accept_on(self._listener))
+                account.loop.run(self._front.server.accept_on(self._listener))
                 self._announce("InService")
                 self._ready.set()
                 if was_killed:
@@ -128,7 +126,7 @@ class ServiceHandle(Handle[None]):
         console = Console(account, setting("console", secrets.token_urlsafe(16)))
         self.console = self.url + console.root
         self._front = Front(account, [self._key, self._container_key], backend, console)
-        account.loop.run(self._front.open())
+        account.loop.run(self._front.server.set_up())
         stack.callback(lambda: account.loop.run(self._front.close()))
         clients.write_files(options.home / "clients", self.url)
         ours = clients.variables(options.home / "clients", self.url, self._key, options.region)
@@ -141,23 +139,22 @@ class ServiceHandle(Handle[None]):
             return self._access
 
     def _open_to_containers(self) -> Access:
-        """A container cannot reach our loopback, so it gets a port on Docker's bridge."""
-        options, key = self._options, self._container_key
-        if options.runner == "process":
-            ours = clients.variables(options.home / "clients", self.url, key, options.region)
-            changes = clients.changes_to(os.environ, ours)
-            return Access({name: value or "" for name, value in changes.items()}, ())
-        try:
-            listener = listen(_bridge_address(), 0)
-        except (UserError, LookupError, TypeError):
-            # The engine is in a virtual machine, and Docker Desktop relays this name to loopback.
-            url = self.url.replace("127.0.0.1", "host.docker.internal")
-        else:
-            url = url_of(listener)
-            self._account.loop.run(self._front.accept_on(listener))
+        """Give hosts an address and a key for the service. A container cannot reach loopback."""
+        options, runner = self._options, runner_named(self._options.runner)
+        url = runner.url_as_seen(self.url, self._listen_on)
         clients.write_files(folder := options.home / "containers", url)
-        variables = clients.variables(_FILES_IN_CONTAINERS, url, key, options.region)
-        return Access(variables, [f"{folder}:{_FILES_IN_CONTAINERS}:ro"])
+        seen = runner.volume_as_seen(folder, _FILES_IN_CONTAINERS)
+        variables = clients.variables(seen, url, self._container_key, options.region)
+        if runner.inherits_variables:
+            changes = clients.changes_to(os.environ, variables)
+            variables = {name: value or "" for name, value in changes.items()}
+        return Access(variables, [f"{folder}:{seen}:ro"])
+
+    def _listen_on(self, address: str) -> str:
+        """Answer at another address too, and return its URL."""
+        listener = listen(address, 0)
+        self._account.loop.run(self._front.accept_on(listener))
+        return url_of(listener)
 
     def _end_work(self, account: Account) -> None:
         account.closing.set()
@@ -178,9 +175,9 @@ def _new_key() -> Credentials:
 
 
 def _require_engine_to_resume(account: Account) -> None:
-    """Without one, all that was to be resumed would fail for good."""
+    """Refuse to start with no engine, since all the work to be resumed would fail for good."""
     waiting = any(account.records.with_status(work.kind, *work.unfinished) for work in api.WORK)
-    if waiting and account.options.runner == "docker" and (problem := engine_problem()):
+    if waiting and (problem := runner_named(account.options.runner).problem()):
         raise UserError(
             f"{problem}, and {account.options.home} has jobs or endpoints to resume. "
             f"Start Docker, or choose another {spelling.option('home')}."
@@ -195,8 +192,3 @@ def _recover(account: Account) -> None:
         account.say(str(error))
     finally:
         account.recovered.set()
-
-
-def _bridge_address() -> str:
-    [config, *_] = json.loads(docker("network", "inspect", "bridge"))[0]["IPAM"]["Config"]
-    return str(config.get("Gateway") or next(ipaddress.ip_network(config["Subnet"]).hosts()))

@@ -1,15 +1,21 @@
 """What an asynchronous invocation may read. It is read with the user's rights, not the caller's."""
 
 import os
+import shutil
 from pathlib import Path
+from typing import IO
 
+from sagedock.containers import quotas
 from sagedock.platform.endpoints.errors import ValidationError
 from sagedock.spelling import option
 from sagedock.storage import s3
 from sagedock_contract import aws
+from sagedock_contract.errors import UserError
 
 ALL_OF_S3 = "s3://"
 """For an endpoint whose callers are authenticated."""
+NO_TYPE = "binary/octet-stream"
+"""What S3 says of an object that was given no type."""
 
 
 def permitted(location: str, root: str) -> str:
@@ -34,5 +40,34 @@ def permitted(location: str, root: str) -> str:
 
 
 def is_within(place: str, folder: str | Path) -> bool:
-    """Whether it is, once links are followed."""
+    """Whether the place is below the folder, once links are followed."""
     return Path(os.path.realpath(place)).is_relative_to(os.path.realpath(folder))
+
+
+def fetch(location: str, root: str, file: IO[bytes], storage: s3.Storage) -> str | None:
+    """Copy the input into the file. Returns its content type, if it was given one."""
+    content_type = NO_TYPE
+    if s3.is_address(location):
+        bucket, key = aws.split_s3_address(location)
+        with aws.explained(f"download {location}"):
+            found = storage.client.get_object(Bucket=bucket, Key=key)
+            with found["Body"] as body:
+                _copy(location, body, found["ContentLength"], file)
+        content_type = found.get("ContentType", NO_TYPE)
+    elif os.path.isfile(location):
+        with open(location, "rb") as source:
+            # A link may have taken its place since it was accepted, so check what was opened.
+            opened = os.fstat(source.fileno())
+            if not os.path.samestat(opened, os.lstat(permitted(location, root))):
+                raise UserError(f"{location} was replaced while it was opened. Call again.")
+            _copy(location, source, opened.st_size, file)
+    else:
+        raise UserError(f"There is no file {location}. Check InputLocation.")
+    return None if content_type == NO_TYPE else content_type
+
+
+def _copy(location: str, source: IO[bytes], size: int, file: IO[bytes]) -> None:
+    if size > quotas.ASYNC_PAYLOAD_BYTES:
+        raise UserError(f"{location} is larger than 1 GB. Split it.")
+    shutil.copyfileobj(source, file)
+    file.seek(0)

@@ -1,201 +1,198 @@
 """Asynchronous invocations: accepted at once, and answered later in a folder or in S3."""
 
 import asyncio
-import io
 import os
 import re
-import shutil
 import tempfile
-import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import PurePosixPath
+from typing import Any
 
-from sagedock.containers import quotas
-from sagedock.platform.endpoints import headers
-from sagedock.platform.endpoints.async_inputs import is_within, permitted
-from sagedock.platform.endpoints.connection import Invocation, Models, require_success
-from sagedock.platform.endpoints.errors import PlatformError, ServiceUnavailable, ValidationError
+from sagedock.events import say
+from sagedock.platform.endpoints import async_inputs, headers
+from sagedock.platform.endpoints.async_calls import AsyncCall, CallStore
+from sagedock.platform.endpoints.connection import Invocation, require_success
+from sagedock.platform.endpoints.deployment import Deployment
+from sagedock.platform.endpoints.errors import ServiceUnavailable, ValidationError
+from sagedock.platform.endpoints.spec import AsyncSpec
 from sagedock.storage import s3
-from sagedock_contract import aws
 from sagedock_contract.errors import UserError
-from sagedock_contract.files import published
 
 MAX_QUEUED = 1000
+RETRY_SECONDS = 5
 _AT_ONCE = 4
 _INPUT = r"s3://[^/]+/.+|/[^\0]+"
-_NO_TYPE = "binary/octet-stream"  # as S3 says it
-
-
-@dataclass(frozen=True)
-class _Queued:
-    inference_id: str
-    source: str | bytes
-    """An address in S3, a file's path, or the body itself."""
-    headers: Mapping[str, str]
-    seconds: int
-    expires: float
-    output: str
-    failure: str
 
 
 class AsyncQueue:
-    def __init__(
-        self,
-        models: Models,
-        destination: str,
-        report: Callable[[str], None],
-        *,
-        inputs: str,
-        failures: str | None = None,
-        at_once: int | None = None,
-    ) -> None:
-        """It reads only below `inputs`. Failures go beside the answers, or below `failures`."""
-        self._models, self._report, self._inputs = models, report, inputs
-        self._failures = (failures or "").rstrip("/")
-        self._in_s3 = s3.is_address(destination)
-        self._destination = destination.rstrip("/") if self._in_s3 else Path(destination).absolute()
-        self._turns = asyncio.Semaphore(at_once or _AT_ONCE)
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-        """By where each will answer."""
-        self._client: Any = None
-        self._client_lock = threading.Lock()
+    """Gives each call of an endpoint one outcome. It outlives updates, and its store a kill."""
 
-    def accept(self, received: Mapping[str, str], body: bytes) -> _Queued:
-        passed = headers.for_container(received, prefixed=("Content-Type", "Accept"))
-        address = _text(received, "InputLocation", _INPUT, 1024, "an s3:// object or a full path")
-        if bool(address) == bool(body):
-            raise ValidationError("Give either InputLocation or Body.")
-        if len(self._tasks) >= MAX_QUEUED:
+    def __init__(self, store: CallStore, choose: Callable[[], Deployment]) -> None:
+        self._store, self._choose = store, choose
+        # A call that outlives its spec is the service's, whose callers may read all of S3.
+        self._spec = AsyncSpec("", async_inputs.ALL_OF_S3)
+        self._report: Callable[[str], None] = say
+        self._waiting: deque[AsyncCall] = deque()
+        self._recovered: set[str] = set()
+        self._outputs: set[str] = set()
+        """Where the calls that have no outcome yet will answer."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._running = self._at_once = 0
+        self._is_postponed = self._is_closed = False
+        self._ending = asyncio.Event()
+
+    def recover(self) -> None:
+        """Queue the calls that are in the store already. This blocks."""
+        self._waiting.extend(self._store.load())
+        self._recovered = {call.id for call in self._waiting}
+        self._outputs = {call.output for call in self._waiting}
+
+    def open(self, spec: AsyncSpec | None, report: Callable[[str], None]) -> None:
+        """Begin to answer, or go on under a new spec."""
+        self._spec, self._report = spec or self._spec, report
+        self._at_once = self._spec.at_once or _AT_ONCE
+        self._advance()
+
+    def postpone(self) -> None:
+        """Begin no more calls, and leave in the store each that gets no answer from now on."""
+        self._is_postponed = True
+
+    async def accept(self, received: Mapping[str, str], body: bytes) -> AsyncCall:
+        """Check a call, and return once it is stored."""
+        if self._is_closed:
+            raise ServiceUnavailable("The endpoint has stopped.")
+        if len(self._outputs) >= MAX_QUEUED:
             raise ServiceUnavailable(f"{MAX_QUEUED} invocations are waiting. Retry later.")
-        stem = uuid.uuid4()
-        folder = _text(received, "S3OutputPathExtension", r"[\w!.*'()/-]+", 512, "a relative path")
-        name = _text(received, "Filename", r"[a-zA-Z0-9][\w.-]*", 32, "a file's name")
-        place = "/".join([str(self._destination), *PurePosixPath(folder.lstrip("/")).parts])
-        queued = _Queued(
-            inference_id=passed.setdefault(headers.INFERENCE_ID, str(stem)),
-            source=permitted(address, self._inputs) if address else body,
-            headers=passed,
-            seconds=_seconds(received, "InvocationTimeoutSeconds", 1, 3600, default=900),
-            expires=time.monotonic() + _seconds(received, "RequestTTLSeconds", 60, 21600, 21600),
-            output=f"{place}/{name or f'{stem}.out'}",
-            failure=f"{self._failures or place}/{stem}-error.out",
-        )
-        if queued.output in self._tasks or (not self._in_s3 and os.path.lexists(queued.output)):
-            raise ValidationError(f"{queued.output} is taken. Give another Filename, or none.")
-        if not self._in_s3 and not is_within(place, self._destination):
-            raise ValidationError("S3OutputPathExtension leads through a link. Give another.")
-        task = self._tasks[queued.output] = asyncio.create_task(self._run(queued))
-        task.add_done_callback(lambda _: self._tasks.pop(queued.output))
-        return queued
+        call = _parse(received, body, self._spec)
+        is_local = not s3.is_address(call.output)
+        if call.output in self._outputs or (is_local and os.path.lexists(call.output)):
+            raise ValidationError(f"{call.output} is taken. Give another Filename, or none.")
+        self._outputs.add(call.output)
+        await asyncio.shield(self._spawn(self._enqueue(call)))  # its caller may leave meanwhile
+        return call
 
     async def drain(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks.values())
+        """Wait for the outcome of each call that is not postponed."""
+        self._ending.set()
+        while self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
+        """Fail the calls that are left, unless they are postponed. The containers have ended."""
+        self._is_closed, self._at_once = True, _AT_ONCE
+        self._advance()
         await self.drain()
 
-    async def _run(self, queued: _Queued) -> None:
+    async def _enqueue(self, call: AsyncCall) -> None:
         try:
-            async with self._turns:
-                await self._answer(queued)
-        except (PlatformError, UserError, OSError) as error:
-            await self._record_failure(queued, str(error))
-        except asyncio.CancelledError:
-            await self._record_failure(queued, "The endpoint stopped before it could answer.")
+            await asyncio.to_thread(self._store.add, call)
+        except OSError:
+            self._outputs.discard(call.output)
             raise
-        else:
-            self._report(f"{queued.inference_id}: answered in {queued.output}")
+        self._waiting.append(call)
+        self._advance()
 
-    async def _answer(self, queued: _Queued) -> None:
-        if time.monotonic() > queued.expires:
+    def _advance(self) -> None:
+        while self._waiting and self._running < self._at_once and not self._is_postponed:
+            self._running += 1
+            self._spawn(self._run(self._waiting.popleft()))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a task. None is ever cancelled, since its thread might still write an outcome."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _run(self, call: AsyncCall) -> None:
+        cause = None
+        try:
+            is_old = call.id in self._recovered
+            if not (is_old and await asyncio.to_thread(self._store.remove_if_settled, call)):
+                await self._answer(call)
+        except Exception as error:  # whatever it is, the caller is waiting for an outcome
+            cause = str(error) or repr(error)
+        self._running -= 1
+        self._advance()
+        if cause and not self._is_postponed:
+            await self._fail(call, cause)
+        self._outputs.discard(call.output)
+
+    async def _answer(self, call: AsyncCall) -> None:
+        if self._is_closed:
+            raise UserError("The endpoint stopped before it could answer.")
+        if time.time() > call.expires:
             raise UserError("The request expired in the queue. Raise RequestTTLSeconds.")
         with tempfile.TemporaryFile() as download, tempfile.TemporaryFile() as answer:
-            body: bytes | IO[bytes] = download
-            passed = dict(queued.headers)
-            if isinstance(queued.source, bytes):
-                body = queued.source
-            elif not s3.is_address(queued.source):
-                await asyncio.to_thread(self._copy, queued.source, download)
-            else:
+            passed = dict(call.headers)
+            if call.location:
+                fetch, root = async_inputs.fetch, self._spec.inputs
+                storage = self._store.storage
                 # The SDK names the type only on the object.
-                if stored := await asyncio.to_thread(self._download, queued.source, download):
+                if stored := await asyncio.to_thread(fetch, call.location, root, download, storage):
                     passed.setdefault("Content-Type", stored)
-            invocation = Invocation(body, passed, queued.seconds, ready_seconds=None)
-            async with self._models.invoke(invocation) as response:
-                await require_success(response)
-                async for chunk in response.content.iter_any():
-                    answer.write(chunk)
-            content_type = response.headers.get("Content-Type", _NO_TYPE)
-            await asyncio.to_thread(self._save, answer, queued.output, content_type)
+            invocation = Invocation(call.body or download, passed, call.seconds, ready_seconds=None)
+            with (deployment := self._choose()).serving():
+                async with deployment.models.invoke(invocation) as response:
+                    await require_success(response)
+                    async for chunk in response.content.iter_any():
+                        answer.write(chunk)
+            content_type = response.headers.get("Content-Type", async_inputs.NO_TYPE)
+            await asyncio.to_thread(self._store.answer, call, answer, content_type)
+        self._report(f"{call.inference_id}: answered in {call.output}")
 
-    async def _record_failure(self, queued: _Queued, cause: str) -> None:
-        self._report(f"{queued.inference_id}: failed: {cause}")
+    async def _fail(self, call: AsyncCall, cause: str) -> None:
+        """Write the failure, and keep trying while the endpoint runs: a disk may be full."""
+        self._report(f"{call.inference_id}: failed: {cause}")
+        is_first = True
+        while True:
+            is_last = self._ending.is_set()
+            try:
+                await asyncio.to_thread(self._store.fail, call, cause)
+                return
+            except (UserError, OSError) as error:
+                if is_first or is_last:
+                    self._report(f"{call.inference_id}: its failure is not written: {error}")
+            if is_last:
+                return
+            is_first = False
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ending.wait(), RETRY_SECONDS)
+
+
+def _parse(received: Mapping[str, str], body: bytes, spec: AsyncSpec) -> AsyncCall:
+    passed = headers.for_container(received, prefixed=("Content-Type", "Accept"))
+    address = _text(received, "InputLocation", _INPUT, 1024, "an s3:// object or a full path")
+    if bool(address) == bool(body):
+        raise ValidationError("Give either InputLocation or Body.")
+    stem, now = str(uuid.uuid4()), time.time()
+    folder = _text(received, "S3OutputPathExtension", r"[\w!.*'()/-]+", 512, "a relative path")
+    name = _text(received, "Filename", r"[a-zA-Z0-9][\w.-]*", 32, "a file's name")
+    place = "/".join([spec.output.rstrip("/"), *PurePosixPath(folder.lstrip("/")).parts])
+    call = AsyncCall(
+        id=stem,
+        inference_id=passed.setdefault(headers.INFERENCE_ID, stem),
+        location=address and async_inputs.permitted(address, spec.inputs),
+        body=body,
+        headers=passed,
+        seconds=_seconds(received, "InvocationTimeoutSeconds", 1, 3600, default=900),
+        accepted=now,
+        expires=now + _seconds(received, "RequestTTLSeconds", 60, 21600, default=21600),
+        output=f"{place}/{name or f'{stem}.out'}",
+        failure=f"{(spec.failures or place).rstrip('/')}/{stem}-error.out",
+    )
+    if not s3.is_address(place):
+        if not async_inputs.is_within(place, spec.output):
+            raise ValidationError("S3OutputPathExtension leads through a link. Give another.")
         try:
-            text = io.BytesIO(cause.encode())
-            await asyncio.to_thread(self._save, text, queued.failure, "text/plain")
-        except (UserError, OSError) as error:
-            self._report(str(error))
-
-    def _download(self, address: str, file: IO[bytes]) -> str | None:
-        """Returns the object's content type, if it was given one."""
-        bucket, key = aws.split_s3_address(address)
-        with aws.explained(f"download {address}"):
-            found = self._s3().get_object(Bucket=bucket, Key=key)
-            with found["Body"] as body:
-                if found["ContentLength"] > quotas.ASYNC_PAYLOAD_BYTES:
-                    raise _too_large(address)
-                shutil.copyfileobj(body, file)
-        file.seek(0)
-        return None if found.get("ContentType", _NO_TYPE) == _NO_TYPE else str(found["ContentType"])
-
-    def _copy(self, path: str, file: IO[bytes]) -> None:
-        if not os.path.isfile(path):
-            raise UserError(f"There is no file {path}. Check InputLocation.")
-        with open(path, "rb") as source:
-            # A link may have taken its place since it was accepted, so check what was opened.
-            opened = os.fstat(source.fileno())
-            if not os.path.samestat(opened, os.lstat(permitted(path, self._inputs))):
-                raise UserError(f"{path} was replaced while it was opened. Call again.")
-            if opened.st_size > quotas.ASYNC_PAYLOAD_BYTES:
-                raise _too_large(path)
-            shutil.copyfileobj(source, file)
-        file.seek(0)
-
-    def _save(self, file: IO[bytes], location: str, content_type: str) -> None:
-        """A caller chooses the name, so nothing is ever replaced."""
-        file.seek(0)
-        if self._in_s3:
-            bucket, key = aws.split_s3_address(location)
-            with aws.explained(f"upload to {location}"):
-                # The SDK chooses how to decode the answer by the object's type.
-                self._s3().put_object(
-                    Bucket=bucket, Key=key, Body=file, ContentType=content_type, IfNoneMatch="*"
-                )
-            return
-        path = Path(location)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with published(path) as copy:  # callers poll for it, so it must appear whole
-            shutil.copyfileobj(file, copy)
-            if os.path.lexists(path):
-                raise UserError(f"{path} is taken. Give another Filename, or none.")
-
-    def _s3(self) -> Any:
-        """A client is safe to share between threads, but not to create in several."""
-        with self._client_lock:
-            self._client = self._client or s3.client()
-        return self._client
-
-
-def _too_large(location: str) -> UserError:
-    return UserError(f"{location} is larger than 1 GB. Split it.")
+            os.makedirs(place, exist_ok=True)
+        except OSError as error:  # not even a failure could be written there
+            raise ValidationError(f"Cannot make the folder {place}: {error.strerror}.") from None
+    return call
 
 
 def _text(received: Mapping[str, str], name: str, pattern: str, longest: int, what: str) -> str:

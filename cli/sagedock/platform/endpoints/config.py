@@ -1,7 +1,8 @@
-"""What the caller asks of an endpoint."""
+"""The options of `sagedock serve` and `sagedock.Endpoint`."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 
 from sagedock.platform.artifacts import ModelOptions
 from sagedock.platform.endpoints import headers
@@ -11,9 +12,11 @@ from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class EndpointConfig(ModelOptions):
     path: str | os.PathLike[str]
+    _: KW_ONLY
+    environment: Mapping[str, str] | None = None  # type: ignore[assignment]
     name: str | None = None
     """With None, it accepts any name that no other endpoint has."""
     host: str = "127.0.0.1"
@@ -26,6 +29,7 @@ class EndpointConfig(ModelOptions):
     quiet: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "environment", dict(self.environment or {}))
         super().__post_init__()
         if self.name is not None and not headers.NAME.fullmatch(self.name):
             raise UserError(f"{self.name!r} cannot name an endpoint. Use {headers.NAME_RULE}.")

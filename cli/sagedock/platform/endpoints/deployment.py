@@ -1,42 +1,28 @@
-"""A container and its models, as the router sees them."""
+"""What answers one request: a container and its models, or several containers in series."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sagedock import events
-from sagedock.platform.endpoints.async_queue import AsyncQueue
 from sagedock.platform.endpoints.connection import Connection, Models
-from sagedock.platform.endpoints.errors import ServiceUnavailable
 from sagedock.platform.endpoints.multi_model import MultiModel
+from sagedock.platform.endpoints.spec import VariantSpec
 
 
 class Deployment:
-    """Runs on the router's event loop, and reports to the listeners that it was created under."""
+    """It lives on the endpoint's event loop."""
 
-    def __init__(
-        self,
-        name: str | None,
-        connection: Connection,
-        models: Models,
-        queue: AsyncQueue,
-        *,
-        variant: str = "AllTraffic",
-        host_name: str | None = None,
-    ) -> None:
-        """It has a host name if callers choose among the containers of its variant."""
-        self.variant, self.host_name = variant, host_name
-        self.name, self.connection, self.models, self.queue = name, connection, models, queue
+    def __init__(self, variant: VariantSpec, connection: Connection, models: Models) -> None:
+        self.variant, self.connection, self.models = variant, connection, models
         self.is_store = isinstance(models, MultiModel)
-        self._listeners = events.listeners()
         self.in_flight = 0
-        self._draining, self._answered = False, asyncio.Event()
+        self._listeners = variant.containers[0].listeners
+        self._answered = asyncio.Event()
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        """Holds one request."""
-        if self._draining:
-            raise ServiceUnavailable("The endpoint is stopping.")
+        """Count one request as in flight, and send what it reports to the variant's log."""
         self.in_flight += 1
         try:
             with events.listening(*self._listeners):
@@ -46,17 +32,7 @@ class Deployment:
             self._answered.set()
 
     async def drain(self) -> None:
-        """Take no more requests, and wait for the answers to those that were taken."""
-        self._draining = True
+        """Wait until no request is in flight."""
         while self.in_flight:
             self._answered.clear()
             await self._answered.wait()
-        await self.queue.drain()
-
-    async def close(self) -> None:
-        """Fail the requests that are still in progress, so that each caller gets a reply."""
-        try:
-            await self.queue.close()
-        finally:
-            await self.connection.close()
-            await self.models.close()

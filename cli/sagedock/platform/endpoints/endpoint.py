@@ -1,147 +1,148 @@
-"""An endpoint from its start to its end."""
+"""An endpoint from its start to its end, under `serve` and `up` alike."""
 
 import concurrent.futures
 import math
-import os
+import random
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
 
-from sagedock.cancellation import Cancelled, cancelled_by
-from sagedock.containers import Mount, Runner, quotas
-from sagedock.containers.server import RELOADABLE, Server
-from sagedock.events import progress, say
-from sagedock.platform.artifacts import Artifact, StoreListing, identify
+from aiohttp import web
+
+from sagedock.platform.endpoints import headers
+from sagedock.platform.endpoints.async_calls import CallStore
 from sagedock.platform.endpoints.async_queue import AsyncQueue
-from sagedock.platform.endpoints.config import EndpointConfig
-from sagedock.platform.endpoints.connection import Connection, Models
 from sagedock.platform.endpoints.deployment import Deployment
-from sagedock.platform.endpoints.multi_model import MultiModel
-from sagedock.platform.endpoints.router import Router
-from sagedock.platform.endpoints.single_model import ReloadingModel, SingleModel
-from sagedock.platform.handle import Handle
-from sagedock.platform.model_folder import ModelFolder, requirements_notice
-from sagedock.storage.leases import temporary_folder
+from sagedock.platform.endpoints.errors import (
+    ServiceUnavailable,
+    ThrottlingException,
+    ValidationError,
+)
+from sagedock.platform.endpoints.guards import BodyBudget
+from sagedock.platform.endpoints.routes import Exchange, Operation
+from sagedock.platform.endpoints.spec import EndpointSpec
+from sagedock.platform.endpoints.variant import Variant
+from sagedock.platform.event_loop import BackgroundLoop
 
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
+"""How often its owner should call `watch`."""
 
 
-class EndpointHandle(Handle[None]):
-    """Creating, InService, Stopping and Stopped. It fails if its container ends by itself.
+class HostedEndpoint:
+    """Variants behind one name. One thread drives it inside `with`, and `loop` takes its requests.
 
-    With no router it has one of its own, at the config's host and port. On a shared one, an
-    endpoint that has failed keeps its name, and answers with errors.
+    Leaving fails what is still in flight, and stops the containers. Once `killed` is set,
+    nothing waits for a request or a container.
     """
 
-    url: str
-    """Where it listens, once it is in service."""
+    def __init__(self, loop: BackgroundLoop, calls: CallStore, killed: threading.Event) -> None:
+        self._loop, self._storage, self._killed = loop, calls.storage, killed
+        self._queue = AsyncQueue(calls, lambda: self._choose({})[1])
+        self._running = ExitStack()
+        self._is_stopping = False
+        self.variants: dict[str, Variant] = {}
+        self.weights: Mapping[str, float] = {}
 
-    def __init__(self, config: EndpointConfig, router: Router | None = None) -> None:
-        super().__init__()
-        self._config, self._shared = config, router
-        self._in_service = threading.Event()
+    def __enter__(self) -> Self:
+        self._queue.recover()
+        return self
 
-    def wait_until_ready(self) -> bool:
-        """False if it was stopped first. Raises what kept it from starting."""
-        while not self._in_service.wait(0.01):
-            if self.done and not self._in_service.is_set():
-                self.wait()
-                return False
-        return True
-
-    def _run(self) -> None:
-        config = self._config
-        self._announce("Creating")
-        with suppress(Cancelled), cancelled_by(self._stopped), ExitStack() as stack:
-            source = identify(os.fspath(config.path), config.store)
-            router = self._shared or stack.enter_context(Router(config.host, config.port))
-            self.url = router.url
-            scratch = stack.enter_context(temporary_folder())
-            if isinstance(source, Artifact):
-                server, make_models = self._one_model(source, scratch)
-            else:
-                server, make_models = self._store(source, scratch)
-            stack.callback(server.stop)
-            deployment = router.loop.run(self._deploy(router, server, make_models))
-            stack.callback(lambda: router.loop.run(deployment.close()))
-            self._announce("InService")
-            self._in_service.set()
-            while not self._stopped.wait(_POLL_SECONDS):
-                # With a reload, the next change to its files starts another.
-                if not isinstance(deployment.models, ReloadingModel):
-                    server.require_running()
-            self._announce("Stopping")
-            self._drain(router, deployment)
-        self._announce("Stopped")
-
-    def _one_model(
-        self, artifact: Artifact, scratch: Path
-    ) -> tuple[Server, Callable[[Connection], Models]]:
-        job = artifact.fetch_job(scratch)
-        config = self._config.following(job)
-        runner = config.make_runner("inference")
-        say(f"Serving {artifact}")
-        folder = ModelFolder(artifact, job, config, scratch)
-        folder.update()
-        environment = folder.environment | (RELOADABLE if config.reload else {})
-        server = self._start(runner, folder.mount, environment)
-        return server, partial(ReloadingModel, folder=folder) if config.reload else SingleModel
-
-    def _store(
-        self, store: StoreListing, scratch: Path
-    ) -> tuple[Server, Callable[[Connection], Models]]:
-        config, folder = self._config, scratch / "models"
-        store.refuse_code(config)
-        runner = config.make_runner("inference")
-        say(f"Serving {store}")
-        if Path(store.location, "code").is_dir():
-            say(
-                "The store's code/ is not used, since SageMaker fetches only the archives. "
-                "Name shared code with SAGEMAKER_SUBMIT_DIRECTORY"
-            )
-        folder.mkdir()
-        server = self._start(runner, Mount(folder, "models"), {"SAGEMAKER_MULTI_MODEL": "true"})
-        return server, lambda connection: MultiModel(
-            connection, store.location, folder, config.max_models, config.reload, self._report
-        )
-
-    def _start(self, runner: Runner, mount: Mount, environment: Mapping[str, str]) -> Server:
-        quiet, attached = self._config.quiet, self._config.attach
-        server = Server(
-            runner, [mount], environment, quiet=quiet, attached=attached, no_grace=self._killed
-        )
-        with progress(f"Starting {runner.image}{requirements_notice(mount.source)}"):
-            server.start()
-        return server
-
-    async def _deploy(
-        self, router: Router, server: Server, make_models: Callable[[Connection], Models]
-    ) -> Deployment:
-        connection = Connection(server)
+    def __exit__(self, *_: object) -> None:
         try:
-            models = make_models(connection)
-        except BaseException:
-            await connection.close()
-            raise
-        results = os.fspath(self._config.async_output or router.async_output)
-        inputs = os.fspath(self._config.async_input or "")
-        queue = AsyncQueue(models, results, self._report, inputs=inputs)
-        deployment = Deployment(self._config.name, connection, models, queue)
-        await router.add(deployment)
-        return deployment
+            self._running.close()
+        finally:
+            self._loop.run(self._queue.close())
 
-    def _drain(self, router: Router, deployment: Deployment) -> None:
-        router.loop.run(router.remove(deployment) if self._shared else router.close_port())
-        seconds = deployment.connection.server.time_limit(quotas.STOP_SECONDS) or math.inf
-        deadline = time.monotonic() + seconds
-        draining = router.loop.start(deployment.drain())
-        while not (draining.done() or self._killed.is_set() or time.monotonic() > deadline):
-            concurrent.futures.wait([draining], _POLL_SECONDS)
-        draining.cancel()
+    def deploy(self, spec: EndpointSpec) -> None:
+        """Start variants, which take the new requests once all are ready. If it raises, none do.
 
-    def _report(self, message: str) -> None:
-        if not self._config.quiet:
-            say(message)
+        Those that they replace finish their requests first.
+        """
+        variants = [Variant(each, self._storage) for each in spec.variants]
+        with ExitStack() as stack:
+            for variant in variants:
+                variant.start(self._loop, stack, self._killed)
+            replaced = self._loop.run(self._switch(spec, variants))
+            old, self._running = self._running, stack.pop_all()
+        with old:
+            self._await(_drain(replaced))
+
+    def watch(self) -> None:
+        """Restart each container that has ended, or raise its failure, as the spec says."""
+        for variant in self.variants.values():
+            variant.watch(self._spec.restarts)
+
+    def drain(self, *, comes_back: bool = False) -> None:
+        """Take no more requests, and wait for the answers to those that were taken.
+
+        If it comes back, the asynchronous calls that it has not answered stay stored for then.
+        """
+
+        async def drain() -> None:
+            await _drain(self.variants.values())
+            await self._queue.drain()
+
+        self._is_stopping = True
+        if comes_back:
+            self._queue.postpone()
+        if self.variants:
+            self._await(drain())
+
+    async def respond(
+        self,
+        request: web.Request,
+        operation: Operation,
+        budget: BodyBudget,
+        authenticate: Callable[[bytes], object] | None = None,
+    ) -> web.StreamResponse:
+        """Answer a request, on the deployment that its headers or the weights choose."""
+        if self._is_stopping:
+            raise ServiceUnavailable("The endpoint is stopping.")
+        started, is_async = time.perf_counter(), operation is Exchange.invoke_async
+        if not (self._spec.asynchronous if is_async else self._spec.is_synchronous):
+            fix = "InvokeEndpoint" if is_async else "InvokeEndpointAsync"
+            raise ValidationError(f"This endpoint takes another kind of invocation. Use {fix}.")
+        # Nothing is awaited from here until the deployment has the request, so no update drops it.
+        variant, deployment = self._choose(request.headers)
+        if deployment.in_flight >= (variant.spec.max_concurrency or math.inf):
+            raise ThrottlingException("Rate exceeded. Retry, or raise MaxConcurrency.")
+        exchange = Exchange(request, deployment, self._queue, budget, authenticate)
+        response = await exchange.respond(operation)
+        variant.invocations += 1
+        variant.latencies.append(time.perf_counter() - started)
+        return response
+
+    async def _switch(self, spec: EndpointSpec, variants: list[Variant]) -> list[Variant]:
+        replaced = list(self.variants.values())
+        self._spec, self.variants = spec, {each.name: each for each in variants}
+        self.weights = {each.name: each.weight for each in spec.variants}
+        self._queue.open(spec.asynchronous, spec.variants[0].containers[0].report)
+        return replaced
+
+    def _choose(self, received: Mapping[str, str]) -> tuple[Variant, Deployment]:
+        if (name := received.get(headers.TARGET_VARIANT)) is None:
+            names = list(weights := self.weights)
+            [name] = random.choices(names, list(weights.values())) if names[1:] else names
+        if not (variant := self.variants.get(name)):
+            raise headers.no_match(headers.TARGET_VARIANT, self.variants)
+        if not (deployment := variant.deployments.get(received.get(headers.TARGET_CONTAINER))):
+            raise headers.no_match(headers.TARGET_CONTAINER, variant.deployments)
+        if headers.INFERENCE_COMPONENT in received:
+            raise headers.no_match(headers.INFERENCE_COMPONENT, ())
+        return variant, deployment
+
+    def _await(self, draining: Coroutine[Any, Any, None]) -> None:
+        deadline = time.monotonic() + (self._spec.drain_seconds or math.inf)
+        waiting = self._loop.start(draining)
+        while concurrent.futures.wait([waiting], POLL_SECONDS).not_done:
+            if self._killed.is_set() or time.monotonic() > deadline:
+                waiting.cancel()
+                return
+
+
+async def _drain(variants: Iterable[Variant]) -> None:
+    for variant in variants:
+        for deployment in variant.deployments.values():
+            await deployment.drain()

@@ -1,7 +1,7 @@
 """The headers that SageMaker lets through, and its rules for their values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sagedock.containers.client import TARGET_MODEL
 from sagedock.platform.endpoints.errors import ValidationError
@@ -18,6 +18,7 @@ _FROM_CONTAINER = (
 
 TARGET_VARIANT = f"{PREFIX}Target-Variant"
 TARGET_CONTAINER = f"{PREFIX}Target-Container-Hostname"
+INFERENCE_COMPONENT = f"{PREFIX}Inference-Component"
 NAME = re.compile(r"(?=.{1,63}\Z)[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*")
 NAME_RULE = "at most 63 letters, digits and inner hyphens"
 
@@ -33,17 +34,11 @@ _LONGEST = {
 }
 
 
-def check_target(received: Mapping[str, str], variant: str, container: str | None) -> None:
-    """Refuse a request that asks for another part of the endpoint than the one that has it."""
-    parts = {
-        TARGET_VARIANT: variant,
-        TARGET_CONTAINER: container,
-        f"{PREFIX}Inference-Component": None,
-    }
-    for name, only in parts.items():
-        if received.get(name, only) != only:
-            fix = f"Use {only}, or leave it out." if only else "Leave it out."
-            raise ValidationError(f"This endpoint has nothing that matches {name}. {fix}")
+def no_match(header: str, choices: Iterable[str | None]) -> ValidationError:
+    """The error for a request that names no part, or the wrong part, of an endpoint."""
+    names = ", ".join(filter(None, choices))
+    fix = f"Set it to one of: {names}." if names else "Leave it out."
+    return ValidationError(f"{header} matches nothing in this endpoint. {fix}")
 
 
 def for_container(received: Mapping[str, str], prefixed: tuple[str, ...] = ()) -> dict[str, str]:

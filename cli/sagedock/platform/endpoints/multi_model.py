@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,11 @@ from sagedock.platform.endpoints.errors import (
     missed_deadline,
 )
 from sagedock.platform.endpoints.model_cache import CachedModel, ModelCache, with_model_name
+from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.model_folder import Stamp, requirements_notice, stamp
 from sagedock.spelling import as_flag, command
 from sagedock.storage import stores
+from sagedock.storage.s3 import Storage
 from sagedock_contract.errors import UserError
 
 NO_ROOM = 507
@@ -33,19 +35,19 @@ SPARE_DISK_BYTES = 4 * 2**30
 
 
 class MultiModel:
+    """The models of the store at `location`. The container has `folder` as /opt/ml/models."""
+
     def __init__(
         self,
         connection: Connection,
         location: str,
         folder: Path,
-        max_models: int | None,
-        reload: bool,
-        report: Callable[[str], None],
+        spec: ModelContainer,
+        storage: Storage,
     ) -> None:
-        """The container has `folder` as /opt/ml/models. `reload` refetches a changed archive."""
-        self._connection, self._report, self._folder = connection, report, folder
-        self._location, self._store = location, stores.open_store(location)
-        self._max_models, self._reload = max_models, reload
+        self._connection, self._report, self._folder = connection, spec.report, folder
+        self._location, self._store = location, stores.open_store(location, storage)
+        self._max_models, self._reload = spec.max_models, spec.reload
         self._models: dict[str, CachedModel] = {}
         self._cache = ModelCache(self._evict)
         self._together, self._alone = asyncio.Semaphore(LOADS_AT_ONCE), asyncio.Lock()

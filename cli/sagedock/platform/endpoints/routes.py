@@ -8,6 +8,7 @@ from aiohttp import ClientResponse, web
 
 from sagedock.containers import client, quotas
 from sagedock.platform.endpoints import event_stream, headers
+from sagedock.platform.endpoints.async_queue import AsyncQueue
 from sagedock.platform.endpoints.connection import Invocation, read_up_to, require_success
 from sagedock.platform.endpoints.deployment import Deployment
 from sagedock.platform.endpoints.errors import (
@@ -32,15 +33,13 @@ class Exchange:
 
     request: web.Request
     deployment: Deployment
+    queue: AsyncQueue
     budget: BodyBudget
-    largest_body: int = quotas.PAYLOAD_BYTES
-    authenticate: Callable[[bytes], object] | None = None
+    authenticate: Callable[[bytes], object] | None
     """A signature covers the body, so it can be checked only once that is read."""
 
     async def respond(self, operation: "Operation") -> web.StreamResponse:
-        deployment = self.deployment
-        headers.check_target(self.request.headers, deployment.variant, deployment.host_name)
-        with deployment.serving():
+        with self.deployment.serving():
             response = await operation(self)
             # Sent here, so that a deployment that drains waits for it.
             with suppress(ConnectionError):
@@ -97,11 +96,12 @@ class Exchange:
 
     async def invoke(self) -> web.StreamResponse:
         passed = headers.for_container(self.request.headers)
-        async with self._body(self.largest_body) as body:
+        largest = self.deployment.variant.largest_body
+        async with self._body(largest) as body:
             limits = (quotas.INVOCATION_SECONDS, quotas.MODEL_READY_SECONDS)
             async with self.deployment.models.invoke(Invocation(body, passed, *limits)) as response:
                 await require_success(response)
-                return self._answer(response, await _whole(response, self.largest_body))
+                return self._answer(response, await _whole(response, largest))
 
     async def invoke_with_stream(self) -> web.StreamResponse:
         self._require_one_model("InvokeEndpointWithResponseStream")
@@ -110,7 +110,7 @@ class Exchange:
         stream = web.StreamResponse()
         try:
             async with (
-                self._body(self.largest_body) as body,
+                self._body(self.deployment.variant.largest_body) as body,
                 self.deployment.models.invoke(Invocation(body, passed, *limits)) as response,
             ):
                 await require_success(response)
@@ -132,14 +132,12 @@ class Exchange:
     async def invoke_async(self) -> web.StreamResponse:
         self._require_one_model("InvokeEndpointAsync")
         async with self._body(quotas.INLINE_ASYNC_PAYLOAD_BYTES) as body:
-            queued = self.deployment.queue.accept(self.request.headers, body)
+            call = await self.queue.accept(self.request.headers, body)
         locations = {
-            f"{headers.PREFIX}OutputLocation": queued.output,
-            f"{headers.PREFIX}FailureLocation": queued.failure,
+            f"{headers.PREFIX}OutputLocation": call.output,
+            f"{headers.PREFIX}FailureLocation": call.failure,
         }
-        return web.json_response(
-            {"InferenceId": queued.inference_id}, status=202, headers=locations
-        )
+        return web.json_response({"InferenceId": call.inference_id}, status=202, headers=locations)
 
     @asynccontextmanager
     async def _body(self, limit: int) -> AsyncIterator[bytes]:
@@ -150,7 +148,7 @@ class Exchange:
             yield body
 
     def _headers(self, response: ClientResponse) -> dict[str, str]:
-        return headers.for_caller(response.headers, self.deployment.variant)
+        return headers.for_caller(response.headers, self.deployment.variant.name)
 
     def _answer(self, response: ClientResponse, body: bytes) -> web.Response:
         return web.Response(status=response.status, body=body, headers=self._headers(response))

@@ -15,6 +15,7 @@ from sagedock_contract import aws, media_types
 from sagedock_contract.errors import UserError
 
 SUFFIX = ".out"
+_ANY_TYPE = "application/octet-stream"
 # Told that each request has a header, a container would silently drop the first row of each.
 _ABOUT_THE_WHOLE_FILE = re.compile(r'header\s*=\s*"?present|charset\s*=\s*"?utf-?(16|32)', re.I)
 _DECLARED_HEADER = re.compile(r';\s*header\s*=\s*"?(present|absent)', re.I)
@@ -47,25 +48,29 @@ class Input:
         return _is_text(self.content_type)
 
 
-def find_inputs(job: TransformJob) -> list[Input]:
+def find_inputs(job: TransformJob, storage: s3.Storage) -> list[Input]:
     source, output = os.fspath(job.input), os.fspath(job.output)
-    found = _in_s3(source, output) if s3.is_address(source) else _on_disk(Path(source), output)
+    is_remote = s3.is_address(source)
+    found = _in_s3(source, output, storage) if is_remote else _on_disk(Path(source), output)
     if not found:
         raise UserError(f"There is no file to transform at {source}. Check the path.")
     return [_describe(name, found[name], job) for name in sorted(found)]
 
 
-def listed_inputs(objects: Iterable[s3.Object], job: TransformJob) -> list[Input]:
-    """As on SageMaker, these need no media type."""
+def listed_inputs(
+    objects: Iterable[s3.S3Object], job: TransformJob, storage: s3.Storage
+) -> list[Input]:
+    """Describe objects as SageMaker takes them: they need no media type."""
     inputs = (
-        _describe(str(each.name), partial(_download, each), job, "application/octet-stream")
-        for each in objects
+        _describe(str(name), partial(_download, storage, bucket, key), job, _ANY_TYPE)
+        for bucket, key, name in objects
     )
     return [replace(each, refuses_doubt=False) for each in inputs]
 
 
-def _download(source: s3.Object, path: Path) -> Path:
-    s3.download_objects([source._replace(name=PurePosixPath(path.name))], path.parent)
+def _download(storage: s3.Storage, bucket: str, key: str, path: Path) -> Path:
+    with aws.explained(f"download s3://{bucket}/{key}"):
+        storage.download_file(bucket, key, path)
     return path
 
 
@@ -144,23 +149,17 @@ def _in_place(path: Path, _: Path) -> Path:
     return path
 
 
-def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
+def _in_s3(address: str, output: str, storage: s3.Storage) -> dict[str, Callable[[Path], Path]]:
     bucket, _ = aws.split_s3_address(address)
     outputs = f"{output.rstrip('/')}/"
     outputs_are_inside = outputs.startswith(address)
-
-    def download(key: str, path: Path) -> Path:
-        with aws.explained(f"download s3://{bucket}/{key}"):
-            client.download_file(bucket, key, str(path))
-        return path
 
     def wanted(key: str, name: PurePosixPath) -> bool:
         ours = key.endswith(SUFFIX) and f"s3://{bucket}/{key}".startswith(outputs)
         return not (ours and outputs_are_inside) and not any(p[0] == "." for p in name.parts)
 
     with aws.explained(f"list {address}"):
-        client = s3.client()
-        listed = aws.list_objects(client, address, as_prefix=True)
+        listed = aws.list_objects(storage.client, address, as_prefix=True)
         keys: dict[str, str] = {}
         for key, name in listed:
             if wanted(key, name) and keys.setdefault(str(name), key) != key:
@@ -168,7 +167,7 @@ def _in_s3(address: str, output: str) -> dict[str, Callable[[Path], Path]]:
                     f"{keys[str(name)]} and {key} would both be answered in {name}{SUFFIX}. "
                     "For the folder alone, end the address with a slash."
                 )
-    return {name: partial(download, key) for name, key in keys.items()}
+    return {name: partial(_download, storage, bucket, key) for name, key in keys.items()}
 
 
 def _is_text(content_type: str) -> bool:

@@ -43,8 +43,10 @@ def set_aside(destination: Destination, name: str) -> None:
         say(f"Moved an earlier run's {output} to {hidden}")
 
 
-def open_destination(location: str, scratch: Path) -> Destination:
-    return _Prefix(location, scratch) if s3.is_address(location) else _Folder(Path(location))
+def open_destination(location: str, scratch: Path, storage: s3.Storage) -> Destination:
+    if s3.is_address(location):
+        return _Prefix(location, scratch, storage)
+    return _Folder(Path(location))
 
 
 class _Folder:
@@ -77,12 +79,11 @@ class _Folder:
 
 
 class _Prefix:
-    def __init__(self, address: str, scratch: Path) -> None:
+    def __init__(self, address: str, scratch: Path, storage: s3.Storage) -> None:
         self._bucket, self._prefix = aws.split_s3_folder(address)
-        self._scratch = scratch
+        self._scratch, self._storage = scratch, storage
         with aws.explained(f"list {address}"):
-            self._client = s3.client()
-            self._earlier = {key for key, _ in aws.list_objects(self._client, address)}
+            self._earlier = {key for key, _ in aws.list_objects(storage.client, address)}
 
     def draft(self) -> Path:
         return self._scratch / uuid.uuid4().hex
@@ -90,17 +91,21 @@ class _Prefix:
     def publish(self, draft: Path, name: str) -> str:
         address = f"s3://{self._bucket}/{self._key(name)}"
         with aws.explained(f"upload to {address}"):
-            self._client.upload_file(str(draft), self._bucket, self._key(name))
+            self._storage.upload_file(draft, self._bucket, self._key(name))
         return address
 
     def holds(self, name: str) -> bool:
         return self._key(name) in self._earlier
 
     def rename(self, name: str, new_name: str) -> None:
+        from boto3.s3.transfer import TransferConfig
+
+        # Threads of boto3's own would refuse work once the main thread has ended.
+        client, config = self._storage.client, TransferConfig(use_threads=False)
         old = {"Bucket": self._bucket, "Key": self._key(name)}
         with aws.explained(f"move s3://{self._bucket}/{self._key(name)}"):
-            self._client.copy(old, self._bucket, f"{self._prefix}{new_name}")
-            self._client.delete_object(**old)
+            client.copy(old, self._bucket, f"{self._prefix}{new_name}", Config=config)
+            client.delete_object(**old)
         self._earlier.discard(self._key(name))
 
     def _key(self, name: str) -> str:

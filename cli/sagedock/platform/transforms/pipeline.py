@@ -64,7 +64,7 @@ class Pipeline:
         self._mentioned: set[str] = set()
         self._is_answered_alone: dict[bytes, bool] = {}
 
-    async def run(self, inputs: list[Input]) -> None:
+    async def run(self, inputs: Sequence[Input]) -> None:
         try:
             for source in inputs:
                 if self._sender.container_ended:

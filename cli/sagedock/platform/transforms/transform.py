@@ -2,15 +2,16 @@
 
 import concurrent.futures
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
 
 from sagedock import cancellation, events
 from sagedock.containers.server import Server
+from sagedock.handle import Handle
 from sagedock.platform.artifacts import Artifact, identify
+from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.event_loop import BackgroundLoop
-from sagedock.platform.handle import Handle
-from sagedock.platform.model_folder import ModelFolder, requirements_notice
 from sagedock.platform.transforms.inputs import Input, find_inputs
 from sagedock.platform.transforms.outputs import Destination, open_destination, set_aside
 from sagedock.platform.transforms.pipeline import Pipeline
@@ -18,20 +19,31 @@ from sagedock.platform.transforms.progress import Progress, TransformResult
 from sagedock.platform.transforms.sender import Sender
 from sagedock.platform.transforms.settings import TransformJob, negotiate
 from sagedock.storage.leases import temporary_folder
+from sagedock.storage.s3 import Storage
 from sagedock_contract.errors import UserError
 
 _POLL_SECONDS = 0.1
 
 
 class TransformHandle(Handle[TransformResult]):
-    """InProgress, and then Completed, Failed if any input did, or Stopped with the outputs so far.
+    """Runs a transform, which ends Completed, Failed if any input did, or Stopped.
 
     `wait` raises UserError if the job cannot start, or if its container ends before it does.
     """
 
-    def __init__(self, job: TransformJob) -> None:
+    def __init__(
+        self,
+        job: TransformJob,
+        storage: Storage,
+        *,
+        inputs: Sequence[Input] = (),
+        containers: Sequence[ModelContainer] = (),
+        scratch: Path | None = None,
+    ) -> None:
+        """`inputs` and `containers`, which are called in series, replace those that `job` names."""
         super().__init__()
-        self._job = job
+        self._job, self._storage, self._scratch = job, storage, scratch
+        self._inputs, self._containers = inputs, containers
         self._result = TransformResult()
 
     def _run(self) -> TransformResult:
@@ -44,38 +56,30 @@ class TransformHandle(Handle[TransformResult]):
         return self._result
 
     def _transform(self) -> Progress:
-        inputs = self._find_inputs()
-        with temporary_folder() as scratch, ExitStack() as running:
-            destination = open_destination(os.fspath(self._job.output), scratch)
-            return self._send(inputs, self._start_servers(scratch, running), destination, scratch)
+        job, storage = self._job, self._storage
+        inputs = self._inputs or find_inputs(job, storage)
+        with temporary_folder(self._scratch) as scratch, ExitStack() as running:
+            destination = open_destination(os.fspath(job.output), scratch, storage)
+            # After a stop they get no grace, since nobody is left to take their answers.
+            servers = [
+                each.start(storage, running, no_grace=self._stopped).server
+                for each in self._containers or [self._describe_container()]
+            ]
+            return self._send(inputs, servers, destination, scratch)
 
-    def _find_inputs(self) -> list[Input]:
-        return find_inputs(self._job)
-
-    def _start_servers(self, scratch: Path, running: ExitStack) -> list[Server]:
-        artifact = identify(os.fspath(self._job.model))
-        if not isinstance(artifact, Artifact):
-            raise UserError(
-                f"A transform takes one model, but found {artifact}. Name one artifact."
-            )
-        trained = artifact.fetch_job(scratch)
-        job = self._job.following(trained)
-        runner = job.make_runner("inference")
-        folder = ModelFolder(artifact, trained, job, scratch)
-        folder.update()
-        server = Server(
-            runner,
-            [folder.mount],
-            folder.environment | job.container_environment(),
-            quiet=job.quiet,
-            attached=job.attach,
-            no_grace=self._stopped,  # nobody is left to take its answers
-        )
-        with events.progress(f"Starting {runner.image}{requirements_notice(folder.path)}"):
-            return [running.enter_context(server)]
+    def _describe_container(self) -> ModelContainer:
+        job = self._job
+        if not isinstance(found := identify(os.fspath(job.model), self._storage), Artifact):
+            raise UserError(f"A transform takes one model, but found {found}. Name one artifact.")
+        variables = job.container_environment()
+        return ModelContainer(source=found, options=job, environment=variables, quiet=job.quiet)
 
     def _send(
-        self, inputs: list[Input], servers: list[Server], destination: Destination, scratch: Path
+        self,
+        inputs: Sequence[Input],
+        servers: list[Server],
+        destination: Destination,
+        scratch: Path,
     ) -> Progress:
         job, progress = self._job, Progress(len(inputs))
         self._result = progress.result

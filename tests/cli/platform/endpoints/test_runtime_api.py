@@ -135,7 +135,7 @@ def test_a_late_answer_is_a_model_error(aws, gate, monkeypatch):
         ({"CustomAttributes": "café"}, "ASCII"),
         ({"InferenceId": "x" * 65}, "at most 64"),
         ({"TargetModel": "a.tar.gz"}, "serves one model"),
-        ({"TargetVariant": "canary"}, "Use AllTraffic"),
+        ({"TargetVariant": "canary"}, "one of: AllTraffic"),
     ],
 )
 def test_a_bad_request_is_a_validation_error(aws, arguments, message):
@@ -247,7 +247,7 @@ def test_a_bad_asynchronous_call_is_a_validation_error(aws, arguments, message):
 
 def test_an_asynchronous_call_expires_in_the_queue(aws, monkeypatch):
     clock = itertools.count(step=61)
-    monkeypatch.setattr(async_queue, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(async_queue, "time", SimpleNamespace(time=lambda: next(clock)))
     reply = aws.invoke_endpoint_async(EndpointName="shop", Body="1", RequestTTLSeconds=60)
     assert "expired in the queue" in await_file(reply["FailureLocation"])
 

@@ -4,6 +4,7 @@ import pytest
 
 from sagedock import Endpoint
 from sagedock.platform.artifacts import identify
+from sagedock.storage.s3 import users_storage
 from sagedock_contract.errors import UserError
 from support.hosting import plain_server, runtime_client, saying, write_archive
 
@@ -55,13 +56,13 @@ def test_a_listing_goes_past_its_first_page(bucket, monkeypatch):
     for name in ("a.txt", "b.txt", "c.txt", "d.txt", "last.tar.gz"):
         put(bucket, f"models/{name}", "")
     assert bucket.meta.client.list_objects_v2(Bucket=bucket.name)["IsTruncated"]
-    assert identify(f"s3://{bucket.name}/models/").models == ["last.tar.gz"]
+    assert identify(f"s3://{bucket.name}/models/", users_storage()).models == ["last.tar.gz"]
 
 
 def test_a_wrong_address_is_explained(bucket):
     with pytest.raises(UserError, match="There is nothing in"):
-        identify(f"s3://{bucket.name}/typo")
+        identify(f"s3://{bucket.name}/typo", users_storage())
     with pytest.raises(UserError, match="NoSuchBucket"):
-        identify("s3://no-such-bucket/models")
+        identify("s3://no-such-bucket/models", users_storage())
     with pytest.raises(UserError, match="Only local files can be watched"):
         Endpoint(f"s3://{bucket.name}/models", reload=True)

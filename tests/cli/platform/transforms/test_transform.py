@@ -10,8 +10,10 @@ import pytest
 
 from sagedock import transform
 from sagedock.platform.transforms import progress, sender
+from sagedock.platform.transforms.inputs import find_inputs
 from sagedock.platform.transforms.settings import TransformJob
 from sagedock.platform.transforms.transform import TransformHandle
+from sagedock.storage.s3 import users_storage
 from sagedock_contract.errors import UserError
 from support.command import one_line_error, sagedock
 from support.files import write_tree
@@ -309,8 +311,8 @@ def test_a_handle_is_watched_and_stopped_whatever_its_listeners_do(runtime, tmp_
     inputs = write_tree(tmp_path / "in", {"a.csv": "1\n", "b.csv": "2\n"})
     environment = plain_server(tmp_path / "bin")
     job = TransformJob(model, inputs, out, runner="process", environment=environment)
-    released = threading.Event()
-    with TransformHandle(job).start(lambda _: released.wait(), lambda _: 1 / 0) as handle:
+    released, handle = threading.Event(), TransformHandle(job, users_storage())
+    with handle.start(lambda _: released.wait(), lambda _: 1 / 0):
         wait_until((out / "a.csv.out").exists, "the first output")
         wait_until((tmp_path / "gate.entered").exists, "the last request")
         assert handle.status == "InProgress"
@@ -373,10 +375,10 @@ def test_a_container_that_loses_a_row_fails_the_file(run, out, capsys, monkeypat
     run(code, {}, header="present")
     assert contents(out)["words.csv.out"] == b"al,hi\nbo,yo\n"
 
-    def as_under_up(handle, find=TransformHandle._find_inputs):
-        return [replace(each, refuses_doubt=False) for each in find(handle)]
+    def as_under_up(*arguments):
+        return [replace(each, refuses_doubt=False) for each in find_inputs(*arguments)]
 
-    monkeypatch.setattr(TransformHandle, "_find_inputs", as_under_up)
+    monkeypatch.setattr("sagedock.platform.transforms.transform.find_inputs", as_under_up)
     result = run(code, {"hidden.csv": "id,text\nname,hi\nbo,yo\n"})
     assert ("words.csv" in result.outputs, "hidden.csv" in result.failures) == (True, True)
 

@@ -1,57 +1,68 @@
 """Endpoints. One that the service ends with comes back when it next starts."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from dataclasses import replace
 
 from aiohttp import web
 
 from sagedock.cancellation import Cancelled
 from sagedock.containers import quotas
-from sagedock.platform.endpoints import headers
+from sagedock.platform.endpoints.async_calls import CallStore
+from sagedock.platform.endpoints.async_inputs import ALL_OF_S3
+from sagedock.platform.endpoints.endpoint import POLL_SECONDS, HostedEndpoint
 from sagedock.platform.endpoints.errors import ModelNotReadyException, ValidationError
 from sagedock.platform.endpoints.guards import BodyBudget
-from sagedock.platform.endpoints.routes import RUNTIME_API, Exchange
+from sagedock.platform.endpoints.routes import RUNTIME_API
+from sagedock.platform.endpoints.spec import AsyncSpec, EndpointSpec, VariantSpec
 from sagedock.service.account import Account, by_name
 from sagedock.service.errors import invalid
-from sagedock.service.sagemaker.hosting.variants import Variant
-from sagedock.service.sagemaker.kinds import ENDPOINT, ENDPOINT_CONFIG, MODEL, named_in
+from sagedock.service.sagemaker.hosting.containers import describe_containers
+from sagedock.service.sagemaker.hosting.models import copy_of_model, is_direct
+from sagedock.service.sagemaker.kinds import ENDPOINT, ENDPOINT_CONFIG, named_in
+from sagedock.service.sagemaker.states import ConfigCopy, EndpointState
 from sagedock.service.sagemaker.work import Work, reason_for
 from sagedock.service.state.records import Record
+from sagedock.storage.leases import remove_folder
 
-_POLL_SECONDS = 0.2
+_SERVERLESS_PAYLOAD_BYTES = 4 * 2**20
 
 
 def create_endpoint(account: Account, request: Record) -> Record:
-    config = _own_copy(account, request)
-    record = account.records.create(ENDPOINT, request, EndpointStatus="Creating", _config=config)
-    return Endpoint(account, record).launch()
+    state = EndpointState(config=_copy_of_config(account, request))
+    record = account.records.create(ENDPOINT, request, state, EndpointStatus="Creating")
+    return EndpointWork(account, record).launch()
 
 
 def update_endpoint(account: Account, request: Record) -> Record:
     with account.records.transaction():
-        record, config = _in_service(account, request), _own_copy(account, request)
-        if config["EndpointConfigName"] == record["EndpointConfigName"]:
+        record, config = _in_service(account, request), _copy_of_config(account, request)
+        if config.description["EndpointConfigName"] == record["EndpointConfigName"]:
             raise invalid("The endpoint has that config already. Create another.")
-        fields = {"EndpointStatus": "Updating", "FailureReason": None, "_next_config": config}
-        return account.records.update(ENDPOINT, record["EndpointArn"], **fields)
+        arn = record["EndpointArn"]
+        state = replace(account.records.state(ENDPOINT, arn), next_config=config)
+        return account.records.update(
+            ENDPOINT, arn, state, EndpointStatus="Updating", FailureReason=None
+        )
 
 
 def update_endpoint_weights_and_capacities(account: Account, request: Record) -> Record:
     with account.records.transaction():
-        record = _in_service(account, request)
-        specs = {each["VariantName"]: each for each in record["_config"]["ProductionVariants"]}
+        arn = _in_service(account, request)["EndpointArn"]
+        state = account.records.state(ENDPOINT, arn)
+        variants = {v["VariantName"]: v for v in state.config.description["ProductionVariants"]}
         for wanted in request["DesiredWeightsAndCapacities"]:
-            if not (spec := specs.get(wanted["VariantName"])):
+            if not (each := variants.get(wanted["VariantName"])):
                 raise invalid(f"There is no variant {wanted['VariantName']} in the endpoint.")
-            spec["InitialVariantWeight"] = wanted.get("DesiredWeight", spec["InitialVariantWeight"])
-        if not any(each["InitialVariantWeight"] for each in specs.values()):
+            each["InitialVariantWeight"] = wanted.get("DesiredWeight", each["InitialVariantWeight"])
+        weights = {name: each["InitialVariantWeight"] for name, each in variants.items()}
+        if not any(weights.values()):
             raise invalid("The weights of the variants would all be 0. Raise one.")
-        account.records.update(ENDPOINT, record["EndpointArn"], **_described(record["_config"]))
-        if endpoint := Endpoint.running(account, record["EndpointArn"]):
-            endpoint.weights = _weights(record["_config"])
+        record = account.records.update(ENDPOINT, arn, state, **_described(state.config))
+        if work := EndpointWork.running(account, arn):
+            work.hosted.weights = weights
     return record
 
 
@@ -59,126 +70,160 @@ def delete_endpoint(account: Account, request: Record) -> Record:
     with account.records.transaction():
         record = named_in(account, ENDPOINT, request)
         if record["EndpointStatus"] == "Failed":
-            account.records.delete(ENDPOINT, record["EndpointArn"])
+            _forget(account, record)
             return record
         account.records.update(ENDPOINT, record["EndpointArn"], EndpointStatus="Deleting")
-    if endpoint := Endpoint.running(account, record["EndpointArn"]):
-        endpoint.stop()
+    if work := EndpointWork.running(account, record["EndpointArn"]):
+        work.stop()
     return record
 
 
-class Endpoint(Work):
+async def invoke(
+    account: Account,
+    name: str,
+    route: str,
+    request: web.Request,
+    budget: BodyBudget,
+    authenticate: Callable[[bytes], object],
+) -> web.StreamResponse:
+    """Answer a call of the runtime API. One to an endpoint that is coming back waits for it."""
+    arn, started = f"{account.records.arn_prefix}:endpoint/{name}", time.monotonic()
+    while (work := EndpointWork.running(account, arn)) and not work.stop_reason:
+        if work.hosted.variants:
+            return await work.hosted.respond(request, RUNTIME_API[route], budget, authenticate)
+        if "ProductionVariants" not in work.record:
+            break
+        if time.monotonic() - started > quotas.MODEL_READY_SECONDS:
+            raise ModelNotReadyException(f"{work.name} is still starting. Retry shortly.")
+        await asyncio.sleep(POLL_SECONDS)
+    raise ValidationError(f"Endpoint {name[:100]} not found. It must be InService.")
+
+
+class EndpointWork(Work[EndpointState]):
+    """Deploys what an endpoint's record asks for, and records how that went."""
+
     kind = ENDPOINT
     unfinished = ("Creating", "InService", "Updating", "SystemUpdating", "Deleting")
 
     def __init__(self, account: Account, record: Record) -> None:
         super().__init__(account, record)
-        self.variants: dict[str, Variant] = {}
-        self.weights: dict[str, float] = {}
+        self.hosted = HostedEndpoint(account.loop, _calls(account, record), self._killed)
         if record["EndpointStatus"] == "InService":
             self._update(EndpointStatus="SystemUpdating")
-        self._is_returning = "ProductionVariants" in record
-
-    async def invoke(
-        self,
-        request: web.Request,
-        route: str,
-        budget: BodyBudget,
-        authenticate: Callable[[bytes], object],
-    ) -> web.StreamResponse:
-        started = time.perf_counter()
-        while not self.variants and self._is_returning and not self._stopped.is_set():
-            if time.perf_counter() - started > quotas.MODEL_READY_SECONDS:
-                raise ModelNotReadyException(f"{self.name} is still starting. Retry shortly.")
-            await asyncio.sleep(_POLL_SECONDS)
-        # Nothing is awaited from here until the deployment has the request, so no update drops it.
-        variant = self._choose(request.headers.get(headers.TARGET_VARIANT))
-        if variant.is_async != (RUNTIME_API[route] is Exchange.invoke_async):
-            fix = "InvokeEndpointAsync" if variant.is_async else "InvokeEndpoint"
-            raise ValidationError(f"{self.name} does not take this kind of invocation. Use {fix}.")
-        deployment = variant.choose(request.headers.get(headers.TARGET_CONTAINER))
-        exchange = Exchange(request, deployment, budget, variant.largest_body, authenticate)
-        response = await exchange.respond(RUNTIME_API[route])
-        variant.invocations += 1
-        variant.latencies.append(time.perf_counter() - started)
-        return response
-
-    def _choose(self, name: str | None) -> Variant:
-        if not (variants := self.variants):
-            raise not_found(self.name)
-        if name is None:
-            weights = [self.weights.get(each, 1) for each in variants]
-            [name] = random.choices(list(variants), weights if any(weights) else None)
-        if name not in variants:
-            raise ValidationError(f"Set {headers.TARGET_VARIANT} to one of: {', '.join(variants)}.")
-        return variants[name]
 
     def _work(self) -> None:
         self.account.recovered.wait()
-        failure = None
+        failure, comes_back = None, False
         try:
-            with suppress(Cancelled):
-                self._serve()
+            with self.hosted:
+                with suppress(Cancelled):
+                    self._serve()
+                comes_back = self._refresh() != "Deleting"
+                self.hosted.drain(comes_back=comes_back)
         except Exception as error:
             failure = reason_for(error)
+        # Its calls are still stored, so a deletion that came since is left to the next service.
+        if comes_back:
+            return
         with self.account.records.transaction():
             if self._refresh() == "Deleting":
-                self.account.records.delete(ENDPOINT, self.arn)
+                _forget(self.account, self.record)
             elif failure:
                 self._conclude("Failed", failure)
 
     def _serve(self) -> None:
         if self._refresh() == "Deleting":
             return
-        serving = self._deploy(self.record["_config"])
-        try:
-            self._settle(self.record["_config"], "Creating", "SystemUpdating")
-            while not self._stopped.wait(_POLL_SECONDS):
-                if self._refresh() == "Updating":
-                    serving = self._replace(serving)
-                for variant in self.variants.values():
-                    variant.replace_ended()
-        finally:
-            self.variants, self._is_returning = {}, False
-            serving.close()
+        self._deploy(config := self.state.config)
+        self._settle(config, "Creating", "SystemUpdating")
+        while not self._stopped.wait(POLL_SECONDS):
+            if self._refresh() == "Updating":
+                self._replace(self.state)
+            self.hosted.watch()
 
-    def _deploy(self, config: Record) -> ExitStack:
-        """Once all its variants are ready, they take the new requests."""
-        with ExitStack() as stack:
-            variants = [
-                stack.enter_context(Variant(self.account, self.name, config, spec, self._killed))
-                for spec in config["ProductionVariants"]
-            ]
-            self.weights, self.variants = _weights(config), {each.name: each for each in variants}
-            return stack.pop_all()
+    def _deploy(self, config: ConfigCopy) -> None:
+        self.hosted.deploy(_translate(self.account, self.name, config))
 
-    def _replace(self, old: ExitStack) -> ExitStack:
-        config = self.record["_next_config"]
+    def _replace(self, state: EndpointState) -> None:
+        assert state.next_config
         try:
-            new = self._deploy(config)
+            self._deploy(state.next_config)
         except Cancelled:
             raise
         except Exception as error:
             # As on SageMaker, it stays in service with the config that it had.
-            self._settle(self.record["_config"], "Updating", failure=reason_for(error)[:1024])
-            return old
-        old.close()
-        self._settle(config, "Updating")
-        return new
+            self._settle(state.config, "Updating", failure=reason_for(error)[:1024])
+        else:
+            self._settle(state.next_config, "Updating")
 
-    def _settle(self, config: Record, *statuses: str, failure: str | None = None) -> None:
+    def _settle(self, config: ConfigCopy, *statuses: str, failure: str | None = None) -> None:
         """Put it in service, unless a client has since asked for something else."""
         with self.account.records.transaction():
             if self._refresh() not in statuses:
                 return
-            fields = {"FailureReason": failure, "_next_config": None, **_described(config)}
-            self._update(EndpointStatus="InService", **fields)
+            fields = {"EndpointStatus": "InService", "FailureReason": failure}
+            self._update(EndpointState(config=config), **fields, **_described(config))
         outcome = f", but its update failed: {failure.splitlines()[0]}" if failure else ""
         self.account.say(f"The endpoint {self.name} is InService{outcome}")
 
 
-def not_found(name: str) -> ValidationError:
-    return ValidationError(f"Endpoint {name[:100]} not found. It must be InService.")
+def log_group(endpoint: str) -> str:
+    return f"/aws/sagemaker/Endpoints/{endpoint}"
+
+
+def _translate(account: Account, endpoint: str, config: ConfigCopy) -> EndpointSpec:
+    def translate(variant: Record) -> VariantSpec:
+        name, model = variant["VariantName"], config.models[variant["ModelName"]]
+        streams = (f"{name}/{each['ContainerHostname']}" for each in model.containers)
+        writers = [account.logs.writer(log_group(endpoint), stream) for stream in streams]
+        serverless = variant.get("ServerlessConfig", {})
+        memory = serverless.get("MemorySizeInMB", 0) * 2**20 or None
+        instance_type = variant.get("InstanceType", "")
+        return VariantSpec(
+            describe_containers(account, model, writers, instance_type, memory=memory),
+            name,
+            variant["InitialVariantWeight"],
+            is_direct(model),
+            _SERVERLESS_PAYLOAD_BYTES if serverless else quotas.PAYLOAD_BYTES,
+            serverless.get("MaxConcurrency"),
+        )
+
+    asynchronous = None
+    if asked := config.description.get("AsyncInferenceConfig"):
+        asynchronous = AsyncSpec(
+            output=asked["OutputConfig"]["S3OutputPath"],
+            inputs=ALL_OF_S3,
+            failures=asked["OutputConfig"].get("S3FailurePath"),
+            at_once=asked.get("ClientConfig", {}).get("MaxConcurrentInvocationsPerInstance"),
+        )
+    return EndpointSpec(
+        variants=[translate(each) for each in config.description["ProductionVariants"]],
+        asynchronous=asynchronous,
+        is_synchronous=not asynchronous,
+        restarts=True,
+    )
+
+
+def _described(config: ConfigCopy) -> Record:
+    variants = [
+        {
+            "VariantName": each["VariantName"],
+            "DeployedImages": [
+                {"SpecifiedImage": container["Image"]}
+                for container in config.models[each["ModelName"]].containers
+            ],
+            **dict.fromkeys(("CurrentWeight", "DesiredWeight"), each["InitialVariantWeight"]),
+            "CurrentInstanceCount": 1 if "InstanceType" in each else 0,
+            "DesiredInstanceCount": each.get("InitialInstanceCount"),
+            "CurrentServerlessConfig": each.get("ServerlessConfig"),
+        }
+        for each in config.description["ProductionVariants"]
+    ]
+    return {
+        "EndpointConfigName": config.description["EndpointConfigName"],
+        "ProductionVariants": variants,
+        "AsyncInferenceConfig": config.description.get("AsyncInferenceConfig"),
+    }
 
 
 def _in_service(account: Account, request: Record) -> Record:
@@ -188,38 +233,20 @@ def _in_service(account: Account, request: Record) -> Record:
     return record
 
 
-def _own_copy(account: Account, request: Record) -> Record:
-    """Clients delete the config and its models before they delete the endpoint."""
+def _copy_of_config(account: Account, request: Record) -> ConfigCopy:
     config = named_in(account, ENDPOINT_CONFIG, request)
     names = [each["ModelName"] for each in config["ProductionVariants"]]
-    return config | {"_models": {name: account.records.get(MODEL, name) for name in names}}
+    return ConfigCopy(description=config, models={n: copy_of_model(account, n) for n in names})
 
 
-def _weights(config: Record) -> dict[str, float]:
-    return {v["VariantName"]: v["InitialVariantWeight"] for v in config["ProductionVariants"]}
+def _calls(account: Account, record: Record) -> CallStore:
+    folder = account.options.home / "invocations" / record["EndpointName"].lower()
+    return CallStore(folder, account.storage)
 
 
-def _described(config: Record) -> Record:
-    variants = [
-        {
-            "VariantName": spec["VariantName"],
-            "DeployedImages": [
-                {"SpecifiedImage": container["Image"]}
-                for container in config["_models"][spec["ModelName"]]["_containers"]
-            ],
-            **dict.fromkeys(("CurrentWeight", "DesiredWeight"), spec["InitialVariantWeight"]),
-            "CurrentInstanceCount": 1 if "InstanceType" in spec else 0,
-            "DesiredInstanceCount": spec.get("InitialInstanceCount"),
-            "CurrentServerlessConfig": spec.get("ServerlessConfig"),
-        }
-        for spec in config["ProductionVariants"]
-    ]
-    return {
-        "_config": config,
-        "EndpointConfigName": config["EndpointConfigName"],
-        "ProductionVariants": variants,
-        "AsyncInferenceConfig": config.get("AsyncInferenceConfig"),
-    }
+def _forget(account: Account, record: Record) -> None:
+    remove_folder(_calls(account, record).folder)
+    account.records.delete(ENDPOINT, record["EndpointArn"])
 
 
 OPERATIONS = by_name(

@@ -1,11 +1,12 @@
 """Models and endpoint configs, which are only descriptions."""
 
 from sagedock.images.catalogue import CAPABILITY
-from sagedock.service.account import Account, by_name
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker.addresses import require_bucket, require_object, require_objects
 from sagedock.service.sagemaker.images import place
 from sagedock.service.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, deleting
+from sagedock.service.sagemaker.states import ModelCopy, ModelState
 from sagedock.service.state.records import Record
 
 
@@ -20,7 +21,7 @@ def create_model(account: Account, request: Record) -> Record:
     if len({each["ContainerHostname"] for each in containers}) < len(containers):
         raise invalid("Two containers have the same ContainerHostname. Rename one.")
     defaults = {"EnableNetworkIsolation": False}
-    return account.records.create(MODEL, defaults | request, _containers=containers)
+    return account.records.create(MODEL, defaults | request, ModelState(containers=containers))
 
 
 def create_endpoint_config(account: Account, request: Record) -> Record:
@@ -35,10 +36,20 @@ def create_endpoint_config(account: Account, request: Record) -> Record:
         if ("InstanceType" in variant) == ("ServerlessConfig" in variant):
             raise invalid("Give each variant either an InstanceType or a ServerlessConfig.")
         account.records.get(MODEL, variant["ModelName"])
-    if later := request.get("AsyncInferenceConfig"):
-        require_bucket(output := later["OutputConfig"].get("S3OutputPath", ""))
-        require_bucket(later["OutputConfig"].get("S3FailurePath", output))
+    if "AsyncInferenceConfig" in request:
+        places = request["AsyncInferenceConfig"]["OutputConfig"]
+        require_bucket(output := places.get("S3OutputPath", ""), account.storage)
+        require_bucket(places.get("S3FailurePath", output), account.storage)
     return account.records.create(ENDPOINT_CONFIG, request, ProductionVariants=variants)
+
+
+def copy_of_model(account: Account, name: str) -> ModelCopy:
+    containers = account.records.state(MODEL, name).containers
+    return ModelCopy(description=account.records.get(MODEL, name), containers=containers)
+
+
+def is_direct(model: ModelCopy) -> bool:
+    return bool(model.description.get("InferenceExecutionConfig", {}).get("Mode") == "Direct")
 
 
 def is_multi_model(container: Record) -> bool:
@@ -46,14 +57,14 @@ def is_multi_model(container: Record) -> bool:
 
 
 def model_data(container: Record) -> tuple[str | None, bool]:
-    """Its address, and whether that is an archive."""
+    """The address of a container's model, and whether that is an archive."""
     if source := container.get("ModelDataSource", {}).get("S3DataSource"):
         return source["S3Uri"], source["CompressionType"] == "Gzip"
     return container.get("ModelDataUrl") or None, not is_multi_model(container)
 
 
 def _resolved(account: Account, definition: Record) -> list[Record]:
-    """A model package stands for its containers."""
+    """The containers of a definition, which may name a model package."""
     if "ModelPackageName" not in definition:
         return [dict(definition)]
     package = account.records.get(PACKAGE, definition["ModelPackageName"])
@@ -82,11 +93,11 @@ def _check(account: Account, container: Record, *, is_alone: bool) -> None:
     if is_multi_model(container):
         if not (address or "").endswith("/"):
             raise invalid("A multi-model container needs a ModelDataUrl that ends with a slash.")
-        require_bucket(address or "")
+        require_bucket(address or "", account.storage)
     elif address:
-        (require_object if is_archive else require_objects)(address)
+        (require_object if is_archive else require_objects)(address, account.storage)
 
 
-OPERATIONS = (
-    by_name(create_model, create_endpoint_config) | deleting(MODEL) | deleting(ENDPOINT_CONFIG)
+OPERATIONS = combined(
+    by_name(create_model, create_endpoint_config), deleting(MODEL), deleting(ENDPOINT_CONFIG)
 )

@@ -1,47 +1,34 @@
 """Transform jobs."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-
-from sagedock import events
-from sagedock.containers.server import Server
-from sagedock.platform.transforms.inputs import Input, listed_inputs
+from sagedock.platform.transforms.inputs import listed_inputs
 from sagedock.platform.transforms.settings import TransformJob
 from sagedock.platform.transforms.transform import TransformHandle
-from sagedock.service.account import Account, by_name
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker.addresses import require_bucket, require_objects
-from sagedock.service.sagemaker.hosting.containers import start_container
-from sagedock.service.sagemaker.hosting.models import is_multi_model
+from sagedock.service.sagemaker.hosting.containers import describe_containers
+from sagedock.service.sagemaker.hosting.models import copy_of_model, is_direct, is_multi_model
 from sagedock.service.sagemaker.images import place
-from sagedock.service.sagemaker.jobs import Job, Outcome
-from sagedock.service.sagemaker.kinds import MODEL, TRANSFORM
-from sagedock.service.sagemaker.work import logging_to
+from sagedock.service.sagemaker.jobs import Job
+from sagedock.service.sagemaker.kinds import TRANSFORM
+from sagedock.service.sagemaker.states import TransformState
 from sagedock.service.state.records import Record
 from sagedock.spelling import some_of
-from sagedock.storage import s3
+from sagedock.storage.marks import MarkingStorage
 
 _STRATEGIES = {"MultiRecord": "multi-record", "SingleRecord": "single-record"}
 
 
 def create_transform_job(account: Account, request: Record) -> Record:
-    model, job = account.records.get(MODEL, request["ModelName"]), _translate(request)
-    containers = model["_containers"]
-    is_direct = model.get("InferenceExecutionConfig", {}).get("Mode") == "Direct"
-    if is_direct or any(map(is_multi_model, containers)):
+    model, job = copy_of_model(account, request["ModelName"]), _translate(request)
+    if is_direct(model) or any(map(is_multi_model, model.containers)):
         raise invalid("A transform job takes one model, or containers in series.")
-    require_objects(str(job.input))
-    require_bucket(str(job.output))
+    require_objects(str(job.input), account.storage)
+    require_bucket(str(job.output), account.storage)
     instance_type = request["TransformResources"]["InstanceType"]
-    placements = (place(account, each["Image"], "inference", instance_type) for each in containers)
-    record = account.records.create(
-        TRANSFORM,
-        request,
-        TransformJobStatus="InProgress",
-        _model=model,
-        _uses_gpus=any(each.gpus for each in placements),
-    )
+    placements = (place(account, c["Image"], "inference", instance_type) for c in model.containers)
+    state = TransformState(model=model, uses_gpus=any(each.gpus for each in placements))
+    record = account.records.create(TRANSFORM, request, state, TransformJobStatus="InProgress")
     return Transform(account, record).launch()
 
 
@@ -50,42 +37,31 @@ class Transform(Job):
 
     @property
     def hosts(self) -> list[str]:
-        return [each["ContainerHostname"] for each in self.record["_model"]["_containers"]]
+        return [each["ContainerHostname"] for each in self.state.model.containers]
 
-    def _execute(self) -> Outcome:
+    def _execute(self) -> tuple[str, str]:
         self._mark_started()
-        handle = _Handle(self.account, self.record, list(self._writers.values()))
+        account, record, job = self.account, self.record, _translate(self.record)
+        storage = MarkingStorage(account.storage, self.arn)
+        source = record["TransformInput"]["DataSource"]["S3DataSource"]
+        is_manifest = source["S3DataType"] == "ManifestFile"
+        objects = storage.find_input(source["S3Uri"], is_manifest=is_manifest)
+        containers = describe_containers(
+            account,
+            self.state.model,
+            list(self._writers.values()),
+            record["TransformResources"]["InstanceType"],
+            environment=record.get("Environment", {}) | job.container_environment(),
+        )
+        inputs = listed_inputs(objects, job, storage)
+        handle = TransformHandle(
+            job, storage, inputs=inputs, containers=containers, scratch=account.scratch
+        )
         result = self._supervise(handle)
         if handle.status != "Failed":
             return handle.status, handle.stop_reason
         name, cause = next(iter(result.failures.items()))
         return "Failed", f"AlgorithmError: {some_of(list(result.failures))} failed. {name}: {cause}"
-
-
-class _Handle(TransformHandle):
-    def __init__(
-        self, account: Account, record: Record, writers: list[Callable[[str], None]]
-    ) -> None:
-        super().__init__(_translate(record))
-        self._account, self._record, self._writers = account, record, writers
-
-    def _find_inputs(self) -> list[Input]:
-        source, job = self._record["TransformInput"]["DataSource"]["S3DataSource"], self._job
-        found = s3.find_input(source["S3Uri"], is_manifest=source["S3DataType"] == "ManifestFile")
-        return listed_inputs(found, job)
-
-    def _start_servers(self, scratch: Path, running: ExitStack) -> list[Server]:
-        record, servers = self._record, []
-        for number, write in enumerate(self._writers):
-            with events.listening(logging_to(write)):
-                server, _ = start_container(
-                    *(self._account, record["_model"], number, running),
-                    instance_type=record["TransformResources"]["InstanceType"],
-                    no_grace=self._stopped,
-                    environment=record.get("Environment", {}) | self._job.container_environment(),
-                )
-            servers.append(server)
-        return servers
 
 
 def _translate(request: Record) -> TransformJob:
@@ -116,4 +92,4 @@ def _translate(request: Record) -> TransformJob:
     )
 
 
-OPERATIONS = by_name(create_transform_job) | Transform.stopping()
+OPERATIONS = combined(by_name(create_transform_job), Transform.stopping())
