@@ -17,7 +17,10 @@ class Destination(Protocol):
         """A new place to gather one output."""
 
     def publish(self, draft: Path, name: str) -> str:
-        """Make the draft the named input's output, and say where that is."""
+        """Make the draft the named input's output, and say where that is.
+
+        An earlier output that was set aside goes, as it would have by being replaced.
+        """
 
     def holds(self, name: str) -> bool:
         """Whether an earlier run left an output for the named input."""
@@ -33,14 +36,18 @@ def set_aside(destination: Destination, name: str) -> None:
     """
     if not destination.holds(name):
         return
-    output = PurePosixPath(f"{name}{SUFFIX}")
-    hidden = str(output.with_name(f".{output.name}.earlier"))
+    output, hidden = f"{name}{SUFFIX}", _hidden(name)
     try:
         destination.rename(name, hidden)
     except (UserError, OSError) as error:
         say(f"{output} is from an earlier run, and cannot be moved away: {error}")
     else:
         say(f"Moved an earlier run's {output} to {hidden}")
+
+
+def _hidden(name: str) -> str:
+    output = PurePosixPath(f"{name}{SUFFIX}")
+    return str(output.with_name(f".{output.name}.earlier"))
 
 
 def open_destination(location: str, scratch: Path, storage: s3.Storage) -> Destination:
@@ -69,6 +76,8 @@ class _Folder:
         path = self._root / f"{name}{SUFFIX}"
         path.parent.mkdir(parents=True, exist_ok=True)
         files.publish(draft, path)
+        if os.path.isfile(hidden := self._root / _hidden(name)):
+            hidden.unlink()
         return str(path)
 
     def holds(self, name: str) -> bool:
@@ -92,6 +101,8 @@ class _Prefix:
         address = f"s3://{self._bucket}/{self._key(name)}"
         with aws.explained(f"upload to {address}"):
             self._storage.upload_file(draft, self._bucket, self._key(name))
+            if (hidden := self._prefix + _hidden(name)) in self._earlier:
+                self._storage.client.delete_object(Bucket=self._bucket, Key=hidden)
         return address
 
     def holds(self, name: str) -> bool:

@@ -1,6 +1,7 @@
 """Sends requests ahead, within and across files, and writes their answers in order."""
 
 import asyncio
+import errno
 import os
 import re
 import shutil
@@ -21,6 +22,7 @@ from sagedock.platform.transforms.settings import TransformJob, Tuning
 from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 # How our images name a line of the request.
 _LINE_OF_REQUEST = re.compile(r"(\bCSV line|\bJSON line|, but line) ([0-9]{1,9})")
 
@@ -100,7 +102,7 @@ class Pipeline:
                 if file.failure:
                     break
         except (UserError, OSError) as error:
-            file.failure = file.failure or str(error)
+            file.failure = file.failure or _cause(error)
         file.reading = False
         await self._finish_if_done(file)
 
@@ -126,7 +128,7 @@ class Pipeline:
                     await self._count(sent, answer)
                 await asyncio.to_thread(self._append, file, request, answer)
         except (UserError, OSError) as error:
-            file.failure = _explain(error, request)
+            file.failure = _explain(_cause(error), request)
         else:
             body = request.body
             size = len(body) if isinstance(body, bytes) else body.stat().st_size
@@ -197,7 +199,7 @@ class Pipeline:
                 publish = self._destination.publish
                 result.outputs[name] = await asyncio.to_thread(publish, file.draft, name)
         except (UserError, OSError) as error:
-            file.failure = str(error)
+            file.failure = _cause(error)
         file.draft.unlink(missing_ok=True)
         for copy in (file.download, file.download.with_suffix(".unpacked")):
             copy.unlink(missing_ok=True)
@@ -219,16 +221,23 @@ async def _discard(requests: Sequence[_Sent]) -> None:
             outcome.body.close()
 
 
-def _explain(error: Exception, request: Request) -> str:
+def _cause(error: UserError | OSError) -> str:
+    """Why a file failed. A full disk would fail the others too, so it is raised to end the job."""
+    if isinstance(error, OSError) and error.errno in FULL_DISK:
+        raise error
+    return str(error)
+
+
+def _explain(cause: str, request: Request) -> str:
     """The failure, with each line of the request named by its place in the file."""
     if not (batch := request.batch):
-        return str(error)
+        return cause
 
     def renumber(match: re.Match[str]) -> str:
         index = int(match[2]) - 1
         return f"{match[1]} {batch.lines[index]}" if 0 <= index < len(batch.lines) else match[0]
 
-    text = _LINE_OF_REQUEST.sub(renumber, str(error))
+    text = _LINE_OF_REQUEST.sub(renumber, cause)
     is_first = batch.records == 1 or re.search(rf"CSV line {batch.lines[0]}\b|answers to", text)
     advice = f" {header_advice()}" if request.possible_header and is_first else ""
     return f"{batch}: {text}{advice}"

@@ -14,7 +14,7 @@ from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.platform.transforms.inputs import Input, find_inputs
 from sagedock.platform.transforms.outputs import Destination, open_destination, set_aside
-from sagedock.platform.transforms.pipeline import Pipeline
+from sagedock.platform.transforms.pipeline import FULL_DISK, Pipeline
 from sagedock.platform.transforms.progress import Progress, TransformResult
 from sagedock.platform.transforms.sender import Sender
 from sagedock.platform.transforms.settings import TransformJob, negotiate
@@ -97,6 +97,14 @@ class TransformHandle(Handle[TransformResult]):
                 while concurrent.futures.wait([working], _POLL_SECONDS).not_done:
                     cancellation.check_cancelled()
                 working.result()
+        except OSError as error:
+            if error.errno not in FULL_DISK:
+                raise
+            raise UserError(
+                f"The disk is full ({error.strerror}). {job.output} has the answers to "
+                f"{len(progress.result.outputs):,} of {len(inputs):,} files. "
+                f"Free some space there and in {scratch.parent}, and run it again."
+            ) from None
         finally:
             # A job that ends early must not leave a mixture of new outputs and old ones.
             if finished := {*progress.result.outputs, *progress.result.failures}:

@@ -16,6 +16,7 @@ from sagedock.platform.transforms.transform import TransformHandle
 from sagedock.storage.s3 import users_storage
 from sagedock_contract.errors import UserError
 from support.command import one_line_error, sagedock
+from support.faults import small_disk
 from support.files import write_tree
 from support.hosting import Running, plain_server, write_archive
 from support.waiting import wait_until
@@ -207,6 +208,17 @@ def test_a_file_that_fails_midway_leaves_no_output_and_spares_the_rest(run, out,
     assert "pass `header='present'`" in result.failures["again.csv"]
     assert "line 3" in result.failures["b.csv"]
     assert ".again.csv.out.earlier" in capsys.readouterr().err
+    run(code, {"again.csv": "7"}, strategy="single-record")
+    assert contents(out) == {"again.csv.out": b"7\n", "c.csv.out": b"6\n"}
+
+
+def test_a_full_disk_ends_the_job_with_its_cause(run, tmp_path):
+    code = "def answer(request, body): request.reply(bytes(int(body)))"
+    files = {"a.json": "5", "b.json": "5000000", "c.json": "5"}
+    with small_disk(tmp_path / "disk") as disk:
+        with pytest.raises(UserError, match=r"disk is full.* 1 of 3 files"):
+            run(code, files, output=disk.path)
+        assert list(contents(disk.path)) == ["a.json.out"]
 
 
 def test_half_an_answer_is_never_kept(run, out):
@@ -283,6 +295,9 @@ def test_the_model_inputs_and_outputs_may_be_in_s3(run, bucket, tmp_path, monkey
     assert list(result.failures) == ["bad.csv"]
     assert written.pop("in/results/.bad.csv.out.earlier") == b"earlier"
     assert written == {f"in/results/{k}.out": v for k, v in (good | {"old.csv": b"old"}).items()}
+    s3.put_object(Bucket=bucket.name, Key="in/bad.csv", Body=b"1")
+    assert not run("", {}, model=f"{root}/model.tar.gz", **places).failures
+    assert not list(bucket.objects.filter(Prefix="in/results/."))
 
 
 def test_an_s3_input_is_a_prefix_of_keys(run, bucket, out):
