@@ -2,12 +2,14 @@
 
 import csv
 import io
-import re
+import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+
+import regex
 
 from sagedock.events import say
 from sagedock.platform.jobs.chart import line_charts
@@ -20,8 +22,11 @@ from sagedock_contract.files import published
 MAX_METRICS = 40
 MAX_PATTERN_LENGTH = 500
 _COLUMNS = ("metric", "host", "seconds", "value")
-_ANY_NUMBER = r"([-+.\w]+)"
-_EXPONENT = re.compile(r"[eE][-+]\d+")
+_NUMBER_FIX = r"([-+.\w]+) captures any number, and no more."
+_EXPONENT = regex.compile(r"[eE][-+]\d+")
+_QUICK_SECONDS, _SLOW_SECONDS = 0.01, 0.25
+_LINE_END = 1000
+_LARGEST_PROGRAM = 100_000
 
 
 class Metrics:
@@ -65,9 +70,9 @@ class Metrics:
 
 
 class MetricReader:
-    """Any thread may give it lines."""
+    """Finds readings in lines of a log, and saves them. Any thread may give it lines."""
 
-    def __init__(self, patterns: Mapping[str, re.Pattern[str]], folder: JobFolder) -> None:
+    def __init__(self, patterns: Mapping[str, regex.Pattern[str]], folder: JobFolder) -> None:
         self.metrics = Metrics()
         self._patterns, self._table = patterns, AppendedFile(folder.metrics)
         self._started = time.monotonic()
@@ -75,11 +80,10 @@ class MetricReader:
         self._lock = threading.Lock()
 
     def read(self, host: str, line: bytes) -> list[tuple[str, float]]:
-        """Returns the name and value of each reading in the line."""
+        """Return the name and value of each reading in the line."""
         text, found = line.decode(errors="replace"), []
         for name, pattern in self._patterns.items():
-            # A progress bar redraws itself many times within one line.
-            for match in pattern.finditer(text):
+            for match in self._find(name, pattern, text):
                 with self._lock:
                     if (value := self._take(name, host, match)) is not None:
                         found.append((name, value))
@@ -87,6 +91,30 @@ class MetricReader:
 
     def close(self) -> None:
         self._table.close()
+
+    def _find(self, name: str, pattern: regex.Pattern[str], text: str) -> list[regex.Match[str]]:
+        """Every match that a bounded search finds. A progress bar has many in one line."""
+        found: list[regex.Match[str]] = []
+
+        def search(start: int, seconds: float) -> bool:
+            start = max(start, found[-1].end()) if found else start
+            # Only a slow search lets go of the GIL, since taking it back can cost milliseconds.
+            is_slow = seconds > _QUICK_SECONDS
+            with suppress(TimeoutError):
+                for match in pattern.finditer(text, start, concurrent=is_slow, timeout=seconds):
+                    found.append(match)
+                return True
+            return False
+
+        if not search(0, _QUICK_SECONDS) and not search(0, _SLOW_SECONDS):
+            # The latest value is at the end. Starting at a space keeps each word whole.
+            if len(text) > _LINE_END and (
+                space := regex.search(r"\s", text, pos=len(text) - _LINE_END)
+            ):
+                search(space.start(), _SLOW_SECONDS)
+            fault = f"is too slow for a line of {len(text):,} characters, and may miss values in it"
+            self._warn(name, fault, "Begin it with fixed text, and nest no repetitions.")
+        return found
 
     def _record(self, name: str, host: str, value: float) -> None:
         seconds = round(time.monotonic() - self._started, 3)
@@ -96,7 +124,7 @@ class MetricReader:
         self._table.write(rows.getvalue().encode(errors="replace"))
         self.metrics.add(name, host, seconds, value)
 
-    def _take(self, name: str, host: str, match: re.Match[str]) -> float | None:
+    def _take(self, name: str, host: str, match: regex.Match[str]) -> float | None:
         if not (text := match[1]):
             return None
         try:
@@ -109,27 +137,36 @@ class MetricReader:
             self._warn(name, f"reads {text}{rest[0]} as {text}, as SageMaker would")
         return value
 
-    def _warn(self, name: str, fault: str) -> None:
+    def _warn(self, name: str, fault: str, fix: str = _NUMBER_FIX) -> None:
         if name not in self._warned:
             self._warned.add(name)
-            say(f"The metric {name} {fault}. {_ANY_NUMBER} captures any number, and no more.")
+            say(f"The metric {name} {fault}. {fix}")
 
 
-def compile_patterns(definitions: Mapping[str, str]) -> dict[str, re.Pattern[str]]:
+def compile_patterns(definitions: Mapping[str, str]) -> dict[str, regex.Pattern[str]]:
     if len(definitions) > MAX_METRICS:
         raise UserError(f"SageMaker allows a job {MAX_METRICS} metrics. Define fewer.")
     return {name: _compile(name, text) for name, text in definitions.items()}
 
 
-def _compile(name: str, text: str) -> re.Pattern[str]:
+def _compile(name: str, text: str) -> regex.Pattern[str]:
     if len(text) > MAX_PATTERN_LENGTH:
         raise UserError(f"The metric {name} is over {MAX_PATTERN_LENGTH} characters. Shorten it.")
+    if _unrolled_size(text) > _LARGEST_PROGRAM:
+        raise UserError(f"The metric {name} repeats too much. Use * in place of large counts.")
     try:
-        pattern = re.compile(text)
-    except re.error as error:
+        pattern = regex.compile(text)
+    except (regex.error, RecursionError) as error:
         raise UserError(
             f"The metric {name} is not a valid regular expression ({error}). Fix it."
         ) from None
     if not pattern.groups:
         raise UserError(f"The metric {name} captures nothing. Put parentheses around the number.")
     return pattern
+
+
+def _unrolled_size(text: str) -> int:
+    """An upper bound on the copies that compiling makes, one for each required repetition."""
+    counts = [int(count) + 1 for count in regex.findall(r"(?<!\)\s*)\{\s*(\d+)", text)]
+    of_groups = [int(count or 1) + 1 for count in regex.findall(r"\)\s*(?:\+|\{\s*(\d+))", text)]
+    return math.prod(of_groups, start=max(counts, default=1))

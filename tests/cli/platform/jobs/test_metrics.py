@@ -3,11 +3,17 @@ import json
 import math
 import re
 import tracemalloc
+from contextlib import closing
 from xml.etree import ElementTree
 
+import pytest
+
 import sagedock as api
+from sagedock import events
 from sagedock.platform.jobs.chart import line_charts
-from sagedock.platform.jobs.metrics import Metrics
+from sagedock.platform.jobs.metrics import MetricReader, Metrics, compile_patterns
+from sagedock.storage.job_folder import JobFolder
+from sagedock_contract.errors import UserError
 from support.command import sagedock
 from support.containers import CHECKOUT
 from support.files import write_tree
@@ -84,3 +90,34 @@ def test_many_readings_keep_their_spikes_in_a_small_plot():
     assert metrics.describe("loss").endswith("(from -9 to 50, n=100000)")
     assert held < 500_000
     assert len(line_charts(metrics.curves)) < 20_000
+
+
+BAR = "".join(f"\rEpoch 1: |###| loss=0.{step}, 9it/s" for step in range(4000))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "last", "is_warned"),
+    [
+        (r".*loss=([0-9.]+).*", "x" * 140_000, [], False),
+        (r".*loss=([0-9.]+).*", "loss=1 " + "x" * 140_000 + "loss=x", [1], False),
+        (r".*loss=([0-9.]+).*", BAR, [0.3999], False),
+        (r".*?loss=([0-9.]+)", BAR, [0.3999], False),
+        (r"(?<=loss=)([0-9.]+)", BAR, [0.3999], False),
+        (r"(\d+)\s*ms", "1" * 500_000 + " then 25 ms", [25], True),
+        (r"(?:a|aa)+\s(\d)$", "a" * 500_000 + " 1b", [], True),
+    ],
+    ids=range(7),
+)
+def test_matching_is_bounded(tmp_path, pattern, line, last, is_warned):
+    notices = []
+    reader = MetricReader(compile_patterns({"m": pattern}), JobFolder(tmp_path))
+    with events.listening(notices.append), closing(reader):
+        assert [value for _, value in reader.read("algo-1", line.encode())][-1:] == last
+    assert any("too slow" in each.text for each in notices) == is_warned
+
+
+@pytest.mark.parametrize("pattern", [r"(\d{4000000000})", r"((\d{999}){999}){999}"])
+def test_a_pattern_that_would_compile_to_gigabytes_is_refused(pattern):
+    with pytest.raises(UserError, match="repeats"):
+        compile_patterns({"m": pattern})
+    assert compile_patterns({"m": r"\d{4}-\d{2}-\d{2} \w{8}(-\w{4}){3}-\w{12} loss=(\S+)"})
