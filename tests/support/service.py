@@ -54,8 +54,8 @@ def channel(name, address, **more):
 
 
 class Up(Running):
-    def __init__(self, folder, *arguments):
-        self.home = folder / "home"
+    def __init__(self, folder, *arguments, home=None):
+        self.home = home or folder / "home"
         super().__init__(folder, "up", "--port=0", "--home", self.home, *arguments)
         self.client = functools.cache(self.new_client)
 

@@ -1,4 +1,4 @@
-"""CloudWatch's calls that read logs and metrics."""
+"""CloudWatch's calls that read logs and metrics, and delete logs."""
 
 import re
 import statistics
@@ -17,7 +17,7 @@ from sagedock.service.state.logs import LATEST, Line
 from sagedock.service.state.records import Record, bad_token, page_of
 
 _MILLISECOND = 10**6
-_PAGE_LINES, _PAGE_CHARACTERS = 10_000, 2**20
+_PAGE_LINES = 10_000
 _NAMESPACE = "/aws/sagemaker/TrainingJobs"
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "SampleCount": len,
@@ -50,11 +50,8 @@ def describe_log_streams(account: Account, request: Record) -> Record:
 
 
 def get_log_events(account: Account, request: Record) -> Record:
-    group, stream = request.get("logGroupName", ""), request["logStreamName"]
-    if stream not in (name for name, *_ in account.logs.streams(group, stream)):
-        raise ServiceError("ResourceNotFoundException", "The specified log stream does not exist.")
-    is_backward = not request.get("startFromHead")
-    lines, first, last = _read(account, request, [stream], is_backward)
+    stream, is_backward = _stream(account, request), not request.get("startFromHead")
+    lines, first, last, _ = _read(account, request, [stream], is_backward)
     # At either end a token comes back unchanged, which is how clients know to stop.
     return {
         "events": list(map(_event, lines)),
@@ -66,10 +63,19 @@ def get_log_events(account: Account, request: Record) -> Record:
 def filter_log_events(account: Account, request: Record) -> Record:
     names = [name for name, *_ in _streams(account, request)]
     names = [name for name in names if name in request.get("logStreamNames", [name])]
-    lines, _, last = _read(account, request, names, is_backward=False)
-    group, after = request["logGroupName"], lines[-1].at + 1 if lines else LATEST
-    has_more = account.logs.read(group, names, 1, first=after, last=last)
-    return {"events": list(map(_event, lines)), "nextToken": f"f/{after}" if has_more else None}
+    lines, _, _, has_more = _read(account, request, names, is_backward=False)
+    token = f"f/{lines[-1].at + 1}" if has_more else None
+    return {"events": list(map(_event, lines)), "nextToken": token}
+
+
+def delete_log_group(account: Account, request: Record) -> Record:
+    account.logs.delete(_group(account, request))
+    return {}
+
+
+def delete_log_stream(account: Account, request: Record) -> Record:
+    account.logs.delete(_group(account, request), _stream(account, request))
+    return {}
 
 
 def get_metric_statistics(account: Account, request: Record) -> Record:
@@ -93,7 +99,7 @@ def get_metric_statistics(account: Account, request: Record) -> Record:
 
 
 def answer_form(account: Account, form: Mapping[str, str]) -> web.Response:
-    """Until late in 2025, botocore sent CloudWatch's calls as forms."""
+    """Answer a call that came as a form, as botocore sent CloudWatch's until late in 2025."""
     if (action := form.get("Action", "")) != "GetMetricStatistics":
         raise unsupported(f"the operation {action[:100]}")
     request: Record = {k: v for k, v in form.items() if k not in ("Action", "Version")}
@@ -117,17 +123,28 @@ def answer_form(account: Account, form: Mapping[str, str]) -> web.Response:
     return xml.response(f"{action}Response", {f"{action}Result": result})
 
 
-def _streams(account: Account, request: Record) -> list[tuple[str, int | None, int | None]]:
+def _group(account: Account, request: Record) -> str:
     group = request.get("logGroupName", "")
     if group not in account.logs.groups(group):
         raise ServiceError("ResourceNotFoundException", "The specified log group does not exist.")
-    return account.logs.streams(group, request.get("logStreamNamePrefix", ""))
+    return group
+
+
+def _stream(account: Account, request: Record) -> str:
+    group, stream = request.get("logGroupName", ""), request["logStreamName"]
+    if stream not in (name for name, *_ in account.logs.streams(group, stream)):
+        raise ServiceError("ResourceNotFoundException", "The specified log stream does not exist.")
+    return str(stream)
+
+
+def _streams(account: Account, request: Record) -> list[tuple[str, int | None, int | None]]:
+    return account.logs.streams(_group(account, request), request.get("logStreamNamePrefix", ""))
 
 
 def _read(
     account: Account, request: Record, streams: list[str], is_backward: bool
-) -> tuple[list[Line], int, int]:
-    """A page, and the span of time in which it was sought."""
+) -> tuple[list[Line], int, int, bool]:
+    """A page, the span of time in which it was sought, and whether that holds more."""
     first = min(request.get("startTime", 0) * _MILLISECOND, LATEST)
     last = min(request["endTime"] * _MILLISECOND - 1, LATEST) if "endTime" in request else LATEST
     if "nextToken" in request:
@@ -138,11 +155,10 @@ def _read(
         else:
             first = max(first, int(token[2]))
     group, limit = request["logGroupName"], request.get("limit", _PAGE_LINES)
-    lines = account.logs.read(group, streams, limit, first=first, last=last, from_end=is_backward)
-    size = sum(len(line.message) for line in lines)
-    while size > _PAGE_CHARACTERS and lines[1:]:
-        size -= len(lines.pop(0 if is_backward else -1).message)
-    return lines, first, max(last, 0)
+    lines, has_more = account.logs.read(
+        group, streams, limit, first=first, last=last, from_end=is_backward
+    )
+    return lines, first, max(last, 0), has_more
 
 
 def _event(line: Line) -> Record:
@@ -157,5 +173,12 @@ def _page(items: list[Any], request: Record, key: str) -> Record:
     return {key: page[key], "nextToken": page["NextToken"]}
 
 
-LOGS = by_name(describe_log_groups, describe_log_streams, get_log_events, filter_log_events)
+LOGS = by_name(
+    describe_log_groups,
+    describe_log_streams,
+    get_log_events,
+    filter_log_events,
+    delete_log_group,
+    delete_log_stream,
+)
 METRICS = by_name(get_metric_statistics)

@@ -102,5 +102,15 @@ def _nested(old: _Json) -> _Json:
     return state | {"description": body}
 
 
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables, _separate_states]
+def _add_log_groups(connection: sqlite3.Connection) -> None:
+    """Let a group outlast its last stream, now that streams can be deleted."""
+    connection.execute("CREATE TABLE log_groups (name TEXT PRIMARY KEY)")
+    connection.execute("INSERT INTO log_groups SELECT DISTINCT log_group FROM log_streams")
+
+
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
+    _create_tables,
+    _separate_states,
+    _add_log_groups,
+]
 """The first makes format 1, which release 0.2.0 wrote."""

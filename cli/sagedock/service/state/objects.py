@@ -54,6 +54,7 @@ Condition = Callable[[StoredObject | None], object]
 class Objects:
     def __init__(self, database: Database) -> None:
         self._query, self._transaction = database.query, database.transaction
+        self._reading, self._require_room = database.reading, database.require_room
         self._folder = database.home / "objects"
         self._folder.mkdir(exist_ok=True)
         self._lock = threading.Lock()
@@ -88,6 +89,7 @@ class Objects:
 
     def write(self, chunks: Iterable[bytes]) -> Blob:
         """Store a body. Pass it to `put` or `put_part`, which discard it if they fail."""
+        self._require_room()
         name, digest = uuid.uuid4().hex, hashlib.md5(usedforsecurity=False)
         with self._discarding_on_error([name]), (self._folder / name).open("xb") as file:
             for chunk in chunks:
@@ -155,7 +157,7 @@ class Objects:
         """A page in byte order, and whether more follow. It skips over what a prefix stands for."""
         found: list[Listed] = []
         start: bytes | None = max(prefix.encode(), after.encode() + b"\0")
-        with self._transaction() as connection:
+        with self._reading() as connection:
             self.region_of(bucket)
             while start is not None and len(found) <= limit:
                 rows = connection.execute(

@@ -73,6 +73,7 @@ class Records:
 
     def __init__(self, database: Database, arn_prefix: str) -> None:
         self.transaction, self._query = database.transaction, database.query
+        self.require_room = database.require_room
         self.arn_prefix = arn_prefix
         self._changed = threading.Condition()
         self.changes = 0
