@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sagedock import events
+from sagedock.handle import Handle
 from sagedock.platform.event_loop import BackgroundLoop
-from sagedock.platform.handle import Handle
 from sagedock.service.errors import unsupported
 from sagedock.service.options import ServiceOptions
 from sagedock.service.protocol import shapes
@@ -53,23 +53,25 @@ class Account:
         """The folder for models and data in use, which may be too large for /tmp."""
         return self.options.home / "scratch"
 
-    def call(
-        self,
-        operation: str,
-        request: Any,
-        service: str = "sagemaker",
-        *,
-        ours: Mapping[str, Any] | None = None,
-    ) -> Record:
-        """`ours` is for tuning and pipelines, and holds what no client may set."""
+    def call(self, operation: str, request: Any, service: str = "sagemaker") -> Record:
+        """Check a request, carry it out, and return the part of the answer that AWS defines."""
         if operation not in self.operations[service]:
             raise unsupported(f"the operation {operation[:100]}")
+        if operation.startswith(("Create", "Start")):
+            self.records.require_room()
         model = shapes.model_of(service).operation_model(operation)
-        reader = shapes.Reader(casts=ours is not None)
-        checked = reader.read(request, model.input_shape) | dict(ours or {})
-        answer = self.operations[service][operation](self, checked)
+        reader = shapes.RequestReader()
+        answer = self.operations[service][operation](self, reader.read(request, model.input_shape))
         self.warn(operation, reader.unused)
         return dict(shapes.project(answer, model.output_shape)) if model.output_shape else {}
+
+    def checked(self, operation: str, request: Record) -> Record:
+        """Check a request that tuning or a pipeline made, whose numbers may be text."""
+        shape = shapes.model_of("sagemaker").operation_model(operation).input_shape
+        reader = shapes.RequestReader(casts=True)
+        checked: Record = reader.read(request, shape)
+        self.warn(operation, reader.unused)
+        return checked
 
     def say(self, text: str) -> None:
         """Tell the user of the service, and not the log of a job."""

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sagedock.containers.options import RUNNERS
+from sagedock.containers import runner_named
 from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
@@ -28,7 +28,6 @@ class ServiceOptions:
     region: str = field(default_factory=_region)
 
     def __post_init__(self) -> None:
-        if self.runner not in RUNNERS:
-            raise UserError(f"There is no runner {self.runner!r}. Choose docker or process.")
+        runner_named(self.runner)  # raises if there is none
         if self.slots is not None and self.slots < 1:
             raise UserError(f"{option('slots')} must be 1 or more.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sagedock.service.sagemaker.pipelines.definition import Step
-from sagedock.service.state.records import Record
+from sagedock.service.sagemaker.tuning.job import TrialJob
 
 _FINAL = "FinalHyperParameterTuningJobObjectiveMetric"
 
@@ -41,15 +41,15 @@ def graph(steps: Mapping[str, Step]) -> dict[str, Node]:
     return nodes
 
 
-def trial_plots(trials: Sequence[Record]) -> list[Plot]:
+def trial_plots(trials: Sequence[TrialJob]) -> list[Plot]:
     """The objective against the trial's number, and against each hyperparameter."""
-    if not (scored := [each for each in trials if _FINAL in each]):
+    if not (scored := [each for each in trials if _FINAL in each.summary]):
         return []
-    names = [each["TrainingJobName"] for each in scored]
-    columns = {"trial": [str(each["_trial"] + 1) for each in scored]}
-    for name in scored[0]["TunedHyperParameters"]:
-        columns[name] = [each["TunedHyperParameters"][name] for each in scored]
-    objective = _axis([str(each[_FINAL]["Value"]) for each in scored])
+    names = [each.summary["TrainingJobName"] for each in scored]
+    columns = {"trial": [str(each.trial.number + 1) for each in scored]}
+    for name in scored[0].trial.values:
+        columns[name] = [each.trial.values[name] for each in scored]
+    objective = _axis([str(each.summary[_FINAL]["Value"]) for each in scored])
     return [Plot(title, names, _axis(values), objective) for title, values in columns.items()]
 
 

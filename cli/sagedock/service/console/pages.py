@@ -10,24 +10,25 @@ from typing import Any
 
 from aiohttp import web
 
+from sagedock.platform.endpoints.variant import Variant
 from sagedock.platform.jobs.chart import line_charts
 from sagedock.platform.jobs.curves import Curve
 from sagedock.service.account import Account
 from sagedock.service.console import drawings
 from sagedock.service.errors import ServiceError
 from sagedock.service.sagemaker import kinds
-from sagedock.service.sagemaker.hosting.endpoints import Endpoint
-from sagedock.service.sagemaker.hosting.variants import Variant, log_group
+from sagedock.service.sagemaker.hosting.endpoints import EndpointWork, log_group
 from sagedock.service.sagemaker.pipelines.definition import CREATES, Definition
-from sagedock.service.sagemaker.training.job import report_address
+from sagedock.service.sagemaker.training.inputs import report_address
 from sagedock.service.sagemaker.tuning.job import trials_of
 from sagedock.service.state.records import Kind, Record
-from sagedock.storage import s3
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
 
-_JOBS = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM)
-_SHOWN = {kind.path: kind for kind in (kinds.EXECUTION, kinds.TUNING, *_JOBS, kinds.ENDPOINT)}
+_JOBS: tuple[Kind[Any], ...] = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM)
+_SHOWN: dict[str, Kind[Any]] = {
+    kind.path: kind for kind in (kinds.EXECUTION, kinds.TUNING, *_JOBS, kinds.ENDPOINT)
+}
 _FILES = {"style.css": "text/css", "live.js": "text/javascript"}
 _LOG_LINES, _LINE_CHARACTERS = 500, 2000
 _LARGEST_REPORT = 100 * 2**20
@@ -67,7 +68,9 @@ class Console:
         records = self._account.records
         if section == "report":
             address = report_address(records.get(kinds.TRAINING, name))
-            response = _response(s3.read(address, _LARGEST_REPORT).decode(errors="replace"))
+            response = _response(
+                self._account.storage.read(address, _LARGEST_REPORT).decode(errors="replace")
+            )
             response.headers["Content-Security-Policy"] = _REPORT_POLICY
             return response
         if section and section not in _SHOWN:
@@ -85,8 +88,8 @@ class Console:
         }.get(kind, ("job", self._job))
         return self._render(template, kind=kind, record=record, **details(kind, record))
 
-    def _job(self, kind: Kind, record: Record) -> Record:
-        name = kind.name_of(record)
+    def _job(self, kind: Kind[Any], record: Record) -> Record:
+        name, records = kind.name_of(record), self._account.records
         charts: dict[str, dict[str, Curve]] = {}
         for metric in record.get("AlgorithmSpecification", {}).get("MetricDefinitions", []):
             curves: dict[str, Curve] = defaultdict(Curve)
@@ -94,30 +97,33 @@ class Console:
                 curves[host].add(at - record["TrainingStartTime"], value)
             charts |= {metric["Name"]: curves} if curves else {}
         return {
+            "has_report": kind is kinds.TRAINING and records.state(kinds.TRAINING, name).has_report,
             "chart": charts and line_charts(charts),
             "settings": {k: hidden(k, v) for k, v in record.get("HyperParameters", {}).items()},
             "log": self._log(f"/aws/sagemaker/{kind.name}s", f"{name}/"),
         }
 
-    def _tuning(self, _: Kind, record: Record) -> Record:
+    def _tuning(self, _: Kind[Any], record: Record) -> Record:
         trials = trials_of(self._account, record)
-        return {"trials": trials, "plots": drawings.trial_plots(trials)}
+        return {"trials": [each.summary for each in trials], "plots": drawings.trial_plots(trials)}
 
-    def _execution(self, _: Kind, record: Record) -> Record:
+    def _execution(self, _: Kind[Any], record: Record) -> Record:
         steps, links = Definition(record["PipelineDefinition"]).steps, {}
-        for name, state in record["_steps"].items():
+        state = self._account.records.state(kinds.EXECUTION, kinds.EXECUTION.arn_of(record))
+        for name, step in state.steps.items():
             kind = CREATES.get(steps[name].type)
-            if kind and kind.path in _SHOWN and "_arn" in state:
-                links[name] = f"{kind.path}/{state['_arn'].rpartition('/')[2]}"
+            if kind and kind.path in _SHOWN and step.made:
+                links[name] = f"{kind.path}/{step.made.rpartition('/')[2]}"
         return {
             "graph": drawings.graph(steps),
             "links": links,
-            "settings": {k: hidden(k, str(v)) for k, v in record["_parameters"].items()},
+            "steps": {name: step.description for name, step in state.steps.items()},
+            "settings": {k: hidden(k, str(v)) for k, v in state.parameters.items()},
         }
 
-    def _endpoint(self, kind: Kind, record: Record) -> Record:
-        endpoint = Endpoint.running(self._account, kind.arn_of(record))
-        variants = endpoint.variants.values() if endpoint else ()
+    def _endpoint(self, kind: Kind[Any], record: Record) -> Record:
+        work = EndpointWork.running(self._account, kind.arn_of(record))
+        variants = work.hosted.variants.values() if work else ()
         return {
             "variants": [self._account.loop.run(_describe(each)) for each in variants],
             "log": self._log(log_group(kind.name_of(record)), ""),
@@ -130,7 +136,7 @@ class Console:
             (f"{line.stream.removeprefix(prefix)} | " if streams[1:] else "")
             # A progress bar shows as it last stood.
             + line.message.rstrip("\r").rpartition("\r")[2][:_LINE_CHARACTERS]
-            for line in logs.read(group, streams, _LOG_LINES, from_end=True)
+            for line in logs.read(group, streams, _LOG_LINES, from_end=True)[0]
         ]
 
     def _render(self, template: str, **values: Any) -> web.Response:

@@ -36,7 +36,7 @@ def members() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("members.toml").read_text())
 
 
-class Reader:
+class RequestReader:
     """Reads one request. With `casts`, it converts between text and numbers, as pipelines do."""
 
     def __init__(self, *, casts: bool = False) -> None:
@@ -86,7 +86,7 @@ class Reader:
 
 
 def project(value: Any, shape: Shape) -> Any:
-    """Only what the shape has."""
+    """Cut a value down to the members that the shape has."""
     if shape.type_name == "list":
         return [project(each, shape.member) for each in value]
     if shape.type_name != "structure":
@@ -135,7 +135,7 @@ def _check_text(text: str, shape: Shape, path: str) -> None:
 
 @functools.cache
 def _compiled(pattern: str) -> re.Pattern[str] | None:
-    """None for the few that use Java's own syntax."""
+    """Compile one of AWS's patterns. None for the few that use Java's own syntax."""
     try:
         return re.compile(pattern, re.DOTALL) if pattern else None
     except re.error:

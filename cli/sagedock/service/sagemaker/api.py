@@ -6,7 +6,7 @@ from sagedock.service.account import combined
 from sagedock.service.sagemaker import kinds, processing, registry
 from sagedock.service.sagemaker.hosting import endpoints, models, transforms
 from sagedock.service.sagemaker.pipelines import operations as pipelines
-from sagedock.service.sagemaker.pipelines.execution import Execution
+from sagedock.service.sagemaker.pipelines.execution import ExecutionWork
 from sagedock.service.sagemaker.training import creation as training
 from sagedock.service.sagemaker.training.job import Training
 from sagedock.service.sagemaker.tuning import job as tuning
@@ -16,9 +16,9 @@ _MODULES = (kinds, training, processing, models, endpoints, transforms, registry
 OPERATIONS = combined(*(module.OPERATIONS for module in _MODULES))
 WORK: tuple[type[Work[Any]], ...] = (
     Training,
-    processing.Processing,
+    processing.ProcessingWork,
     transforms.Transform,
-    endpoints.Endpoint,
-    tuning.Tuning,
-    Execution,
+    endpoints.EndpointWork,
+    tuning.TuningWork,
+    ExecutionWork,
 )

@@ -100,6 +100,8 @@ class StepState:
 class ExecutionState:
     parameters: dict[str, Any]
     steps: dict[str, StepState] = field(default_factory=dict)
+    abandoned: dict[str, str] = field(default_factory=dict)
+    """For each step that RetryPipelineExecution runs again, the ARN of what it made before."""
     retries: int = 0
     retry_token: str = ""
 

@@ -8,11 +8,12 @@ from sagedock import events
 from sagedock.cancellation import cancelled_by
 from sagedock.containers.logs import LineSplitter
 from sagedock.containers.server import ServerFailure
-from sagedock.platform.handle import Handle
+from sagedock.handle import Handle
 from sagedock.service.account import Account, Operation
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.sagemaker.kinds import named_in
 from sagedock.service.state.records import Kind, Record, State
+from sagedock.service.state.reserve import is_disk_full
 from sagedock_contract.errors import UserError
 
 INTERNAL_ERROR = "InternalServerError"
@@ -81,10 +82,19 @@ class Work(Handle[None], Generic[State]):
             with cancelled_by(self._stopped):
                 self._work()
         except Exception as error:
-            self._conclude("Failed", reason_for(error))
+            self._record_failure(reason_for(error))
         finally:
             if self.account.running.get(self.arn.lower()) is self:
                 del self.account.running[self.arn.lower()]
+
+    def _record_failure(self, reason: str) -> None:
+        """Conclude as Failed, waiting for space if even the database's reserve is spent."""
+        while True:
+            try:
+                return self._conclude("Failed", reason)
+            except OSError as error:
+                if not is_disk_full(error) or self.account.closing.wait(1):
+                    raise
 
     def _refresh(self) -> str:
         """Read the record again, and return its status, which a client may have changed."""

@@ -10,10 +10,10 @@ from typing import Any
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker import kinds
 from sagedock.service.sagemaker.pipelines import expressions
-from sagedock.service.state.records import Record
+from sagedock.service.state.records import Kind, Record
 from sagedock_contract.json_files import exceeds_depth
 
-CREATES = {
+CREATES: dict[str, Kind[Any]] = {
     "Processing": kinds.PROCESSING,
     "Training": kinds.TRAINING,
     "Tuning": kinds.TUNING,

@@ -1,15 +1,18 @@
 """One run of a pipeline. It saves each change of a step, and so can go on after a restart."""
 
-import copy
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 
+from sagedock.cancellation import Cancelled
 from sagedock.service.account import Account
 from sagedock.service.errors import ServiceError
+from sagedock.service.sagemaker.attempts import withdraw
 from sagedock.service.sagemaker.kinds import EXECUTION
 from sagedock.service.sagemaker.pipelines.definition import CREATES, Definition, Step
 from sagedock.service.sagemaker.pipelines.steps import Steps
+from sagedock.service.sagemaker.states import ExecutionState, JobState, StepState
 from sagedock.service.sagemaker.work import INTERNAL_ERROR, INTERRUPTED, Work, reason_for
 from sagedock.service.state.records import Record
 
@@ -18,13 +21,15 @@ _ACTIVE = ("Starting", "Executing")
 _RETRIED = {"SageMaker.JOB_INTERNAL_ERROR", "Step.SERVICE_FAULT"}
 
 
-class Execution(Work):
+class ExecutionWork(Work[ExecutionState]):
+    """Starts each step of an execution when it is ready, and follows it to its end."""
+
     kind, unfinished = EXECUTION, ("Executing", "Stopping")
 
     def __init__(self, account: Account, record: Record) -> None:
         super().__init__(account, record)
         self._definition = Definition(record["PipelineDefinition"])
-        self._steps = Steps(account, copy.deepcopy(record), self._definition)
+        self._steps = Steps(account, record, self.state, self._definition)
         self._states = self._steps.states
 
     def _work(self) -> None:
@@ -39,25 +44,24 @@ class Execution(Work):
             records.await_change(seen, 0.5)
 
     def _advance(self, step: Step, is_stopping: bool) -> None:
-        state = self._states.get(step.name, {})
-        status = state.get("StepStatus")
-        if status == "Executing":
+        if not (state := self._states.get(step.name)):
+            if not is_stopping and self._is_ready(step):
+                self._set(
+                    step,
+                    StepState(description={}),
+                    StepName=step.name,
+                    StepDisplayName=step.given.get("DisplayName"),
+                    StepDescription=step.given.get("Description"),
+                    StartTime=time.time(),
+                    StepStatus="Starting",
+                    AttemptCount=1,
+                )
+        elif state.status == "Executing":
             self._follow(step, is_stopping)
-        elif status == "Starting" and is_stopping:
+        elif state.status == "Starting" and is_stopping:
             self._set(step, StepStatus="Stopped")
-        elif status == "Starting" and time.time() >= state["_due"]:
+        elif state.status == "Starting" and time.time() >= state.due:
             self._start(step)
-        elif status is None and not is_stopping and self._is_ready(step):
-            self._set(
-                step,
-                StepName=step.name,
-                StepDisplayName=step.given.get("DisplayName"),
-                StepDescription=step.given.get("Description"),
-                StartTime=time.time(),
-                StepStatus="Starting",
-                AttemptCount=1,
-                _due=0,
-            )
 
     def _is_ready(self, step: Step) -> bool:
         limit = self.record.get("ParallelismConfiguration", {})
@@ -70,26 +74,32 @@ class Execution(Work):
         if not step.branch:
             return True
         condition, outcome = step.branch
-        return bool(self._states[condition]["Metadata"]["Condition"]["Outcome"] == str(outcome))
+        return self._steps.outcome(condition) == outcome
 
     def _start(self, step: Step) -> None:
+        saved, state = self.state, self._states[step.name]
         # Each RetryPipelineExecution needs names of its own too.
-        attempt = self._states[step.name]["AttemptCount"] + 1000 * self.record["_retries"]
+        attempt = state.description["AttemptCount"] + 1000 * saved.retries
         try:
-            self._set(step, **self._steps.start(step, attempt))
+            if earlier := state.made or saved.abandoned.get(step.name):
+                withdraw(self.account, earlier)
+            self._set(step, self._steps.start(step, attempt))
+        except Cancelled:
+            pass  # the next round sees why
         except Exception as error:
             self._fail(step, reason_for(error))
 
     def _follow(self, step: Step, is_stopping: bool) -> None:
         kind, made = CREATES[step.type], self._steps.made_by(step)
         status = kind.status_of(made) or "Completed"
-        if status == "Completed" and _has_lost_its_metrics(made):
+        state = self.account.records.state(kind, kind.arn_of(made))
+        if isinstance(state, JobState) and state.interrupted and _must_repeat(status, made):
             self._fail(step, INTERRUPTED)
         elif status == "Completed":
             self._steps.remember(step)
             self._set(step, StepStatus="Succeeded")
         elif status == "Failed":
-            self._fail(step, INTERRUPTED if "_interrupted" in made else made["FailureReason"])
+            self._fail(step, made["FailureReason"])
         elif status == "Stopped":
             self._set(step, StepStatus="Stopped")
         elif status == "InProgress" and is_stopping:
@@ -98,46 +108,53 @@ class Execution(Work):
 
     def _fail(self, step: Step, reason: str) -> None:
         state = self._states[step.name]
-        pause = 0 if reason == INTERRUPTED else _pause_before_retry(step, state, reason)
+        pause = 0 if reason == INTERRUPTED else _pause_before_retry(step, state.description, reason)
         if pause is None:
             self._set(step, StepStatus="Failed", FailureReason=reason)
         else:
-            attempts = state["AttemptCount"] + 1
-            self._set(step, StepStatus="Starting", AttemptCount=attempts, _due=time.time() + pause)
+            state, attempts = (
+                replace(state, due=time.time() + pause),
+                state.description["AttemptCount"],
+            )
+            self._set(step, state, StepStatus="Starting", AttemptCount=attempts + 1)
 
     def _finish(self, is_stopping: bool) -> None:
         failed = self._with_status("Failed", "Stopped")
         if is_stopping or not failed:
             self._conclude("Stopped" if is_stopping else "Succeeded")
         else:
-            cause = self._states[failed[0]].get("FailureReason", "Its job was stopped.")
+            cause = self._states[failed[0]].description.get("FailureReason", "Its job was stopped.")
             self._conclude("Failed", f"Step failure: {failed[0]}: {cause}")
 
     def _with_status(self, *statuses: str) -> list[str]:
-        return [name for name, state in self._states.items() if state["StepStatus"] in statuses]
+        return [name for name, state in self._states.items() if state.status in statuses]
 
-    def _set(self, step: Step, **fields: object) -> None:
-        state = self._states[step.name] = self._states.get(step.name, {}) | fields
-        if state["StepStatus"] not in _ACTIVE:
-            state["EndTime"] = time.time()
-        self._update(_steps=self._states)
+    def _set(self, step: Step, state: StepState | None = None, **fields: object) -> None:
+        """Save a step's state, with changes to its description."""
+        state = state or self._states[step.name]
+        description = state.description | fields
+        if description["StepStatus"] not in _ACTIVE:
+            description["EndTime"] = time.time()
+        self._states[step.name] = replace(state, description=description)
+        self._update(replace(self.state, steps=self._states))
 
 
-def _has_lost_its_metrics(job: Record) -> bool:
-    """It ended while the service was down, and later steps may need them."""
+def _must_repeat(status: str, job: Record) -> bool:
+    """Whether an interrupted job failed, or completed without metrics that later steps may need."""
     metrics = job.get("AlgorithmSpecification", {}).get("MetricDefinitions")
-    return "_interrupted" in job and bool(metrics) and "FinalMetricDataList" not in job
+    lacks_metrics = bool(metrics) and "FinalMetricDataList" not in job
+    return status == "Failed" or (status == "Completed" and lacks_metrics)
 
 
-def _pause_before_retry(step: Step, state: Record, reason: str) -> float | None:
-    """As on SageMaker, a failure of the user's own code is never retried."""
-    attempts = state["AttemptCount"]
+def _pause_before_retry(step: Step, description: Record, reason: str) -> float | None:
+    """The seconds until a retry, or None for no retry. As on SageMaker, only our faults get one."""
+    attempts = description["AttemptCount"]
     for policy in step.given.get("RetryPolicies", []) if reason.startswith(INTERNAL_ERROR) else ():
         minutes = policy.get("ExpireAfterMin")
         if (
             _RETRIED & set(policy.get("ExceptionType", []))
             and attempts < policy.get("MaxAttempts", math.inf if minutes else 5)
-            and time.time() < state["StartTime"] + (minutes or math.inf) * 60
+            and time.time() < description["StartTime"] + (minutes or math.inf) * 60
         ):
             rate = policy.get("BackoffRate", 2)
             return float(policy.get("IntervalSeconds", 1) * rate ** min(attempts - 1, 30))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sagedock.storage import s3
+from sagedock.storage.s3 import Storage
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import decode
 
@@ -34,21 +34,21 @@ def references(value: Any) -> Iterator[str]:
             yield from references(each)
 
 
-def evaluate(value: Any, lookup: Lookup) -> Any:
+def evaluate(value: Any, lookup: Lookup, storage: Storage) -> Any:
     if isinstance(value, list):
-        return [evaluate(each, lookup) for each in value]
+        return [evaluate(each, lookup, storage) for each in value]
     if not isinstance(value, dict):
         return value
     if _is(value, "Get"):
         return lookup(value["Get"])
-    known = {key: evaluate(each, lookup) for key, each in value.items()}
+    known = {key: evaluate(each, lookup, storage) for key, each in value.items()}
     if _is(value, "Std:Join"):
         return known["Std:Join"]["On"].join(map(as_text, known["Std:Join"]["Values"]))
     if _is(value, "Std:JsonGet"):
         source = known["Std:JsonGet"]
         address = source.get("PropertyFile") or source["S3Uri"]
         try:
-            content = json.loads(decode(s3.read(address, _LARGEST_PROPERTY_FILE)))
+            content = json.loads(decode(storage.read(address, _LARGEST_PROPERTY_FILE)))
         except (ValueError, RecursionError) as error:
             raise UserError(f"{address} is not JSON: {error}. Write it with json.dump.") from None
         return follow(content, source["Path"].removeprefix("$"), address)
@@ -56,7 +56,7 @@ def evaluate(value: Any, lookup: Lookup) -> Any:
 
 
 def holds(condition: Any) -> bool:
-    """For one whose values are evaluated."""
+    """Whether a condition is true. Its values must have been evaluated."""
     kind = condition["Type"]
     if kind == "Or":
         return any(map(holds, condition["Conditions"]))
@@ -71,7 +71,7 @@ def holds(condition: Any) -> bool:
 
 
 def split(path: str) -> list[str | int]:
-    """A.B[0]['c'] gives A, B, 0 and c."""
+    """Split a path: A.B[0]['c'] gives A, B, 0 and c."""
     parts: list[str | int] = []
     position = 0
     while position < len(path):
@@ -83,7 +83,7 @@ def split(path: str) -> list[str | int]:
 
 
 def follow(value: Any, path: str, owner: str) -> Any:
-    """Within a list, a name picks the item that has it."""
+    """The value at a path. Within a list, a name picks the item that has it."""
     for part in split(path):
         if isinstance(value, list) and isinstance(part, str):
             items = (each for each in value if isinstance(each, dict))

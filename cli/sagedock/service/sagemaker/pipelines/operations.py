@@ -2,15 +2,16 @@
 
 import secrets
 import time
+from dataclasses import replace
 
-from sagedock.service.account import Account, by_name
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid
 from sagedock.service.sagemaker.kinds import EXECUTION, PIPELINE, listing, named_in
 from sagedock.service.sagemaker.pipelines.definition import Definition
-from sagedock.service.sagemaker.pipelines.execution import Execution
+from sagedock.service.sagemaker.pipelines.execution import ExecutionWork
 from sagedock.service.sagemaker.pipelines.expressions import as_text
+from sagedock.service.sagemaker.states import ExecutionState
 from sagedock.service.state.records import Record, page_of
-from sagedock.storage import s3
 from sagedock_contract.text import decode
 
 _LARGEST_DEFINITION = 2**21
@@ -35,7 +36,7 @@ def delete_pipeline(account: Account, request: Record) -> Record:
     with records.transaction():
         pipeline = named_in(account, PIPELINE, request)
         for execution in records.children(EXECUTION, pipeline["PipelineArn"]):
-            if EXECUTION.status_of(execution) in Execution.unfinished:
+            if EXECUTION.status_of(execution) in ExecutionWork.unfinished:
                 raise invalid("The pipeline has an execution that is running. Stop it first.")
             records.delete(EXECUTION, EXECUTION.arn_of(execution))
         records.delete(PIPELINE, pipeline["PipelineArn"])
@@ -53,43 +54,48 @@ def start_pipeline_execution(account: Account, request: Record) -> Record:
         record = records.create(
             EXECUTION,
             {"PipelineExecutionDisplayName": f"execution-{run}"} | inherited | request,
+            ExecutionState(parameters=Definition(pipeline["PipelineDefinition"]).parameters(given)),
+            parent=pipeline["PipelineArn"],
             **{key: pipeline[key] for key in ("PipelineName", "PipelineArn", "PipelineDefinition")},
             PipelineExecutionStatus="Executing",
             StartTime=time.time(),
-            _id=run,
-            _name=f"{pipeline['PipelineName']}/{run}",
-            _arn=f"{pipeline['PipelineArn']}/execution/{run}",
-            _parent=pipeline["PipelineArn"],
-            _parameters=Definition(pipeline["PipelineDefinition"]).parameters(given),
-            _steps={},
-            _retries=0,
+            PipelineExecutionArn=f"{pipeline['PipelineArn']}/execution/{run}",
         )
         records.update(PIPELINE, pipeline["PipelineArn"], LastRunTime=time.time())
-    return Execution(account, record).launch()
+    return ExecutionWork(account, record).launch()
 
 
 def retry_pipeline_execution(account: Account, request: Record) -> Record:
     with account.records.transaction():
         record, token = named_in(account, EXECUTION, request), request["ClientRequestToken"]
-        if record.get("_retry_token") == token:
+        state = _state_of(account, request)
+        if state.retry_token == token:
             return record
         if (status := EXECUTION.status_of(record)) not in ("Failed", "Stopped"):
             raise invalid(f"Only a failed or stopped execution can be retried. This is {status}.")
+        kept = {name: step for name, step in state.steps.items() if step.status == "Succeeded"}
+        made = {
+            name: step.made for name, step in state.steps.items() if step.made and name not in kept
+        }
         record = account.records.update(
             EXECUTION,
             EXECUTION.arn_of(record),
+            replace(
+                state,
+                steps=kept,
+                abandoned=state.abandoned | made,
+                retries=state.retries + 1,
+                retry_token=token,
+            ),
             PipelineExecutionStatus="Executing",
             FailureReason=None,
-            _steps={n: s for n, s in record["_steps"].items() if s["StepStatus"] == "Succeeded"},
-            _retries=record["_retries"] + 1,
-            _retry_token=token,
         )
-    return Execution(account, record).launch()
+    return ExecutionWork(account, record).launch()
 
 
 def list_pipeline_executions(account: Account, request: Record) -> Record:
     parent = named_in(account, PIPELINE, request)["PipelineArn"]
-    page = listing(account, EXECUTION, request | {"_parent": parent})
+    page = listing(account, EXECUTION, request, parent)
     for each in page["PipelineExecutionSummaries"]:
         each["PipelineExecutionFailureReason"] = each.get("FailureReason")
     return page
@@ -98,13 +104,13 @@ def list_pipeline_executions(account: Account, request: Record) -> Record:
 def list_pipeline_execution_steps(account: Account, request: Record) -> Record:
     if "PipelineExecutionArn" not in request:
         raise invalid("Give a PipelineExecutionArn.")
-    steps = list(named_in(account, EXECUTION, request)["_steps"].values())
+    steps = [step.description for step in _state_of(account, request).steps.values()]
     order = 1 if request.get("SortOrder") == "Ascending" else -1
     return page_of(steps[::order], request, "PipelineExecutionSteps")
 
 
 def list_pipeline_parameters_for_execution(account: Account, request: Record) -> Record:
-    values = named_in(account, EXECUTION, request)["_parameters"]
+    values = _state_of(account, request).parameters
     listed = [{"Name": name, "Value": as_text(value)} for name, value in values.items()]
     return page_of(listed, request, "PipelineParameters")
 
@@ -113,9 +119,15 @@ def describe_pipeline_definition_for_execution(account: Account, request: Record
     return named_in(account, EXECUTION, request)
 
 
+def _state_of(account: Account, request: Record) -> ExecutionState:
+    return account.records.state(EXECUTION, request["PipelineExecutionArn"])
+
+
 def _with_definition(account: Account, request: Record) -> Record:
     if place := request.pop("PipelineDefinitionS3Location", None):
-        content = s3.read(f"s3://{place['Bucket']}/{place['ObjectKey']}", _LARGEST_DEFINITION)
+        content = account.storage.read(
+            f"s3://{place['Bucket']}/{place['ObjectKey']}", _LARGEST_DEFINITION
+        )
         request["PipelineDefinition"] = decode(content, errors="replace")
     if (
         "PipelineDefinition" in request
@@ -125,14 +137,17 @@ def _with_definition(account: Account, request: Record) -> Record:
     return request
 
 
-OPERATIONS = Execution.stopping() | by_name(
-    create_pipeline,
-    update_pipeline,
-    delete_pipeline,
-    start_pipeline_execution,
-    retry_pipeline_execution,
-    list_pipeline_executions,
-    list_pipeline_execution_steps,
-    list_pipeline_parameters_for_execution,
-    describe_pipeline_definition_for_execution,
+OPERATIONS = combined(
+    ExecutionWork.stopping(),
+    by_name(
+        create_pipeline,
+        update_pipeline,
+        delete_pipeline,
+        start_pipeline_execution,
+        retry_pipeline_execution,
+        list_pipeline_executions,
+        list_pipeline_execution_steps,
+        list_pipeline_parameters_for_execution,
+        describe_pipeline_definition_for_execution,
+    ),
 )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,7 +17,7 @@ from sagedock.service.sagemaker.pipelines.definition import (
     Step,
     split_reference,
 )
-from sagedock.service.sagemaker.states import CachedStepState
+from sagedock.service.sagemaker.states import CachedStepState, ExecutionState, StepState
 from sagedock.service.sagemaker.tuning.job import ranked, trials_of
 from sagedock.service.state.records import Kind, Record
 from sagedock_contract.errors import UserError
@@ -35,42 +36,65 @@ _LONGEST_NAME = {"Tuning": 32}
 
 
 class Steps:
-    """A step's state is its entry in ListPipelineExecutionSteps, with `_arn` for what it made."""
+    """The steps of one execution."""
 
-    def __init__(self, account: Account, execution: Record, definition: Definition) -> None:
+    def __init__(
+        self, account: Account, execution: Record, state: ExecutionState, definition: Definition
+    ) -> None:
         self._account, self._execution, self._definition = account, execution, definition
-        self.states: dict[str, Record] = execution["_steps"]
+        self._arn = kinds.EXECUTION.arn_of(execution)
+        self._id = self._arn.rpartition("/")[2]
+        self._parameters, self.states = state.parameters, state.steps
 
-    def start(self, step: Step, attempt: int) -> Record:
-        """The fields of its state. Repeating an attempt finds what that attempt created."""
-        name = self._name_for(step, attempt)
-        arguments = expressions.evaluate(step.arguments, lambda path: self._look_up(path, name))
+    def start(self, step: Step, attempt: int) -> StepState:
+        """Start an attempt, or find the same one from before a restart. Returns the new state."""
+        name, state = self._name_for(step, attempt), self.states[step.name]
+        arguments = expressions.evaluate(
+            step.arguments, lambda path: self._look_up(path, name), self._account.storage
+        )
+        fields: Record
         if step.type == "Condition":
             outcome = str(all(map(expressions.holds, arguments["Conditions"])))
-            return {"StepStatus": "Succeeded", "Metadata": {"Condition": {"Outcome": outcome}}}
-        if step.type == "Fail":
+            fields = {"StepStatus": "Succeeded", "Metadata": {"Condition": {"Outcome": outcome}}}
+        elif step.type == "Fail":
             message = expressions.as_text(arguments.get("ErrorMessage", ""))
             metadata = {"Fail": {"ErrorMessage": message}}
-            return {"StepStatus": "Failed", "FailureReason": message, "Metadata": metadata}
-        key, state = self._cache_key(step, arguments), {"StepStatus": "Executing"}
-        cached = self._account.records.find(_CACHED, key) if step.cache_seconds else None
-        if cached and time.time() < cached["LastModifiedTime"] + step.cache_seconds:
-            arn, source = cached["Made"], {"SourcePipelineExecutionArn": cached["Execution"]}
-            return state | {"CacheHitResult": source} | _having_made(step, arn)
-        return state | {"_cache_key": key} | _having_made(step, self._create(step, name, arguments))
+            fields = {"StepStatus": "Failed", "FailureReason": message, "Metadata": metadata}
+        else:
+            key, fields = self._cache_key(step, arguments), {"StepStatus": "Executing"}
+            if cached := self._cached(step, key):
+                fields["CacheHitResult"] = {"SourcePipelineExecutionArn": cached.execution}
+                state = replace(state, made=cached.made, cache_key="")
+            else:
+                state = replace(state, made=self._create(step, name, arguments), cache_key=key)
+            fields["Metadata"] = {_METADATA.get(step.type, f"{step.type}Job"): {"Arn": state.made}}
+        return replace(state, description=state.description | fields)
 
     def made_by(self, step: Step) -> Record:
-        return self._account.records.get(CREATES[step.type], self.states[step.name]["_arn"])
+        return self._account.records.get(CREATES[step.type], self.states[step.name].made)
+
+    def outcome(self, condition: str) -> bool:
+        return bool(
+            self.states[condition].description["Metadata"]["Condition"]["Outcome"] == "True"
+        )
 
     def remember(self, step: Step) -> None:
         """Offer a step that succeeded to later executions."""
         state, records = self.states[step.name], self._account.records
-        if step.cache_seconds and (key := state.get("_cache_key")):
-            fields = {"Made": state["_arn"], "Execution": self._execution["PipelineExecutionArn"]}
+        if step.cache_seconds and (key := state.cache_key):
+            cached = CachedStepState(made=state.made, execution=self._arn)
             with records.transaction():
-                if not records.find(_CACHED, key):
-                    records.create(_CACHED, {"_name": key})
-                records.update(_CACHED, key, **fields)
+                if records.find(_CACHED, key):
+                    records.delete(_CACHED, key)
+                records.create(_CACHED, {"CachedStepName": key}, cached)
+
+    def _cached(self, step: Step, key: str) -> CachedStepState | None:
+        records = self._account.records
+        with records.transaction():
+            found = records.find(_CACHED, key) if step.cache_seconds else None
+            if found and time.time() < found["LastModifiedTime"] + step.cache_seconds:
+                return records.state(_CACHED, key)
+        return None
 
     def _create(self, step: Step, name: str, arguments: Record) -> str:
         kind, records = CREATES[step.type], self._account.records
@@ -84,11 +108,13 @@ class Steps:
             return kind.arn_of(earlier)
         else:
             request = arguments | {f"{kind.name}Name": name}
-        return kind.arn_of(self._account.call(f"Create{kind.name}", request, ours={}))
+        account, operation = self._account, f"Create{kind.name}"
+        create = account.operations["sagemaker"][operation]
+        return kind.arn_of(create(account, account.checked(operation, request)))
 
     def _name_for(self, step: Step, attempt: int) -> str:
-        """A name in the arguments is a prefix, as with the SDK's use_custom_job_prefix."""
-        run = self._execution["_id"]
+        """Name an attempt. A name in the arguments is a prefix, as with use_custom_job_prefix."""
+        run = self._id
         given = step.type in CREATES and step.arguments.get(f"{CREATES[step.type].name}Name")
         stem = f"{given}-{run}" if isinstance(given, str) else f"pipelines-{run}-{step.name}"
         digest = hashlib.sha256(f"{run} {step.name} {attempt}".encode()).hexdigest()[:8]
@@ -104,12 +130,12 @@ class Steps:
         scope, name, path = split_reference(reference)
         execution = self._execution
         if scope == "Parameters":
-            return execution["_parameters"][name]
+            return self._parameters[name]
         if scope == "Steps":
             return self._property(self._definition.steps[name], path)
         return {
             **execution,
-            "PipelineExecutionId": execution["_id"],
+            "PipelineExecutionId": self._id,
             "StartDateTime": _moment(execution["CreationTime"]),
             "CurrentDateTime": _moment(time.time()),
             **dict.fromkeys(("TrainingJobName", "ProcessingJobName"), job_name),
@@ -118,23 +144,17 @@ class Steps:
     def _property(self, step: Step, path: str) -> Any:
         owner = f"The step {step.name}"
         if step.type == "Condition":
-            outcome = self.states[step.name]["Metadata"]["Condition"]["Outcome"]
-            return expressions.follow({"Outcome": outcome == "True"}, path, owner)
+            return expressions.follow({"Outcome": self.outcome(step.name)}, path, owner)
         made = self.made_by(step)
         if path.startswith("PropertyFiles."):
             return _property_file(step, made, path.partition(".")[2])
-        properties = {key: value for key, value in made.items() if not key.startswith("_")}
         if step.type == "Tuning":
-            properties["TrainingJobSummaries"] = ranked(trials_of(self._account, made))
-        return expressions.follow(properties, path, owner)
-
-
-def _having_made(step: Step, arn: str) -> Record:
-    return {"_arn": arn, "Metadata": {_METADATA.get(step.type, f"{step.type}Job"): {"Arn": arn}}}
+            made["TrainingJobSummaries"] = ranked(trials_of(self._account, made))
+        return expressions.follow(made, path, owner)
 
 
 def _property_file(step: Step, job: Record, name: str) -> str:
-    """Its address."""
+    """The address of a step's property file."""
     for file in step.given.get("PropertyFiles", []):
         if file["PropertyFileName"] == name:
             path = f"ProcessingOutputConfig.Outputs['{file['OutputName']}'].S3Output.S3Uri"

@@ -6,13 +6,16 @@ import time
 import uuid
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from sagedock.service.account import Account, by_name
+from sagedock.cancellation import Cancelled
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import ServiceError, invalid
+from sagedock.service.sagemaker.attempts import withdraw
 from sagedock.service.sagemaker.kinds import TRAINING, TUNING, named_in
+from sagedock.service.sagemaker.states import TuningState, TuningTrial
 from sagedock.service.sagemaker.training import creation
 from sagedock.service.sagemaker.training.inputs import job_address
-from sagedock.service.sagemaker.training.job import Training
 from sagedock.service.sagemaker.tuning.search import Search, Values
 from sagedock.service.sagemaker.work import Work, reason_for
 from sagedock.service.state.records import Record
@@ -23,6 +26,21 @@ _FINAL = "FinalHyperParameterTuningJobObjectiveMetric"
 _RESOURCES = "HyperParameterTuningResourceConfig"
 
 
+@dataclass(frozen=True)
+class TrialJob:
+    """One of a tuning job's training jobs."""
+
+    summary: Record
+    """Its entry in ListTrainingJobsForHyperParameterTuningJob."""
+    trial: TuningTrial
+    interrupted: bool
+    """It is run again: even one that completed while the service was down lacks its metrics."""
+
+    @property
+    def status(self) -> str:
+        return TRAINING.status_of(self.summary)
+
+
 def create_hyper_parameter_tuning_job(account: Account, request: Record) -> Record:
     config = request[_CONFIG]
     if _OBJECTIVE not in config or "TrainingJobDefinition" not in request:
@@ -30,7 +48,7 @@ def create_hyper_parameter_tuning_job(account: Account, request: Record) -> Reco
     static = request["TrainingJobDefinition"].get("StaticHyperParameters", {})
     if both := sorted(static.keys() & set(Search(config).names)):
         raise invalid(f"{both[0]} is both static and tuned. Keep one of the two.")
-    algorithm = creation.completed(account, _request_for(request, {}))["AlgorithmSpecification"]
+    algorithm = creation.completed(account, _request_for(request, {}))[0]["AlgorithmSpecification"]
     metric = config[_OBJECTIVE]["MetricName"]
     if metric not in (each["Name"] for each in algorithm.get("MetricDefinitions", [])):
         raise invalid(f"A metric is required for the objective. Add {metric} to MetricDefinitions.")
@@ -39,35 +57,43 @@ def create_hyper_parameter_tuning_job(account: Account, request: Record) -> Reco
     record = account.records.create(
         TUNING,
         request,
+        TuningState(seed=config.get("RandomSeed", random.getrandbits(31))),
         HyperParameterTuningJobStatus="InProgress",
         Strategy=config["Strategy"],
         ResourceLimits=config["ResourceLimits"],
-        _seed=config.get("RandomSeed", random.getrandbits(31)),
         **_progress([]),
     )
-    return Tuning(account, record).launch()
+    return TuningWork(account, record).launch()
 
 
 def list_training_jobs_for_hyper_parameter_tuning_job(account: Account, request: Record) -> Record:
     tuning = named_in(account, TUNING, request)
     by_objective = request.get("SortBy") == "FinalObjectiveMetricValue"
-    keep = (lambda job: _FINAL in _summary(tuning, job)) if by_objective else None
-    page, token = account.records.page(TRAINING, request | {"_parent": TUNING.arn_of(tuning)}, keep)
-    return {"TrainingJobSummaries": [_summary(tuning, job) for job in page], "NextToken": token}
+
+    def summary(job: Record) -> Record:
+        return _trial_job(account, tuning, job).summary
+
+    keep = (lambda job: _FINAL in summary(job)) if by_objective else None
+    page, token = account.records.page(TRAINING, request, keep, TUNING.arn_of(tuning))
+    return {"TrainingJobSummaries": list(map(summary, page)), "NextToken": token}
 
 
-def trials_of(account: Account, tuning: Record) -> list[Record]:
-    """Oldest first."""
-    jobs = account.records.children(TRAINING, TUNING.arn_of(tuning))
-    return [_summary(tuning, job) for job in jobs]
+def trials_of(account: Account, tuning: Record) -> list[TrialJob]:
+    """A tuning job's training jobs, oldest first."""
+    with account.records.transaction():
+        jobs = account.records.children(TRAINING, TUNING.arn_of(tuning))
+        return [_trial_job(account, tuning, job) for job in jobs]
 
 
-def ranked(trials: list[Record]) -> list[Record]:
-    """Those that have an objective, best first."""
-    return sorted((each for each in trials if _FINAL in each), key=lambda each: -_score(each))
+def ranked(trials: list[TrialJob]) -> list[Record]:
+    """The summaries of the trials that have an objective, best first."""
+    scored = (each.summary for each in trials if _FINAL in each.summary)
+    return sorted(scored, key=lambda each: -_score(each))
 
 
-class Tuning(Work):
+class TuningWork(Work[TuningState]):
+    """Creates a tuning job's trials, until it has enough."""
+
     kind = TUNING
 
     def _work(self) -> None:
@@ -78,7 +104,7 @@ class Tuning(Work):
             progress = _progress(trials)
             if any(self.record.get(key) != value for key, value in progress.items()):
                 self._update(**progress)
-            running = [each for each in trials if each["TrainingJobStatus"] in Training.unfinished]
+            running = [each for each in trials if each.status in Work.unfinished]
             is_stopping = self._refresh() == "Stopping"
             if is_stopping or self._has_enough(trials):
                 self._stop_all(running)
@@ -89,7 +115,7 @@ class Tuning(Work):
                 return
             account.records.await_change(seen, 1)
 
-    def _has_enough(self, trials: list[Record]) -> bool:
+    def _has_enough(self, trials: list[TrialJob]) -> bool:
         config, best = self.record[_CONFIG], ranked(trials)[:1]
         seconds = config["ResourceLimits"].get("MaxRuntimeInSeconds", math.inf)
         target = config.get("TuningJobCompletionCriteria", {}).get("TargetObjectiveMetricValue")
@@ -97,42 +123,44 @@ class Tuning(Work):
             wanted = {_FINAL: best[0][_FINAL] | {"Value": target}}
             if _score(best[0]) >= _score(wanted):
                 return True
-        return "_failure" in self.record or time.time() > self.record["CreationTime"] + seconds
+        return bool(self.state.failure) or time.time() > self.record["CreationTime"] + seconds
 
-    def _start_next(self, search: Search, trials: list[Record]) -> bool:
-        """A trial that the service's end interrupted is run again, and counts once."""
-        latest = {each["_trial"]: each for each in trials}
-        if again := next(filter(_was_interrupted, latest.values()), None):
-            number, values = again["_trial"], again["TunedHyperParameters"]
+    def _start_next(self, search: Search, trials: list[TrialJob]) -> bool:
+        """Start a trial, unless none is left. One that was interrupted runs again first."""
+        latest = {each.trial.number: each for each in trials}
+        if again := next((each for each in latest.values() if each.interrupted), None):
+            trial = again.trial
         elif (number := len(latest)) == search.budget:
             return False
         else:
             scored = [(each["TunedHyperParameters"], _score(each)) for each in ranked(trials)]
-            values = search.suggest(number, self.record["_seed"], scored)
-        name = f"{self.name}-{number + 1:03}-{uuid.uuid4().hex[:8]}"
-        ours = {"_parent": self.arn, "TuningJobArn": self.arn, "_trial": number, "_tuned": values}
-        request = _request_for(self.record, values)
-        request["TrainingJobName"] = name
+            trial = TuningTrial(
+                number=number, values=search.suggest(number, self.state.seed, scored)
+            )
+        request = _request_for(self.record, trial.values)
+        request["TrainingJobName"] = f"{self.name}-{trial.number + 1:03}-{uuid.uuid4().hex[:8]}"
         if shared := request.get("CheckpointConfig"):  # or each trial would resume another
             request["CheckpointConfig"] = shared | {"S3Uri": job_address(request, shared["S3Uri"])}
         try:
-            self.account.call("CreateTrainingJob", request, ours=ours)
+            if again:
+                withdraw(self.account, TRAINING.arn_of(again.summary))
+            request = self.account.checked("CreateTrainingJob", request)
+            creation.create_training_job(self.account, request | {"TuningJobArn": self.arn}, trial)
+        except Cancelled:
+            pass  # the next round sees why
         except (ServiceError, UserError) as error:
-            self._update(_failure=reason_for(error))
+            self._update(replace(self.state, failure=reason_for(error)))
         return True
 
-    def _stop_all(self, running: list[Record]) -> None:
-        for each in running:
-            if each["TrainingJobStatus"] == "InProgress":
-                with suppress(ServiceError):  # it has just ended
-                    self.account.call(
-                        "StopTrainingJob", {"TrainingJobName": each["TrainingJobName"]}
-                    )
+    def _stop_all(self, running: list[TrialJob]) -> None:
+        for name in (TRAINING.name_of(e.summary) for e in running if e.status == "InProgress"):
+            with suppress(ServiceError):  # it has just ended
+                self.account.call("StopTrainingJob", {"TrainingJobName": name})
 
-    def _finish(self, trials: list[Record], is_stopping: bool) -> None:
-        reason = self.record.get("_failure", "")
+    def _finish(self, trials: list[TrialJob], is_stopping: bool) -> None:
+        reason = self.state.failure
         if not reason and not is_stopping and not ranked(trials):
-            causes = [each["FailureReason"] for each in trials if "FailureReason" in each]
+            causes = [cause for each in trials if (cause := each.summary.get("FailureReason"))]
             cause = causes[-1] if causes else "Check the objective's regular expression."
             reason = f"No training job gave a value of the objective metric. {cause}"
         status = "Failed" if reason else "Stopped" if is_stopping else "Completed"
@@ -146,24 +174,22 @@ def _request_for(tuning: Record, values: Values) -> Record:
     definition.setdefault("ResourceConfig", definition.pop(_RESOURCES, {}))
     for key in ("DefinitionName", "TuningObjective", "HyperParameterRanges"):
         definition.pop(key, None)
-    definition["TrainingJobName"] = TUNING.name_of(tuning)
+    definition["TrainingJobName"] = tuning["HyperParameterTuningJobName"]
     return definition | {"Tags": tuning.get("Tags", [])}
 
 
-def _summary(tuning: Record, job: Record) -> Record:
-    objective, status = tuning[_CONFIG][_OBJECTIVE], job["TrainingJobStatus"]
-    summary = job | {"TuningJobName": TUNING.name_of(tuning), "TunedHyperParameters": job["_tuned"]}
-    if status in Training.unfinished:
-        return summary | {"ObjectiveStatus": "Pending"}
-    if status == "Completed" and "_objective" in job:
-        final = objective | {"Value": job["_objective"]}
-        return summary | {"ObjectiveStatus": "Succeeded", _FINAL: final}
-    return summary | {"ObjectiveStatus": "Failed"}
-
-
-def _was_interrupted(trial: Record) -> bool:
-    """Even one that completed while the service was down has lost its last metrics."""
-    return "_interrupted" in trial
+def _trial_job(account: Account, tuning: Record, job: Record) -> TrialJob:
+    state, status = account.records.state(TRAINING, TRAINING.arn_of(job)), TRAINING.status_of(job)
+    assert state.trial
+    summary = job | {
+        "TuningJobName": TUNING.name_of(tuning),
+        "TunedHyperParameters": state.trial.values,
+        "ObjectiveStatus": "Pending" if status in Work.unfinished else "Failed",
+    }
+    if status == "Completed" and state.objective is not None:
+        final = tuning[_CONFIG][_OBJECTIVE] | {"Value": state.objective}
+        summary |= {"ObjectiveStatus": "Succeeded", _FINAL: final}
+    return TrialJob(summary, state.trial, state.interrupted)
 
 
 def _score(trial: Record) -> float:
@@ -171,11 +197,9 @@ def _score(trial: Record) -> float:
     return float(final["Value"] if final["Type"] == "Maximize" else -final["Value"])
 
 
-def _progress(trials: list[Record]) -> Record:
-    statuses = Counter(
-        "RetryableError" if _was_interrupted(each) else each["TrainingJobStatus"] for each in trials
-    )
-    objectives = Counter(each["ObjectiveStatus"] for each in trials)
+def _progress(trials: list[TrialJob]) -> Record:
+    statuses = Counter("RetryableError" if each.interrupted else each.status for each in trials)
+    objectives = Counter(each.summary["ObjectiveStatus"] for each in trials)
     return {
         "TrainingJobStatusCounters": {
             "InProgress": statuses["InProgress"] + statuses["Stopping"],
@@ -187,6 +211,7 @@ def _progress(trials: list[Record]) -> Record:
     }
 
 
-OPERATIONS = Tuning.stopping() | by_name(
-    create_hyper_parameter_tuning_job, list_training_jobs_for_hyper_parameter_tuning_job
+OPERATIONS = combined(
+    by_name(create_hyper_parameter_tuning_job, list_training_jobs_for_hyper_parameter_tuning_job),
+    TuningWork.stopping(),
 )
