@@ -92,13 +92,14 @@ def optimize(
     order = _order(samples, engine, precision, tolerance)
     options, target = ModelOptions(**settings), packaging.target_of(str(output))
     selection = Selection(None if s3.is_address(target) else Path(target))
-    artifact = packaging.identify(path, target)
+    storage = s3.users_storage()
+    artifact = packaging.identify(path, target, storage)
     with temporary_folder() as scratch:
-        job = artifact.fetch_job(scratch)
+        job = artifact.fetch_job(scratch, storage)
         if (framework := options.following(job).framework) != "pytorch":
             raise UserError(f"Only PyTorch's models can be optimized, and this is {framework}'s.")
         runner = options.make_runner("inference")
-        artifact.fetch(scratch)
+        artifact.fetch(scratch, storage)
         model, base = scratch / "laid-out", scratch / "base"
         _link_all(packaging.lay_out(artifact, job, options, selection, scratch), model)
         for folder in (base, base / "stored"):
@@ -115,7 +116,7 @@ def optimize(
             with progress("Loading the result afresh, and comparing whole answers"):
                 result = _confirmed(result, _run(runner, "confirm", model, base))
         _replace(stored, base / "stored" if result.seconds else None)
-        packaging.write(selection.take(model, saved=True), selection, target, scratch)
+        packaging.write(selection.take(model, saved=True), selection, target, scratch, storage)
     return result
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sagedock_contract import media_types
+from sagedock_contract.artifacts import HANDLER
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import limits
 from sagedock_contract.settings import read_bool, read_choice, read_float, read_int
@@ -16,7 +17,6 @@ from sagedock_serving import negotiation
 from sagedock_serving.errors import HttpError
 
 MIB = 2**20
-DEFAULT_PROGRAM = "inference.py"
 # Listed, not imported: the front must stay free of frameworks.
 FRAMEWORKS = tuple(m.name for m in pkgutil.iter_modules([str(Path(__file__).parent / "adapters")]))
 PAYLOAD_SETTING = "SAGEMAKER_MAX_PAYLOAD_IN_MB"
@@ -120,7 +120,7 @@ class Settings:
             preload=tuple(_text("SAGEDOCK_PRELOAD").replace(",", " ").split()),
             share_weights=read_bool("SAGEDOCK_SHARE_WEIGHTS", True),
             optimized=read_bool("SAGEDOCK_USE_OPTIMIZED", True),
-            program=_text("SAGEMAKER_PROGRAM") or DEFAULT_PROGRAM,
+            program=_text("SAGEMAKER_PROGRAM") or HANDLER,
             program_is_named=bool(_text("SAGEMAKER_PROGRAM")),
             submit_directory=_text("SAGEMAKER_SUBMIT_DIRECTORY"),
             shared_code=_shared_code(),

@@ -11,12 +11,13 @@ from sagedock.containers import Mount
 from sagedock.events import progress
 from sagedock.images.catalogue import read_matrix
 from sagedock.platform import artifacts
-from sagedock.platform.artifacts import MODEL_FOLDERS, Artifact, ModelOptions
+from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions
 from sagedock.platform.model_folder import ModelFolder
 from sagedock.spelling import command
 from sagedock.storage import s3, stores
 from sagedock.storage.job_folder import JobResult
 from sagedock_contract import archives
+from sagedock_contract.artifacts import MODEL_FOLDERS, ArtifactLayout, read_layout
 from sagedock_contract.errors import UserError
 
 _SAVED_MODEL = "saved_model.pb"
@@ -37,17 +38,11 @@ class Contents:
     environment: Mapping[str, str] = field(default_factory=dict)
     """The variables that point an image at code that was added."""
 
-    @property
-    def code(self) -> Path:
-        """Where the handler and its requirements are."""
-        below = self.folder / "code"
-        return below if below.is_dir() and not self.is_code else self.folder
-
     def mount(self, target: str = "model", *, writable: bool = False) -> Mount:
         return Mount(self.folder, f"{target}/code" if self.is_code else target, writable)
 
     def guess_framework(self) -> str:
-        """By a file that only one framework writes, or else by the scripts' imports."""
+        """The framework that wrote one of the files, or else one that the scripts import."""
         sections, names = read_matrix()["frameworks"], _names(self.folder)
         for framework, section in sections.items():
             if any(name.endswith(tuple(section.get("marker-files", ()))) for name in names):
@@ -62,12 +57,16 @@ class Contents:
 
 
 def examine(
-    source: Artifact, job: JobResult | None, options: ModelOptions, scratch: Path
+    source: Artifact,
+    job: JobResult | None,
+    options: ModelOptions,
+    scratch: Path,
+    storage: s3.Storage,
 ) -> tuple[Contents | None, list[Finding]]:
-    """Returns the contents with any bad layout corrected, so that one run shows every problem."""
+    """Check the files, and correct any bad layout, so that one run shows every problem."""
     local = Path(source.location)
     if s3.is_address(source.location):
-        s3.download(source.location, scratch / "download")
+        storage.download(source.location, scratch / "download")
         local = scratch / "download" / local.name if source.packed else scratch / "download"
     findings = []
     if source.packed:
@@ -91,17 +90,19 @@ def examine(
     if len(names) == 1 and names[0].endswith((".tar.gz", ".tgz")):
         detail = f"It holds only {names[0]}, which SageMaker will not unpack. Deploy that instead."
         return None, [*findings, Finding("layout", "fail", detail)]
-    extra = _extra_folders(names)
+    layout = read_layout(local, options.environment.get(PROGRAM))
+    served = layout.served(separate_code=True)
+    extra = _innermost(layout, names).relative_to(local)
     try:
         code = artifacts.choose_code(local, job, options.code, options.environment)
     except UserError as error:
         return None, [*findings, Finding("handler", "fail", str(error))]
-    if len(extra.parts) == 1 and (local / extra / "MAR-INF/MANIFEST.json").is_file():
-        findings.append(Finding("layout", "pass", f"TorchServe's, inside {extra}/."))
+    if served is not layout:
+        findings.append(Finding("layout", "pass", f"TorchServe's, inside {served.folder.name}/."))
     elif code and extra.parts:
         detail = f"Everything is inside {extra}/. Unless model_fn looks there, pack it from within."
         findings.append(Finding("layout", "warn", detail))
-        extra = PurePosixPath()
+        extra = Path()
     else:
         findings.append(_layout(extra, names))
     findings += _saved_models(_names(local / extra))
@@ -113,7 +114,7 @@ def examine(
             f"estimator.deploy() would. For one archive with both: {command('pack')}"
         )
         findings.append(Finding("code", "pass", detail))
-    whole = ModelFolder(Artifact(str(local / extra), packed=False), job, options, scratch)
+    whole = ModelFolder(Artifact(str(local / extra), packed=False), job, options, scratch, storage)
     whole.update()
     return Contents(whole.path, is_code=False, environment=whole.environment), findings
 
@@ -125,7 +126,7 @@ def _names(folder: Path) -> list[str]:
 
 
 def _format(archive: Path, oddities: archives.Oddities) -> Finding:
-    """By SageMaker's rules, which are stricter than our unpacker's."""
+    """Check an archive by SageMaker's rules, which are stricter than our unpacker's."""
     repack = "Unpack it, then: tar -czf model.tar.gz -C FOLDER ."
     if not archives.is_gzipped(archive):
         detail = f"SageMaker unpacks only a gzipped tar, and this is another format. {repack}"
@@ -138,23 +139,19 @@ def _format(archive: Path, oddities: archives.Oddities) -> Finding:
     return Finding("archive", "pass", "It is a valid gzipped tar.")
 
 
-def _extra_folders(names: list[str]) -> PurePosixPath:
-    """The folders that enclose everything, and that a loader would not expect."""
-    extra = PurePosixPath()
-    paths = [PurePosixPath(name).parts for name in names]
-    while len({parts[0] for parts in paths}) == 1 and all(len(parts) > 1 for parts in paths):
-        if paths[0][0] in MODEL_FOLDERS:
-            return extra
-        extra /= paths[0][0]
-        paths = [parts[1:] for parts in paths]
+def _innermost(layout: ArtifactLayout, names: list[str]) -> Path:
+    """The folder that should be the artifact's top, inside any that only enclose it."""
+    inner = layout
+    # A link may lead back up.
+    while (deeper := inner.inside()) and not deeper.folder.is_symlink():
+        inner = deeper
     # A SavedModel is found at any depth. Only code beside it has to be at the top.
-    only_saved_models = any(parts[-1] == _SAVED_MODEL for parts in paths) and not any(
-        parts[0] in (*MODEL_FOLDERS, artifacts.HANDLER) for parts in paths
-    )
-    return PurePosixPath() if only_saved_models else extra
+    has_code = inner.has_handler or any((inner.folder / name).is_dir() for name in MODEL_FOLDERS)
+    is_saved_model = any(PurePosixPath(name).name == _SAVED_MODEL for name in names)
+    return layout.folder if is_saved_model and not has_code else inner.folder
 
 
-def _layout(extra: PurePosixPath, names: list[str]) -> Finding:
+def _layout(extra: Path, names: list[str]) -> Finding:
     if extra.parts:
         return Finding(
             "layout",

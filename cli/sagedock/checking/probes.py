@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sagedock.checking.contents import Contents
-from sagedock.platform.artifacts import HANDLER
+from sagedock_contract.artifacts import HANDLER
 
 SCRIPT = "probe.sh"
 FAILURE_CODE = 3

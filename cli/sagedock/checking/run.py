@@ -17,6 +17,7 @@ from sagedock.checking.training import check_training
 from sagedock.containers import quotas
 from sagedock.events import progress
 from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions, identify
+from sagedock.storage import s3
 from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
 
@@ -33,15 +34,16 @@ class CheckRequest(ModelOptions):
 
 
 def run_checks(request: CheckRequest) -> Report:
-    report, artifacts = Report(), _artifacts(request)
+    report, storage = Report(), s3.users_storage()
+    artifacts = _artifacts(request, storage)
     image = ImageConfig.inspect(request.make_runner("inference").image) if request.image else None
     # A third-party image needs a model that it can load, so test it with the first artifact.
     foreign = image if image and not image.ours else None
     untested = image
     for subject, artifact in artifacts.items():
         with temporary_folder() as scratch:
-            job = artifact.fetch_job(scratch)
-            contents, findings = examine(artifact, job, request, scratch)
+            job = artifact.fetch_job(scratch, storage)
+            contents, findings = examine(artifact, job, request, scratch, storage)
             report.add(subject, findings)
             if contents and not foreign:
                 report.add(subject, _load(request.following(job), subject, contents, scratch))
@@ -54,13 +56,14 @@ def run_checks(request: CheckRequest) -> Report:
     return report
 
 
-def _artifacts(request: CheckRequest) -> dict[str, Artifact]:
-    """By their names in the report."""
+def _artifacts(request: CheckRequest, storage: s3.Storage) -> dict[str, Artifact]:
+    """The artifacts to check, by their names in the report."""
     if not (path := request.path):
         return {}
     program = request.environment.get(PROGRAM)
     holds_program = bool(program) and Path(path, str(program)).is_file()
-    source = identify(path, False if request.store is None and holds_program else request.store)
+    store = False if request.store is None and holds_program else request.store
+    source = identify(path, storage, store)
     if isinstance(source, Artifact):
         return {path: source}
     if not source.models:

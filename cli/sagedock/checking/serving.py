@@ -14,8 +14,9 @@ from sagedock.checking.sample import Sample, judge
 from sagedock.containers import quotas
 from sagedock.containers.client import Reply
 from sagedock.containers.server import Container
-from sagedock.platform.artifacts import HANDLER, PROGRAM
+from sagedock.platform.artifacts import PROGRAM
 from sagedock.spelling import command, option
+from sagedock_contract.artifacts import HANDLER
 
 NO_SUCH_ROUTE = (0, 404, 405, 501)
 OWN_MODEL_HINT = f"If it needs a model of its own kind: {command('check ARTIFACT', image='NAME')}"

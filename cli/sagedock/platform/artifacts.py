@@ -15,32 +15,25 @@ from sagedock.storage import s3
 from sagedock.storage.job_folder import JOB_LOG, JOB_MODEL, JOB_RECORD, JobFolder, JobResult
 from sagedock.storage.stores import is_archive_name, job_record_beside, unpack
 from sagedock_contract import archives, aws
+from sagedock_contract.artifacts import HANDLER, MODEL_FOLDERS, read_layout
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
-from sagedock_contract.scripts import default_script, list_scripts
+from sagedock_contract.scripts import Script, default_script, find_script, has_hooks, list_scripts
 
-HANDLER = "inference.py"
 PROGRAM = "SAGEMAKER_PROGRAM"
 SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"
 DEPLOYED_CODE = DEFAULT_BASE / "model/code"
-MODEL_FOLDERS = ("code", "MAR-INF")
-"""What a loader looks for at the top of an artifact."""
 JOBS, ENVIRONMENTS = "jobs", "virtual environments"
 BYTECODE, HIDDEN = "bytecode", "hidden and backup files"
 # The formats in which models are deployed. Any other archive may as well be part of a model.
 _DEPLOYED = (".tar.gz", ".tgz", ".mar")
-# A script may also take its hooks from another module. An input_fn alone often feeds training.
-_MAY_HAVE_HOOKS = re.compile(
-    rb"\b((model|predict|output|transform)_fn|(input|output)_handler)\b"
-    rb"|\binput_fn\([^)]*content_type|\bimport \*"
-)
 
 
-class _Unnamed(str):
-    """A default that can be told from the same word given by the user."""
+class _DefaultName(str):
+    """A default that can be told from the same word given by the user, which beats a job's."""
 
 
-DEFAULT_FRAMEWORK = _Unnamed("pytorch")
+DEFAULT_FRAMEWORK = _DefaultName("pytorch")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +53,7 @@ class ModelOptions(ContainerOptions):
     @property
     def names_framework(self) -> bool:
         """Whether the caller chose a framework or an image."""
-        return bool(self.image) or not isinstance(self.framework, _Unnamed)
+        return bool(self.image) or not isinstance(self.framework, _DefaultName)
 
     def following(self, job: JobResult | None) -> Self:
         """These options with the job's framework, unless the caller chose one."""
@@ -72,6 +65,8 @@ class ModelOptions(ContainerOptions):
 
 @dataclass(frozen=True)
 class Artifact:
+    """Where one model is, on disk or in S3."""
+
     location: str
     packed: bool
     job: str | None = None
@@ -85,23 +80,26 @@ class Artifact:
         in_place = not self.packed and not s3.is_address(self.location)
         return Path(self.location) if in_place else scratch / "model"
 
-    def fetch(self, scratch: Path) -> None:
-        archive = Path(self.location)
+    def fetch(self, scratch: Path, storage: s3.Storage) -> None:
+        """Download and unpack the model, as far as it needs either."""
+        archive, target = Path(self.location), self.folder(scratch)
         if s3.is_address(self.location):
-            s3.download(self.location, scratch / "archive" if self.packed else self.folder(scratch))
+            storage.download(self.location, scratch / "archive" if self.packed else target)
             archive = scratch / "archive" / archive.name
         if self.packed:
             with progress(f"Unpacking {self.location}"):
-                unpack(archive, self.folder(scratch), shown_as=self.location)
+                unpack(archive, target, shown_as=self.location)
+            if s3.is_address(self.location):
+                archive.unlink()
 
-    def fetch_job(self, scratch: Path) -> JobResult | None:
-        """The job's record, whose folder holds its source."""
+    def fetch_job(self, scratch: Path, storage: s3.Storage) -> JobResult | None:
+        """Read the record of the job that was named, downloading it and its source if in S3."""
         if self.job is None:
             return None
         folder = JobFolder(scratch / "job" if s3.is_address(self.job) else Path(self.job))
         if s3.is_address(self.job):
-            s3.download(f"{self.job}/{JOB_RECORD}", folder.path)
-            s3.download(f"{self.job}/{folder.source.name}/", folder.source, may_be_empty=True)
+            storage.download(f"{self.job}/{JOB_RECORD}", folder.path)
+            storage.download(f"{self.job}/{folder.source.name}/", folder.source, may_be_empty=True)
         try:
             return JobResult.load(folder.path)
         except UserError as error:
@@ -111,6 +109,8 @@ class Artifact:
 
 @dataclass(frozen=True)
 class StoreListing:
+    """A folder or an S3 prefix of archives, for a multi-model endpoint."""
+
     location: str
     models: list[str]
 
@@ -136,10 +136,14 @@ class Code:
     """The handler, named from the folder."""
 
 
-def identify(path: str | Path, store: bool | None = None) -> Artifact | StoreListing:
+def identify(
+    path: str | Path, storage: s3.Storage, store: bool | None = None
+) -> Artifact | StoreListing:
     """What is at the path. `store` settles it; otherwise the names of its files do."""
     location = str(path)
-    names = _names_in_s3(location) if s3.is_address(location) else _names_on_disk(Path(path))
+    names = (
+        _names_in_s3(location, storage) if s3.is_address(location) else _names_on_disk(Path(path))
+    )
     if names is None:
         if store:
             raise UserError(f"{location} is one file, not a store. Give the folder that holds it.")
@@ -191,20 +195,13 @@ def choose_code(
 
 
 def handler_in(folder: Path, named: str | None, script: str | None) -> str | None:
-    if find_program(folder, named or HANDLER):
+    """The program to serve from a code folder: the named one, inference.py, or else `script`."""
+    if find_script(named or HANDLER, [folder]):
         return named or HANDLER
     if named or not script or not script.endswith(".py") or not (folder / script).is_file():
         return None
     # One without hooks would add nothing to the default handler, and might train when imported.
-    return script if _MAY_HAVE_HOOKS.search((folder / script).read_bytes()) else None
-
-
-def find_program(folder: Path, program: str) -> str | None:
-    """The path within the folder of a program, which may be written as a file or as a module."""
-    module = program.removesuffix(".py")
-    stems = (module, module.replace(".", "/"))
-    paths = (stem + end for stem in stems for end in (".py", "/__init__.py"))
-    return next((path for path in paths if (folder / path).is_file()), None)
+    return None if has_hooks(Script(folder, script)) is False else script
 
 
 def is_code_alone(folder: Path) -> bool:
@@ -217,8 +214,8 @@ def is_code_alone(folder: Path) -> bool:
     )
 
 
-def clutter(name: str, entries: Collection[str] = ()) -> str | None:
-    """The kind of clutter that a file, or a folder with these entries, is. None if it is not."""
+def ignored_kind(name: str, entries: Collection[str] = ()) -> str | None:
+    """Why a file, or a folder with these entries, is no part of a model or its code, if so."""
     if "pyvenv.cfg" in entries or "conda-meta" in entries:
         return ENVIRONMENTS
     if name == "__pycache__":
@@ -228,20 +225,23 @@ def clutter(name: str, entries: Collection[str] = ()) -> str | None:
     return JOBS if JOB_RECORD in entries and JOB_LOG in entries else None
 
 
-def clutter_at(path: Path) -> str | None:
+def ignored_kind_at(path: Path) -> str | None:
     try:
-        return clutter(path.name, os.listdir(path))
+        return ignored_kind(path.name, os.listdir(path))
     except OSError:  # most often, it is a file
-        return clutter(path.name)
+        return ignored_kind(path.name)
+
+
+clutter_at = ignored_kind_at
 
 
 def visible_files(folder: Path, *, jobs: bool = True) -> Iterator[str]:
-    """Relative names, without clutter. Jobs count by default, since a store may be made of them."""
+    """The relative names of the files that are not ignored. A store may be made of `jobs`."""
     wanted = (None, JOBS) if jobs else (None,)
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if clutter_at(Path(parent, name)) in wanted]
+        folders[:] = [name for name in folders if ignored_kind_at(Path(parent, name)) in wanted]
         for name in files:
-            if not clutter(name):
+            if not ignored_kind(name):
                 yield os.path.relpath(os.path.join(parent, name), folder)
 
 
@@ -265,15 +265,10 @@ def _is_unpacked_model(names: Collection[str], models: Collection[str]) -> bool:
 
 
 def _has_handler(model: Path, environment: Mapping[str, str]) -> bool:
-    named = environment.get(PROGRAM) or HANDLER
+    layout = read_layout(model, environment.get(PROGRAM)).served(separate_code=True)
     # The SDK's own setting only names the artifact's code/.
     apart = environment.get(SUBMIT_DIRECTORY, "").rstrip("/") not in ("", str(DEPLOYED_CODE))
-    return (
-        apart
-        or bool(environment.get("SAGEMAKER_HANDLER"))
-        or any(any(model.glob(pattern)) for pattern in ("MAR-INF", "*/MAR-INF", "*.mar"))
-        or any(find_program(folder, named) for folder in (model / "code", model))
-    )
+    return apart or bool(environment.get("SAGEMAKER_HANDLER")) or layout.has_handler
 
 
 def _names_on_disk(path: Path) -> set[str] | None:
@@ -283,7 +278,7 @@ def _names_on_disk(path: Path) -> set[str] | None:
     return set(visible_files(path)) if path.is_dir() else None
 
 
-def _names_in_s3(address: str) -> set[str] | None:
+def _names_in_s3(address: str, storage: s3.Storage) -> set[str] | None:
     with aws.explained(f"list {address}"):
-        objects = dict(aws.list_objects(s3.client(), address))
+        objects = dict(aws.list_objects(storage.client, address))
     return None if aws.split_s3_address(address)[1] in objects else set(map(str, objects.values()))

@@ -16,6 +16,8 @@ from sagedock.platform.artifacts import Artifact, Code, ModelOptions
 from sagedock.storage.job_folder import JobResult
 from sagedock.storage.leases import remove_folder
 from sagedock.storage.links import Walk, link_or_copy
+from sagedock.storage.s3 import Storage
+from sagedock_contract.artifacts import read_layout
 
 Stamp = dict[str, tuple[int, int, int]]
 """By each file's relative name, enough to tell that it has changed."""
@@ -24,12 +26,18 @@ _LOGS = (".log", "nohup.out")
 
 
 class ModelFolder:
+    """The folder to mount for a model. `update` fills it, and keeps it in step with edits."""
+
     def __init__(
-        self, artifact: Artifact, job: JobResult | None, options: ModelOptions, scratch: Path
+        self,
+        artifact: Artifact,
+        job: JobResult | None,
+        options: ModelOptions,
+        scratch: Path,
+        storage: Storage,
     ) -> None:
-        """It is filled by `update`."""
         self._artifact, self._job, self._options, self._scratch = artifact, job, options, scratch
-        self._location = Path(artifact.location)
+        self._storage, self._location = storage, Path(artifact.location)
         source = job.folder.source if job else None
         self._code_folder = Path(options.code) if options.code else source
         self.path = scratch / "model" if self._code_folder else artifact.folder(scratch)
@@ -60,7 +68,7 @@ class ModelFolder:
         return any(map(_differ, self._seen, self._stamps()))
 
     def update(self) -> None:
-        """The folder itself stays, since a container may have it mounted."""
+        """Bring in what has changed. The folder itself stays, since it may be mounted."""
         self._seen = artifact_now, code_now = self._stamps()
         if self.path == self._location:
             return
@@ -75,15 +83,17 @@ class ModelFolder:
         if self.code is None:
             return
         copied, self._copied = self._copied, {}
+        # Beside torch-model-archiver's top folder, code/ would hide the manifest.
+        target = read_layout(self.path).served(separate_code=True).folder / "code"
         if not copied:
-            _remove(self.path / "code")
-        _mirror(self.code.folder, self.path / "code", copied or {}, code_now)
+            _remove(target)
+        _mirror(self.code.folder, target, copied or {}, code_now)
         self._copied = code_now
         if self.code != before:
             say(f"The handler is {self.code.folder / self.code.program}")
 
     def _stamps(self) -> tuple[Stamp, Stamp]:
-        """Either folder may lie within the other."""
+        """The stamps of the artifact and of the code. Either folder may lie within the other."""
         if not self._code_folder:
             return stamp(self._location), {}
         return (
@@ -96,17 +106,17 @@ class ModelFolder:
         for entry in self.path.iterdir():
             _remove(entry)
         if self._artifact.folder(self._scratch) == self.path:
-            self._artifact.fetch(self._scratch)
+            self._artifact.fetch(self._scratch, self._storage)
         else:
             self._copy_model()
         self.path.chmod(0o755)
 
     def _copy_model(self) -> None:
-        """A link out of the folder, as in a Hugging Face snapshot, would lead nowhere in a copy."""
+        """Copy a local folder, with what its links lead to, as for a Hugging Face snapshot."""
         apart = {each.resolve() for each in (self._code_folder, self._scratch) if each}
 
         def leave_out(path: Path) -> bool:
-            is_bulk = artifacts.clutter_at(path) in (artifacts.ENVIRONMENTS, artifacts.JOBS)
+            is_bulk = artifacts.ignored_kind_at(path) in (artifacts.ENVIRONMENTS, artifacts.JOBS)
             return is_bulk or path.name == ".git" or path in apart
 
         for name, path in Walk(os.path.realpath(self._location), leave_out=leave_out):
@@ -118,8 +128,8 @@ class ModelFolder:
 
 def requirements_notice(model: Path) -> str:
     """A clause for the announcement of a load, which an installation makes much slower."""
-    code = model if os.path.isfile(model / artifacts.HANDLER) else model / "code"
-    listed = any(os.path.isfile(each / "requirements.txt") for each in (model / "code", code))
+    code = read_layout(model).served(separate_code=False).code
+    listed = os.path.isfile(code / "requirements.txt")
     return ", and installing what requirements.txt still needs" if listed else ""
 
 
@@ -137,7 +147,7 @@ def stamp(path: Path, *leave_out: Path) -> Stamp:
                 stamps[name] = (status.st_ino, status.st_size, status.st_mtime_ns)
                 return
             entries = os.listdir(place)
-            if name and artifacts.clutter(os.path.basename(name), entries):
+            if name and artifacts.ignored_kind(os.path.basename(name), entries):
                 return
             above |= {identity}
             for entry in entries:
@@ -149,9 +159,11 @@ def stamp(path: Path, *leave_out: Path) -> Stamp:
 
 
 def _differ(one: Stamp, other: Stamp) -> bool:
-    """Editors and logs do not count."""
+    """Whether any file has changed, other than editors' files and logs."""
     names = (name for name, _ in one.items() ^ other.items()) if one != other else ()
-    return any(not (artifacts.clutter(os.path.basename(n)) or n.endswith(_LOGS)) for n in names)
+    return any(
+        not (artifacts.ignored_kind(os.path.basename(n)) or n.endswith(_LOGS)) for n in names
+    )
 
 
 def _mirror(source: Path, target: Path, copied: Stamp, wanted: Stamp) -> None:

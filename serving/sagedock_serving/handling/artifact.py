@@ -1,4 +1,4 @@
-"""Finds what a model's folder or archive holds: its manifest, its code and its requirements."""
+"""Opens a model for loading: unpacks it, reads its manifest, and fetches any separate code."""
 
 import json
 import os
@@ -9,14 +9,15 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sagedock_contract import archives
+from sagedock_contract.artifacts import HANDLER, MANIFEST, ArtifactLayout, read_layout
 from sagedock_contract.code import fetch_code
 from sagedock_contract.errors import UserError
 from sagedock_contract.folders import fill_once
 from sagedock_contract.paths import Layout
+from sagedock_contract.scripts import Script, find_script
 from sagedock_serving.logs import log
-from sagedock_serving.settings import DEFAULT_PROGRAM, Settings
+from sagedock_serving.settings import Settings
 
-MANIFEST = "MAR-INF/MANIFEST.json"
 _MAX_MANIFEST_BYTES = 1 << 20
 _MAX_NAME_BYTES = 255
 _MANIFEST_NAMES = ("handler", "serializedFile", "modelFile", "requirementsFile", "configFile")
@@ -50,15 +51,15 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
     """Whatever must be unpacked or fetched goes under `scratch`, once for all the workers."""
     if not path.exists():
         raise UserError(f"There is no model at {path}. Mount the unpacked artifact there.")
-    folder = path
-    if archive := _archive_in(path, settings):
-        folder = _once(scratch / "model", lambda target: archives.unpack(archive, target))
-    folder = _lone_top_folder(folder, settings) or folder
-    manifest = _read_manifest(folder / MANIFEST)
-    code, program = _find_program(folder, scratch, settings)
-    if not program:
+    layout = _unpacked(path, scratch, settings.program)
+    if settings.framework == "pytorch":
+        layout = layout.served(separate_code=_is_submitted(settings))
+    folder, manifest = layout.folder, _read_manifest(layout.folder / MANIFEST)
+    script = layout.script or _separate_script(scratch, settings)
+    if not script:
         handler = settings.default_handler or (manifest and manifest["model"].get("handler"))
-        code, program = _do_without_program(folder, code, settings, bool(handler))
+        script = _do_without_program(folder, scratch, settings, bool(handler))
+    code, program = (script.folder, script.path) if script else (layout.code, None)
     if settings.framework == "tensorflow" and (library := code / "lib").is_dir():
         # AWS's TensorFlow images treat code/lib as requirements that are already installed.
         log.info("Using the packages in %s, in place of any requirements.txt", library)
@@ -70,27 +71,18 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
     return Artifact(folder, manifest, program, code, requirements_folder)
 
 
-def _archive_in(path: Path, settings: Settings) -> Path | None:
-    if path.is_file():
-        return path
-    if (path / MANIFEST).exists() or _script(settings.program, [path / "code", path]):
-        return None
-    found = sorted(entry for entry in path.glob("*.mar") if not entry.name.startswith("."))
-    if len(found) > 1:
-        names = ", ".join(entry.name for entry in found)
-        raise UserError(f"{path} holds several archives: {names}. Keep one in each folder.")
-    return found[0] if found else None
-
-
-def _lone_top_folder(folder: Path, settings: Settings) -> Path | None:
-    """TorchServe looks inside a lone top folder, which its archiver's tgz format makes."""
-    entries = [entry for entry in folder.glob("[!.]*") if entry.name != "__MACOSX"]
-    if len(entries) != 1 or not entries[0].is_dir() or entries[0].name in ("code", "MAR-INF"):
-        return None
-    if settings.framework != "pytorch" or _script(settings.program, [folder]):
-        return None
-    # A model_fn that is deployed separately may expect that folder to be there.
-    return entries[0] if (entries[0] / MANIFEST).exists() or not _is_submitted(settings) else None
+def _unpacked(path: Path, scratch: Path, program: str) -> ArtifactLayout:
+    archive = path
+    if not path.is_file():
+        layout = read_layout(path, program)
+        if not layout.archives:
+            return layout
+        archive, *others = layout.archives
+        if others:
+            names = ", ".join(entry.name for entry in layout.archives)
+            raise UserError(f"{path} holds several archives: {names}. Keep one in each folder.")
+    folder = _once(scratch / "model", lambda target: archives.unpack(archive, target))
+    return read_layout(folder, program)
 
 
 def _is_submitted(settings: Settings) -> bool:
@@ -110,14 +102,13 @@ def _shared_code(scratch: Path, settings: Settings) -> list[Path]:
     return [fetched, fetched / "code"]
 
 
-def _find_program(folder: Path, scratch: Path, settings: Settings) -> tuple[Path, Path | None]:
-    """The script and its folder, or else the folder in which it should have been."""
-    # torch-model-archiver puts a single extra file in the root.
-    found, code = _script(settings.program, [folder / "code", folder]), folder / "code"
-    if not found and _is_submitted(settings):
+def _separate_script(scratch: Path, settings: Settings) -> Script | None:
+    """The script in the code that is deployed apart from the model."""
+    found = None
+    if _is_submitted(settings):
         code = _submitted_code(scratch, settings)
-        found = _script(settings.program, [code, code / "code"])
-    return found or _script(settings.program, _shared_code(scratch, settings)) or (code, None)
+        found = find_script(settings.program, [code, code / "code"])
+    return found or find_script(settings.program, _shared_code(scratch, settings))
 
 
 def _submitted_code(scratch: Path, settings: Settings) -> Path:
@@ -129,9 +120,9 @@ def _submitted_code(scratch: Path, settings: Settings) -> Path:
 
 
 def _do_without_program(
-    folder: Path, searched: Path, settings: Settings, has_handler: bool
-) -> tuple[Path, Path | None]:
-    """Code that was named and is missing is an error, unless the model may well not need it."""
+    folder: Path, scratch: Path, settings: Settings, has_handler: bool
+) -> Script | None:
+    """The script to use when the named one is missing. It raises unless the model may need none."""
     submitted, own = settings.submit_directory, folder / "code"
     # The SDK names this one for every model of an endpoint, and beside a manifest's handler.
     usual = Path(submitted) == Layout.from_environment().model / "code"
@@ -144,31 +135,16 @@ def _do_without_program(
         )
     if settings.program_is_named:
         missing = f"SAGEMAKER_PROGRAM is {settings.program!r}, which is not in {where}."
-        if not (settings.multi_model or (has_handler and settings.program == DEFAULT_PROGRAM)):
+        if not (settings.multi_model or (has_handler and settings.program == HANDLER)):
+            searched = _submitted_code(scratch, settings) if _is_submitted(settings) else own
             present = ", ".join(sorted(script.name for script in searched.glob("*.py")))
             raise UserError(f"{missing} Correct or unset it (scripts there: {present or 'none'}).")
-        found = _script(DEFAULT_PROGRAM, [own, folder])
-        log.warning("%s Using %s instead.", missing, found[1] if found else "no script")
-        return found or (own, None)
+        found = read_layout(folder).script
+        log.warning("%s Using %s instead.", missing, found.path if found else "no script")
+        return found
     if submitted:
-        log.warning("There is no %s in %s, so no script is used.", DEFAULT_PROGRAM, where)
-    return own, None
-
-
-def _script(program: str, places: list[Path]) -> tuple[Path, Path] | None:
-    """A program may be written as a file or as a module."""
-    module = program.removesuffix(".py")
-    stems = (module, module.replace(".", "/"))
-    for place in places:
-        for name in (f"{stem}{ending}" for stem in stems for ending in (".py", "/__init__.py")):
-            # A dangling link or an unreadable folder is a broken script, not an absent one.
-            if os.path.lexists(place / name) or _is_inaccessible(place):
-                return place, place / name
+        log.warning("There is no %s in %s, so no script is used.", HANDLER, where)
     return None
-
-
-def _is_inaccessible(folder: Path) -> bool:
-    return folder.is_dir() and not os.access(folder, os.X_OK)
 
 
 def _read_manifest(path: Path) -> dict[str, Any] | None:

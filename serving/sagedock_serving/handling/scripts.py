@@ -1,23 +1,13 @@
-"""Reads the user's scripts without running them."""
+"""Which of an artifact's scripts a load imports, and which files their imports would run."""
 
 import ast
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from sagedock_contract.scripts import Script, has_hooks
 from sagedock_serving.handling.artifact import Artifact
 
 Import = ast.Import | ast.ImportFrom
-_NEVER_IN_SERVING = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
-# Names that no other kind of script would use.
-_SERVING_HOOKS = {"model_fn", "predict_fn", "transform_fn", "input_handler"}
-
-
-def parse(path: Path) -> ast.Module:
-    """An empty module for a file that cannot be read. Importing it says why."""
-    try:
-        return ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])
 
 
 def find_handler(artifact: Artifact) -> Path | None:
@@ -25,8 +15,7 @@ def find_handler(artifact: Artifact) -> Path | None:
     for root in (artifact.code, artifact.folder):
         for pattern in ("*.py", "[!.]*/*.py", "[!.]*/code/*.py"):
             for path in sorted(root.glob(pattern)):
-                functions = (node for node in parse(path).body if isinstance(node, ast.FunctionDef))
-                if any(function.name in _SERVING_HOOKS for function in functions):
+                if has_hooks(Script(path.parent, path.name)):
                     return path
     return None
 
@@ -43,10 +32,6 @@ def names_in(node: Import) -> list[str]:
     """In `from a import b`, b may be a module too."""
     package = f"{node.module}." if isinstance(node, ast.ImportFrom) and node.module else ""
     return [package + alias.name for alias in node.names]
-
-
-def is_never_served(branch: ast.If) -> bool:
-    return ast.unparse(branch.test) in _NEVER_IN_SERVING
 
 
 def is_relative(node: Import) -> bool:

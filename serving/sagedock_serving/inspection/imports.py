@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sagedock_contract.runtime.absent_modules import fix_for
+from sagedock_contract.scripts import is_never_served, parse
 from sagedock_serving.handling import scripts
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.handling.hooks import ALL_HOOKS
@@ -48,7 +49,7 @@ def _search(entries: list[Path], artifact: Artifact) -> Iterator[_Missing]:
     seen = set(queue)
     while queue:
         path, reached = queue.popleft()
-        for node, certain in _imports_in(scripts.parse(path), reached):
+        for node, certain in _imports_in(parse(path) or ast.Module([], []), reached):
             own = {(file, certain) for file in scripts.run_by(node, path, _own_path(artifact))}
             queue.extend(sorted(own - seen))
             seen |= own
@@ -66,7 +67,7 @@ def _imports_in(tree: ast.Module, reached: bool) -> Iterator[tuple[scripts.Impor
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield node, certain
-        elif isinstance(node, ast.If) and scripts.is_never_served(node):
+        elif isinstance(node, ast.If) and is_never_served(node):
             children = [*node.orelse]
         elif isinstance(node, ast.Try) and any(map(_catches_import_errors, node.handlers)):
             children = [*node.handlers, *node.finalbody]

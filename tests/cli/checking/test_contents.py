@@ -7,12 +7,13 @@ import pytest
 
 from sagedock.checking.contents import examine
 from sagedock.platform.artifacts import ModelOptions, identify
+from sagedock.storage.s3 import users_storage
 from support.checks import assert_row, checked, packed, verdicts
 from support.files import write_tree
 
 
 def examined(path, scratch):
-    return examine(identify(path), None, ModelOptions(), scratch)
+    return examine(identify(path, users_storage()), None, ModelOptions(), scratch, users_storage())
 
 
 @pytest.fixture

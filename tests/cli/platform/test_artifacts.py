@@ -3,6 +3,7 @@
 import pytest
 
 from sagedock.platform.artifacts import Artifact, StoreListing, identify
+from sagedock.storage.s3 import users_storage
 from sagedock_contract.errors import UserError
 from support.files import write_tree
 
@@ -16,11 +17,11 @@ def folder_of(root, names):
 @pytest.mark.parametrize("name", ["model.tar.gz", "net.mar", "MODEL.TGZ"])
 def test_an_archive_is_one_artifact(tmp_path, name):
     path = folder_of(tmp_path, [name]) / name
-    assert identify(path) == Artifact(str(path), packed=True)
+    assert identify(path, users_storage()) == Artifact(str(path), packed=True)
 
 
 def test_a_job_folder_is_its_model(tmp_path):
-    found = identify(folder_of(tmp_path, JOB))
+    found = identify(folder_of(tmp_path, JOB), users_storage())
     assert found == Artifact(f"{tmp_path}/model.tar.gz", packed=True, job=str(tmp_path))
 
 
@@ -36,7 +37,9 @@ def test_a_job_folder_is_its_model(tmp_path):
     ],
 )
 def test_a_folder_with_a_model_is_an_unpacked_artifact(tmp_path, names):
-    assert identify(folder_of(tmp_path, names)) == Artifact(str(tmp_path), packed=False)
+    assert identify(folder_of(tmp_path, names), users_storage()) == Artifact(
+        str(tmp_path), packed=False
+    )
 
 
 def test_a_store_counts_archives_in_subfolders_but_no_job_output(tmp_path):
@@ -51,18 +54,22 @@ def test_a_store_counts_archives_in_subfolders_but_no_job_output(tmp_path):
         "venv/lib/dateutil-zoneinfo.tar.gz",
     ]
     folder_of(tmp_path, [*others, *(f"jobs/1/{name}" for name in JOB)])
-    assert identify(tmp_path).models == ["a.mar", "jobs/1/model.tar.gz", "team/output.tar.gz"]
+    assert identify(tmp_path, users_storage()).models == [
+        "a.mar",
+        "jobs/1/model.tar.gz",
+        "team/output.tar.gz",
+    ]
 
 
 def test_an_empty_folder_is_a_store_that_awaits_its_archives(tmp_path):
-    assert identify(tmp_path) == StoreListing(str(tmp_path), [])
+    assert identify(tmp_path, users_storage()) == StoreListing(str(tmp_path), [])
 
 
 def test_the_caller_can_settle_it(tmp_path):
     one = folder_of(tmp_path / "one", ["weights.zip"])
     many = folder_of(tmp_path / "many", ["code/a.tar.gz"])
-    assert identify(one, store=False) == Artifact(str(one), packed=False)
-    assert identify(many, store=True) == StoreListing(str(many), ["code/a.tar.gz"])
+    assert identify(one, users_storage(), store=False) == Artifact(str(one), packed=False)
+    assert identify(many, users_storage(), store=True) == StoreListing(str(many), ["code/a.tar.gz"])
 
 
 @pytest.mark.parametrize(
@@ -77,4 +84,4 @@ def test_the_caller_can_settle_it(tmp_path):
 def test_what_cannot_be_served_is_explained(tmp_path, path, store, message):
     names = ["model.pt", "model.tar.gz", "failed/job.json", "failed/train.log"]
     with pytest.raises(UserError, match=message):
-        identify(folder_of(tmp_path, names) / path, store)
+        identify(folder_of(tmp_path, names) / path, users_storage(), store)

@@ -7,6 +7,7 @@ import pytest
 from sagedock.platform.artifacts import ModelOptions, choose_code, identify
 from sagedock.platform.model_folder import ModelFolder, requirements_notice
 from sagedock.storage.job_folder import JobFolder, JobResult
+from sagedock.storage.s3 import users_storage
 from sagedock_contract.errors import UserError
 from support.files import write_tree
 from support.hosting import write_archive
@@ -42,6 +43,9 @@ def files_in(folder):
         ("w.pt", {"fit.py": HOOKS}, {}, "fit.py"),
         ("w.pt", {"fit.py": "from hooks import *"}, {}, "fit.py"),
         ("w.pt", {"fit.py": "train()"}, {}, None),
+        ("w.pt", {"fit.py": "from math import *  # no model_fn"}, {}, None),
+        ("._net.mar", {"inference.py": ""}, {}, "inference.py"),
+        ("net/MAR-INF/MANIFEST.json", {"inference.py": ""}, {}, None),
         ("w.pt", {}, {}, None),
         ("w.pt", {"a/b.py": "", "inference.py": ""}, {"SAGEMAKER_PROGRAM": "a.b"}, "a.b"),
         ("w.pt", {"inference.py": ""}, {"SAGEMAKER_SUBMIT_DIRECTORY": "s3://b/code.tgz"}, None),
@@ -82,7 +86,9 @@ def test_code_replaces_the_artifacts_and_follows_edits_with_no_change_to_either(
     (code / "linked").symlink_to(write_tree(tmp_path / "shared", {"b.py": "b"}))
     (code / "loop").symlink_to(code)
     scratch = write_tree(tmp_path / "scratch", {})
-    folder = ModelFolder(identify(model), None, ModelOptions(code=code), scratch)
+    folder = ModelFolder(
+        identify(model, users_storage()), None, ModelOptions(code=code), scratch, users_storage()
+    )
     folder.update()
     expected = {"w.pt": "1", "code/inference.py": "a", "code/linked/b.py": "b"}
     expected |= {"code/configs/job.json": "{}"}
@@ -109,7 +115,9 @@ def test_a_snapshot_of_links_is_whole_beside_other_code(tmp_path):
     write_tree(tmp_path, {"blobs/1": "weights", "snapshot/.metadata": "", "src/inference.py": ""})
     (tmp_path / "snapshot/w.pt").symlink_to("../blobs/1")
     options, scratch = ModelOptions(code=tmp_path / "src"), write_tree(tmp_path / "scratch", {})
-    folder = ModelFolder(identify(tmp_path / "snapshot"), None, options, scratch)
+    folder = ModelFolder(
+        identify(tmp_path / "snapshot", users_storage()), None, options, scratch, users_storage()
+    )
     folder.update()
     shutil.rmtree(tmp_path / "blobs")  # which the container does not see
     assert files_in(folder.path) == {"w.pt": "weights", ".metadata": "", "code/inference.py": ""}
@@ -118,7 +126,9 @@ def test_a_snapshot_of_links_is_whole_beside_other_code(tmp_path):
 def test_a_project_that_holds_its_code_is_copied_once_and_without_its_clutter(tmp_path):
     write_tree(tmp_path, {"w.pt": "1", "src/inference.py": "a", **CLUTTER})
     options, scratch = ModelOptions(code=tmp_path / "src"), write_tree(tmp_path / "tmp", {})
-    folder = ModelFolder(identify(tmp_path), None, options, scratch)
+    folder = ModelFolder(
+        identify(tmp_path, users_storage()), None, options, scratch, users_storage()
+    )
     folder.update()
     assert files_in(folder.path) == {"w.pt": "1", "code/inference.py": "a"}
     assert not folder.is_stale()

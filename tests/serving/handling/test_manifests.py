@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sagedock_contract.artifacts import MANIFEST
 from sagedock_contract.errors import UserError
-from sagedock_serving.handling.artifact import MANIFEST, open_artifact
+from sagedock_serving.handling.artifact import open_artifact
 from sagedock_serving.settings import Settings
 from support.files import write_tree
 from support.fuzzing import damaged, pieces

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from sagedock_contract.artifacts import MANIFEST
 from sagedock_contract.errors import UserError
-from sagedock_serving.handling.artifact import MANIFEST, open_artifact
+from sagedock_serving.handling.artifact import open_artifact
 from sagedock_serving.settings import Settings
 from support.files import write_tree
 

@@ -3,7 +3,8 @@
 import json
 from pathlib import PurePosixPath
 
-MANIFEST = "MAR-INF/MANIFEST.json"
+from sagedock_contract.artifacts import MANIFEST
+
 TORCHSERVE_HANDLER = "sagedock_torchserve_handler.py"
 
 # By path, since a script may have a name that cannot be imported, or that a library has taken.
@@ -58,7 +59,7 @@ def forwarder(script: str) -> str:
 
 
 def torchserve_files(requirements: str | None) -> dict[str, str]:
-    """As torch-model-archiver would write them, but for the time of day."""
+    """The manifest and the handler for TorchServe, by name. They hold no time of day."""
     model = {"modelName": "model", "modelVersion": "1", "handler": TORCHSERVE_HANDLER}
     model |= {"requirementsFile": requirements} if requirements else {}
     manifest = json.dumps({"runtime": "python", "model": model}, indent=2)

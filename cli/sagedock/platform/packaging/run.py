@@ -7,7 +7,7 @@ from typing import Any
 
 from sagedock.events import progress, say
 from sagedock.platform import artifacts
-from sagedock.platform.artifacts import HANDLER, PROGRAM, Artifact, Code, ModelOptions
+from sagedock.platform.artifacts import PROGRAM, Artifact, Code, ModelOptions
 from sagedock.platform.packaging import loaders
 from sagedock.platform.packaging.selection import Files, Selection
 from sagedock.platform.packaging.wheels import FOLDER, gather_wheels
@@ -17,8 +17,9 @@ from sagedock.storage.job_folder import JOB_MODEL, JobResult
 from sagedock.storage.leases import temporary_folder
 from sagedock.storage.packing import write_archive
 from sagedock_contract import aws
+from sagedock_contract.artifacts import HANDLER, MANIFEST, MODEL_FOLDERS, read_layout
 from sagedock_contract.errors import UserError
-from sagedock_contract.scripts import default_script
+from sagedock_contract.scripts import default_script, find_script
 
 _CODE = "code/"
 _REQUIREMENTS = "requirements.txt"
@@ -41,37 +42,40 @@ def pack(
     """
     options, target = ModelOptions(**settings), target_of(str(output))
     selection = Selection(None if s3.is_address(target) else Path(target))
-    artifact = identify(path, target)
+    storage = s3.users_storage()
+    artifact = identify(path, target, storage)
     with temporary_folder() as scratch:
-        job = artifact.fetch_job(scratch)
+        job = artifact.fetch_job(scratch, storage)
         options = options.following(job)
         if torchserve and options.framework != "pytorch":
             raise UserError(f"{option('torchserve')} is only for PyTorch's models. Leave it out.")
         if job and job.status != "Completed":
             say(f"This job's status is {job.status}, so its model may be unfinished.")
-        artifact.fetch(scratch)
+        artifact.fetch(scratch, storage)
         if selection.output:
             # First, so that it is there in every run if it lies within what is packed.
             selection.output.parent.mkdir(parents=True, exist_ok=True)
         files = lay_out(artifact, job, options, selection, scratch)
-        if torchserve and loaders.MANIFEST in files:
-            say(f"The model has a {loaders.MANIFEST} of its own, which is kept.")
+        if torchserve and MANIFEST in files:
+            say(f"The model has a {MANIFEST} of its own, which is kept.")
         elif torchserve:
             _add_texts(files, loaders.torchserve_files(_requirements_in(files)), scratch)
         if wheels:
             _add_wheels(files, options, scratch)
-        write(files, selection, target, scratch)
+        write(files, selection, target, scratch, storage)
     return target
 
 
-def write(files: Files, selection: Selection, target: str, scratch: Path) -> None:
+def write(
+    files: Files, selection: Selection, target: str, scratch: Path, storage: s3.Storage
+) -> None:
     archive = selection.output or scratch / JOB_MODEL
     archive.parent.mkdir(parents=True, exist_ok=True)
     _describe(files, selection)
     with progress(f"Packing {target}"):
         write_archive(sorted(files.items()), archive, reproducible=True)
     if not selection.output:
-        s3.upload(archive, target)
+        storage.upload(archive, target)
     say(f"Wrote {target} ({_size(archive.stat().st_size)})")
 
 
@@ -85,8 +89,8 @@ def target_of(output: str) -> str:
     return output
 
 
-def identify(path: str | Path, target: str) -> Artifact:
-    found = artifacts.identify(path)
+def identify(path: str | Path, target: str, storage: s3.Storage) -> Artifact:
+    found = artifacts.identify(path, storage)
     if not isinstance(found, Artifact):
         # Jobs and earlier outputs make a project's folder look like a store.
         models = set(found.models)
@@ -107,7 +111,7 @@ def lay_out(
     selection: Selection,
     scratch: Path,
 ) -> Files:
-    model = _unwrapped(artifact.folder(scratch))
+    model = _unwrapped(artifact.folder(scratch), options, separate_code=bool(job or options.code))
     take_model = partial(selection.take, model, saved=artifact.packed)
     code = artifacts.choose_code(model, job, options.code, options.environment)
     code = code or _own_code(model, options)
@@ -134,12 +138,12 @@ def lay_out(
     return files
 
 
-def _unwrapped(model: Path) -> Path:
-    """The commonest mistake is an archive of the folder, rather than of what is in it."""
-    tops = [top for top in model.glob("[!.]*") if top.name != "__MACOSX"]
-    if len(tops) == 1 and any((tops[0] / name).is_dir() for name in artifacts.MODEL_FOLDERS):
-        return model if tops[0].name in artifacts.MODEL_FOLDERS else tops[0]
-    return model
+def _unwrapped(model: Path, options: ModelOptions, *, separate_code: bool) -> Path:
+    """The model without a top folder that was archived by mistake, with its code in it."""
+    inner = read_layout(model, options.environment.get(PROGRAM)).inside()
+    if inner and any((inner.folder / name).is_dir() for name in MODEL_FOLDERS):
+        return inner.folder
+    return inner.folder if inner and inner.script and not separate_code else model
 
 
 def _own_code(model: Path, options: ModelOptions) -> Code | None:
@@ -148,7 +152,7 @@ def _own_code(model: Path, options: ModelOptions) -> Code | None:
     folders = [folder for folder in (model / _CODE, model) if folder.is_dir()]
     choices: list[tuple[Path, str | None]] = [(folder, None) for folder in folders]
     # TorchServe's handler comes before a script that only happens to be there.
-    if not (model / loaders.MANIFEST).exists():
+    if not (model / MANIFEST).exists():
         choices += [(folder, default_script(folder)) for folder in folders]
     for folder, script in choices:
         if program := artifacts.handler_in(folder, named, script):
@@ -159,14 +163,14 @@ def _own_code(model: Path, options: ModelOptions) -> Code | None:
 
 
 def _script_of(code: Code) -> str:
-    script = artifacts.find_program(code.folder, code.program)
+    script = find_script(code.program, [code.folder])
     assert script, "a handler is chosen only if it is there"
-    return script
+    return script.name
 
 
 def _requirements_in(files: Files) -> str | None:
-    """The one that a server would install: beside the handler."""
-    at_top = _CODE + HANDLER not in files and (HANDLER in files or loaders.MANIFEST in files)
+    """The name of the requirements.txt that a server would install: beside the handler."""
+    at_top = _CODE + HANDLER not in files and (HANDLER in files or MANIFEST in files)
     names = [_REQUIREMENTS, _CODE + _REQUIREMENTS] if at_top else [_CODE + _REQUIREMENTS]
     return next((name for name in names if name in files), None)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sagedock.platform.artifacts import BYTECODE, HIDDEN, JOBS, clutter_at
+from sagedock.platform.artifacts import BYTECODE, HIDDEN, JOBS, ignored_kind_at
 from sagedock.spelling import some_of
 from sagedock.storage.links import Walk
 from sagedock.storage.packing import is_reproducible
@@ -21,6 +21,8 @@ _MACOS_FILES = ("._", ".DS_Store", "__MACOSX")
 
 @dataclass
 class Selection:
+    """Chooses the files to pack, and remembers those that it left out."""
+
     output: Path | None
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """For each reason, the names that `take` has passed over."""
@@ -28,7 +30,7 @@ class Selection:
     def take(
         self, folder: Path, prefix: str = "", apart: Collection[Path] = (), *, saved: bool = False
     ) -> Files:
-        """With links replaced by what they lead to. What is `apart` is packed elsewhere.
+        """The folder's files, with links followed. What is `apart` is packed elsewhere.
 
         A `saved` model came from an archive, so someone has already chosen its files.
         """
@@ -56,7 +58,7 @@ class Selection:
     def _reason_against(self, path: Path, saved: bool) -> str | None:
         if path.name.startswith(_MACOS_FILES):
             return HIDDEN
-        kind = None if path.name in _CHECKPOINT_FILES else clutter_at(path)
+        kind = None if path.name in _CHECKPOINT_FILES else ignored_kind_at(path)
         if saved:
             return kind if kind == BYTECODE else None
         if kind:
@@ -69,4 +71,4 @@ class Selection:
 
 def _holds_only_jobs(folder: Path) -> bool:
     entries = list(folder.glob("[!.]*"))
-    return bool(entries) and all(clutter_at(entry) == JOBS for entry in entries)
+    return bool(entries) and all(ignored_kind_at(entry) == JOBS for entry in entries)

@@ -13,7 +13,7 @@ FOLDER = "wheels"
 
 
 def gather_wheels(code: Files, options: ContainerOptions, base: Path) -> list[Path]:
-    """`code` is named from the folder that holds requirements.txt."""
+    """The wheels that the image lacks. `code` is named from the folder of requirements.txt."""
     runner = options.make_runner("inference")
     for name, path in code.items():
         if path.is_file():
