@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 TOOLS = Path(__file__).parent
 DOCKER = TOOLS.parent / "docker"
 OSV = "https://api.osv.dev/v1/query"
@@ -47,11 +49,7 @@ class Exemption:
     expires: date
 
     def covers(self, finding: Finding) -> bool:
-        return canonical(self.package) == finding.pin[0] and self.id in finding.names
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+        return canonicalize_name(self.package) == finding.pin[0] and self.id in finding.names
 
 
 def locked_pins(docker: Path) -> dict[Pin, set[str]]:
@@ -66,7 +64,7 @@ def locked_pins(docker: Path) -> dict[Pin, set[str]]:
             if is_python and (pypi_name := PYPI_NAMES.get(name, name)):
                 pins.append((pypi_name, version))
         for name, version in pins:
-            holders[canonical(name), version].add(f"{lock.parent.name}:{device}")
+            holders[canonicalize_name(name), version].add(f"{lock.parent.name}:{device}")
     return holders
 
 

@@ -1,10 +1,15 @@
-"""Reads a requirements file far enough to know which local files and folders it refers to."""
+"""Reads a requirements file: the local files that it refers to, and the versions that it pins.
+
+`packaging` parses each requirement, but not pip's options and paths around it. It is imported
+where it is used, so that a job with no requirements does not wait for it.
+"""
 
 import hashlib
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -15,11 +20,11 @@ from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import decode
 
-Kind = Literal["include", "links", "project"]
+_ReferenceKind = Literal["include", "links", "project"]
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-_OPTION_PATTERNS: dict[Kind, re.Pattern[str]] = {
+_OPTION_PATTERNS: dict[_ReferenceKind, re.Pattern[str]] = {
     "include": re.compile(r"(-[rc]\s*|--(?:requirement|constraint)[=\s]\s*)(.+)()"),
     "links": re.compile(r"(-f\s*|--find-links[=\s]\s*)(.+)()"),
 }
@@ -34,6 +39,7 @@ _INDEX_OPTION = re.compile(
 )
 _PACKAGES = (".whl", ".zip", ".tar.gz")
 _LINKED = (*_PACKAGES, ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".html")
+_FIXED_ADDRESS = re.compile(r"@[0-9a-f]{40}\b|#sha256=|\.(whl|zip|tar\.gz)\b")
 _UNHASHED_FOLDERS = {"__pycache__", ".git"}
 
 
@@ -41,22 +47,23 @@ _UNHASHED_FOLDERS = {"__pycache__", ".git"}
 class _Reference:
     """A line that names something on this machine."""
 
-    kind: Kind
+    kind: _ReferenceKind
     before: str
     path: Path
     after: str
     included: "RequirementsFile | None"
 
     def paths(self) -> list[Path]:
-        """For a --find-links folder, only the files that pip would look at."""
+        """What it names: for a --find-links folder, the files that pip would look at."""
         if self.kind == "links" and self.path.is_dir():
             return sorted(path for path in self.path.iterdir() if path.name.endswith(_LINKED))
         return [self.path]
 
 
 class RequirementsFile:
-    """pip's format. Paths are relative to `code_dir`, or in options to the file that holds them.
+    """A file in pip's format, with the files that it includes.
 
+    Paths are relative to `code_dir`, or in options to the file that holds them.
     Absolute paths are looked up under `root`, for files that were copied from another machine.
     """
 
@@ -74,7 +81,7 @@ class RequirementsFile:
         return bool(self._lines)
 
     def fingerprint(self) -> str:
-        """Changes with the text and all it refers to, but not with the folder that holds it."""
+        """A digest of the text and all that it refers to, but not of the folder that holds it."""
         digest = hashlib.sha256()
         for line in self._lines:
             if isinstance(line, _Reference):
@@ -151,7 +158,7 @@ class RequirementsFile:
         match = _PROJECT.fullmatch(line)
         return self._local("project", match, self._code_dir) if match else None
 
-    def _local(self, kind: Kind, match: re.Match[str], *bases: Path) -> _Reference | None:
+    def _local(self, kind: _ReferenceKind, match: re.Match[str], *bases: Path) -> _Reference | None:
         before, text, after = match.groups()
         text = _expanded(text.strip("'\""))
         if text.startswith("file:"):
@@ -176,7 +183,40 @@ def wheels_in(code_dir: Path) -> list[Path]:
 
 def normalized(name: str) -> str:
     """A distribution's name as an index spells it."""
-    return re.sub(r"[-_.]+", "-", name).lower()
+    from packaging.utils import canonicalize_name
+
+    return canonicalize_name(name)
+
+
+def pins(lines: Iterable[str]) -> dict[str, bool]:
+    """For each name that these lines require of this Python, whether any fixes its version."""
+    from packaging.requirements import Requirement
+
+    found: dict[str, bool] = {}
+    for line in lines:
+        # Options and bare addresses name nothing, and pip reports what is invalid.
+        with suppress(ValueError, KeyError):
+            wanted = Requirement(re.split(r"\s-", _EDITABLE.sub("", line))[0].strip())
+            if not wanted.marker or wanted.marker.evaluate():
+                name = normalized(wanted.name)
+                is_exact = any(
+                    each.operator in ("==", "===") and "*" not in each.version
+                    for each in wanted.specifier
+                )
+                is_fixed = is_exact or bool(_FIXED_ADDRESS.search(wanted.url or ""))
+                found[name] = found.get(name, False) or is_fixed
+    return found
+
+
+def release_of(package: Path) -> tuple[str, str] | None:
+    """The normalized name and version in the name of a wheel or a source archive."""
+    from packaging.utils import parse_sdist_filename, parse_wheel_filename
+
+    parse = parse_wheel_filename if package.suffix == ".whl" else parse_sdist_filename
+    with suppress(ValueError):
+        name, version, *_ = parse(package.name)
+        return name, str(version)
+    return None
 
 
 def fingerprint(path: Path) -> str:

@@ -1,12 +1,12 @@
 import shutil
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sagedock.images.building.baking import _copy
 from sagedock_contract.errors import UserError
-from sagedock_contract.requirement_files import RequirementsFile
+from sagedock_contract.requirement_files import RequirementsFile, pins
 from support.files import write_tree
 
 FILES = {
@@ -84,3 +84,31 @@ def test_a_copy_of_its_paths_below_another_root_is_the_same(tmp_path, monkeypatc
     copy = RequirementsFile(folder / "requirements.txt", folder, root)
     write_tree(tmp_path / "host", FILES | {"links/README": ""})
     assert (copy.fingerprint(), copy.variables()) == (original.fingerprint(), {"LINKS"})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("My_Lib", False),
+        ("my-lib[all]>=1  # ==2", False),
+        ("my-lib==1.*", False),
+        ("my-lib ; python_version != '2.7'", False),
+        ("my-lib==1 ; python_version == '2.7'\nmy.lib", False),
+        ("my-lib @ git+https://code.example/lib", False),
+        (f"-e my-lib @ git+https://code.example/lib@{'a' * 40}", True),
+        ("my-lib==1.0 \\\n  --hash=sha256:00", True),
+        ("my-lib (>=1, ==1.2)", True),
+        ("my-lib\n-c pins.txt", True),
+        ("--pre\ngit+https://code.example/my-lib\nmy-lib=1", None),
+    ],
+)
+def test_what_is_pinned(tmp_path, text, expected):
+    write_tree(tmp_path, {"requirements.txt": text, "pins.txt": "my-lib==1.0"})
+    lines = RequirementsFile(tmp_path / "requirements.txt", tmp_path).remote_lines()
+    assert pins(lines) == ({} if expected is None else {"my-lib": expected})
+
+
+@settings(derandomize=True)
+@given(st.lists(st.sampled_from([*"a1-.=<[]@;'( ", "==", "~=", "extra", "os_name", " in "])))
+def test_any_line_is_read_or_passed_over(pieces):
+    assert len(pins(["".join(pieces)])) <= 1

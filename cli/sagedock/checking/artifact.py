@@ -8,10 +8,9 @@ from pathlib import Path
 from sagedock.checking.contents import Contents
 from sagedock.checking.harness import Harness, log_tail, why_unhealthy
 from sagedock.checking.report import Finding
-from sagedock.checking.requirements import check_requirements
 from sagedock.checking.sample import Sample, judge
 from sagedock.containers.server import Container
-from sagedock.spelling import command, option
+from sagedock.spelling import command, option, some_of
 
 _FINDINGS = "findings.jsonl"
 _INSPECT = 'python -P -m sagedock_serving.inspection "$0" "$1"'
@@ -36,7 +35,7 @@ def check_in_image(harness: Harness, contents: Contents, sample: Sample | None) 
         arguments, base=base, mounts=mounts, environment=contents.environment, listens=serves
     ) as container:
         healthy = container.await_health(seconds)
-        findings = list(_with_warnings(_read(base / _FINDINGS), contents))
+        findings = list(_read(base / _FINDINGS))
         statuses = {finding.check: finding.status for finding in findings}
         if "load" not in statuses and "fail" not in statuses.values():
             findings.append(_unfinished(container, "load" if findings else "requirements", seconds))
@@ -56,20 +55,29 @@ def check_in_image(harness: Harness, contents: Contents, sample: Sample | None) 
     return findings
 
 
-def _read(path: Path) -> list[Finding]:
-    lines = path.read_text().splitlines() if path.exists() else []
-    return [Finding(**json.loads(line)) for line in lines]
-
-
-def _with_warnings(findings: list[Finding], contents: Contents) -> Iterator[Finding]:
-    for finding in findings:
-        yield finding
-        if finding.check == "requirements":
-            yield from check_requirements(contents.code, finding)
+def _read(path: Path) -> Iterator[Finding]:
+    """The image's findings, with warnings of requirements that may not install on a later start."""
+    for found in map(json.loads, path.read_text().splitlines() if path.exists() else []):
+        yield Finding(found["check"], found["status"], found["detail"])
+        if unpinned := found.get("unpinned"):
+            yield Finding(
+                "requirements",
+                "warn",
+                f"No exact version is given for {some_of(unpinned)}, so a later start may get "
+                "another version. Pin with ==.",
+            )
+        if fetched := found.get("fetched"):
+            yield Finding(
+                "requirements",
+                "warn",
+                f"Every start fetches {some_of(fetched)} from an index, which is slow, and fails "
+                f"under network isolation. Pack them with the model ({command('pack', wheels=True)}"
+                f"), or bake them into an image ({command('build', requirements='FILE')}).",
+            )
 
 
 def _workers(container: Container, seconds: float) -> list[Finding]:
-    """An endpoint is healthy with its first worker, so wait to see what becomes of the others."""
+    """Check that every worker loads. An endpoint is healthy with its first."""
     counts: dict[bytes, int] = {}
 
     def settled() -> bool:

@@ -9,7 +9,14 @@ from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from sagedock_contract.requirement_files import RequirementsFile, files_in, normalized
+from sagedock_contract.requirement_files import (
+    RequirementsFile,
+    files_in,
+    normalized,
+    pins,
+    release_of,
+    wheels_in,
+)
 from sagedock_contract.runtime import cache_keys, venvs
 from sagedock_contract.secrets import has_credentials, without_credentials
 from sagedock_contract.text import decode
@@ -17,7 +24,6 @@ from sagedock_contract.text import decode
 EDITABLES = "editable"
 """The folder of an environment that holds its copies of local editable projects."""
 
-_PIN = re.compile(r"([\w.-]+)\s*(?:\[[^\]]*\])?\s*===?\s*[\w.!+-]+(?:[\s;]|$)")
 _REMOTE_INCLUDE = re.compile(r"(-[rc]|--requirement|--constraint)[=\s]*\S+://")
 _GIT = re.compile(r"\bgit\+(\w+://[^/\s]*/[^\s@#]*)(?:@([^\s#]+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -31,7 +37,7 @@ _LARGEST_SEARCHED = 1 << 20
 
 def unpinned(root: Path, lines: list[str], used_index: bool) -> list[str]:
     """What another installation of these lines might find in another version."""
-    pinned = {normalized(match[1]) for match in map(_PIN.match, lines) if match}
+    pinned = {name for name, is_fixed in pins(lines).items() if is_fixed}
     is_remote = used_index or any("://" in line for line in lines)
     found = ["a file that it includes by address"] * any(map(_REMOTE_INCLUDE.match, lines))
     for each in metadata.distributions(path=[str(venvs.site_packages(root))]):
@@ -43,6 +49,19 @@ def unpinned(root: Path, lines: list[str], used_index: bool) -> list[str]:
         if moves and each.read_text("INSTALLER"):
             found.append(f"{each.name} {each.version}")
     return sorted(found, key=str.lower)
+
+
+def fetched(roots: Iterable[Path], requirements: RequirementsFile, code_dir: Path) -> list[str]:
+    """The normalized names of what these environments hold that did not come with the code."""
+    carried = set(map(release_of, [*requirements.local_paths(), *wheels_in(code_dir)]))
+    names = set()
+    for root in roots:
+        for each in metadata.distributions(path=[str(venvs.site_packages(root))]):
+            name, origin = normalized(each.name), each.read_text("direct_url.json")
+            came = is_local(json.loads(origin), root) if origin else (name, each.version) in carried
+            if not came and each.read_text("INSTALLER"):
+                names.add(name)
+    return sorted(names)
 
 
 def is_local(origin: dict[str, object], root: Path) -> bool:
@@ -79,7 +98,7 @@ def branches(lines: Iterable[str]) -> str | None:
 
 
 def remove_credentials(root: Path) -> None:
-    """Take them out of what pip and the build tools have recorded in an environment."""
+    """Take credentials out of what pip and the build tools have recorded in an environment."""
     site_packages = venvs.site_packages(root)
     for path in site_packages.glob("*.dist-info/direct_url.json"):
         origin = json.loads(path.read_bytes())

@@ -13,7 +13,8 @@ import msgspec
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
-from sagedock_contract.runtime import gpus, limits, requirements
+from sagedock_contract.requirement_files import RequirementsFile, pins
+from sagedock_contract.runtime import gpus, limits, origins, requirements
 from sagedock_serving.handling.artifact import Artifact
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.protocol import Load
@@ -74,10 +75,20 @@ def _report_requirements(
             "warn",
             f"They replace the image's {', '.join(swaps)} at every start. Drop those pins if "
             "the model can do without them.",
+            **_origins(artifact.requirements_folder, overlay),
         )
     else:
         added = (f"{name} {version}" for name, version in sorted(overlay.installed.items()))
-        findings.add("requirements", "pass", f"Installed {', '.join(added)}.")
+        facts = _origins(artifact.requirements_folder, overlay)
+        findings.add("requirements", "pass", f"Installed {', '.join(added)}.", **facts)
+
+
+def _origins(folder: Path, overlay: requirements.Overlay) -> dict[str, list[str]]:
+    """What every start fetches, direct requirements first, and which of those are not pinned."""
+    listing = RequirementsFile(folder / "requirements.txt", folder)
+    asked = pins(listing.remote_lines())
+    fetched = sorted(origins.fetched(overlay.layers, listing, folder), key=lambda n: n not in asked)
+    return {"fetched": fetched, "unpinned": [name for name in fetched if asked.get(name) is False]}
 
 
 if __name__ == "__main__":

@@ -229,13 +229,16 @@ def test_workers_that_do_not_load_and_settings_that_do_nothing_are_warned_of(che
 
 @pytest.mark.slow
 def test_requirements_from_an_index_are_warned_of_but_not_the_images_own(check, tmp_path):
-    links = write_tree(tmp_path / "index", wheel(".", "tiny", "1.0"))
-    files = {"code/inference.py": DOUBLER, "code/requirements.txt": "numpy\nTiny>=1\n"}
+    index = wheel(".", "tiny", "1.0", requires=["base"]) | wheel(".", "base", "1.0")
+    links = write_tree(tmp_path / "index", index)
+    # At the top, and beside a wheel that is used and one that is too old.
+    files = {"inference.py": DOUBLER, "code/x": "", "requirements.txt": "numpy\nTiny>=1\nown\n"}
+    files |= wheel("wheels", "own", "1.0") | wheel("wheels", "tiny", "0.9")
     rows = check(packed(tmp_path, files), *NO_INDEX, "-e", f"PIP_FIND_LINKS={links}")
     installed, unpinned, fetched = rows["requirements"].splitlines()
     assert_row(installed, "pass", "tiny 1.0")
     assert_row(unpinned, "warn", "given for tiny, so")
-    assert_row(fetched, "warn", "fetches tiny from", "pack --wheels", "build --requirements")
+    assert_row(fetched, "warn", "fetches tiny, base from", "pack --wheels", "build --requirements")
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from sagedock.images.building.labels import PREFIX
 from sagedock.images.context import context_root
 from sagedock.images.engine import docker, platform_of
 from sagedock_contract.errors import UserError
+from sagedock_contract.requirement_files import normalized
 
 Component = dict[str, Any]
 
@@ -82,8 +83,8 @@ def _conda(package: Package) -> Component:
 
 
 def _pypi(package: Package) -> Component:
-    """Python packages from conda-forge are here too, because scanners know them by these names."""
-    name = re.sub(r"[-_.]+", "-", package["name"]).lower()
+    """Describe a Python package, even one from conda-forge, by the name that scanners know."""
+    name = normalized(package["name"])
     component = _component("pypi", package | {"name": name})
     if 0 < len(package["licence"]) <= _LONGEST_LICENCE_NAME:
         component["licenses"] = [{"license": {"name": package["licence"]}}]
