@@ -7,6 +7,7 @@ from sagedock.commands import options
 from sagedock.commands.train import report
 from sagedock.events import say
 from sagedock.platform import cleaning
+from sagedock.storage import s3
 from sagedock.storage.job_folder import JobResult, find_job, jobs_in
 from sagedock_contract.errors import UserError
 
@@ -30,7 +31,8 @@ def clean(jobs: tuple[str, ...], jobs_folder: str, no_upload: bool) -> int:
     def skips_upload(folder: Path) -> bool:
         return no_upload and (not named or any(map(folder.samefile, named)))
 
-    results = cleaning.clean([*named, *filter(_is_unfinished, jobs_in(jobs_folder))], skips_upload)
+    unfinished = filter(_is_unfinished, jobs_in(jobs_folder))
+    results = cleaning.clean([*named, *unfinished], skips_upload, s3.users_storage())
     for result in filter(None, results.values()):
         say(f"The job {result.folder.path.name}:")
         report(result)

@@ -10,8 +10,8 @@ from sagedock.platform.debugger import (
     check_rules,
     debugger_image,
     debugger_runner,
+    debugging,
     describe,
-    judging,
 )
 from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult
 from sagedock_contract.errors import UserError
@@ -22,7 +22,8 @@ from sagedock_contract.text import printable
 @click.command(epilog=f"Built-in rules: {', '.join(RULE_NAMES)}.")
 @click.argument("job", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option(
-    *("--rule", "rules"),
+    "--rule",
+    "rules",
     metavar="NAME[:KEY=VALUE,...]",
     multiple=True,
     help="Evaluate this built-in rule, or your own as path.py:Class. Repeatable.  "
@@ -69,7 +70,7 @@ def debug(
     )
 
     verdicts: list[Verdict] = []
-    with judging(debugger, tensors, rules, verdicts.append, report=True) as started:
+    with debugging(debugger, tensors, rules, verdicts.append, report=True) as started:
         code = started.instance.wait()
         if written := started.report.exists():
             shutil.copyfile(started.report, report)

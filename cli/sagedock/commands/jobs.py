@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from sagedock.commands import options
 from sagedock.events import say
 from sagedock.platform.jobs.chart import line_charts
 from sagedock.platform.jobs.curves import Curve
 from sagedock.platform.jobs.metrics import Metrics
+from sagedock.service.options import default_home
 from sagedock.storage.job_folder import JobResult, find_job, jobs_in
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import published
@@ -23,6 +25,13 @@ _WIDEST_VALUE = 24
 @click.command()
 @click.argument("names", nargs=-1, metavar="[JOB]...")
 @options.jobs_folder
+@click.option(
+    "--home",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Also list the jobs of the `sagedock up` with this home.  "
+    "[default: the default home, unless you give --jobs-folder]",
+)
 @click.option(
     "--sort",
     metavar="KEY",
@@ -41,19 +50,23 @@ _WIDEST_VALUE = 24
 def jobs(
     names: tuple[str, ...],
     jobs_folder: str,
+    home: Path | None,
     sort: str,
     reverse: bool,
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """List each JOB, or all jobs in the jobs folder. A single JOB is shown in full.
+    """List each JOB, or all training and processing jobs. A single JOB is shown in full.
 
     \b
     Examples:
       sagedock jobs --sort accuracy --reverse
       sagedock jobs first second --plot both.svg
     """
-    found = [_load(find_job(name, jobs_folder)) for name in names] or _load_all(jobs_folder)
+    if click.get_current_context().get_parameter_source("jobs_folder") is ParameterSource.DEFAULT:
+        home = home or default_home()
+    folders = [jobs_folder, *([str(home / "jobs")] if home else [])]
+    found = [_load(find_job(name, *folders)) for name in names] or _load_all(folders)
     found = _sorted(found, sort, reverse)
     if plot:
         _plot(found, plot)
@@ -73,13 +86,14 @@ def _load(folder: Path) -> JobResult:
         return job
     with job.folder.locked() as is_abandoned:
         if is_abandoned and (job := JobResult.load(folder)).status == "InProgress":
-            say(f"The command of {folder.name} has died. To finish the job: sagedock clean")
+            owner, remedy = ("service", "up") if job.arn else ("command", "clean")
+            say(f"The {owner} of {job.folder.name} has died. To finish the job: sagedock {remedy}")
     return replace(job, metrics=Metrics.load(job.folder).last_values)
 
 
-def _load_all(jobs_folder: str) -> list[JobResult]:
+def _load_all(jobs_folders: list[str]) -> list[JobResult]:
     found = []
-    for folder in jobs_in(jobs_folder):
+    for folder in dict.fromkeys(path for each in jobs_folders for path in jobs_in(each)):
         try:
             found.append(_load(folder))
         except UserError as error:
@@ -101,9 +115,9 @@ def _seconds(job: JobResult) -> float | None:
 
 
 def _sorted(found: list[JobResult], key: str, reverse: bool) -> list[JobResult]:
-    """Numbers come before text. Jobs that lack the key, or have NaN, are last either way."""
+    """Sort numbers before text. Jobs that lack the key, or have NaN, are last either way."""
     facts = [
-        {**job.hyperparameters, **job.metrics, "name": job.folder.path.name, "status": job.status}
+        {**job.hyperparameters, **job.metrics, "name": job.folder.name, "status": job.status}
         | {"created": _created(job).timestamp(), "seconds": _seconds(job)}
         for job in found
     ]
@@ -124,12 +138,15 @@ def _rank(value: object) -> tuple[object, ...]:
 
 
 def _table(found: list[JobResult]) -> list[str]:
-    rows = [["NAME", "STATUS", "CREATED", "TIME", "METRICS", "HYPERPARAMETERS"]]
+    rows = [["NAME", "STATUS", "CREATED", "TIME", "KIND", "METRICS", "HYPERPARAMETERS"]]
     for job in found:
         seconds = _seconds(job)
         cells = [
-            *(job.folder.path.name, job.status, f"{_created(job):%Y-%m-%d %H:%M}"),
+            job.folder.name,
+            job.status,
+            f"{_created(job):%Y-%m-%d %H:%M}",
             "" if seconds is None else str(timedelta(seconds=round(seconds))),
+            f"{job.kind} (up)" if job.arn else job.kind,
             " ".join(f"{name}={value:g}" for name, value in job.metrics.items()),
             " ".join(f"{name}={_cut(text)}" for name, text in job.hyperparameters.items()),
         ]
@@ -143,7 +160,7 @@ def _cut(text: str) -> str:
 
 
 def _record(job: JobResult) -> dict[str, object]:
-    return {"name": job.folder.path.name, "folder": str(job.folder.path), **job.as_record()}
+    return {"name": job.folder.name, "folder": str(job.folder.path), **job.as_record()}
 
 
 def _in_full(fields: Mapping[str, object], indent: str = "") -> list[str]:
@@ -151,8 +168,9 @@ def _in_full(fields: Mapping[str, object], indent: str = "") -> list[str]:
     for name, value in fields.items():
         if isinstance(value, dict):
             lines += [f"{indent}{printable(name)}:", *_in_full(value, f"{indent}  ")] * bool(value)
-        elif value is not None:
-            text = f"\n{indent}  ".join(map(printable, str(value).splitlines()))
+        elif value not in (None, []):
+            lines_of = "\n".join(map(str, value)) if isinstance(value, list) else str(value)
+            text = f"\n{indent}  ".join(map(printable, lines_of.splitlines()))
             lines.append(f"{indent}{printable(name)}: {text}".rstrip())
     return lines
 
@@ -162,7 +180,7 @@ def _plot(found: list[JobResult], path: Path) -> None:
     for job in found:
         for metric, by_host in Metrics.load(job.folder).curves.items():
             for host, curve in by_host.items():
-                label = job.folder.path.name + (f" {host}" if len(by_host) > 1 else "")
+                label = job.folder.name + (f" {host}" if len(by_host) > 1 else "")
                 charts.setdefault(metric, {})[label] = curve
     if not charts:
         raise UserError("None of these jobs has a metric to plot. Train with --metric.")

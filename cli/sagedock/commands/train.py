@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,6 +14,19 @@ from sagedock.platform.jobs.request import TrainingJob
 from sagedock.storage.job_folder import JobResult
 
 
+def job_folder_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Add the options that name a job's folder."""
+    name = click.option(
+        "--name", help="The name of the job and its folder.  [default: made from the time]"
+    )
+    reuse_name = click.option(
+        "--reuse-name",
+        is_flag=True,
+        help="If a failed or stopped job has this name, rename its folder and reuse the name.",
+    )
+    return name(reuse_name(options.jobs_folder(command)))
+
+
 @click.command()
 @click.argument("source", required=False)
 @click.option(
@@ -22,22 +36,20 @@ from sagedock.storage.job_folder import JobResult
     "[default: train.py]",
 )
 @options.repeated(
-    *("-c", "--channel", "channels"),
+    "-c",
+    "--channel",
+    "channels",
     metavar="NAME=PATH",
     help="Input data: a folder, a file, an s3:// prefix, JOB:model or JOB:output. Repeatable.",
 )
 @options.repeated(
-    *("-p", "--hyperparameter", "hyperparameters"),
+    "-p",
+    "--hyperparameter",
+    "hyperparameters",
     metavar="NAME=VALUE",
     help="Pass --NAME VALUE to the script. Repeatable.",
 )
-@click.option("--name", help="The name of the job and its folder.  [default: made from the time]")
-@click.option(
-    "--reuse-name",
-    is_flag=True,
-    help="If a failed or stopped job has this name, rename its folder and reuse the name.",
-)
-@options.jobs_folder
+@job_folder_options
 @click.option(
     "--checkpoints",
     metavar="PATH",
@@ -65,7 +77,8 @@ from sagedock.storage.job_folder import JobResult
     help="Divide this channel's files among the hosts. Repeatable.",
 )
 @options.repeated(
-    *("--metric", "metrics"),
+    "--metric",
+    "metrics",
     metavar="NAME=REGEX",
     help="Record the number that REGEX captures in the log. Repeatable.",
 )
@@ -112,9 +125,12 @@ def train(hyperparameters: dict[str, str], **fields: Any) -> int:
 
 
 def report(result: JobResult) -> int:
-    if result.status == "Completed":
+    """Say how a job ended, and return the command's exit code."""
+    if result.kind == "processing":
+        say(". ".join(filter(None, (result.status, result.reason, result.message.strip()))))
+    elif result.status == "Completed":
         say(f"Completed. The model is {result.folder.model}")
-        return 0
-    say(f"{result.status}: {result.reason.splitlines()[0]}")
-    say(f"What the job left is in {result.folder.path}")
+    else:
+        say(f"{result.status}: {result.reason.splitlines()[0]}")
+        say(f"What the job left is in {result.folder.path}")
     return INTERRUPTED if result.status == "Stopped" else result.exit_code

@@ -23,14 +23,14 @@ _REPORT = "report.html"
 
 
 @dataclass(frozen=True)
-class Judging:
+class RunningDebugger:
     instance: Instance
     report: Path
     """Where the report appears, if one was asked for. It is deleted when the block ends."""
 
 
 def debugger_image(job_image: str | None) -> str:
-    """The job's own if it is known to hold smdebug. Any such image can read any trial."""
+    """Choose the debugger's image: the job's own, if that is known to hold smdebug."""
     ours = (Image.named(job_image) or Image.identify(job_image)) if job_image else None
     if job_image and ours and "smdebug" in ours.section["pypi"]:
         return job_image
@@ -52,7 +52,7 @@ def describe(verdict: Verdict) -> str:
 
 
 @contextmanager
-def judging(
+def debugging(
     runner: Runner,
     tensors: Path,
     rules: Sequence[str],
@@ -60,7 +60,7 @@ def judging(
     *,
     follow: bool = False,
     report: bool = False,
-) -> Iterator[Judging]:
+) -> Iterator[RunningDebugger]:
     """Run the debugger. Every verdict has been passed on by the time the block ends."""
     with temporary_folder() as scratch:
         (base := scratch / "ml").mkdir()
@@ -72,11 +72,11 @@ def judging(
         command += [f"--report={seen / _REPORT}"] if report else []
         instance = runner.start(Launch(command, base, mounts))
         with relayed(instance, on_line=partial(_pass_on, on_verdict), echo=False):
-            yield Judging(instance, base / _REPORT)
+            yield RunningDebugger(instance, base / _REPORT)
 
 
 def _as_seen(rule: str, seen: PurePath, mounts: list[Mount]) -> str:
-    """A user's rule is mounted with its folder, so that it can import its neighbours."""
+    """Spell a rule for the debugger. A user's is mounted with the neighbours that it imports."""
     spec = parse_rule(rule)
     if spec.file is None:
         return rule

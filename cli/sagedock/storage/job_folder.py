@@ -4,27 +4,32 @@ import fcntl
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from sagedock.storage.links import Mounts
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import published
 
-FORMAT = 2
+FORMAT = 3
 JOB_RECORD = "job.json"
 JOB_MODEL = "model.tar.gz"
 JOB_OUTPUT = "output.tar.gz"
 JOB_LOG = "train.log"
 JOB_SOURCE = "source"
+JOB_REPORT = "report.html"
 DEFAULT_JOBS_FOLDER = "sagedock-jobs"
+GATHERED = "outputs"
+PROCESSING_SUFFIX = ".processing"
+"""On a folder in a service's home, where a training job may have the same name."""
 
 Status = Literal["InProgress", "Completed", "Failed", "Stopped"]
-Step = Literal["train", "pack", "upload"]
+Step = Literal["run", "pack", "upload"]
+JobKind = Literal["training", "processing"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class JobFolder:
     """The paths in a job's folder."""
 
     path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name.removesuffix(PROCESSING_SUFFIX)
 
     @property
     def model(self) -> Path:
@@ -66,6 +75,15 @@ class JobFolder:
         return self.path / "tensors"
 
     @property
+    def report(self) -> Path:
+        return self.path / JOB_REPORT
+
+    @property
+    def gathered(self) -> Path:
+        """Holds the outputs that are not archives, until they have been delivered."""
+        return self.path / GATHERED
+
+    @property
     def scratch(self) -> Path:
         """Holds the hosts' /opt/ml until the job is packed."""
         return self.path / "running"
@@ -77,7 +95,7 @@ class JobFolder:
 
     @contextmanager
     def locked(self, *, wait: bool = False) -> Iterator[bool]:
-        """Whether we got it. Whoever runs or finishes the job holds it meanwhile."""
+        """Lock the folder, as whoever runs or finishes the job does. Gives whether we got it."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             try:
@@ -92,24 +110,76 @@ class JobFolder:
 
 
 @dataclass(frozen=True)
+class JobOutput:
+    """Something that a job leaves, and where it goes."""
+
+    name: str
+    """Where in the job's folder it is gathered. A name that ends in .tar.gz is an archive."""
+    path: str = ""
+    """The folder that the hosts write, from /opt/ml. Empty for what sagedock itself writes."""
+    destination: str | None = None
+    """An s3:// address, or an absolute folder."""
+    shared: str | None = None
+    """The one folder, from the job's, that all the hosts see at `path`."""
+    continuous: bool = False
+    """Whether it is also delivered while the job runs."""
+    restored: bool = False
+    """Whether the shared folder starts with what the destination holds."""
+    ignored: Sequence[str] = ()
+    """Patterns of the relative names that are no part of it."""
+
+    @property
+    def is_archive(self) -> bool:
+        return self.name in (JOB_MODEL, JOB_OUTPUT)
+
+    @property
+    def holds_tensors(self) -> bool:
+        return self.shared == "tensors"
+
+
+ARCHIVES = (JobOutput(JOB_MODEL, "model"), JobOutput(JOB_OUTPUT, "output/data"))
+# SageMaker synchronizes the rest, such as TensorBoard's logs, rather than packing it.
+OTHER_OUTPUT = JobOutput("output", "output", ignored=("data", "tensors", "failure", "success"))
+
+
+def shared_output(name: str, path: str, destination: str | None = None) -> JobOutput:
+    """A folder of the job's that all its hosts write, and that is synchronized while they run."""
+    drafts = ("*.tmp",) if name == "tensors" else ()
+    return JobOutput(f"{GATHERED}/{name}", path, destination, name, True, ignored=drafts)
+
+
+@dataclass(frozen=True)
 class Unfinished:
     """All that another process needs in order to finish a job."""
 
     steps: list[Step]
     status: Status = "InProgress"
     reason: str = ""
-    """These two say how training ended. They are the job's own once the steps are done."""
+    """These two say how the hosts ended. They are the job's own once the steps are done."""
     bases: dict[str, str] = field(default_factory=dict)
     """For each host, the path by which it knew its tree."""
     mounts: dict[str, Mounts] = field(default_factory=dict)
     """For each host, where its links can lead."""
-    uploads: dict[str, str] = field(default_factory=dict)
-    """The address in S3 of each file or folder of the job's that has one."""
+    outputs: list[JobOutput] = field(default_factory=list)
+
+    @classmethod
+    def from_record(cls, fields: dict[str, Any]) -> "Unfinished":
+        if "uploads" not in fields:
+            stored = [JobOutput(**each) for each in fields.pop("outputs")]
+            return cls(**fields, outputs=stored)
+        # Format 2 knew only training, and listed just the addresses of its outputs.
+        uploads = fields.pop("uploads")
+        outputs = (shared_output("checkpoints", "checkpoints"), *ARCHIVES, OTHER_OUTPUT)
+        if "pack" not in fields["steps"]:
+            outputs = (JobOutput("checkpoints"), *outputs[1:])
+        fields["steps"] = ["run" if step == "train" else step for step in fields["steps"]]
+        addressed = [replace(o, destination=uploads.get(o.shared or o.name)) for o in outputs]
+        return cls(**fields, outputs=addressed)
 
 
 @dataclass(frozen=True)
 class JobResult:
-    """The outcome of a training job, as recorded in its job.json."""
+    """The outcome of a job, as recorded in its job.json."""
 
     folder: JobFolder
     """The job's folder, with paths such as `path`, `model`, `output` and `log`."""
@@ -134,13 +204,21 @@ class JobResult:
     hyperparameters: dict[str, str] = field(default_factory=dict)
     """The hyperparameters as text, with the values of secrets hidden."""
     channels: dict[str, str] = field(default_factory=dict)
-    """Where each channel's data came from."""
+    """Where each channel, or each input of a processing job, came from."""
     packages: dict[str, str] = field(default_factory=dict)
     """The version of each package that the job's requirements installed."""
     times: dict[str, str] = field(default_factory=dict)
     """The job's `created`, `script_started` and `ended` times, in ISO 8601."""
     unfinished: Unfinished | None = None
     """The steps that are still to do, or None once the job is finished."""
+    kind: JobKind = "training"
+    """Either training or processing."""
+    arn: str | None = None
+    """The job's ARN, if `sagedock up` ran it."""
+    message: str = ""
+    """The first 1 KB of what the program left in /opt/ml/output/message."""
+    warnings: list[str] = field(default_factory=list)
+    """What did not reach an output as it was: links, and files that differ between hosts."""
 
     @property
     def exit_code(self) -> int:
@@ -181,7 +259,7 @@ class JobResult:
                 raise UserError(f"{path} was written by a newer sagedock. Upgrade this one.")
             record["metrics"] = {name: float(value) for name, value in record["metrics"].items()}
             if record.get("unfinished"):
-                record["unfinished"] = Unfinished(**record["unfinished"])
+                record["unfinished"] = Unfinished.from_record(record["unfinished"])
             return cls(JobFolder(Path(folder).absolute()), **record)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(
@@ -194,7 +272,7 @@ def timestamp(seconds: float) -> str:
 
 
 def is_job_folder(path: Path) -> bool:
-    """Other things have a job.json too."""
+    """Whether a command's job made the folder. Other things have a job.json too."""
     return (path / JOB_RECORD).is_file() and (path / JOB_LOG).is_file()
 
 
@@ -203,9 +281,13 @@ def jobs_in(jobs_folder: str | Path) -> list[Path]:
     return sorted(record.parent for record in records)
 
 
-def find_job(name: str | Path, jobs_folder: str | Path) -> Path:
+def find_job(name: str | Path, *jobs_folders: str | Path) -> Path:
     """The folder of the job that has this name, or this path."""
-    for folder in (Path(jobs_folder, name).expanduser(), Path(name).expanduser()):
+    ends = ("", PROCESSING_SUFFIX)
+    named = [Path(each, f"{name}{end}") for each in jobs_folders for end in ends]
+    for folder in map(Path.expanduser, (*named, Path(name))):
         if (folder / JOB_RECORD).is_file():
             return folder.absolute()
-    raise UserError(f"There is no job {name}, in {jobs_folder} or at that path. Check the name.")
+    raise UserError(
+        f"There is no job {name}, in {jobs_folders[0]} or at that path. Check the name."
+    )

@@ -3,8 +3,9 @@
 import os
 import posixpath
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from sagedock.cancellation import check_cancelled
@@ -27,6 +28,11 @@ class Walk:
     keeps_inner_links: bool = False
     """Whether a relative link stays a link if it would still work in a copy of the folder."""
     leave_out: Callable[[Path], bool] = lambda _: False
+    ignored: Sequence[str] = ()
+    """Patterns of relative names, which are left out too."""
+    within: Path | None = None
+    """The real folder outside which a link is not followed."""
+    backwards: bool = False
     followed: list[str] = field(default_factory=list)
     """The links that were replaced by what they lead to, once it has been walked."""
     skipped: list[str] = field(default_factory=list)
@@ -40,12 +46,12 @@ class Walk:
             yield from self._walk(root, "", (root,))
 
     def _walk(self, folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[Entry]:
-        for base_name in sorted(os.listdir(self._here(folder) or "")):
+        for base_name in sorted(os.listdir(self._here(folder) or ""), reverse=self.backwards):
             check_cancelled()
             name, seen = prefix + base_name, posixpath.join(folder, base_name)
             path = original = self._here(seen)
             assert original
-            if self.leave_out(original):
+            if self.leave_out(original) or any(fnmatchcase(name, each) for each in self.ignored):
                 continue
             if original.is_symlink():
                 seen = self._resolve(seen) or ""
@@ -55,7 +61,7 @@ class Walk:
                     continue
                 if any(PurePath(each).is_relative_to(seen) for each in ancestors):
                     path = None
-            if not path or not (path.is_file() or path.is_dir()):
+            if not (path and (path.is_file() or path.is_dir()) and self._may_reach(path)):
                 self._note(self.skipped, name, original)
                 continue
             if path != original:
@@ -90,7 +96,10 @@ class Walk:
         return Path(self.mounts[point], seen[len(point) :].lstrip("/"))
 
     def _is_folder(self, seen: str | None) -> bool:
-        return bool(seen and (here := self._here(seen)) and here.is_dir())
+        return bool(seen and (here := self._here(seen)) and here.is_dir() and self._may_reach(here))
+
+    def _may_reach(self, path: Path) -> bool:
+        return not self.within or path.is_relative_to(self.within)
 
     @staticmethod
     def _note(notes: list[str], name: str, path: Path) -> None:

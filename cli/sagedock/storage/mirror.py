@@ -1,106 +1,101 @@
-"""Keeps an S3 prefix, or a folder, up to date with a folder that a running program writes."""
+"""Keeps an S3 prefix, or a folder, up to date with files that a running program writes."""
 
-import functools
-import os
 import shutil
-import stat
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from sagedock.events import start_thread
+from sagedock.cancellation import check_cancelled
+from sagedock.events import say
 from sagedock.storage import s3
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import published
 
-INTERVAL_SECONDS = 2
+# What a file that never stops growing costs in the long run.
+_GROWING_BYTES_PER_SECOND = 1 << 18
+
+
+class _Version(NamedTuple):
+    size: int
+    modified: int
+    inode: int
+
+
+class _Copy(NamedTuple):
+    version: _Version | None
+    made: float = 0
+    growing_since: float = 0
 
 
 class Mirror:
-    """It copies plain files only, since a link could lead to any file of this machine."""
+    """A destination, and what has been copied to it. Files are given by their names there."""
 
-    def __init__(
-        self,
-        folder: Path,
-        destination: str,
-        *,
-        within: Path | None = None,
-        leave_out: Sequence[str] = (),
-    ) -> None:
-        """`within` is the tree that the program can change. `leave_out` holds endings of names."""
-        self._within = (within or folder).resolve()
-        self.folder, self.destination, self._leave_out = folder, destination, tuple(leave_out)
-        self._copied: dict[str, tuple[int, int]] = {}
-        self._client = functools.cache(s3.client)
+    def __init__(self, destination: str, storage: s3.Storage) -> None:
+        self._destination, self._storage = destination, storage
+        self._copies: dict[str, _Copy] = {}
 
-    def download(self) -> None:
-        """Start from what the destination holds."""
-        s3.download(f"{self.destination.rstrip('/')}/", self.folder, may_be_empty=True)
-        self._copied = self._scan()
+    def assume_copied(self, files: Mapping[str, Path]) -> None:
+        now = time.monotonic()
+        self._copies |= {name: _Copy(each, now, now) for name, each in _versions(files).items()}
 
-    def update(self) -> None:
-        """Copy what has changed. A file that it copied earlier, and that has gone, is deleted."""
-        found = self._scan()
-        for name, stamp in reversed(found.items()):
-            if self._copied.get(name) != stamp:
-                with suppress(FileNotFoundError):
-                    self._copy(name)
-                    self._copied[name] = stamp
-        for name in self._copied.keys() - found.keys():
-            self._delete(name)
-            del self._copied[name]
+    def assume_outdated(self, names: Iterable[str]) -> None:
+        self._copies |= dict.fromkeys(names, _Copy(None))
 
-    def _scan(self) -> dict[str, tuple[int, int]]:
-        """Last name first. So smdebug's index is seen before, and copied after, its events."""
-        found: dict[str, tuple[int, int]] = {}
-        if not self.folder.resolve().is_relative_to(self._within):
-            return found
-        for parent, folders, files in os.walk(self.folder):
-            folders.sort(reverse=True)
-            for path in (Path(parent, name) for name in sorted(files, reverse=True)):
-                with suppress(FileNotFoundError):
-                    status = path.lstat()
-                    if stat.S_ISREG(status.st_mode) and not path.name.endswith(self._leave_out):
-                        stamp = (status.st_size, status.st_mtime_ns)
-                        found[str(path.relative_to(self.folder))] = stamp
-        return found
+    def update(self, files: Mapping[str, Path], *, is_last: bool) -> None:
+        """Copy what has changed, last file first, and delete the copies of files that have gone.
 
-    def _copy(self, name: str) -> None:
-        if s3.is_address(self.destination):
-            bucket, prefix = aws.split_s3_folder(self.destination)
-            with aws.explained(f"upload to {self.destination}"):
-                self._client().upload_file(str(self.folder / name), bucket, prefix + name)
+        Until the last update, a file that grows, or that cannot be read, may be left for later.
+        """
+        for name, version in reversed(_versions(files).items()):
+            check_cancelled()
+            now, earlier = time.monotonic(), self._copies.get(name, _Copy(None))
+            if version == earlier.version:
+                continue
+            since = now
+            if earlier.version and version.size > earlier.version.size:
+                # An object cannot be appended to. Pauses that double keep the cost linear.
+                since = earlier.growing_since
+                pause = min(earlier.made - since, version.size / _GROWING_BYTES_PER_SECOND)
+                if now < earlier.made + pause and not is_last:
+                    continue
+            with nullcontext() if is_last else suppress(OSError):
+                self._copy(files[name], name)
+                self._copies[name] = _Copy(version, time.monotonic(), since)
+        for name in self._copies.keys() - files.keys():
+            try:
+                self._delete(name)
+                del self._copies[name]
+            except UserError as error:  # a role may be allowed to write and not to delete
+                if is_last:
+                    say(f"{name} is out of date, and remains. {error}")
+
+    def _copy(self, source: Path, name: str) -> None:
+        if s3.is_address(self._destination):
+            bucket, prefix = aws.split_s3_folder(self._destination)
+            with aws.explained(f"upload {name!r} to {self._destination}"):
+                self._storage.upload_file(source, bucket, prefix + name)
             return
-        target = Path(self.destination, name)
+        target = Path(self._destination, name)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with (self.folder / name).open("rb") as source, published(target) as copy:
-            shutil.copyfileobj(source, copy)
+        with source.open("rb") as file, published(target) as copy:
+            shutil.copyfileobj(file, copy)
 
     def _delete(self, name: str) -> None:
-        if s3.is_address(self.destination):
-            bucket, prefix = aws.split_s3_folder(self.destination)
-            with aws.explained(f"delete from {self.destination}"):
-                self._client().delete_object(Bucket=bucket, Key=prefix + name)
+        if s3.is_address(self._destination):
+            bucket, prefix = aws.split_s3_folder(self._destination)
+            with aws.explained(f"delete from {self._destination}"):
+                self._storage.client.delete_object(Bucket=bucket, Key=prefix + name)
         else:
-            Path(self.destination, name).unlink(missing_ok=True)
+            Path(self._destination, name).unlink(missing_ok=True)
 
 
-@contextmanager
-def mirroring(mirrors: Sequence[Mirror]) -> Iterator[None]:
-    """Updates them in the background. The caller makes the last update, which reports errors."""
-    ended = threading.Event()
-
-    def keep_updating() -> None:
-        while not ended.wait(INTERVAL_SECONDS):
-            for mirror in mirrors:
-                with suppress(OSError, UserError):
-                    mirror.update()
-
-    thread = start_thread(keep_updating)
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+def _versions(files: Mapping[str, Path]) -> dict[str, _Version]:
+    found = {}
+    for name, path in files.items():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            found[name] = _Version(status.st_size, status.st_mtime_ns, status.st_ino)
+    return found

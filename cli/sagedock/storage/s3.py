@@ -1,9 +1,10 @@
 """Files to and from s3:// addresses. boto3 is not even imported until one is named."""
 
+import errno
 import json
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 
 MAX_MANIFEST_BYTES = 100 * 2**20
+_ABOUT_THE_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EILSEQ)
 
 
 class S3Object(NamedTuple):
@@ -117,27 +119,35 @@ class Storage:
                 return bytes(body.read())
 
     def download_objects(self, objects: Iterable[S3Object], folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        """Fetch objects into a folder. A key that cannot name a file there is the user's error."""
+        with _as_file_name(folder.name):
+            folder.mkdir(parents=True, exist_ok=True)
         for bucket, key, name in objects:
             cancellation.check_cancelled()
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with aws.explained(f"download s3://{bucket}/{key}"):
+            with _as_file_name(key), aws.explained(f"download s3://{bucket}/{key}"):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 self.download_file(bucket, key, folder / name)
 
     def upload(self, source: Path, address: str) -> None:
-        """Put a file at the address, or a folder's files below it."""
-        bucket, key = aws.split_s3_address(address)
+        """Put a file at the address."""
         with progress(f"Uploading to {address}"), aws.explained(f"upload to {address}"):
-            for path in [source] if source.is_file() else sorted(source.rglob("*")):
-                # A link that a container left could lead to any file of this machine.
-                if path.is_file() and path.resolve().is_relative_to(source.resolve()):
-                    below = "" if path == source else f"/{path.relative_to(source)}"
-                    self.upload_file(path, bucket, f"{key.rstrip('/')}{below}".lstrip("/"))
+            self.upload_file(source, *aws.split_s3_address(address))
 
 
 def users_storage() -> Storage:
     """The S3 that this process's credentials and settings lead to. Only entry points call this."""
     return Storage(aws.s3_client)
+
+
+@contextmanager
+def _as_file_name(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # the second is for a NUL, or text that is not Unicode
+        if isinstance(error, OSError) and error.errno not in _ABOUT_THE_NAME:
+            raise
+        cause = getattr(error, "strerror", error)
+        raise UserError(f"The key {key!r} cannot be a file's name: {cause}. Rename it.") from None
 
 
 def _check_names(address: str, objects: list[tuple[str, PurePosixPath]]) -> None:

@@ -1,4 +1,7 @@
-from support.command import one_line_error, sagedock
+import json
+import subprocess
+
+from support.command import SAGEDOCK, one_line_error, sagedock
 from support.files import write_tree
 
 UPPER = """
@@ -37,12 +40,41 @@ def test_a_failure_gives_its_code_and_message_and_keeps_the_outputs(tmp_path, im
     assert "not a folder" in one_line_error(process(tmp_path, "main.sh", "-o", "out=main.sh"))
 
 
-def test_outputs_that_cannot_be_copied_are_kept(tmp_path, image_of, monkeypatch):
+def test_outputs_that_cannot_be_copied_are_kept_until_they_can(tmp_path, image_of):
     image_of("tabular", "training")
     script = "cd /opt/ml/processing/out; mkdir taken; echo kept > taken/file"
     write_tree(tmp_path, {"main.sh": script, "made/taken": ""})
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    done = process(tmp_path, "main.sh", "-o", "out=made")
-    [kept] = tmp_path.glob("*-kept")
-    assert (done.returncode, f"kept in {kept}" in done.stderr) == (1, True)
-    assert (kept / "algo-1/processing/out/taken/file").read_text() == "kept\n"
+    done = process(tmp_path, "main.sh", "--name=job", "-o", "out=made")
+    kept = tmp_path / "sagedock-jobs/job/outputs"
+    assert (done.returncode, str(kept) in done.stderr) == (1, True)
+    assert (kept / "out/taken/file").read_text() == "kept\n"
+
+    (tmp_path / "made/taken").unlink()
+    assert sagedock("clean").returncode == 0
+    assert (tmp_path / "made/taken/file").read_text() == "kept\n"
+    assert not kept.exists()
+
+
+def test_clean_delivers_the_outputs_of_a_killed_command(tmp_path, image_of):
+    script = """
+        cd /opt/ml/processing/out
+        trap 'echo saved >late; exit' INT
+        hostname >contested; ln -s ../in/rows link; ln -s /etc/hostname stray
+        echo ready; sleep 600 & wait
+    """
+    write_tree(tmp_path, {"main.sh": script, "rows": "1"})
+    options = [f"--image={image_of('tabular', 'training')}", "--name=job", "--hosts=2"]
+    command = [*SAGEDOCK, "process", "main.sh", "-i", "in=.", "-o", "out=made", *options]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as killed:
+        assert [b"ready" in killed.stdout.readline() for _ in range(2)] == [True, True]
+        killed.kill()
+
+    assert sagedock("clean").returncode == 0
+    made = {path.name: path.read_text() for path in (tmp_path / "made").iterdir()}
+    assert made == {"contested": "algo-1\n", "link": "1", "late": "saved\n"}
+    aside = tmp_path / "sagedock-jobs/job/collisions/algo-2/processing/out/contested"
+    assert aside.read_text() == "algo-2\n"
+    [record] = json.loads(sagedock("jobs", "job", "--json", cwd=tmp_path).stdout)
+    assert (record["kind"], record["status"]) == ("processing", "Stopped")
+    collision, link = record["warnings"]
+    assert ("out/contested" in collision, "stray" in link) == (True, True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sagedock import api
-from sagedock.platform.processing import Data, ProcessingHandle, ProcessingJob
+from support.command import SAGEDOCK
 from support.containers import docker
 from support.files import write_tree
 from support.needs import need
@@ -78,19 +78,17 @@ def test_an_endpoint_is_private(public, tmp_path, runner):
 
 
 def test_a_processing_job_is_private(public, tmp_path, image_of):
-    lines = []
-    job = ProcessingJob(
-        image=image_of("tabular", "training"),
-        entrypoint=["sh", "-c", "echo waiting; exec sleep 600"],
-        inputs=[Data("/opt/ml/processing/in", str(write_tree(tmp_path, {".env": SECRET})))],
-        description={"Environment": {"TOKEN": SECRET}},
+    write_tree(
+        tmp_path, {"in/.env": SECRET, "run.sh": "trap exit INT; echo waiting; sleep 600 & wait"}
     )
-    with ProcessingHandle(job, on_line=lambda _, line: lines.append(line)).start() as handle:
+    options = [f"--image={image_of('tabular', 'training')}", f"--jobs-folder={public}/jobs"]
+    command = [*SAGEDOCK, "process", "run.sh", "--input=in=in", *options]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
         try:
-            wait_until(lambda: lines, "the container", 300)
-            assert_private(public, ".env", "processingjobconfig.json")
+            assert process.stdout.readline() == b"waiting\n"
+            assert_private(public, ".env")
         finally:
-            handle.kill()
+            process.terminate()
 
 
 def test_an_image_that_runs_as_another_user_trains_and_serves(tmp_path, image_of):

@@ -70,7 +70,8 @@ def test_nothing_acknowledged_is_lost_and_no_container_is_orphaned(tmp_path):
         assert up.invoke(endpoint) == "back"
         up.sagemaker.delete_endpoint(EndpointName=endpoint)
     assert containers_of(up) == []
-    assert not [*(up.home / "jobs").iterdir(), *(up.home / "scratch").iterdir()]
+    assert {path.name for path in up.home.glob("jobs/*/*")} == {"job.json"}
+    assert not list((up.home / "scratch").iterdir())
 
 
 def test_a_job_that_ends_unseen_is_not_trusted_with_pipes_or_metrics(tmp_path):

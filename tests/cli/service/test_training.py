@@ -83,7 +83,7 @@ report(
     assert len(streams["logStreams"]) == 2
     assert up.get(f"jobs/{job}/output/collisions/algo-2/output/data/both") == b"algo-2"
     assert up.keys(f"board/{job}/") == ["tensorboard-output/events"]
-    assert not (up.home / "jobs" / job).exists()
+    assert [path.name for path in (up.home / "jobs" / job).iterdir()] == ["job.json"]
 
 
 def test_pipe_mode_gives_a_pipe_for_each_epoch(up):
@@ -238,12 +238,12 @@ def test_an_entry_point_replaces_train_and_outputs_may_stay_unpacked(up):
     program = {
         "TrainingImage": f"{REGISTRY}/sagedock/tabular-training:cpu",
         "ContainerEntrypoint": ["sh", "-c"],
-        "ContainerArguments": ["echo made > /opt/ml/model/file"],
+        "ContainerArguments": ["cd /opt/ml/model; echo made >file; ln -s /opt/ml/model/file last"],
     }
     output = {"S3OutputPath": f"s3://{BUCKET}/loose", "CompressionType": "NONE"}
     job = up.train("", algorithm=program, OutputDataConfig=output)
     address = up.settled("TrainingJob", job, "Completed")["ModelArtifacts"]["S3ModelArtifacts"]
-    assert up.get(f"{address}/file") == b"made\n"
+    assert up.get(f"{address}/file") == up.get(f"{address}/last") == b"made\n"
 
 
 def test_jobs_queue_in_order_when_the_machine_is_full(up):

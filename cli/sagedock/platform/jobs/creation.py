@@ -2,81 +2,83 @@
 
 import itertools
 import os
+import re
 import time
 import uuid
 from pathlib import Path
 
 from sagedock.containers import Runner
 from sagedock.events import say
-from sagedock.platform.jobs.channels import archive_of_a_job
-from sagedock.platform.jobs.hyperparameters import encode
-from sagedock.platform.jobs.request import TrainingJob
+from sagedock.platform.jobs.description import JobDescription
 from sagedock.spelling import command, option
-from sagedock.storage import s3
-from sagedock.storage.job_folder import (
-    JOB_MODEL,
-    JOB_OUTPUT,
-    JobFolder,
-    JobResult,
-    Step,
-    Unfinished,
-    timestamp,
-)
+from sagedock.storage.job_folder import JobFolder, JobResult, Step, Unfinished, timestamp
+from sagedock.storage.leases import remove_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
 
 _RESERVE_BYTES = 1 << 17
 
 
-def name_folder(job: TrainingJob) -> JobFolder:
-    name = job.name or f"job-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-    return JobFolder(Path(job.jobs_folder).expanduser().absolute() / name)
+def check_name(name: str | None) -> None:
+    if name and not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", name):
+        raise UserError(
+            f"{name!r} cannot name a job. Use up to 63 letters, digits and inner hyphens."
+        )
 
 
-def make_folder(job: TrainingJob, folder: JobFolder) -> None:
-    if job.reuse_name and folder.path.exists():
-        _set_aside(job, JobResult.load(folder.path))
-    folder.path.parent.mkdir(parents=True, exist_ok=True)
+def name_folder(jobs_folder: str | Path, name: str | None) -> JobFolder:
+    check_name(name)
+    name = name or f"job-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    return JobFolder(Path(jobs_folder).expanduser().absolute() / name)
+
+
+def make_folder(job: JobDescription) -> None:
+    path = job.folder.path
+    if job.arn:  # its service may have ended while it fetched its inputs
+        remove_folder(path)
+    elif job.reuse_name and path.exists():
+        _set_aside(job, JobResult.load(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         # It will hold secrets. Containers mount only what is inside, so any UID can still run.
-        folder.path.mkdir(mode=0o700)
+        path.mkdir(mode=0o700)
     except FileExistsError:
         raise UserError(
-            f"{folder.path} exists already. Choose another {option('name')}, "
+            f"{path} exists already. Choose another {option('name')}, "
             f"or give {option('reuse_name', True)} if that job did not complete."
         ) from None
 
 
-def write_first_record(job: TrainingJob, folder: JobFolder, runner: Runner) -> JobResult:
-    uploads = {}
-    if job.checkpoints and s3.is_address(job.checkpoints):
-        uploads[folder.checkpoints.name] = str(job.checkpoints)
-    for name in (JOB_MODEL, JOB_OUTPUT) if job.upload else ():
-        uploads[name] = f"{str(job.upload).rstrip('/')}/{folder.path.name}/output/{name}"
-    steps: list[Step] = ["train", "pack", "upload"] if uploads else ["train", "pack"]
-    hyperparameters = encode(job.hyperparameters, for_toolkit=False)
+def write_first_record(job: JobDescription, runner: Runner) -> JobResult:
+    steps: list[Step] = ["run", "pack"]
+    steps += ["upload"] if any(each.destination for each in job.outputs) else []
     record = JobResult(
-        folder,
+        job.folder,
         status="InProgress",
         reason="",
         exit_codes={},
         metrics={},
         image=runner.image,
-        runner=job.runner,
+        runner=job.options.runner,
         image_id=runner.image_id,
         source=None if job.source is None else _absolute(job.source),
-        hyperparameters={name: hidden(name, text) for name, text in hyperparameters.items()},
-        channels={name: _absolute(location) for name, location in job.channels.items()},
+        hyperparameters={name: hidden(name, text) for name, text in job.hyperparameters.items()},
+        channels={
+            re.sub("^(input/data|processing)/", "", each.path): _absolute(each.location)
+            for each in job.inputs
+        },
         times={"created": timestamp(time.time())},
-        unfinished=Unfinished(steps, uploads=uploads),
+        unfinished=Unfinished(steps, outputs=list(job.outputs)),
+        kind=job.kind,
+        arn=job.arn,
     )
     record.save()
-    folder.scratch.mkdir()
-    folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros may take no room
+    job.folder.scratch.mkdir()
+    job.folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # zeros may take no room
     return record
 
 
-def _set_aside(job: TrainingJob, earlier: JobResult) -> None:
+def _set_aside(job: JobDescription, earlier: JobResult) -> None:
     path = earlier.folder.path
     if earlier.unfinished:
         raise UserError(
@@ -84,8 +86,9 @@ def _set_aside(job: TrainingJob, earlier: JobResult) -> None:
         )
     if earlier.status == "Completed":
         raise UserError(f"The job in {path} completed. Choose another {option('name')}.")
-    data = (archive_of_a_job(job, location) or location for location in job.channels.values())
-    for needed in filter(None, (job.source, job.checkpoints, job.hook_config, *data)):
+    data = (each.archive or each.location for each in job.inputs)
+    shared = (each.shared for each in job.outputs if os.path.isabs(each.shared or ""))
+    for needed in filter(None, (job.source, *shared, *data)):
         if Path(needed).expanduser().resolve().is_relative_to(path.resolve()):
             raise UserError(
                 f"{needed} would move with the earlier job. Choose another {option('name')}."
@@ -96,5 +99,5 @@ def _set_aside(job: TrainingJob, earlier: JobResult) -> None:
 
 
 def _absolute(location: str | Path) -> str:
-    path = Path(location).expanduser()
-    return os.path.abspath(path) if path.exists() else str(location)
+    path = os.path.expanduser(location)
+    return os.path.abspath(path) if os.path.exists(path) else str(location)

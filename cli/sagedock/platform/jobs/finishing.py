@@ -1,40 +1,49 @@
-"""The steps after training. Any process can run them, from the job's record alone."""
+"""The steps after a job's hosts have gone. Any process can take them, from the record alone."""
 
+import shutil
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from sagedock.cancellation import Cancelled
 from sagedock.events import say
+from sagedock.platform.jobs.delivery import Delivery
 from sagedock.platform.jobs.metrics import Metrics
 from sagedock.platform.jobs.outputs import gather_outputs
 from sagedock.spelling import command, some_of
-from sagedock.storage import s3
-from sagedock.storage.job_folder import JobFolder, JobResult, Status, Step, Unfinished, timestamp
+from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult, Status, timestamp
 from sagedock.storage.leases import remove_folder
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
 
-FAILURE_REASON_LENGTH = 1024
+_MESSAGE_BYTES = 1024
+_NEARLY_FULL_BYTES = 1 << 20
 
 
-def _failure_reason(layout: Layout) -> str:
-    """What SageMaker would show."""
-    if layout.failure.is_symlink() or not layout.failure.is_file():
-        return ""
-    with layout.failure.open(errors="replace") as file:
-        return file.read(FAILURE_REASON_LENGTH).strip()
-
-
-def judge(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status, str]:
-    """How training went, if its hosts ended by themselves."""
+def outcome_of(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status, str]:
+    """How the job went, if its hosts ended by themselves."""
     failed = {host: code for host, code in _cause_first(exit_codes).items() if code}
+    if not failed:
+        return "Completed", ""
     reasons = [
-        *filter(None, (_failure_reason(Layout(folder.scratch / host)) for host in failed)),
+        *filter(None, (_left_by(host, "failure", folder).strip() for host in failed)),
         *(f"{host} exited with code {code}" for host, code in failed.items()),
     ]
-    return ("Failed", reasons[0]) if failed else ("Completed", "")
+    # A program that has filled the disk cannot write its own reason.
+    is_full = shutil.disk_usage(folder.path).free < _NEARLY_FULL_BYTES
+    return "Failed", f"No space left on the disk of {folder.path}. " * is_full + reasons[0]
+
+
+def _left_by(host: str, name: str, folder: JobFolder) -> str:
+    """As much of a file in a host's /opt/ml/output as SageMaker would show."""
+    path = Layout(folder.scratch.resolve() / host).output / name
+    with suppress(OSError):
+        if path.is_file() and path.resolve() == path:
+            with path.open("rb") as file:
+                return file.read(_MESSAGE_BYTES).decode(errors="ignore")
+    return ""
 
 
 def _cause_first(exit_codes: Mapping[str, int]) -> dict[str, int]:
@@ -43,78 +52,95 @@ def _cause_first(exit_codes: Mapping[str, int]) -> dict[str, int]:
 
 
 def note_stop(record: JobResult, reason: str) -> None:
-    """A script that is told to stop may exit 0, which must not later pass for completion."""
+    """Record that the hosts are told to stop. They may exit 0, which is then no completion."""
     if record.unfinished and record.unfinished.status == "InProgress":
         left = replace(record.unfinished, status="Stopped", reason=reason)
         _save(replace(record, unfinished=left))
 
 
-def trained(
+def after_run(
     record: JobResult, status: Status, reason: str, exit_codes: Mapping[str, int], ended: float
 ) -> JobResult:
     """The record once its hosts have gone. A job that never had any has nothing to pack."""
     assert record.unfinished
     left = record.unfinished
+    failed_first = sorted(left.bases, key=lambda host: not exit_codes.get(host))
+    messages = (_left_by(host, "message", record.folder) for host in failed_first)
     steps = left.steps[1:] if left.bases else []
     return replace(
         record,
         exit_codes=_cause_first(exit_codes),
+        message=next(filter(None, messages), ""),
         times={**record.times, "ended": timestamp(ended)},
         unfinished=replace(left, steps=steps, status=status, reason=reason),
     )
 
 
-def finish(record: JobResult, metrics: Metrics) -> JobResult:
-    """Take the steps that are left. If one fails, the result says why and where the model is."""
+def finish(record: JobResult, metrics: Metrics, delivery: Delivery | None) -> JobResult:
+    """Take the steps that are left. If one fails, the result says why and where the files are.
+
+    With no `delivery`, the upload is left for later.
+    """
     assert record.unfinished
     folder, left = record.folder, record.unfinished
     record = replace(record, metrics=metrics.last_values or record.metrics)
     remove_drafts(folder.path)
     while left.steps:
-        step, place = left.steps[0], _place_of_model(folder, left)
-        record = replace(record, status="InProgress", reason=place, unfinished=left)
+        record = replace(record, status="InProgress", unfinished=left)
+        step, place = left.steps[0], _place_of_files(record)
+        record = replace(record, reason=place)
         # The trees go only once the record no longer needs them.
         if _save(record) and step == "upload":
             remove_folder(folder.scratch)
         try:
-            _run_step(step, folder, left, metrics)
+            if step == "pack":
+                record = replace(record, warnings=gather_outputs(folder, left))
+                for warning in record.warnings:
+                    say(warning)
+                metrics.save_chart(folder)
+            elif delivery:
+                delivery.deliver()
+            else:
+                return record
         except Exception as error:
             cause = getattr(error, "strerror", None) or str(error) or "it was interrupted"
-            reason = (
-                f"The job's {step} step did not finish: {cause.rstrip('.')}. {place} "
-                f"To try again: {command('clean', folder.path)}\n{left.reason}"
-            )
+            advice = "" if record.arn else f" To try again: {command('clean', folder.path)}"
+            reason = f"The job's {step} step did not finish: {cause.rstrip('.')}. {place}{advice}"
             status: Status = "Stopped" if isinstance(error, Cancelled) else "Failed"
-            record = replace(record, status=status, reason=reason.strip())
+            record = replace(record, status=status, reason=f"{reason}\n{left.reason}".strip())
             _save(record)
             return record
         left = replace(left, steps=left.steps[1:])
     finished = replace(record, status=left.status, reason=left.reason, unfinished=None)
     if not _save(finished):
         return replace(finished, unfinished=left)
-    tidy(folder)
+    tidy(finished)
     return finished
 
 
-def tidy(folder: JobFolder) -> None:
+def tidy(record: JobResult) -> None:
+    """Remove what a finished job no longer needs. A service has the rest in its S3 and its logs."""
+    folder = record.folder
     remove_folder(folder.scratch)
     for unused in (folder.checkpoints, folder.tensors):
         with suppress(OSError):
             unused.rmdir()
+    kept = {folder.path / JOB_RECORD, folder.metrics}
+    kept |= {folder.collisions} if record.kind == "processing" else set()
+    for path in set(folder.path.iterdir()) - kept if record.arn else ():
+        remove_folder(path) if path.is_dir() else path.unlink()
 
 
-def _run_step(step: Step, folder: JobFolder, left: Unfinished, metrics: Metrics) -> None:
-    if step == "pack":
-        gather_outputs(folder, left)
-        metrics.save_chart(folder)
+def _place_of_files(record: JobResult) -> str:
+    assert record.unfinished
+    folder, left = record.folder, record.unfinished
+    is_training = record.kind == "training"
+    if "pack" in left.steps:
+        tree = "model" if is_training else "processing"
+        place: str | Path = some_of([str(folder.scratch / host / tree) for host in left.bases])
     else:
-        for name, address in left.uploads.items():
-            s3.upload(folder.path / name, address)
-
-
-def _place_of_model(folder: JobFolder, left: Unfinished) -> str:
-    trees = [str(Layout(folder.scratch / host).model) for host in left.bases]
-    return f"The model is in {some_of(trees) if 'pack' in left.steps else folder.model}."
+        place = folder.model if folder.model.exists() else folder.gathered
+    return f"The {'model is' if is_training else 'outputs are'} in {place}."
 
 
 def _save(record: JobResult) -> bool:

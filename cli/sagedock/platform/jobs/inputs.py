@@ -1,103 +1,113 @@
-"""Lays out each host's /opt/ml, as the platform does before it starts a container."""
+"""Brings a job's inputs to its hosts."""
 
-import json
+import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from sagedock.containers import Launch, Mount, Runner
-from sagedock.platform.jobs.channels import channel_mounts
-from sagedock.platform.jobs.hosts import STATUS_FILE
-from sagedock.platform.jobs.hyperparameters import distribution_settings, encode
-from sagedock.platform.jobs.request import TrainingJob
-from sagedock.platform.jobs.rules import hook_configs
-from sagedock.platform.jobs.source import choose_entry_point, stage_source
+from sagedock.cancellation import check_cancelled
+from sagedock.containers import Runner
+from sagedock.events import progress, say
+from sagedock.platform.jobs.description import JobInput
+from sagedock.platform.jobs.pipes import Pipes, shuffled
+from sagedock.spelling import some_of
 from sagedock.storage import s3
-from sagedock.storage.job_folder import JobFolder
-from sagedock.storage.leases import remove_folder
-from sagedock_contract.config import write_config
+from sagedock.storage.job_folder import JobResult, is_job_folder
+from sagedock.storage.links import Entry, Walk, holds_links, is_plain_folder, link_or_copy
+from sagedock_contract import archives
 from sagedock_contract.errors import UserError
-from sagedock_contract.paths import Layout
+
+File = TypeVar("File")
 
 
-class JobInputs:
-    """Fetches the job's inputs once, and makes fresh trees from them for each start."""
+def copy_input(data: JobInput, folders: list[Path], storage: s3.Storage, jobs: Path) -> None:
+    """Fill each host's folder. The folder `jobs` is left out, should the input hold it."""
+    with progress(f"Copying {data.location} to /opt/ml/{data.path}"):
+        if s3.is_address(data.location):
+            for folder, objects in zip(folders, _find(data, len(folders), storage), strict=True):
+                storage.download_objects(objects, folder)
+            return
+        files = _files(data, Path(data.location).expanduser(), jobs.resolve())
+        for folder, share in zip(folders, _deal(data, files, len(folders)), strict=True):
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, path in share:
+                check_cancelled()
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, folder / name)
 
-    def __init__(self, job: TrainingJob, folder: JobFolder) -> None:
-        self._job, self._folder = job, folder
-        self._hook_configs = hook_configs(job.rules, job.hook_config)
-        self.checkpoints = folder.checkpoints
-        if job.checkpoints and s3.is_address(job.checkpoints):
-            s3.download(str(job.checkpoints), self.checkpoints, may_be_empty=True)
-        elif job.checkpoints:
-            self.checkpoints = Path(job.checkpoints).expanduser().absolute()
-            if self.checkpoints.is_file():
-                raise UserError(f"{job.checkpoints} is a file. Give the checkpoints' folder.")
-        self.entry_point = self._stage_code()
-        """With no source, it names a program in the image."""
-        self._hyperparameters = self._encode_hyperparameters()
-        self._channels = channel_mounts(job, folder.scratch)
 
-    def lay_out(self, runner: Runner) -> dict[str, Launch]:
-        job, folder = self._job, self._folder
-        # The platform syncs these two from every host to one place.
-        shared = [
-            Mount(self.checkpoints, "checkpoints", writable=True),
-            Mount(folder.tensors, "output/tensors", writable=True),
-        ]
-        for mount in shared:
-            mount.source.mkdir(parents=True, exist_ok=True)
-            if mount.source.is_relative_to(folder.path):
-                runner.make_writable(mount.source)
-        environment = {"TRAINING_JOB_NAME": folder.path.name}
-        if job.hosts > 1:
-            # These hosts share their cores, so a rank that waits must not spin.
-            environment["OMPI_MCA_mpi_yield_when_idle"] = "1"
-        if job.shell:
-            environment["SAGEDOCK_SHELL"] = "true"
-        launches = {}
-        for host, limits in zip(job.host_names, job.limits.shared_among(job.hosts), strict=True):
-            layout = Layout(folder.scratch / host)
-            self._fill(layout, host)
-            status_file = runner.base_as_seen(layout.base) / STATUS_FILE
-            launches[host] = Launch(
-                ["train"],
-                layout.base,
-                mounts=[*self._channels[host], *shared],
-                environment={
-                    **environment,
-                    **job.environment,
-                    "SAGEDOCK_STATUS_FILE": str(status_file),
-                },
-                limits=limits,
-                streams="terminal" if job.shell else None,
-            )
-        return launches
+def open_pipes(data: JobInput, paths: list[Path], storage: s3.Storage) -> list[Pipes]:
+    shares = zip(paths, _find(data, len(paths), storage), strict=True)
+    return [Pipes(path.parent, data, objects, storage) for path, objects in shares]
 
-    def _fill(self, layout: Layout, host: str) -> None:
-        job = self._job
-        remove_folder(layout.base)
-        channels = {name: name in job.shard for name in job.channels}
-        write_config(layout, self._hyperparameters, channels, host, job.host_names)
-        for name, content in self._hook_configs.items():
-            (layout.config / name).write_text(json.dumps(content))
-        if job.source is not None:
-            shutil.copytree(self._folder.source, layout.code, symlinks=True)
 
-    def _stage_code(self) -> str | None:
-        job, folder = self._job, self._folder
-        if job.source is None:
-            return job.entry_point
-        data = [Path(path).expanduser() for path in job.channels.values()]
-        not_code = [folder.path.parent, folder.path, self.checkpoints]
-        stage_source(job.source, folder.source, not_code + [path for path in data if path.is_dir()])
-        return choose_entry_point(folder.source, job.entry_point)
+def sources_to_mount(
+    data: JobInput, hosts: int, scratch: Path, storage: s3.Storage, runner: Runner
+) -> list[Path]:
+    """Each host's file or folder. What must be fetched or rearranged goes below `scratch`."""
+    shards = [scratch / str(host) for host in range(hosts if data.sharded else 1)]
+    if s3.is_address(data.location):
+        copy_input(data, shards, storage, scratch)
+        return shards if data.sharded else shards * hosts
+    source = Path(data.location).expanduser()
+    if data.archive:
+        if (status := JobResult.load(data.archive.parent).status) != "Completed":
+            say(f"{data.location} comes from a job whose status is {status}.")
+        with progress(f"Unpacking {data.archive}"):
+            archives.unpack(data.archive, source := scratch / "unpacked")
+    elif is_job_folder(source):
+        whole = data.location
+        say(f"{whole} is a whole job folder. For its model unpacked, give {whole}:model")
+    if len(shards) > 1:
+        for shard, share in zip(shards, _deal(data, _files(data, source), hosts), strict=True):
+            for name, path in share:
+                link_or_copy(path, shard / name)
+        return shards
+    if not runner.follows_links and source.is_dir() and holds_links(source):
+        source = _with_links_followed(data, source, scratch / "linked")
+    return [source] * hosts
 
-    def _encode_hyperparameters(self) -> dict[str, str]:
-        job = self._job
-        reserved = distribution_settings(job.distribution, job.processes_per_host)
-        if self.entry_point:
-            reserved["sagemaker_program"] = self.entry_point
-        for_toolkit = job.source is not None or job.image is None
-        return encode(reserved, for_toolkit=True) | encode(
-            job.hyperparameters, for_toolkit=for_toolkit
+
+def _find(data: JobInput, hosts: int, storage: s3.Storage) -> list[Sequence[s3.S3Object]]:
+    found = storage.find_input(data.location, is_manifest=data.is_manifest)
+    return _deal(data, shuffled(found, data.shuffle_seed) if data.sharded else found, hosts)
+
+
+def _deal(data: JobInput, files: Sequence[File], hosts: int) -> list[Sequence[File]]:
+    """Each host's files: all of them or, if they are sharded, a round-robin share."""
+    if data.sharded and data.fills_every_shard and len(files) < hosts:
+        raise UserError(
+            f"{data.location} has too few files to shard over {hosts} hosts. "
+            "Split its data into more files, or use fewer hosts."
         )
+    return [files[host::hosts] if data.sharded else files for host in range(hosts)]
+
+
+def _files(data: JobInput, source: Path, left_out: Path | None = None) -> list[Entry]:
+    if not source.is_dir():
+        return [(source.name, source)]
+    walk = Walk(os.path.realpath(source), leave_out=lambda path: path == left_out)
+    return [(name, path) for name, path in _entries(data, walk) if path.is_file()]
+
+
+def _with_links_followed(data: JobInput, source: Path, copy: Path) -> Path:
+    """A folder with the same contents, since a link that leads out of a mount is broken in it."""
+    walk = Walk(os.path.realpath(source), keeps_inner_links=True)
+    entries = _entries(data, walk)
+    if not walk.followed:
+        return source
+    with progress(f"Gathering what {data.location} links to"):
+        for name, path in entries:
+            if is_plain_folder(path):
+                (copy / name).mkdir(parents=True)
+            else:
+                link_or_copy(path, copy / name)
+    return copy
+
+
+def _entries(data: JobInput, walk: Walk) -> list[Entry]:
+    entries = list(walk)
+    if walk.skipped:
+        say(f"In {data.location}, these lead to no file or folder: {some_of(walk.skipped)}")
+    return entries

@@ -1,53 +1,69 @@
-"""Gathers what the hosts wrote, as the platform does. It moves nothing, so it can be repeated."""
+"""Gathers what the hosts wrote into the job's folder. It moves nothing, so it can be repeated."""
 
 import filecmp
+import os
 import posixpath
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
-from sagedock.events import progress, say
+from sagedock.events import progress
 from sagedock.spelling import some_of
-from sagedock.storage.job_folder import JobFolder, Unfinished
+from sagedock.storage.job_folder import JobFolder, JobOutput, Unfinished
 from sagedock.storage.links import Entry, Mounts, Walk, is_plain_folder, link_or_copy
 from sagedock.storage.packing import write_archive
-from sagedock_contract.paths import Layout
-
-# The first is packed, and the second is mounted from the job's folder.
-_NOT_SYNCED = ("data", "tensors", "failure", "success")
+from sagedock_contract.paths import END_OF_JOB_MARKER
 
 
-def gather_outputs(folder: JobFolder, left: Unfinished) -> None:
-    """Merge the hosts' trees and pack them. Nothing that differs between hosts is lost."""
-    layouts = [Layout(folder.scratch / host) for host in left.bases]
-    not_synced = {each.output.resolve() / name for each in layouts for name in _NOT_SYNCED}
-
-    def merged(tree: str) -> list[Entry]:
-        walks = {
-            host: Walk(
-                posixpath.join(base, tree),
-                _after_a_move(left.mounts[host], base, folder),
-                keeps_inner_links=True,
-                leave_out=not_synced.__contains__,
-            )
-            for host, base in left.bases.items()
-        }
-        entries = merge(tree, walks, folder.collisions)
-        _warn_of_links(tree, walks)
-        return entries
-
-    with progress(f"Packing {folder.model.name} and {folder.output.name}"):
-        for tree, archive in (("model", folder.model), ("output/data", folder.output)):
+def gather_outputs(folder: JobFolder, left: Unfinished) -> list[str]:
+    """Merge the hosts' trees, and pack those that are archives. Returns what to warn of."""
+    aside = next(
+        (each.destination for each in left.outputs if each.name == folder.collisions.name),
+        folder.collisions,
+    )
+    archives = [each.name for each in left.outputs if each.is_archive]
+    warnings = []
+    with progress(f"Packing {' and '.join(archives)}") if archives else nullcontext():
+        for output in left.outputs:
+            target = folder.path / output.name
             # One from an earlier try is whole, and its tree may have been deleted to make room.
-            if not archive.exists():
-                write_archive(merged(tree), archive)
-        # The platform syncs the rest (TensorBoard logs, say) rather than packing it.
-        for name, path in merged("output"):
-            if not is_plain_folder(path):
-                link_or_copy(path, folder.path / "output" / name)
+            is_packed = output.is_archive and target.exists()
+            if is_packed or not output.path or (output.shared and not output.destination):
+                continue
+            walks, tree = walks_of(output, folder, left), output.path.lstrip("/")
+            entries, collided = merge(tree, walks, folder.collisions)
+            if output.is_archive:
+                write_archive(entries, target)
+            elif walks:
+                _link_all(output, entries, target)
+            if collided:
+                warnings.append(
+                    f"Two hosts both wrote {some_of(collided)}. SageMaker would keep either. "
+                    f"Here the first host's is taken, and the others are in {aside}."
+                )
+            warnings += _about_links(tree, walks, output.is_archive)
+    return warnings
+
+
+def walks_of(output: JobOutput, folder: JobFolder, left: Unfinished) -> dict[str, Walk]:
+    """The output as each host sees it. For a shared folder, one host is enough."""
+    # A link takes nothing but the job's own files to a destination.
+    within = folder.path.resolve() if output.destination and not output.is_archive else None
+    views = {
+        host: (posixpath.join(base, output.path), _after_a_move(left.mounts[host], base, folder))
+        for host, base in list(left.bases.items())[: 1 if output.shared else None]
+        if (folder.scratch / host).is_dir()
+    }
+    if output.shared and not views:
+        views = {"": (os.path.realpath(folder.path / output.shared), {"/": "/"})}
+    return {
+        host: Walk(root, mounts, not within, ignored=output.ignored, within=within)
+        for host, (root, mounts) in views.items()
+    }
 
 
 def _after_a_move(mounts: Mounts, base: str, folder: JobFolder) -> Mounts:
-    """The job's folder may have been moved since it ran, as to a larger disk."""
+    """The mounts, now that the job's folder may have been moved, as to a larger disk."""
     was, now = Path(mounts.get(base, base)).parents[1], folder.path.resolve()
     moved = dict(mounts)
     for seen, real in mounts.items():
@@ -58,9 +74,10 @@ def _after_a_move(mounts: Mounts, base: str, folder: JobFolder) -> Mounts:
     return moved
 
 
-def merge(tree: str, walks: Mapping[str, Walk], aside: Path) -> list[Entry]:
-    """Where hosts differ under one name the first is taken, and the others are put `aside`."""
+def merge(tree: str, walks: Mapping[str, Walk], aside: Path) -> tuple[list[Entry], list[str]]:
+    """The entries, and the paths at which hosts differ. There all but the first are put `aside`."""
     entries: dict[str, Path] = {}
+    collided = set()
     for host, walk in walks.items():
         collision = None
         for name, path in walk:
@@ -68,28 +85,39 @@ def merge(tree: str, walks: Mapping[str, Walk], aside: Path) -> list[Entry]:
                 if _same(entries.setdefault(name, path), path):
                     continue
                 collision = name
-                say(
-                    f"{host} and an earlier host both wrote {tree}/{name}. SageMaker would keep "
-                    f"either; {host}'s is set aside as {aside / host / tree / name}."
-                )
+                collided.add(f"{tree}/{name}")
             if not is_plain_folder(path):
                 link_or_copy(path, aside / host / tree / name)
-    return list(entries.items())
+    return list(entries.items()), sorted(collided)
 
 
-def _warn_of_links(tree: str, walks: Mapping[str, Walk]) -> None:
+def _link_all(output: JobOutput, entries: list[Entry], target: Path) -> None:
+    if output.destination:  # where an empty folder means that the hosts deleted their files
+        target.mkdir(parents=True, exist_ok=True)
+    for name, path in entries:
+        if not is_plain_folder(path):
+            link_or_copy(path, target / name)
+    if output.holds_tensors:
+        # A new one, so that it arrives again after the last tensors.
+        (target / END_OF_JOB_MARKER).unlink(missing_ok=True)
+        (target / END_OF_JOB_MARKER).touch()
+
+
+def _about_links(tree: str, walks: Mapping[str, Walk], is_archive: bool) -> list[str]:
     followed = sorted({link for walk in walks.values() for link in walk.followed})
     skipped = sorted({link for walk in walks.values() for link in walk.skipped})
-    if followed:
-        say(
+    warnings = []
+    if followed and is_archive:
+        warnings.append(
             f"In {tree}/, what these links lead to is kept: {some_of(followed)}. SageMaker would "
             "not do so, and would keep only broken links. Copy the files there instead."
         )
     if skipped:
-        say(
-            f"In {tree}/, these are left out, since they lead to no file that outlives the job: "
-            f"{some_of(skipped)}. Copy the files there instead."
+        warnings.append(
+            f"In {tree}/, these are left out, since they lead to no file of the job's: "
+            f"{some_of(skipped, 20)}. Copy the files there instead."
         )
+    return warnings
 
 
 def _same(first: Path, second: Path) -> bool:

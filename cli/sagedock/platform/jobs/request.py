@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.containers import ContainerOptions
-from sagedock.platform.jobs.hosts import host_names
+from sagedock.containers.hosts import host_names
+from sagedock.platform.jobs.creation import check_name
 from sagedock.platform.jobs.hyperparameters import DISTRIBUTIONS
 from sagedock.spelling import option
 from sagedock.storage.job_folder import DEFAULT_JOBS_FOLDER
@@ -32,7 +33,7 @@ class TrainingJob(ContainerOptions):
     reuse_name: bool = False
     """If a failed or stopped job has this name, rename its folder and reuse the name."""
     checkpoints: str | Path | None = None
-    """A folder or s3:// prefix in which to load and save checkpoints."""
+    """A folder or s3:// prefix from which to load checkpoints, and in which to keep them."""
     upload: str | None = None
     """An s3:// prefix below which to upload model.tar.gz and output.tar.gz."""
 
@@ -64,12 +65,7 @@ class TrainingJob(ContainerOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.name and not re.fullmatch(
-            r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", self.name
-        ):
-            raise UserError(
-                f"{self.name!r} cannot name a job. Use up to 63 letters, digits and inner hyphens."
-            )
+        check_name(self.name)
         self.limits.shared_among(len(self.host_names))
         if self.distribution and self.distribution not in DISTRIBUTIONS:
             raise UserError(

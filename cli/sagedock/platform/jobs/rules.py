@@ -3,7 +3,8 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,11 @@ from sagedock.platform.debugger import (
     check_rules,
     debugger_image,
     debugger_runner,
+    debugging,
     describe,
-    judging,
 )
-from sagedock.platform.jobs.request import TrainingJob
+from sagedock.platform.jobs.description import JobDescription, RuleSet
 from sagedock.storage.appending import AppendedFile
-from sagedock.storage.job_folder import JobFolder
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import END_OF_JOB_MARKER
 from sagedock_contract.rules import EXIT_FIRED, EXIT_NOT_EVALUATED, hook_config, parse_rule
@@ -55,46 +55,51 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def watching(
-    job: TrainingJob,
-    rules: Sequence[str],
-    folder: JobFolder,
-    on_verdict: Callable[[Verdict], None],
-    is_killed: Callable[[], bool],
-    report: Path | None = None,
+    job: JobDescription, stop: Callable[[str], None], is_killed: Callable[[], bool]
 ) -> Iterator[None]:
-    """Surrounds one start of the job's hosts. `on_verdict` is called from another thread."""
-    if not rules:
+    """Evaluate the job's rules around one start of its hosts."""
+    if not job.rule_sets:
         yield
         return
+    folder = job.folder
     marker = folder.tensors / END_OF_JOB_MARKER
     for stale in (marker, folder.path / VERDICTS):  # from before a spot interruption
         stale.unlink(missing_ok=True)
 
-    with closing(AppendedFile(folder.path / VERDICTS)) as record:
+    def note(rule_set: RuleSet, verdict: Verdict) -> None:
+        record.write(f"{json.dumps(verdict)}\n".encode())
+        say(describe(verdict))
+        if rule_set.stops_job(verdict) and verdict["status"] == "fired":
+            stop(describe(verdict))
 
-        def note(verdict: Verdict) -> None:
-            record.write(f"{json.dumps(verdict)}\n".encode())
-            say(describe(verdict))
-            on_verdict(verdict)
-
+    runner = debugger_runner(job.options.runner, debugger_image(job.options.image_for("training")))
+    with closing(AppendedFile(folder.path / VERDICTS)) as record, ExitStack() as stack:
         record.write(b"")
-        runner = debugger_runner(job.runner, debugger_image(job.image_name))
-        with judging(
-            runner, folder.tensors, rules, note, follow=True, report=bool(report)
-        ) as started:
-            yield
-            try:
-                # A host that was killed, or whose image is not ours, has written no marker.
-                if not marker.exists():
-                    marker.touch()
-            except OSError:
-                started.instance.kill()
-            while (code := started.instance.wait(0.1)) is None:
-                if is_killed():
-                    started.instance.kill()
-            if report and started.report.is_file():
-                shutil.copyfile(started.report, report)
-    if code not in (0, EXIT_FIRED, EXIT_NOT_EVALUATED):
-        say(f"The rules were not all evaluated: the debugger exited with code {code}.")
+        debuggers = [
+            stack.enter_context(
+                debugging(
+                    runner,
+                    folder.tensors,
+                    each.rules,
+                    partial(note, each),
+                    follow=True,
+                    report=each.writes_report,
+                )
+            )
+            for each in job.rule_sets
+        ]
+        yield
+        with suppress(OSError):
+            # A host that was killed, or whose image is not ours, has written no marker.
+            if not marker.exists():
+                marker.touch()
+        for debugger in debuggers:
+            while (code := debugger.instance.wait(0.1)) is None:
+                if is_killed() or not marker.exists():
+                    debugger.instance.kill()
+            if debugger.report.is_file():
+                shutil.copyfile(debugger.report, folder.report)
+            if code not in (0, EXIT_FIRED, EXIT_NOT_EVALUATED):
+                say(f"The rules were not all evaluated: the debugger exited with code {code}.")
     if list(folder.tensors.iterdir()) == [marker]:
         marker.unlink()

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from sagedock.cancellation import check_cancelled
-from sagedock.platform.artifacts import BYTECODE, ENVIRONMENTS, JOBS, clutter_at
+from sagedock.platform.artifacts import BYTECODE, ENVIRONMENTS, JOBS, ignored_kind_at
 from sagedock.spelling import option
 from sagedock.storage import s3
 from sagedock.storage.leases import temporary_folder
@@ -14,14 +14,16 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.scripts import DEFAULT_SCRIPT, default_script, list_scripts
 
 
-def stage_source(source: str | Path, target: Path, leave_out: list[Path]) -> None:
+def stage_source(
+    source: str | Path, target: Path, leave_out: list[Path], storage: s3.Storage
+) -> None:
     """Copy a script, a folder or an archive, local or on S3, into `target`."""
     if s3.is_address(source):
         with temporary_folder(target.parent) as download:
-            s3.download(str(source), download)
+            storage.download(str(source), download)
             entries = list(download.iterdir())
             is_one_file = len(entries) == 1 and entries[0].is_file()
-            stage_source(entries[0] if is_one_file else download, target, [])
+            stage_source(entries[0] if is_one_file else download, target, [], storage)
         return
     path = Path(source).expanduser()
     if is_code_archive(path):
@@ -56,7 +58,7 @@ def choose_entry_point(code: Path, chosen: str | None) -> str:
 def _copy_code(source: Path, target: Path, leave_out: set[Path]) -> None:
     def is_not_code(path: Path) -> bool:
         check_cancelled()
-        is_generated = clutter_at(path) in (BYTECODE, ENVIRONMENTS, JOBS)
+        is_generated = ignored_kind_at(path) in (BYTECODE, ENVIRONMENTS, JOBS)
         return path.name == ".git" or path.resolve() in leave_out or is_generated
 
     copy_folder(source, target, is_not_code)

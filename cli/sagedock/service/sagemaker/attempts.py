@@ -3,7 +3,7 @@
 from sagedock.service.account import Account
 from sagedock.service.sagemaker import processing
 from sagedock.service.sagemaker.kinds import PROCESSING, TRAINING, TRANSFORM
-from sagedock.service.sagemaker.training.inputs import job_address, synced_folders
+from sagedock.service.sagemaker.training.inputs import job_address, outputs_of
 from sagedock.storage.marks import MarkingStorage
 
 
@@ -17,10 +17,11 @@ def _addresses(account: Account, arn: str) -> list[str]:
     if job := account.records.find(TRANSFORM, arn):
         return [job["TransformOutput"]["S3OutputPath"]]
     if job := account.records.find(PROCESSING, arn):
-        return [each.location for each in processing._outputs(job)]
+        return [str(each.destination) for each in processing.outputs_of(job)]
     if job := account.records.find(TRAINING, arn):
+        outputs = outputs_of(job, account.records.state(TRAINING, arn).framework)
+        synced = [str(each.destination) for each in outputs if each.shared]
         # The next attempt resumes from checkpoints, unless they are under this one's name.
-        synced = [each.address for each in synced_folders(job)]
         own = [each for each in synced if TRAINING.name_of(job) in each.split("/")]
         return [job_address(job, job["OutputDataConfig"]["S3OutputPath"]), *own]
     return []

@@ -4,18 +4,31 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from typing import ClassVar, Protocol, TypeVar
 
 from sagedock import events
-from sagedock.cancellation import Cancelled, check_cancelled
-from sagedock.platform.handle import Handle
+from sagedock.cancellation import Cancelled, cancelled_by, check_cancelled
+from sagedock.handle import Handle
+from sagedock.platform.jobs import recovery
+from sagedock.platform.jobs.description import JobDescription, JobInput
+from sagedock.platform.jobs.run import JobCallbacks, JobRun, JobStage
 from sagedock.service.account import Account
 from sagedock.service.sagemaker.images import Placement
-from sagedock.service.sagemaker.work import INTERRUPTED, Work, logging_to, reason_for
+from sagedock.service.sagemaker.states import JobState
+from sagedock.service.sagemaker.work import (
+    INTERNAL_ERROR,
+    INTERRUPTED,
+    Work,
+    logging_to,
+    reason_for,
+)
 from sagedock.service.state.records import Record
+from sagedock.storage.job_folder import JobFolder, JobOutput, JobResult
 
 Result = TypeVar("Result")
-Outcome = tuple[str, str]
+State = TypeVar("State", bound=JobState)
+Ending = tuple[str, str]
 """The final status, and the reason for it."""
 
 
@@ -23,13 +36,21 @@ class Postponed(Exception):
     """The service is ending, and will finish the job when it next starts."""
 
 
-class Job(Work):
+class Stoppable(Protocol):
+    def stop(self, reason: str) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+class Job(Work[State]):
+    """A job of any kind, from its place in the queue to its final status."""
+
     activity: ClassVar[str]
     """As in the names of its times: Training."""
 
     def __init__(self, account: Account, record: Record) -> None:
         super().__init__(account, record)
-        self._inner: Handle[Any] | None = None
+        self._inner: Stoppable | None = None
         self._place_in_queue = account.slots.join()
         self._writers: dict[str, Callable[[str], None]] = {}
 
@@ -52,16 +73,16 @@ class Job(Work):
     def hosts(self) -> list[str]: ...
 
     @abstractmethod
-    def _execute(self) -> Outcome:
-        """Run it. By the time this returns, all that it made is in S3."""
+    def _execute(self) -> Ending:
+        """Run the job. By the time this returns, all that it made is in S3."""
 
-    def _recover(self) -> Outcome:
-        """For a job that was running when its service was killed. Its containers have gone."""
+    def _recover(self) -> Ending:
+        """End a job that was running when its service ended. Its containers have gone."""
         return "Failed", INTERRUPTED
 
     def _work(self) -> None:
-        account, was_running = self.account, self.record.get("_started")
-        wanted = account.slots.total if self.record.get("_uses_gpus") else len(self.hosts)
+        account, was_running = self.account, self.state.started
+        wanted = account.slots.total if self.state.uses_gpus else len(self.hosts)
         try:
             with ExitStack() as stack:
                 if was_running:
@@ -79,7 +100,7 @@ class Job(Work):
             status, reason = "Failed", reason_for(error)
         is_stopping = self._refresh() == "Stopping"
         if status == "Stopped" and account.closing.is_set() and not is_stopping:
-            if not self.record.get("_started"):
+            if not self.state.started:
                 return
             status, reason = "Failed", INTERRUPTED
         elif reason == INTERRUPTED and is_stopping:
@@ -87,25 +108,31 @@ class Job(Work):
         # Tuning and pipelines run such a job again: it may have failed for want of the service.
         was_cut_off = status != "Stopped" and (was_running or reason == INTERRUPTED)
         fields = self._last_fields(status, reason)
-        self._conclude(status, reason, _interrupted=was_cut_off or None, **fields)
+        self._conclude(status, reason, replace(self.state, interrupted=was_cut_off), **fields)
 
     def _last_fields(self, status: str, reason: str) -> Record:
         return {f"{self.activity}EndTime": time.time()}
 
     def _mark_started(self) -> None:
-        """From here on, the job is not run again."""
+        """Record the start, after which a restarted service does not run the job again."""
         check_cancelled()
-        self._update(_started=True, **{f"{self.activity}StartTime": time.time()})
+        self._update(
+            replace(self.state, started=True), **{f"{self.activity}StartTime": time.time()}
+        )
 
     def _announce_placement(self, placement: Placement) -> None:
         for notice in placement.notices:
             events.say(notice)
             self.account.say_once(notice)
 
-    def _supervise(self, inner: Handle[Result]) -> Result:
+    def _attach(self, inner: Stoppable) -> None:
+        """Pass stops and kills on to the platform's work."""
         self._inner = inner
         if self._stopped.is_set():
             inner.stop(self.stop_reason)
+
+    def _supervise(self, inner: Handle[Result]) -> Result:
+        self._attach(inner)
         try:
             return inner.start().wait()
         finally:
@@ -115,8 +142,68 @@ class Job(Work):
         self._writers[host](line.decode(errors="replace"))
 
     def _open_log(self) -> Callable[[str], None]:
-        """Returns the first host's stream, which also takes our own notices."""
+        """Open each host's stream. Returns the first, which also takes our own notices."""
         for host in self.hosts:
             stream = f"{self.name}/{host}-{self.record['CreationTime']:.0f}"
             self._writers[host] = self.account.logs.writer(self.log_group(), stream)
         return self._writers[self.hosts[0]]
+
+
+class PlatformJob(Job[State]):
+    """A training or processing job: the platform runs its description, on this thread."""
+
+    folder_suffix: ClassVar[str] = ""
+
+    @property
+    def _folder(self) -> JobFolder:
+        return JobFolder(self.account.options.home / "jobs" / (self.name + self.folder_suffix))
+
+    @abstractmethod
+    def _inputs(self) -> list[JobInput]: ...
+
+    @abstractmethod
+    def _outputs(self) -> list[JobOutput]: ...
+
+    @abstractmethod
+    def _describe(self, stack: ExitStack) -> JobDescription:
+        """Translate the request. What `stack` holds lasts until the job ends."""
+
+    def _on_stage(self, stage: JobStage) -> None:
+        if stage == "running":
+            self._mark_started()
+
+    def _on_reading(self, metric: str, host: str, value: float) -> None:
+        """Take a value of one of the job's metrics."""
+
+    def _execute(self) -> Ending:
+        with ExitStack() as stack:
+            callbacks = JobCallbacks(self._on_stage, self._log, self._on_reading)
+            run = JobRun(self._describe(stack), self.account.storage, callbacks)
+            self._attach(run)
+            run.create()
+            return self._ending(run.run(), run.error)
+
+    def _recover(self) -> Ending:
+        events.say("The service ended while the job ran, so this log may lack its last lines")
+        if not self._folder.path.is_dir():
+            return super()._recover()
+        with self._folder.locked(wait=True), cancelled_by(self._killed):
+            if not (record := recovery.load_abandoned(self._folder)):
+                return super()._recover()
+            if is_format_2 := not record.arn:
+                record = recovery.with_service_outputs(record, self.arn, self._outputs())
+            result = recovery.recover(record, self.account.storage, {})
+        status, reason = self._ending(result)
+        # That format does not say whether the script took the service's end for that of a pipe.
+        is_doubtful = is_format_2 and any(each.mode == "pipe" for each in self._inputs())
+        return super()._recover() if status == "Stopped" or is_doubtful else (status, reason)
+
+    def _ending(self, result: JobResult, error: Exception | None = None) -> Ending:
+        if result.unfinished and result.unfinished.steps:
+            if self.account.closing.is_set():
+                raise Postponed
+            blame = "ClientError" if result.unfinished.steps == ["upload"] else INTERNAL_ERROR
+            return "Failed", f"{blame}: {result.reason}"
+        if error:
+            return "Failed", reason_for(error)
+        return result.status, "AlgorithmError: " * (result.status == "Failed") + result.reason

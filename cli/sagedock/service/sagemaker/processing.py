@@ -1,14 +1,20 @@
 """Processing jobs."""
 
-from sagedock.platform.jobs.hosts import host_names
-from sagedock.platform.processing import Data, ProcessingHandle, ProcessingJob
-from sagedock.service.account import Account, by_name
+from contextlib import ExitStack
+
+from sagedock.containers import ContainerOptions
+from sagedock.containers.hosts import host_names
+from sagedock.platform.jobs.description import JobDescription, JobInput
+from sagedock.platform.jobs.processing import processing_config, processing_input, processing_output
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker.addresses import require_bucket, require_objects
 from sagedock.service.sagemaker.images import Placement, place
-from sagedock.service.sagemaker.jobs import Job, Outcome
+from sagedock.service.sagemaker.jobs import Ending, PlatformJob
 from sagedock.service.sagemaker.kinds import PROCESSING
+from sagedock.service.sagemaker.states import JobState
 from sagedock.service.state.records import Record
+from sagedock.storage.job_folder import PROCESSING_SUFFIX, JobOutput, JobResult
 
 _TOLD_TO_THE_PROGRAM = [
     "ProcessingJobArn",
@@ -24,45 +30,55 @@ _TOLD_TO_THE_PROGRAM = [
 
 
 def create_processing_job(account: Account, request: Record) -> Record:
-    for data in _inputs(request):
-        require_objects(data.location)
-    for data in _outputs(request):
-        require_bucket(data.location)
-    record = account.records.create(
-        PROCESSING,
-        request,
-        ProcessingJobStatus="InProgress",
-        _uses_gpus=bool(_place(account, request).gpus),
-    )
-    return Processing(account, record).launch()
+    for data in inputs_of(request):
+        require_objects(data.location, account.storage)
+    # As they were sent, since the platform would look for any other address on this machine.
+    for given in _output_places(request):
+        require_bucket(given["S3Uri"], account.storage)
+    outputs_of(request)
+    state = JobState(uses_gpus=bool(_place(account, request).gpus))
+    record = account.records.create(PROCESSING, request, state, ProcessingJobStatus="InProgress")
+    return ProcessingWork(account, record).launch()
 
 
-class Processing(Job):
-    kind, activity = PROCESSING, "Processing"
+class ProcessingWork(PlatformJob[JobState]):
+    kind, activity, folder_suffix = PROCESSING, "Processing", PROCESSING_SUFFIX
 
     @property
     def hosts(self) -> list[str]:
         return _hosts(self.record)
 
-    def _execute(self) -> Outcome:
-        record = self.record
+    def _inputs(self) -> list[JobInput]:
+        return inputs_of(self.record)
+
+    def _outputs(self) -> list[JobOutput]:
+        return outputs_of(self.record)
+
+    def _describe(self, stack: ExitStack) -> JobDescription:
+        record, hosts = self.record, len(self.hosts)
         self._announce_placement(placement := _place(self.account, record))
         is_isolated = record.get("NetworkConfig", {}).get("EnableNetworkIsolation", False)
-        job = ProcessingJob(
-            entrypoint=record["AppSpecification"].get("ContainerEntrypoint", ()),
-            arguments=record["AppSpecification"].get("ContainerArguments", ()),
-            inputs=_inputs(record),
-            outputs=_outputs(record),
-            hosts=len(self.hosts),
+        options = placement.options(self.account, record.get("Environment", {}), is_isolated)
+        program, *leading = record["AppSpecification"].get("ContainerEntrypoint") or [None]
+        told = {key: record.get(key) for key in _TOLD_TO_THE_PROGRAM}
+        return JobDescription(
+            kind="processing",
+            folder=self._folder,
+            options=ContainerOptions(**options),
+            config_files=processing_config(hosts, told),
+            arn=self.arn,
+            hosts=hosts,
+            command=[*leading, *record["AppSpecification"].get("ContainerArguments", ())],
+            entrypoint=program,
+            inputs=self._inputs(),
+            outputs=self._outputs(),
             max_run=record.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"),
-            description={key: record.get(key) for key in _TOLD_TO_THE_PROGRAM},
-            **placement.options(self.account, record.get("Environment", {}), is_isolated),
+            quiet=True,
         )
-        self._mark_started()
-        result = self._supervise(ProcessingHandle(job, self.account.scratch, on_line=self._log))
+
+    def _ending(self, result: JobResult, error: Exception | None = None) -> Ending:
         self._update(ExitMessage=result.message or None)
-        blame = "AlgorithmError: " if result.status == "Failed" else ""
-        return result.status, blame + result.reason
+        return super()._ending(result, error)
 
 
 def _hosts(request: Record) -> list[str]:
@@ -75,25 +91,30 @@ def _place(account: Account, request: Record) -> Placement:
     return place(account, image, "training", instance_type, len(_hosts(request)))
 
 
-def _inputs(request: Record) -> list[Data]:
+def inputs_of(request: Record) -> list[JobInput]:
     found = []
     for source in _places(request.get("ProcessingInputs", []), "S3Input"):
         for key, value in (("S3InputMode", "Pipe"), ("S3CompressionType", "Gzip")):
             if source.get(key) == value:
                 raise unsupported(f"the {key} {value} in a processing job")
-        is_sharded = source.get("S3DataDistributionType") == "ShardedByS3Key"
+        sharded = source.get("S3DataDistributionType") == "ShardedByS3Key"
         is_manifest = source["S3DataType"] == "ManifestFile"
-        found.append(Data(source["LocalPath"], source["S3Uri"], is_sharded, is_manifest))
+        path, address = source["LocalPath"], source["S3Uri"]
+        found.append(processing_input(path, address, sharded=sharded, is_manifest=is_manifest))
     return found
 
 
-def _outputs(request: Record) -> list[Data]:
+def outputs_of(request: Record) -> list[JobOutput]:
     return [
-        Data(each["LocalPath"], each["S3Uri"], continuous=each["S3UploadMode"] == "Continuous")
-        for each in _places(
-            request.get("ProcessingOutputConfig", {}).get("Outputs", []), "S3Output"
+        processing_output(
+            each["LocalPath"], each["S3Uri"], continuous=each["S3UploadMode"] == "Continuous"
         )
+        for each in _output_places(request)
     ]
+
+
+def _output_places(request: Record) -> list[Record]:
+    return _places(request.get("ProcessingOutputConfig", {}).get("Outputs", []), "S3Output")
 
 
 def _places(items: list[Record], key: str) -> list[Record]:
@@ -102,4 +123,4 @@ def _places(items: list[Record], key: str) -> list[Record]:
     return [each[key] for each in items]
 
 
-OPERATIONS = by_name(create_processing_job) | Processing.stopping()
+OPERATIONS = combined(by_name(create_processing_job), ProcessingWork.stopping())

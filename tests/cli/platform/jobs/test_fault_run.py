@@ -74,8 +74,10 @@ def gated_s3(gates, bucket):
     mock = DomainDispatcherApplication(create_backend_app)
 
     def app(request, respond):
-        if request["REQUEST_METHOD"] in ("HEAD", "PUT"):
-            gates.go_through("uploading" if request["REQUEST_METHOD"] == "PUT" else "downloading")
+        if request["REQUEST_METHOD"] == "HEAD":
+            gates.go_through("downloading")
+        elif request["PATH_INFO"].endswith(".tar.gz"):  # checkpoints go while it trains, too
+            gates.go_through("uploading")
         return mock(request, respond)
 
     server = make_server("127.0.0.1", 0, app, threaded=True)

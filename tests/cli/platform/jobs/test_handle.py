@@ -102,7 +102,7 @@ def test_a_stop_ends_the_copying_of_code(tmp_path):
     stopped = threading.Event()
     stopped.set()
     with cancelled_by(stopped), pytest.raises(Cancelled):
-        stage_source(write_tree(tmp_path / "code", {"train.py": ""}), tmp_path / "copy", [])
+        stage_source(write_tree(tmp_path / "code", {"train.py": ""}), tmp_path / "copy", [], None)
 
 
 def test_any_error_before_the_start_frees_the_name(tmp_path, runtime):

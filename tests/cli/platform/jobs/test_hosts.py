@@ -47,7 +47,7 @@ def test_two_hosts_share_a_channel_and_their_outputs_merge(tmp_path, pytorch_tra
         "contested": "algo-1",
     }
     assert "both wrote model/contested" in done.stderr
-    assert "both wrote model/total" not in done.stderr
+    assert "model/total" not in done.stderr
     assert (job / "collisions/algo-2/model/contested").read_text() == "algo-2"
     for log in (done.stdout, (job / "train.log").read_text()):
         assert {"algo-1 | total 321", "algo-2 | total 321"} <= set(log.splitlines())
@@ -81,7 +81,8 @@ def test_merging_loses_nothing(tmp_path):
     second = write_tree(tmp_path / "second", {"folder/b": "4", "clash": "5", "other/file": "6"})
     walks = {"algo-1": Walk(str(first)), "algo-2": Walk(str(second))}
 
-    merged = merge("model", walks, tmp_path / "aside")
+    merged, collided = merge("model", walks, tmp_path / "aside")
+    assert collided == ["model/clash", "model/other"]
     texts = {name: path.read_text() for name, path in merged if path.is_file()}
     assert texts == {"clash/file": "2", "folder/a": "1", "folder/b": "4", "other": "3"}
     assert (tmp_path / "aside/algo-2/model/clash").read_text() == "5"
@@ -98,7 +99,7 @@ def test_the_first_failure_gives_the_exit_code(tmp_path, pytorch_training_image)
     """
     (write_tree(tmp_path / "bin", {"train": program}) / "train").chmod(0o755)
     impatient = (
-        "import sys; from sagedock.platform.jobs import hosts; from sagedock.commands import main; "
+        "import sys; from sagedock.containers import hosts; from sagedock.commands import main; "
         "hosts.SECONDS_TO_FOLLOW_A_FAILURE = 0; sys.exit(main.main())"
     )
     options = ["--name=job", "--hosts=2", "--volume=bin:/mine:ro", "--env=PATH=/mine:/usr/bin"]

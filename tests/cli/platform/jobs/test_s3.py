@@ -14,6 +14,7 @@ from sagedock.storage import s3
 from sagedock_contract import aws
 from support.command import sagedock
 from support.files import write_tree
+from support.waiting import wait_until
 
 SCRIPT = b"""
 import json, os, pathlib
@@ -57,12 +58,41 @@ def test_code_data_checkpoints_and_artifact_travel_through_s3(tmp_path, runtime,
         assert json.load(tar.extractfile("seen.json")) == ["a b.csv", "data-2.csv", "more/c.csv"]
 
 
-def test_no_link_takes_a_file_from_outside_the_folder_to_s3(tmp_path, bucket):
-    write_tree(tmp_path, {"checkpoints/7.pt": "weights", "private": "words"})
-    (tmp_path / "checkpoints/latest.pt").symlink_to("7.pt")
-    (tmp_path / "checkpoints/stray").symlink_to(tmp_path / "private")
-    s3.upload(tmp_path / "checkpoints", f"s3://{bucket.name}")
-    assert [entry.key for entry in bucket.objects.all()] == ["7.pt", "latest.pt"]
+def test_checkpoints_are_synchronized_and_their_links_delivered_or_named(tmp_path, runtime, bucket):
+    script = f"""
+        cd "$SM_MODEL_DIR/../checkpoints" && rm stale
+        echo weights >7.pt && ln -s 7.pt last.ckpt && ln -s {tmp_path}/private stray
+        echo best >"$SM_MODEL_DIR/best" && ln -s "$SM_MODEL_DIR/best" best
+        trap 'echo more >>7.pt; exit' TERM
+        sleep 600 & wait
+    """
+    write_tree(tmp_path, {"run.sh": script, "private": "words"})
+    bucket.put_object(Key="stale", Body=b"")
+    job = api.TrainingJob(
+        source=tmp_path / "run.sh",
+        checkpoints=f"s3://{bucket.name}",
+        jobs_folder=tmp_path,
+        runner="process",
+    )
+
+    def stored():
+        return {each.key: each.get()["Body"].read() for each in bucket.objects.all()}
+
+    with api.start_training(job) as handle:
+        wanted = ["7.pt", "best", "last.ckpt"]
+        wait_until(lambda: [each.key for each in bucket.objects.all()] == wanted, "a live copy")
+    assert stored() == {"best": b"best\n"} | dict.fromkeys(
+        ("7.pt", "last.ckpt"), b"weights\nmore\n"
+    )
+    assert "stray ->" in "".join(api.JobResult.load(handle.folder.path).warnings)
+
+
+@pytest.mark.parametrize("key", ["x" * 256, f"{'é' * 128}/part", "taken/below", "folder"])
+def test_a_key_that_cannot_be_a_file_is_named(tmp_path, bucket, key):
+    write_tree(tmp_path, {"taken": "", "folder/file": ""})
+    bucket.put_object(Key=key, Body=b"")
+    with pytest.raises(api.UserError, match=f"{key}.* cannot be a file"):
+        s3.users_storage().download(f"s3://{bucket.name}", tmp_path)
 
 
 def test_a_listing_goes_past_the_first_page(bucket):
@@ -87,7 +117,7 @@ def test_a_listing_goes_past_the_first_page(bucket):
 def test_a_bad_address_is_explained(tmp_path, bucket, address, message):
     bucket.put_object(Key="data/../escaped", Body=b"")
     with pytest.raises(api.UserError, match=message):
-        s3.download(address.format(bucket.name), tmp_path / "target")
+        s3.users_storage().download(address.format(bucket.name), tmp_path / "target")
     assert not (tmp_path / "escaped").exists()
 
 
@@ -103,7 +133,7 @@ def test_a_bad_address_is_explained(tmp_path, bucket, address, message):
 def test_a_channel_is_a_prefix_of_keys(tmp_path, bucket, prefix, names):
     for key in ("data/train/a", "data/train.csv", "data/train-old/b", "data/test/c"):
         bucket.put_object(Key=key, Body=b"")
-    s3.download(f"s3://{bucket.name}/{prefix}", tmp_path, as_prefix=True)
+    s3.users_storage().download(f"s3://{bucket.name}/{prefix}", tmp_path, as_prefix=True)
     found = (str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file())
     assert sorted(found) == names
 
@@ -112,7 +142,7 @@ def test_two_keys_never_share_a_file(tmp_path, bucket):
     for key in ("train/train.csv", "train.csv"):
         bucket.put_object(Key=key, Body=b"")
     with pytest.raises(api.UserError, match=r"would both be train\.csv"):
-        s3.download(f"s3://{bucket.name}/train", tmp_path, as_prefix=True)
+        s3.users_storage().download(f"s3://{bucket.name}/train", tmp_path, as_prefix=True)
 
 
 def test_a_failed_upload_is_recorded_and_can_be_repeated(tmp_path, runtime, bucket):

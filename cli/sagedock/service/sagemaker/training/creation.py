@@ -1,20 +1,22 @@
 """Checks a CreateTrainingJob request, and fills in what SageMaker would."""
 
 import re
+from dataclasses import replace
 
-from sagedock.platform.jobs.hosts import host_names
+from sagedock.containers.hosts import host_names
 from sagedock.platform.jobs.metrics import MAX_METRICS, compile_patterns
-from sagedock.service.account import Account, by_name
+from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker.addresses import require_bucket, require_objects
 from sagedock.service.sagemaker.images import place
 from sagedock.service.sagemaker.kinds import TRAINING
+from sagedock.service.sagemaker.states import TrainingState, TuningTrial
 from sagedock.service.sagemaker.training import rules
 from sagedock.service.sagemaker.training.inputs import (
     hyperparameter,
     job_address,
     mode_of,
-    synced_folders,
+    outputs_of,
 )
 from sagedock.service.sagemaker.training.job import Training, transition
 from sagedock.service.state.records import Record
@@ -45,12 +47,17 @@ _XGBOOST_METRICS = [
 _DAY = 86_400
 
 
-def create_training_job(account: Account, request: Record) -> Record:
-    return Training(account, account.records.create(TRAINING, completed(account, request))).launch()
+def create_training_job(
+    account: Account, request: Record, trial: TuningTrial | None = None
+) -> Record:
+    record, state = completed(account, request)
+    parent = request.get("TuningJobArn")
+    record = account.records.create(TRAINING, record, replace(state, trial=trial), parent=parent)
+    return Training(account, record).launch()
 
 
-def completed(account: Account, request: Record) -> Record:
-    """The job's first record. Raises if the job could not run."""
+def completed(account: Account, request: Record) -> tuple[Record, TrainingState]:
+    """The job's first record and state. Raises if the job could not run."""
     algorithm, resources = request.get("AlgorithmSpecification"), request.get("ResourceConfig", {})
     if not algorithm or "TrainingImage" not in algorithm or "InstanceType" not in resources:
         raise invalid("Give AlgorithmSpecification.TrainingImage and ResourceConfig.InstanceType.")
@@ -75,20 +82,19 @@ def completed(account: Account, request: Record) -> Record:
         "StoppingCondition": {"MaxRuntimeInSeconds": _DAY} | request.get("StoppingCondition", {}),
         "ModelArtifacts": {"S3ModelArtifacts": address},
         **rules.first_statuses(request, account.records.arn_prefix),
-        "_framework": placement.ours and placement.ours.framework,
-        "_uses_gpus": bool(placement.gpus),
     }
-    _check_channels(record)
-    for each in (address, *(folder.address for folder in synced_folders(record))):
-        require_bucket(each)
+    framework = placement.ours.framework if placement.ours else None
+    _check_channels(account, record)
+    for each in outputs_of(record, framework):
+        require_bucket(str(each.destination), account.storage)
     actions = (
         a for each in record.get("DebugRuleConfigurations", []) for a in rules.actions_of(each)
     )
     account.warn("rules", [f"the action {name}" for name in actions if name != "stoptraining"])
-    return record
+    return record, TrainingState(framework=framework, uses_gpus=bool(placement.gpus))
 
 
-def _check_channels(record: Record) -> None:
+def _check_channels(account: Account, record: Record) -> None:
     channels = record.get("InputDataConfig", [])
     if len({each["ChannelName"] for each in channels}) < len(channels):
         raise invalid("Two channels have the same name. Rename one.")
@@ -101,7 +107,7 @@ def _check_channels(record: Record) -> None:
         is_changed = {channel.get(key, "None") for key in ("CompressionType", "RecordWrapperType")}
         if is_changed != {"None"} and mode_of(record, channel) != "Pipe":
             raise invalid(f"In the channel {name}, compression and wrapping need Pipe mode.")
-        require_objects(source["S3Uri"])
+        require_objects(source["S3Uri"], account.storage)
 
 
 def _xgboost_metrics(request: Record) -> list[Record]:
@@ -114,4 +120,4 @@ def _xgboost_metrics(request: Record) -> list[Record]:
     ][:MAX_METRICS]
 
 
-OPERATIONS = by_name(create_training_job) | Training.stopping()
+OPERATIONS = combined(by_name(create_training_job), Training.stopping())

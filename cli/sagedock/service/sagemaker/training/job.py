@@ -1,44 +1,32 @@
-"""A training job, from its request to its artifacts in S3."""
+"""A training job: its request as the platform's description, and its progress as AWS's answer."""
 
 import math
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
-from sagedock import events
-from sagedock.cancellation import cancelled_by
-from sagedock.platform.jobs.handle import JobHandle
-from sagedock.platform.jobs.hosts import TOO_LONG, host_names
-from sagedock.platform.jobs.metrics import MetricReader, compile_patterns
-from sagedock.platform.jobs.request import TrainingJob
+from sagedock.containers import ContainerOptions
+from sagedock.containers.hosts import TOO_LONG, host_names
+from sagedock.platform.jobs.description import JobDescription, JobInput
+from sagedock.platform.jobs.run import JobStage
+from sagedock.platform.jobs.training import training_environment
 from sagedock.service.account import Account
 from sagedock.service.sagemaker.images import place
-from sagedock.service.sagemaker.jobs import Job, Outcome, Postponed
+from sagedock.service.sagemaker.jobs import PlatformJob
 from sagedock.service.sagemaker.kinds import TRAINING
+from sagedock.service.sagemaker.states import TrainingState
 from sagedock.service.sagemaker.training.inputs import (
-    RequestInputs,
+    config_files,
     hyperparameter,
-    job_address,
-    mode_of,
-    synced_folders,
+    input_of,
+    outputs_of,
 )
-from sagedock.service.sagemaker.training.pipes import Pipes
-from sagedock.service.sagemaker.training.rules import REPORT, Rules
-from sagedock.service.sagemaker.work import INTERRUPTED, reason_for
+from sagedock.service.sagemaker.training.rules import RuleStatuses
 from sagedock.service.state.records import Record
 from sagedock.storage import s3
-from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult
-from sagedock.storage.leases import remove_folder, temporary_folder
-from sagedock.storage.mirror import Mirror, mirroring
-from sagedock_contract import archives
-from sagedock_contract.errors import UserError
-from sagedock_contract.paths import END_OF_JOB_MARKER
-
-
-def report_address(record: Record) -> str:
-    return f"{job_address(record, record['OutputDataConfig']['S3OutputPath'])}/rule-output/{REPORT}"
+from sagedock.storage.job_folder import JobOutput
+from sagedock.storage.leases import temporary_folder
 
 
 def transition(record: Record, status: str, message: str) -> Record:
@@ -49,125 +37,82 @@ def transition(record: Record, status: str, message: str) -> Record:
     return {"SecondaryStatus": status, "SecondaryStatusTransitions": [*ended, new]}
 
 
-class Training(Job):
+class Training(PlatformJob[TrainingState]):
     kind, activity = TRAINING, "Training"
 
     def __init__(self, account: Account, record: Record) -> None:
         super().__init__(account, record)
-        self.folder = JobFolder(account.options.home / "jobs" / self.name)
-        self.rules = Rules(record, self._update, self.stop)
-        self.failure: str | None = None
-        """Something other than the script that made it fail."""
-        definitions = record["AlgorithmSpecification"].get("MetricDefinitions", [])
-        patterns = compile_patterns({each["Name"]: each["Regex"] for each in definitions})
-        self._metrics = MetricReader(patterns, self.folder)
+        self._rules = RuleStatuses(record, self._update)
+        self._last_values: dict[str, float] = {}
 
     @property
     def hosts(self) -> list[str]:
         return host_names(self.record["ResourceConfig"]["InstanceCount"])
 
-    def read(self, host: str, line: bytes) -> None:
-        self._log(host, line)
-        # SageMaker's patterns see a tab as syslog spells it.
-        for name, value in self._metrics.read(host, line.replace(b"\t", b"#011")):
-            if math.isfinite(value):
-                self.account.logs.add_reading(self.name, name, host, value)
+    def _inputs(self) -> list[JobInput]:
+        return [input_of(self.record, each) for each in self.record.get("InputDataConfig", [])]
 
-    def begin(self) -> None:
-        self._mark_started()
-        self._enter("Training", "Training is in progress")
+    def _outputs(self) -> list[JobOutput]:
+        return outputs_of(self.record, self.state.framework)
 
-    def _execute(self) -> Outcome:
-        record = self.record
-        image = record["AlgorithmSpecification"]["TrainingImage"]
+    def _describe(self, stack: ExitStack) -> JobDescription:
+        account, record, hosts = self.account, self.record, len(self.hosts)
+        algorithm, is_isolated = record["AlgorithmSpecification"], record["EnableNetworkIsolation"]
         instance_type = record["ResourceConfig"]["InstanceType"]
-        placement = place(self.account, image, "training", instance_type, len(self.hosts))
+        placement = place(account, algorithm["TrainingImage"], "training", instance_type, hosts)
         self._announce_placement(placement)
-        is_isolated = record["EnableNetworkIsolation"]
+        self._enter("Downloading", "Downloading input data")
         code = hyperparameter(record, "sagemaker_submit_directory")
-        environment = {"TRAINING_JOB_ARN": self.arn, **record.get("Environment", {})}
-        job = TrainingJob(
-            name=self.name,
-            jobs_folder=self.folder.path.parent,
+        program, *leading = algorithm.get("ContainerEntrypoint") or [None]
+        arguments = algorithm.get("ContainerArguments") or ([] if program else ["train"])
+        options = placement.options(account, record.get("Environment", {}), is_isolated)
+        rule_files = stack.enter_context(temporary_folder(account.scratch))
+        outputs = self._outputs()
+        return JobDescription(
+            kind="training",
+            folder=self._folder,
+            options=ContainerOptions(**options),
+            config_files=partial(config_files, record, outputs),
+            arn=self.arn,
+            hosts=hosts,
+            command=[*leading, *arguments],
+            entrypoint=program,
+            environment={"TRAINING_JOB_ARN": self.arn} | training_environment(self.name, hosts),
             source=code if s3.is_address(code) and not is_isolated else None,
-            hosts=len(self.hosts),
+            hyperparameters=record.get("HyperParameters", {}),
+            inputs=self._inputs(),
+            outputs=outputs,
+            metrics={m["Name"]: m["Regex"] for m in algorithm.get("MetricDefinitions", [])},
+            tab_in_metrics=b"#011",  # as syslog spells it
+            rule_sets=self._rules.rule_sets(rule_files, account.storage),
             max_run=record["StoppingCondition"].get("MaxRuntimeInSeconds"),
             quiet=True,
-            **placement.options(self.account, environment, is_isolated),
         )
-        remove_folder(self.folder.path)  # from a service that ended before the job began
-        self._enter("Downloading", "Downloading input data")
-        handle = _Handle(job, self)
-        with closing(self._metrics):
-            result = self._supervise(handle)
-        values = self._metrics.metrics.last_values
-        final = {name: value for name, value in values.items() if math.isfinite(value)}
-        self._update(
-            FinalMetricDataList=[
-                {"MetricName": name, "Value": value, "Timestamp": time.time()}
-                for name, value in final.items()
-            ],
-            _objective=final.get(hyperparameter(record, "_tuning_objective_metric")),
-        )
-        return self._publish(result, handle.mirrors)
 
-    def _recover(self) -> Outcome:
-        if not (self.folder.path / JOB_RECORD).exists():
-            return "Failed", INTERRUPTED
-        result = JobResult.load(self.folder.path)
-        events.say("The service ended while the job ran, so this log may lack its last lines")
-        mirrors = [each.mirror(self.folder) for each in synced_folders(self.record)]
-        channels = self.record.get("InputDataConfig", [])
-        if any(mode_of(self.record, each) == "Pipe" for each in channels):
-            self.failure = INTERRUPTED  # the script took the service's end for that of its data
-        # Without the end of the log its last metrics are not known, so it reports none.
-        status, reason = self._publish(result, mirrors)
-        return ("Failed", INTERRUPTED) if status == "Stopped" else (status, reason)
+    def _on_reading(self, metric: str, host: str, value: float) -> None:
+        self._last_values[metric] = value
+        if math.isfinite(value):
+            self.account.logs.add_reading(self.name, metric, host, value)
 
-    def _publish(self, result: JobResult, mirrors: list[Mirror]) -> Outcome:
-        """The job's folder goes only once all that it holds is in S3."""
-        if result.unfinished:
-            if self.account.closing.is_set():
-                raise Postponed
-            raise OSError(f"Cannot save the job, which is in {self.folder.path}. {result.reason}")
-        if self.record.get("_started"):
-            self._enter("Uploading", "Uploading the model and outputs")
-            try:
-                with cancelled_by(threading.Event()):  # a job that was stopped is saved too
-                    self._upload(mirrors)
-            except UserError as error:
-                raise UserError(f"{error} What the job left is in {self.folder.path}.") from None
-        remove_folder(self.folder.path)
-        if self.failure:
-            return "Failed", self.failure
-        blame = "AlgorithmError: " if result.status == "Failed" else ""
-        return result.status, blame + result.reason
-
-    def _upload(self, mirrors: list[Mirror]) -> None:
-        folder, output = self.folder, self.record["OutputDataConfig"]
-        if "DebugHookConfig" in self.record:
-            folder.tensors.mkdir(exist_ok=True)
-            (folder.tensors / END_OF_JOB_MARKER).unlink(missing_ok=True)
-            (folder.tensors / END_OF_JOB_MARKER).touch()
-        for mirror in mirrors:
-            mirror.update()
-        address = f"{job_address(self.record, output['S3OutputPath'])}/output"
-        for archive in (folder.model, folder.output):
-            if output["CompressionType"] == "GZIP":
-                s3.upload(archive, f"{address}/{archive.name}")
-                continue
-            with temporary_folder(folder.path) as scratch:
-                archives.unpack(archive, scratch / "files")
-                s3.upload(scratch / "files", f"{address}/{archive.name.removesuffix('.tar.gz')}")
-        if folder.collisions.exists():
-            s3.upload(folder.collisions, f"{address}/collisions")
-            events.say(f"The files that were set aside are in {address}/collisions/")
-        if (folder.path / REPORT).exists():
-            s3.upload(folder.path / REPORT, report_address(self.record))
-            self._update(_has_report=True)
+    def _on_stage(self, stage: JobStage) -> None:
+        super()._on_stage(stage)
+        if stage == "running":
+            self._enter("Training", "Training is in progress")
+        elif stage == "finishing":
+            # A job that is recovered has lost the end of its log, and so reports no final metrics.
+            final = {name: v for name, v in self._last_values.items() if math.isfinite(v)}
+            objective = final.get(hyperparameter(self.record, "_tuning_objective_metric"))
+            self._update(
+                replace(self.state, objective=objective, has_report=self._folder.report.exists()),
+                FinalMetricDataList=[
+                    {"MetricName": name, "Value": value, "Timestamp": time.time()}
+                    for name, value in final.items()
+                ],
+                **transition(self.record, "Uploading", "Uploading the model and outputs"),
+            )
 
     def _last_fields(self, status: str, reason: str) -> Record:
-        self.rules.give_up()
+        self._rules.give_up()
         started = self.record.get("TrainingStartTime")
         seconds = started and math.ceil(time.time() - started)
         is_late = status == "Stopped" and reason.startswith(TOO_LONG)
@@ -180,41 +125,3 @@ class Training(Job):
 
     def _enter(self, status: str, message: str) -> None:
         self._update(**transition(self.record, status, message))
-
-
-class _Handle(JobHandle):
-    def __init__(self, job: TrainingJob, owner: Training) -> None:
-        super().__init__(job)
-        self._owner = owner
-        self.mirrors: list[Mirror] = []
-
-    def _fetch_inputs(self) -> RequestInputs:
-        self._inputs = RequestInputs(self._job, self.folder, self._owner.record)
-        self.mirrors = self._inputs.mirrors
-        return self._inputs
-
-    def _read(self, host: str, line: bytes) -> None:
-        self._owner.read(host, line)
-
-    @contextmanager
-    def _watching(self) -> Iterator[None]:
-        ended = threading.Event()
-        with ExitStack() as stack:
-            stack.callback(ended.set)
-            for pipes in self._inputs.pipes:
-                events.start_thread(partial(self._feed, pipes, ended))
-            self._owner.begin()
-            stack.enter_context(mirroring(self.mirrors))
-            stack.enter_context(
-                self._owner.rules.watch(self._job, self.folder, self._killed.is_set)
-            )
-            yield
-
-    def _feed(self, pipes: Pipes, ended: threading.Event) -> None:
-        """To the script, a pipe that broke looks like the end of the data. So the job must fail."""
-        try:
-            pipes.feed(ended)
-        except Exception as error:
-            if not ended.is_set():
-                self._owner.failure = reason_for(UserError(f"A channel's pipe broke: {error}"))
-                self.stop()

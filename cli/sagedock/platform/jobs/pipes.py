@@ -10,28 +10,30 @@ import struct
 import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO
 
-from sagedock.service.state.records import Record
+from sagedock.platform.jobs.description import JobInput
 from sagedock.storage import s3
 
 _RECORD_IO_MAGIC = 0xCED7230A
 _POLL_SECONDS = 0.02
 
 
-def shuffled(objects: Sequence[s3.Object], channel: Record, epoch: int = 0) -> list[s3.Object]:
+def shuffled(objects: Sequence[s3.S3Object], seed: int | None, epoch: int = 0) -> list[s3.S3Object]:
     order = list(objects)
-    if "ShuffleConfig" in channel:
-        random.Random(channel["ShuffleConfig"]["Seed"] + epoch).shuffle(order)
+    if seed is not None:
+        random.Random(seed + epoch).shuffle(order)
     return order
 
 
 class Pipes:
-    """The first pipe is there from the start, and each later one once the previous is opened."""
+    """One host's pipes for a channel. Each appears once the one before it has been opened."""
 
-    def __init__(self, folder: Path, channel: Record, objects: Sequence[s3.Object]) -> None:
-        self._channel, self._objects = channel, objects
+    def __init__(
+        self, folder: Path, channel: JobInput, objects: Sequence[s3.S3Object], storage: s3.Storage
+    ) -> None:
+        self._channel, self._objects, self._storage = channel, objects, storage
         # The container can replace the folder's path with a link, but not the folder itself.
         self._folder = os.open(folder, os.O_DIRECTORY)
         os.mkfifo(self._name(0), dir_fd=self._folder)
@@ -45,13 +47,13 @@ class Pipes:
                 # A script may stop reading at any point, and go on to the next epoch.
                 with suppress(BrokenPipeError), open(descriptor, "wb") as pipe:
                     os.mkfifo(self._name(epoch + 1), dir_fd=self._folder)
-                    for each in shuffled(self._objects, self._channel, epoch):
+                    for each in shuffled(self._objects, self._channel.shuffle_seed, epoch):
                         self._write(each, pipe)
         finally:
             os.close(self._folder)
 
     def _name(self, epoch: int) -> str:
-        return f"{self._channel['ChannelName']}_{epoch}"
+        return f"{PurePath(self._channel.path).name}_{epoch}"
 
     def _await_reader(self, epoch: int, ended: threading.Event) -> int | None:
         flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW
@@ -64,11 +66,11 @@ class Pipes:
             ended.wait(_POLL_SECONDS)
         return None
 
-    def _write(self, source: s3.Object, pipe: IO[bytes]) -> None:
-        with closing(s3.client().get_object(Bucket=source.bucket, Key=source.key)["Body"]) as body:
-            is_gzipped = self._channel.get("CompressionType") == "Gzip"
-            content = gzip.GzipFile(fileobj=body) if is_gzipped else body
-            if self._channel.get("RecordWrapperType") == "RecordIO":
+    def _write(self, source: s3.S3Object, pipe: IO[bytes]) -> None:
+        found = self._storage.client.get_object(Bucket=source.bucket, Key=source.key)
+        with closing(found["Body"]) as body:
+            content = gzip.GzipFile(fileobj=body) if self._channel.gzipped else body
+            if self._channel.record_io:
                 record = content.read()
                 header = struct.pack("<II", _RECORD_IO_MAGIC, len(record))
                 pipe.writelines((header, record, bytes(-len(record) % 4)))
