@@ -18,7 +18,7 @@ DEFAULT_PORT = 4570
 _NOT_RUNNABLE = 127
 
 
-class _Foreground(ServiceHandle):
+class _PrintingService(ServiceHandle):
     def _announce(self, status: str) -> None:
         if status == "InService":
             for name, value in self.variables.items():
@@ -69,7 +69,7 @@ def up(command: tuple[str, ...], port: int | None, home: Path | None, **fields: 
         **fields,
     )
     if not command:
-        terminal.run_to_end(_Foreground(chosen))
+        terminal.run_to_end(_PrintingService(chosen))
         return 0
     service = ServiceHandle(chosen).start()
     try:

@@ -60,7 +60,7 @@ class Account:
         if operation.startswith(("Create", "Start")):
             self.records.require_room()
         model = shapes.model_of(service).operation_model(operation)
-        reader = shapes.RequestReader()
+        reader = shapes.ShapeReader()
         answer = self.operations[service][operation](self, reader.read(request, model.input_shape))
         self.warn(operation, reader.unused)
         return dict(shapes.project(answer, model.output_shape)) if model.output_shape else {}
@@ -68,7 +68,7 @@ class Account:
     def checked(self, operation: str, request: Record) -> Record:
         """Check a request that tuning or a pipeline made, whose numbers may be text."""
         shape = shapes.model_of("sagemaker").operation_model(operation).input_shape
-        reader = shapes.RequestReader(casts=True)
+        reader = shapes.ShapeReader(casts=True)
         checked: Record = reader.read(request, shape)
         self.warn(operation, reader.unused)
         return checked

@@ -32,7 +32,7 @@ def write_files(folder: Path, url: str) -> None:
 
 
 def variables(folder: PurePath, url: str, key: Credentials, region: str) -> dict[str, str]:
-    """`folder` is where the client sees the files."""
+    """The variables that aim a client at the service. `folder` is where it sees the files."""
     return {
         "AWS_ENDPOINT_URL": url,
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",

@@ -124,7 +124,7 @@ def answer_form(account: Account, form: Mapping[str, str]) -> web.Response:
 
 
 def _group(account: Account, request: Record) -> str:
-    group = request.get("logGroupName", "")
+    group: str = request.get("logGroupName", "")
     if group not in account.logs.groups(group):
         raise ServiceError("ResourceNotFoundException", "The specified log group does not exist.")
     return group

@@ -2,7 +2,7 @@
 
 
 class ServiceError(Exception):
-    """Its status is below 500 wherever a retry could not help, since clients retry the rest."""
+    """A refusal. Clients retry a status of 500 to 504, so use those only if that could help."""
 
     def __init__(self, code: str, message: str, status: int = 400) -> None:
         super().__init__(message)

@@ -27,7 +27,7 @@ from sagedock.service.state.database import Database
 from sagedock.service.state.logs import Logs
 from sagedock.service.state.objects import Objects
 from sagedock.service.state.records import Records
-from sagedock.storage import leases, s3
+from sagedock.storage import leases
 from sagedock_contract.errors import UserError
 
 GRACE_SECONDS = 15
@@ -119,7 +119,6 @@ class ServiceHandle(Handle[None]):
         )
         account.storage = backend.storage
         # This thread has a context of its own, which all the service's work inherits.
-        s3.client_factory.set(lambda: backend.storage.client)
         leases.owner.set(str(options.home))
         outer = spelling.speller.get()
         spelling.speller.set(lambda name, value: _MEMBERS.get(name) or outer(name, value))
@@ -153,7 +152,7 @@ class ServiceHandle(Handle[None]):
     def _listen_on(self, address: str) -> str:
         """Answer at another address too, and return its URL."""
         listener = listen(address, 0)
-        self._account.loop.run(self._front.accept_on(listener))
+        self._account.loop.run(self._front.server.accept_on(listener))
         return url_of(listener)
 
     def _end_work(self, account: Account) -> None:
@@ -187,7 +186,7 @@ def _require_engine_to_resume(account: Account) -> None:
 def _recover(account: Account) -> None:
     """End what a killed service left running, and pack its jobs."""
     try:
-        cleaning.clean([], lambda _: True, GRACE_SECONDS)
+        cleaning.clean([], lambda _: True, account.storage, GRACE_SECONDS)
     except (UserError, OSError) as error:
         account.say(str(error))
     finally:

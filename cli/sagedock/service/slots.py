@@ -12,7 +12,7 @@ _POLL_SECONDS = 0.2
 
 
 class Slots:
-    """First come, first served. A job that needs more than there are runs alone."""
+    """Slots that jobs take in order of arrival. A job that needs more than exist runs alone."""
 
     def __init__(self, total: int | None) -> None:
         self.total = self._free = total or max(2, (os.cpu_count() or 1) // 2)

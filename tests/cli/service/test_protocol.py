@@ -122,7 +122,7 @@ JSON = st.recursive(
 def test_any_json_is_read_or_refused(value):
     shape = shapes.model_of("sagemaker").operation_model("CreateModel").input_shape
     try:
-        read = shapes.RequestReader().read(value, shape)
+        read = shapes.ShapeReader().read(value, shape)
     except ServiceError as error:
         assert error.status == 400  # noqa: PT017
     else:

@@ -31,7 +31,7 @@ class Plot(NamedTuple):
 
 
 def graph(steps: Mapping[str, Step]) -> dict[str, Node]:
-    """Each step is one column to the right of the last that it needs."""
+    """Lay the steps out, each one column to the right of the last that it needs."""
     nodes: dict[str, Node] = {}
     rows: Counter[int] = Counter()
     for name, step in steps.items():

@@ -21,14 +21,13 @@ from sagedock.service.sagemaker.hosting.endpoints import EndpointWork, log_group
 from sagedock.service.sagemaker.pipelines.definition import CREATES, Definition
 from sagedock.service.sagemaker.training.inputs import report_address
 from sagedock.service.sagemaker.tuning.job import trials_of
-from sagedock.service.state.records import Kind, Record
+from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
 
-_JOBS: tuple[Kind[Any], ...] = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM)
-_SHOWN: dict[str, Kind[Any]] = {
-    kind.path: kind for kind in (kinds.EXECUTION, kinds.TUNING, *_JOBS, kinds.ENDPOINT)
-}
+_JOBS: tuple[RecordKind[Any], ...] = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM)
+_KINDS: tuple[RecordKind[Any], ...] = (kinds.EXECUTION, kinds.TUNING, *_JOBS, kinds.ENDPOINT)
+_SHOWN = {kind.path: kind for kind in _KINDS}
 _FILES = {"style.css": "text/css", "live.js": "text/javascript"}
 _LOG_LINES, _LINE_CHARACTERS = 500, 2000
 _LARGEST_REPORT = 100 * 2**20
@@ -88,7 +87,7 @@ class Console:
         }.get(kind, ("job", self._job))
         return self._render(template, kind=kind, record=record, **details(kind, record))
 
-    def _job(self, kind: Kind[Any], record: Record) -> Record:
+    def _job(self, kind: RecordKind[Any], record: Record) -> Record:
         name, records = kind.name_of(record), self._account.records
         charts: dict[str, dict[str, Curve]] = {}
         for metric in record.get("AlgorithmSpecification", {}).get("MetricDefinitions", []):
@@ -103,11 +102,11 @@ class Console:
             "log": self._log(f"/aws/sagemaker/{kind.name}s", f"{name}/"),
         }
 
-    def _tuning(self, _: Kind[Any], record: Record) -> Record:
+    def _tuning(self, _: RecordKind[Any], record: Record) -> Record:
         trials = trials_of(self._account, record)
         return {"trials": [each.summary for each in trials], "plots": drawings.trial_plots(trials)}
 
-    def _execution(self, _: Kind[Any], record: Record) -> Record:
+    def _execution(self, _: RecordKind[Any], record: Record) -> Record:
         steps, links = Definition(record["PipelineDefinition"]).steps, {}
         state = self._account.records.state(kinds.EXECUTION, kinds.EXECUTION.arn_of(record))
         for name, step in state.steps.items():
@@ -121,7 +120,7 @@ class Console:
             "settings": {k: hidden(k, str(v)) for k, v in state.parameters.items()},
         }
 
-    def _endpoint(self, kind: Kind[Any], record: Record) -> Record:
+    def _endpoint(self, kind: RecordKind[Any], record: Record) -> Record:
         work = EndpointWork.running(self._account, kind.arn_of(record))
         variants = work.hosted.variants.values() if work else ()
         return {
@@ -155,7 +154,7 @@ class Console:
 
 
 async def _describe(variant: Variant) -> Record:
-    """On the event loop, where all of this changes."""
+    """Describe a variant. This runs on the event loop, where its figures change."""
     times = sorted(seconds * 1000 for seconds in variant.latencies)
     return {
         "name": variant.name,

@@ -36,7 +36,7 @@ def members() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("members.toml").read_text())
 
 
-class RequestReader:
+class ShapeReader:
     """Reads one request. With `casts`, it converts between text and numbers, as pipelines do."""
 
     def __init__(self, *, casts: bool = False) -> None:

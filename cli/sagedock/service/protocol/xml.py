@@ -22,7 +22,7 @@ def response(
 
 
 def element(name: str, content: object) -> str:
-    """A mapping gives children, a list repeats the element, and None leaves it out."""
+    """Write an element. A mapping gives children, a list repeats it, and None leaves it out."""
     if content is None:
         return ""
     if isinstance(content, list):

@@ -169,7 +169,7 @@ class S3Call:
             return Download(response, self._objects.chunks(found, wanted), held.pop_all())
 
     def get_tags(self) -> S3Answer:
-        """None are stored. The `aws` command asks for them before it copies an object."""
+        """Answer that there are no tags. The `aws` command asks before it copies an object."""
         with self._objects.reading(self._bucket, self._key):
             return xml.response("Tagging", {"TagSet": ""})
 
@@ -294,7 +294,7 @@ def _split(path: str) -> tuple[str, str]:
 
 
 def _contents(entry: Listed, encode: Callable[[str], str]) -> xml.Markup:
-    """Written out, since a page has a thousand of these."""
+    """A listed object's XML, written out since a page has a thousand."""
     return xml.Markup(
         f"<Key>{encode(entry.key)}</Key><LastModified>{xml.timestamp(entry.modified)}"
         f'</LastModified><ETag>"{entry.etag}"</ETag><Size>{entry.size}</Size>'
@@ -303,7 +303,7 @@ def _contents(entry: Listed, encode: Callable[[str], str]) -> xml.Markup:
 
 
 def _span(header: str, size: int) -> range | None:
-    """None for the whole object, which is also what S3 gives for a range that it cannot read."""
+    """The bytes that are asked for. None means all, which S3 also gives for a malformed range."""
     match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", header)
     if not match or not any(match.groups()):
         return None

@@ -25,7 +25,7 @@ _CHECKSUMS = [name for name in (_CRC, *_DIGESTS) if name.startswith("x-amz-")]
 
 
 class Payload:
-    """Made on the event loop, and read on another thread."""
+    """A request's body. It is made on the event loop, and read on another thread."""
 
     def __init__(self, request: web.BaseRequest, signed_digest: str) -> None:
         self._request, self._loop = request, asyncio.get_running_loop()
@@ -40,7 +40,7 @@ class Payload:
             self._expected.append(("sha256", _base64(bytes.fromhex(signed_digest))))
 
     def chunks(self, limit: int = LARGEST_BODY) -> Iterator[bytes]:
-        """It raises at the end, if the body was not what its sender described."""
+        """Yield the body, and raise at its end if it was not what its sender described."""
         digests = {kind: hashlib.new(kind, usedforsecurity=False) for kind, _ in self._expected}
         crc, size = 0, 0
         while True:

@@ -5,26 +5,26 @@ from typing import Any
 from sagedock.service.account import Account, Operation, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker import states
-from sagedock.service.state.records import Kind, Record, page_of
+from sagedock.service.state.records import Record, RecordKind, page_of
 
 _IN_USE, _NOT_FOUND = "ResourceInUse", "ResourceNotFound"
 _MOST_TAGS = 50
 
-TRAINING = Kind("TrainingJob", "training-job", states.TrainingState, taken=_IN_USE)
-PROCESSING = Kind("ProcessingJob", "processing-job", states.JobState, taken=_IN_USE)
-TRANSFORM = Kind("TransformJob", "transform-job", states.TransformState, taken=_IN_USE)
-TUNING = Kind(
+TRAINING = RecordKind("TrainingJob", "training-job", states.TrainingState, taken=_IN_USE)
+PROCESSING = RecordKind("ProcessingJob", "processing-job", states.JobState, taken=_IN_USE)
+TRANSFORM = RecordKind("TransformJob", "transform-job", states.TransformState, taken=_IN_USE)
+TUNING = RecordKind(
     "HyperParameterTuningJob", "hyper-parameter-tuning-job", states.TuningState, _NOT_FOUND, _IN_USE
 )
-MODEL = Kind("Model", "model", states.ModelState)
-ENDPOINT_CONFIG = Kind("EndpointConfig", "endpoint-config", states.NoState)
-ENDPOINT = Kind("Endpoint", "endpoint", states.EndpointState)
-PACKAGE_GROUP = Kind("ModelPackageGroup", "model-package-group", states.PackageGroupState)
-PACKAGE = Kind("ModelPackage", "model-package", states.NoState)
-PIPELINE = Kind("Pipeline", "pipeline", states.NoState, _NOT_FOUND)
-EXECUTION = Kind("PipelineExecution", "pipeline-execution", states.ExecutionState, _NOT_FOUND)
+MODEL = RecordKind("Model", "model", states.ModelState)
+ENDPOINT_CONFIG = RecordKind("EndpointConfig", "endpoint-config", states.NoState)
+ENDPOINT = RecordKind("Endpoint", "endpoint", states.EndpointState)
+PACKAGE_GROUP = RecordKind("ModelPackageGroup", "model-package-group", states.PackageGroupState)
+PACKAGE = RecordKind("ModelPackage", "model-package", states.NoState)
+PIPELINE = RecordKind("Pipeline", "pipeline", states.NoState, _NOT_FOUND)
+EXECUTION = RecordKind("PipelineExecution", "pipeline-execution", states.ExecutionState, _NOT_FOUND)
 
-_LISTED_AS: dict[Kind[Any], str] = {
+_LISTED_AS: dict[RecordKind[Any], str] = {
     TRAINING: "TrainingJobSummaries",
     PROCESSING: "ProcessingJobSummaries",
     TRANSFORM: "TransformJobSummaries",
@@ -39,19 +39,19 @@ _LISTED_AS: dict[Kind[Any], str] = {
 }
 
 
-def named_in(account: Account, kind: Kind[Any], request: Record) -> Record:
+def named_in(account: Account, kind: RecordKind[Any], request: Record) -> Record:
     name = request.get(f"{kind.name}Name") or request[f"{kind.name}Arn"]
     return account.records.get(kind, name)
 
 
 def listing(
-    account: Account, kind: Kind[Any], request: Record, parent: str | None = None
+    account: Account, kind: RecordKind[Any], request: Record, parent: str | None = None
 ) -> Record:
     records, token = account.records.page(kind, request, parent=parent)
     return {_LISTED_AS[kind]: records, "NextToken": token}
 
 
-def deleting(kind: Kind[Any]) -> dict[str, Operation]:
+def deleting(kind: RecordKind[Any]) -> dict[str, Operation]:
     """The Delete operation of a kind that nothing else depends on."""
 
     def delete(account: Account, request: Record) -> Record:
@@ -115,14 +115,14 @@ def _passes(record: Record, test: Record) -> bool:
     return bool(value is not None and str(value) == wanted) is (operator == "Equals")
 
 
-def _tagged(account: Account, request: Record) -> tuple[Kind[Any], Record]:
+def _tagged(account: Account, request: Record) -> tuple[RecordKind[Any], Record]:
     for kind in _LISTED_AS:
         if record := account.records.find(kind, request["ResourceArn"]):
             return kind, record
     raise invalid(f"Could not find {request['ResourceArn']}.")
 
 
-def _reading(kind: Kind[Any]) -> dict[str, Operation]:
+def _reading(kind: RecordKind[Any]) -> dict[str, Operation]:
     operations: dict[str, Operation] = {
         f"Describe{kind.name}": lambda account, request: named_in(account, kind, request)
     }

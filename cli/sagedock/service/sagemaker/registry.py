@@ -53,7 +53,7 @@ def update_model_package(account: Account, request: Record) -> Record:
         for name in request.pop(f"{key}ToRemove", []):
             properties.pop(name, None)
         changes = request | {key: properties or None, "ModelPackageArn": PACKAGE.arn_of(record)}
-        return account.records.update(PACKAGE, PACKAGE.arn_of(record), **changes)
+        return account.records.update(PACKAGE, PACKAGE.arn_of(record), None, **changes)
 
 
 def list_model_packages(account: Account, request: Record) -> Record:

@@ -12,7 +12,7 @@ from sagedock.handle import Handle
 from sagedock.service.account import Account, Operation
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.sagemaker.kinds import named_in
-from sagedock.service.state.records import Kind, Record, State
+from sagedock.service.state.records import Record, RecordKind, State
 from sagedock.service.state.reserve import is_disk_full
 from sagedock_contract.errors import UserError
 
@@ -24,7 +24,7 @@ _LONGEST_REASON = 1024
 class Work(Handle[None], Generic[State]):
     """A thread that takes one record to its final status."""
 
-    kind: ClassVar[Kind[Any]]
+    kind: ClassVar[RecordKind[Any]]
     unfinished: ClassVar[tuple[str, ...]] = ("InProgress", "Stopping")
     """The statuses in which it has more to do."""
 
@@ -36,7 +36,7 @@ class Work(Handle[None], Generic[State]):
     @property
     def state(self) -> State:
         """The record's state, as it is stored now."""
-        kind: Kind[State] = self.kind
+        kind: RecordKind[State] = self.kind
         return self.account.records.state(kind, self.arn)
 
     @classmethod

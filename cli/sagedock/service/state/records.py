@@ -42,7 +42,7 @@ _PAGE = 10
 
 
 @dataclass(frozen=True)
-class Kind(Generic[State]):
+class RecordKind(Generic[State]):
     """A kind of record."""
 
     name: str
@@ -80,7 +80,7 @@ class Records:
 
     def create(
         self,
-        kind: Kind[State],
+        kind: RecordKind[State],
         request: Record,
         state: State | None = None,
         *,
@@ -106,15 +106,15 @@ class Records:
         self.notify()
         return record
 
-    def find(self, kind: Kind[Any], name: str) -> Record | None:
+    def find(self, kind: RecordKind[Any], name: str) -> Record | None:
         return next(iter(self._select(_named(name), kind.name, name)), None)
 
-    def get(self, kind: Kind[Any], name: str) -> Record:
+    def get(self, kind: RecordKind[Any], name: str) -> Record:
         if record := self.find(kind, name):
             return record
         raise _missing(kind, name)
 
-    def state(self, kind: Kind[State], name: str) -> State:
+    def state(self, kind: RecordKind[State], name: str) -> State:
         """A record's state, checked against its class."""
         rows = self._query(f"SELECT state FROM records WHERE {_named(name)}", kind.name, name)
         if not rows:
@@ -125,13 +125,13 @@ class Records:
             message = f'The stored {kind.title} "{name}" is damaged: {error}. Restore the home.'
             raise ServiceError("InternalFailure", message, 500) from None
 
-    def repeated(self, kind: Kind[Any], request: Record) -> Record | None:
+    def repeated(self, kind: RecordKind[Any], request: Record) -> Record | None:
         """What an earlier request with the same idempotency token created."""
         found = self._select("+kind = ? AND token = ?", kind.name, _token(request))
         return next(iter(found), None)
 
     def update(
-        self, kind: Kind[State], name: str, state: State | None = None, **fields: Any
+        self, kind: RecordKind[State], name: str, state: State | None = None, **fields: Any
     ) -> Record:
         """Change fields, and the state if one is given. A field that is None is removed."""
         with self.transaction():
@@ -148,21 +148,21 @@ class Records:
         self.notify()
         return record
 
-    def delete(self, kind: Kind[Any], name: str) -> None:
+    def delete(self, kind: RecordKind[Any], name: str) -> None:
         self._query("DELETE FROM records WHERE arn = ?", kind.arn_of(self.get(kind, name)))
         self.notify()
 
-    def children(self, kind: Kind[Any], parent: str) -> list[Record]:
+    def children(self, kind: RecordKind[Any], parent: str) -> list[Record]:
         """The records that have this parent, oldest first."""
         return self._select("parent = ? AND kind = ? ORDER BY created, id", parent, kind.name)
 
-    def with_status(self, kind: Kind[Any], *statuses: str) -> list[Record]:
+    def with_status(self, kind: RecordKind[Any], *statuses: str) -> list[Record]:
         condition = "kind = ? AND status IN (SELECT value FROM json_each(?)) ORDER BY id"
         return self._select(condition, kind.name, json.dumps(statuses))
 
     def page(
         self,
-        kind: Kind[Any],
+        kind: RecordKind[Any],
         request: Mapping[str, Any],
         keep: Callable[[Record], bool] | None = None,
         parent: str | None = None,
@@ -224,7 +224,7 @@ def _named(name: str) -> str:
     return f"kind = ? AND {'arn' if name.startswith('arn:') else 'name'} = ?"
 
 
-def _missing(kind: Kind[Any], name: str) -> ServiceError:
+def _missing(kind: RecordKind[Any], name: str) -> ServiceError:
     message = f'Requested resource not found. Could not find {kind.title} "{name}".'
     return ServiceError(kind.missing, message)
 

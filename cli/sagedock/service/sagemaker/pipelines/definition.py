@@ -10,10 +10,10 @@ from typing import Any
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker import kinds
 from sagedock.service.sagemaker.pipelines import expressions
-from sagedock.service.state.records import Kind, Record
+from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.json_files import exceeds_depth
 
-CREATES: dict[str, Kind[Any]] = {
+CREATES: dict[str, RecordKind[Any]] = {
     "Processing": kinds.PROCESSING,
     "Training": kinds.TRAINING,
     "Tuning": kinds.TUNING,
@@ -119,7 +119,7 @@ class Definition:
 
 
 def split_reference(reference: str) -> tuple[str, str, str]:
-    """Steps.Train.ModelArtifacts gives its scope, the name in that scope, and a path."""
+    """Split one such as Steps.Train.ModelArtifacts into its scope, a name in that, and a path."""
     scope, name, path = [*reference.split(".", 2), "", ""][:3]
     return scope, name, path
 

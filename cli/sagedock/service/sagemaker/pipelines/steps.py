@@ -19,10 +19,10 @@ from sagedock.service.sagemaker.pipelines.definition import (
 )
 from sagedock.service.sagemaker.states import CachedStepState, ExecutionState, StepState
 from sagedock.service.sagemaker.tuning.job import ranked, trials_of
-from sagedock.service.state.records import Kind, Record
+from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.errors import UserError
 
-_CACHED = Kind("CachedStep", "cached-step", CachedStepState)
+_CACHED = RecordKind("CachedStep", "cached-step", CachedStepState)
 # The arguments that SageMaker compares. Outputs are not among them, since they name the run.
 _CACHE_KEYS = {
     "Processing": "AppSpecification Environment ProcessingInputs",

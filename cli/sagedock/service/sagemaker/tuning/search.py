@@ -41,7 +41,7 @@ class _Range:
         return cls(low, high, is_whole, scale)
 
     def mirrored(self, value: float) -> float:
-        """To or from the space that is searched."""
+        """Convert a value to or from the space that is searched."""
         return 1 - value if self.scale == "ReverseLogarithmic" else value
 
     def spelled(self, searched: float) -> str:
@@ -51,7 +51,7 @@ class _Range:
 
 class Search:
     def __init__(self, config: Record) -> None:
-        """Raises if the config is not one that can be searched."""
+        """Read the config's ranges. Raises if they cannot be searched."""
         self._strategy, ranges = config["Strategy"], config.get("ParameterRanges", {})
         if self._strategy == "Hyperband":
             raise unsupported("the strategy Hyperband")
@@ -78,7 +78,7 @@ class Search:
         self.budget: int = budget
 
     def suggest(self, number: int, seed: int, scored: Sequence[tuple[Values, float]]) -> Values:
-        """For the trial with this number, from 0. A higher score is better."""
+        """Choose the values of the trial with this number, from 0. A higher score is better."""
         if self._strategy != "Grid":
             return self._sample((seed * 7919 + number) % 2**32, scored)
         chosen = {}
