@@ -8,20 +8,28 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sagedock import optimizing, terminal
+from sagedock.checking.sample import Sample as Sample
 from sagedock.containers import client
+from sagedock.containers.client import Reply as Reply
 from sagedock.events import Listener
+from sagedock.events import Notice as Notice
+from sagedock.events import Output as Output
+from sagedock.events import StatusChange as StatusChange
 from sagedock.images.building import images
 from sagedock.images.pushing import run as pushing
+from sagedock.images.pushing.run import Pushed as Pushed
+from sagedock.optimizing import OptimizeResult as OptimizeResult
 from sagedock.platform.endpoints.config import EndpointConfig
-from sagedock.platform.jobs.handle import JobHandle
-from sagedock.platform.jobs.request import TrainingJob
+from sagedock.platform.jobs.handle import JobHandle as JobHandle
+from sagedock.platform.jobs.request import TrainingJob as TrainingJob
 from sagedock.platform.packaging import run as packaging
-from sagedock.platform.transforms.progress import TransformResult
-from sagedock.platform.transforms.settings import TransformJob
+from sagedock.platform.transforms.progress import TransformResult as TransformResult
+from sagedock.platform.transforms.settings import TransformJob as TransformJob
 from sagedock.service.options import ServiceOptions
-from sagedock.storage.job_folder import JobResult
+from sagedock.storage.job_folder import JobResult as JobResult
 from sagedock.storage.leases import temporary_folder
 from sagedock.storage.s3 import users_storage
+from sagedock_contract.errors import UserError as UserError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

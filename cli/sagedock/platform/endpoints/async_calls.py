@@ -41,7 +41,7 @@ class AsyncCall:
 
 
 class CallStore:
-    """A folder of calls. A call leaves it only after its outcome is written. All of this blocks."""
+    """A folder of calls, each of which leaves only after its outcome is written."""
 
     def __init__(self, folder: Path, storage: s3.Storage) -> None:
         self.folder, self.storage = folder, storage

@@ -18,7 +18,7 @@ class EndpointConfig(ModelOptions):
     _: KW_ONLY
     environment: Mapping[str, str] | None = None  # type: ignore[assignment]
     name: str | None = None
-    """With None, it accepts any name that no other endpoint has."""
+    """The name that callers must use, or None for any."""
     host: str = "127.0.0.1"
     port: int = 0
     store: bool | None = None

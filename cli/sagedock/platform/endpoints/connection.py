@@ -55,7 +55,7 @@ class Connection:
     async def request(
         self, method: str, path: str, seconds: float | None, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Raises ModelError if the answer is late or broken, even while it is being read."""
+        """Send a request. A late or broken answer raises ModelError, even while it is read."""
         if self._session.closed:
             raise ModelError(0, "The container has ended.")
         try:

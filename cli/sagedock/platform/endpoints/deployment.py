@@ -11,7 +11,7 @@ from sagedock.platform.endpoints.spec import VariantSpec
 
 
 class Deployment:
-    """It lives on the endpoint's event loop."""
+    """A variant's models and the count of their requests, on the endpoint's event loop."""
 
     def __init__(self, variant: VariantSpec, connection: Connection, models: Models) -> None:
         self.variant, self.connection, self.models = variant, connection, models

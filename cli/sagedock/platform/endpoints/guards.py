@@ -23,7 +23,7 @@ _PRIVATE_SUFFIXES = (".internal", ".local", ".localdomain", ".home.arpa")
 
 
 class BrowserGuard:
-    """A page can post to any port, and by DNS rebinding can read from it under its own name."""
+    """Refuses web pages, which can post to any port, and by DNS rebinding can read from it."""
 
     def __init__(self, host: str | None, address: str) -> None:
         """`host` is as the user gave it, where the user may choose. `address` is its value."""
@@ -63,7 +63,7 @@ class BodyBudget:
     async def read(
         self, request: web.BaseRequest, limit: int, seconds: float | None
     ) -> AsyncIterator[bytes]:
-        """`seconds` is how long it may wait for room."""
+        """Read the body and hold its room, for which it may wait `seconds`."""
         size = limit if request.content_length is None else request.content_length
         if size > limit:
             raise _too_large(limit)

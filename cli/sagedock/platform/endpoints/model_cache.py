@@ -14,7 +14,7 @@ from sagedock.platform.model_folder import Stamp
 class CachedModel:
     name: str
     callers: int = 0
-    """Those who await its load count too, so that it is not evicted before they are served."""
+    """The requests that hold it, or await its load. It is not evicted while there are any."""
     on_disk: bool = False
     stamp: Stamp = field(default_factory=dict)
     loaded: bool = False
@@ -54,7 +54,7 @@ class ModelCache:
 
     @property
     def loaded(self) -> int:
-        """The rest hold a place while they load."""
+        """How many are loaded. The rest hold a place while they load."""
         return sum(model.loaded for model in self._by_last_use)
 
     def add(self, model: CachedModel) -> None:
@@ -66,7 +66,7 @@ class ModelCache:
         self.notify()
 
     def release(self, model: CachedModel) -> None:
-        """A caller has finished with it."""
+        """Note that a caller has finished with the model."""
         model.callers -= 1
         if model in self._by_last_use:
             del self._by_last_use[model]
@@ -74,7 +74,7 @@ class ModelCache:
         self.notify()
 
     def admits(self, model: CachedModel) -> bool:
-        """While a load needs an idle model, new callers wait. Else they could starve it."""
+        """Whether it takes a new caller. None may starve a load that needs an idle model."""
         return not model.leaving and not (model.loaded and self._awaiting_idle)
 
     def idle(self) -> CachedModel | None:

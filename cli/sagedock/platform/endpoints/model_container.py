@@ -58,7 +58,7 @@ class ModelContainer:
                 variables |= {"SAGEMAKER_MULTI_MODEL": "true"} if source else {}
                 mounts = [Mount(scratch / name, name)]
             if self.shared_code:
-                stage_source(self.shared_code, scratch / "code", [])
+                stage_source(self.shared_code, scratch / "code", [], storage)
                 variables[SUBMIT_DIRECTORY] = str(runner.base_as_seen(scratch) / "code")
                 mounts.append(Mount(scratch / "code", "code"))
             server = Server(

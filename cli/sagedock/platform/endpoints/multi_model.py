@@ -166,7 +166,7 @@ class MultiModel:
         self._report(f"{model.name}: loaded in {seconds:.2f} s ({count} in memory)")
 
     async def _load_alone(self, model: CachedModel) -> None:
-        """Loads that compete for the last of the memory would only defeat each other."""
+        """Load it while no other loads, since two that compete for memory would both fail."""
         async with self._alone:
             await self._cache.until(lambda: not self._attempts)
             while True:
@@ -221,7 +221,7 @@ class MultiModel:
             self._report(f"{model.name}: loading{installing}")
 
     async def _free_disk(self) -> None:
-        """Evicted models stay unpacked for a quick return, until space runs short."""
+        """Remove the files of evicted models, if space is short."""
         while shutil.disk_usage(self._folder).free < SPARE_DISK_BYTES:
             unused = (m for m in self._models.values() if m.on_disk and not m.in_use)
             if (model := next(unused, None)) is None:
@@ -251,7 +251,7 @@ class MultiModel:
         del self._models[model.name]
 
     async def _was_dropped(self, model: CachedModel) -> bool:
-        """A 404 may be the handler's own, or mean that the container has lost the model."""
+        """Whether the container has lost the model, since a 404 may also be the handler's own."""
         dropped = await self._ask("GET", model) == 404
         if dropped and model.loaded:
             self._cache.remove(model)
@@ -263,7 +263,7 @@ class MultiModel:
             return response.status
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
-        """Work that goes on when its caller has left. It reports its own failure."""
+        """Start work that goes on when its caller has left. It reports its own failure."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -41,7 +41,7 @@ class Router:
             self._socket = stack.enter_context(listen(self._host, self._port))
             self.url = url_of(self._socket)
             self.scratch = stack.enter_context(temporary_folder())
-            """For asynchronous calls that have no other place."""
+            """A folder for asynchronous calls that have no other place."""
             self._guard = BrowserGuard(self._host, self._socket.getsockname()[0])
             self.loop = stack.enter_context(BackgroundLoop())
             self.loop.run(self._server.set_up())

@@ -36,7 +36,7 @@ class Exchange:
     queue: AsyncQueue
     budget: BodyBudget
     authenticate: Callable[[bytes], object] | None
-    """A signature covers the body, so it can be checked only once that is read."""
+    """Checks the request's signature, which covers the body, once that is read."""
 
     async def respond(self, operation: "Operation") -> web.StreamResponse:
         with self.deployment.serving():
@@ -66,7 +66,7 @@ class Exchange:
         return web.json_response({"models": loaded, "loading": models.loading})
 
     async def invoke_plainly(self) -> web.StreamResponse:
-        """The container's answer as it gives it, however long the model takes to load."""
+        """Pass on the container's answer unchanged, however long the model takes to load."""
         passed = headers.for_container(self.request.headers)
         stream = web.StreamResponse()
         try:
@@ -180,4 +180,4 @@ RUNTIME_API: dict[str, Operation] = {
     "invocations-response-stream": Exchange.invoke_with_stream,
     "async-invocations": Exchange.invoke_async,
 }
-"""Each is a POST to /endpoints/NAME/ and this."""
+"""The operations, by what follows /endpoints/NAME/ in the path of their POST."""

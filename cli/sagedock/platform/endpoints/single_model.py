@@ -45,11 +45,11 @@ class SingleModel:
             yield response
 
     async def close(self) -> None:
-        """It has no work of its own to end."""
+        """Do nothing, since it has no work of its own."""
 
 
 class ReloadingModel(SingleModel):
-    """A watcher may be late, or miss a change, so each request also checks the files."""
+    """Reloads when its files change. A watcher may be late, so each request checks them too."""
 
     def __init__(self, connection: Connection, folder: ModelFolder) -> None:
         super().__init__(connection)
@@ -94,7 +94,7 @@ class ReloadingModel(SingleModel):
             await asyncio.to_thread(watcher.join)
 
     async def _keep_fresh(self) -> None:
-        """A request waits for a check that begins after it came."""
+        """Check the files when asked. A request waits for a check that begins after it came."""
         check = self._next_check
         try:
             while True:
@@ -139,7 +139,7 @@ class ReloadingModel(SingleModel):
             self.loading = []
 
     async def _reload_in_place(self) -> bool:
-        """False if this container cannot."""
+        """Ask the container to reload. Returns False if it cannot."""
         environment = self._folder.environment | RELOADABLE
         same = environment == self._server.environment and self._mounted == _inode(
             self._folder.path
@@ -164,7 +164,7 @@ class ReloadingModel(SingleModel):
         self._server.start()
 
     async def _run_in_thread(self, work: Callable[[], None]) -> None:
-        """A thread cannot be cancelled, so `close` waits for it."""
+        """Run blocking work. A thread cannot be cancelled, so `close` waits for it."""
         self._in_thread = asyncio.ensure_future(asyncio.to_thread(work))
         await asyncio.shield(self._in_thread)
 
@@ -177,7 +177,7 @@ class ReloadingModel(SingleModel):
 
 
 def _inode(folder: Path) -> int:
-    """A mount goes on showing a folder that has been replaced."""
+    """The folder's identity, since a mount goes on showing one that has been replaced."""
     return folder.stat().st_ino
 
 

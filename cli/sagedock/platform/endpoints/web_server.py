@@ -17,7 +17,7 @@ _SHUTDOWN_SECONDS = 1
 
 
 class WebServer:
-    """It lives on one event loop, from `set_up` to `close`."""
+    """Serves routes on any number of sockets, on one event loop, from `set_up` to `close`."""
 
     def __init__(self, routes: Iterable[web.RouteDef]) -> None:
         self._routes, self.budget = routes, BodyBudget()

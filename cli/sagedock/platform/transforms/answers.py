@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import IO
 
 from sagedock.platform.transforms import json_counts, records
-from sagedock.platform.transforms.requests import Request
+from sagedock.platform.transforms.requests import TransformRequest
 from sagedock.platform.transforms.sender import Answer
 from sagedock.platform.transforms.settings import MIB
 from sagedock.spelling import option
@@ -50,7 +50,7 @@ def count(answer: Answer, expected: int) -> int | None:
     return None if expected == 1 < found else found
 
 
-def compare(request: Request, count: int | None) -> str | None:
+def compare(request: TransformRequest, count: int | None) -> str | None:
     """Raise UserError if answers are missing, and return a warning if there are more."""
     if count is None:
         unsure = "The container's answers are in a form that cannot be counted"
@@ -85,7 +85,7 @@ def _begins_as_json(text: str, is_whole: bool) -> bool:
 
 
 def _count_lines(body: IO[bytes], expected: int, quotes: bool) -> int:
-    """An empty line may be an answer or not, and a CSV row may take several."""
+    """Count a text's answers. An empty line may be one or not, and a CSV row may take several."""
     if quotes and any(b'"' in piece for piece in _pieces(body)):
         with suppress(UserError):
             rows = taken = 0

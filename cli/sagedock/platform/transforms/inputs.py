@@ -28,7 +28,7 @@ class Input:
     content_type: str
     split: bool
     may_be_gzipped: bool
-    """False where compressed bytes may be what the handler wants."""
+    """Whether to look for gzip. Compressed bytes may be what a handler wants."""
     fetch: Callable[[Path], Path]
     """Gives the file on disk, downloading to the path that it is passed if it must."""
     refuses_doubt: bool = True
@@ -132,7 +132,7 @@ def _on_disk(source: Path, output: str) -> dict[str, Callable[[Path], Path]]:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
-    """Unlike os.walk, this follows links unless they loop, and fails on what it cannot read."""
+    """List the files. Unlike os.walk, this follows links, and fails on what it cannot read."""
     if (real := folder.resolve()) in above:
         return []
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))

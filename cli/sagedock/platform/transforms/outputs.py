@@ -12,7 +12,7 @@ from sagedock_contract import aws, files
 from sagedock_contract.errors import UserError
 
 
-class Destination(Protocol):
+class OutputPlace(Protocol):
     def draft(self) -> Path:
         """A new place to gather one output."""
 
@@ -29,7 +29,7 @@ class Destination(Protocol):
         """Move the named input's output to another path below the destination."""
 
 
-def set_aside(destination: Destination, name: str) -> None:
+def set_aside(destination: OutputPlace, name: str) -> None:
     """Keep an earlier run's output where nobody takes it for this run's.
 
     Hidden, since whatever reads a whole folder or prefix would take any other name for an output.
@@ -50,7 +50,7 @@ def _hidden(name: str) -> str:
     return str(output.with_name(f".{output.name}.earlier"))
 
 
-def open_destination(location: str, scratch: Path, storage: s3.Storage) -> Destination:
+def open_destination(location: str, scratch: Path, storage: s3.Storage) -> OutputPlace:
     if s3.is_address(location):
         return _Prefix(location, scratch, storage)
     return _Folder(Path(location))

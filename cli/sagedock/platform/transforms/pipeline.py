@@ -14,11 +14,11 @@ from pathlib import Path
 from sagedock.events import say
 from sagedock.platform.transforms import answers
 from sagedock.platform.transforms.inputs import Input
-from sagedock.platform.transforms.outputs import Destination, set_aside
-from sagedock.platform.transforms.progress import Progress
-from sagedock.platform.transforms.requests import Request, Requests, header_advice
+from sagedock.platform.transforms.outputs import OutputPlace, set_aside
+from sagedock.platform.transforms.progress import TransformProgress
+from sagedock.platform.transforms.requests import Requests, TransformRequest, header_advice
 from sagedock.platform.transforms.sender import Answer, Sender
-from sagedock.platform.transforms.settings import TransformJob, Tuning
+from sagedock.platform.transforms.settings import ExecutionParameters, TransformJob
 from sagedock.spelling import option
 from sagedock_contract.errors import UserError
 
@@ -44,7 +44,7 @@ class _File:
 @dataclass(frozen=True)
 class _Sent:
     file: _File
-    request: Request
+    request: TransformRequest
     headers: dict[str, str]
     answer: asyncio.Task[Answer]
 
@@ -53,13 +53,13 @@ class Pipeline:
     def __init__(
         self,
         job: TransformJob,
-        tuning: Tuning,
+        parameters: ExecutionParameters,
         sender: Sender,
-        destination: Destination,
+        destination: OutputPlace,
         scratch: Path,
-        progress: Progress,
+        progress: TransformProgress,
     ) -> None:
-        self._job, self._tuning, self._sender = job, tuning, sender
+        self._job, self._parameters, self._sender = job, parameters, sender
         self._destination, self._scratch, self._progress = destination, scratch, progress
         self._requests: deque[_Sent] = deque()
         self._unfinished: set[_File] = set()
@@ -80,7 +80,7 @@ class Pipeline:
 
     async def _transform(self, source: Input) -> None:
         changes: dict[str, None] = {}
-        requests = Requests(source, self._job, self._tuning, changes.setdefault)
+        requests = Requests(source, self._job, self._parameters, changes.setdefault)
         download = self._scratch / uuid.uuid4().hex
         file = _File(source, download, self._destination.draft(), requests, changes)
         self._unfinished.add(file)
@@ -98,7 +98,7 @@ class Pipeline:
                 sending = self._sender.send(request.body, told, label)
                 self._requests.append(_Sent(file, request, told, asyncio.create_task(sending)))
                 file.unanswered += 1
-                await self._collect(leaving=self._tuning.concurrency)
+                await self._collect(leaving=self._parameters.concurrency)
                 if file.failure:
                     break
         except (UserError, OSError) as error:
@@ -123,7 +123,7 @@ class Pipeline:
         try:
             answer = await sent.answer
             with answer.body:
-                is_counted = file.source.split and not self._tuning.single_record
+                is_counted = file.source.split and not self._parameters.single_record
                 if is_counted and not self._job.rewrites_answers:
                     await self._count(sent, answer)
                 await asyncio.to_thread(self._append, file, request, answer)
@@ -174,7 +174,7 @@ class Pipeline:
             self._is_answered_alone[line] = bool(count)
         return self._is_answered_alone[line]
 
-    def _append(self, file: _File, request: Request, answer: Answer) -> None:
+    def _append(self, file: _File, request: TransformRequest, answer: Answer) -> None:
         processing, batch, body = file.requests.processing, request.batch, answer.body
         # Not "ab", which would make a draft again that an interruption has just removed.
         with file.draft.open("r+b") as draft:
@@ -228,7 +228,7 @@ def _cause(error: UserError | OSError) -> str:
     return str(error)
 
 
-def _explain(cause: str, request: Request) -> str:
+def _explain(cause: str, request: TransformRequest) -> str:
     """The failure, with each line of the request named by its place in the file."""
     if not (batch := request.batch):
         return cause

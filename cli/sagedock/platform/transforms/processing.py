@@ -15,8 +15,8 @@ from sagedock_contract.errors import UserError
 _INPUT, _OUTPUT = "SageMakerInput", "SageMakerOutput"
 
 
-class Processing:
-    """A CSV row is a list of its cells, as on SageMaker."""
+class DataProcessing:
+    """A job's filters and join. A CSV row is a list of its cells, as on SageMaker."""
 
     def __init__(self, job: TransformJob, is_csv: bool) -> None:
         self.separator = ","
@@ -31,7 +31,7 @@ class Processing:
         }
 
     @classmethod
-    def of(cls, job: TransformJob, is_csv: bool) -> "Processing | None":
+    def of(cls, job: TransformJob, is_csv: bool) -> "DataProcessing | None":
         return cls(job, is_csv) if job.processes_data else None
 
     def prepare(self, row: tables.Row) -> tuple[str, str]:

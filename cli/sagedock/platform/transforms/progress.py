@@ -19,7 +19,7 @@ class TransformResult:
     """For each input that failed, by name, which records failed and why."""
 
 
-class Progress:
+class TransformProgress:
     def __init__(self, files: int) -> None:
         self.result = TransformResult()
         self._files = files

@@ -50,7 +50,7 @@ def opened(path: Path, gzipped: bool) -> Iterator[tuple[io.BufferedReader, Calla
 
 
 def raw_lines(file: IO[bytes], longest: int, skip: int) -> Iterator[Record]:
-    """Exactly as SageMaker splits: after each line feed."""
+    """Split after each line feed, exactly as SageMaker does."""
     for number, line in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
         if len(line) > longest:
             raise _too_long(number, longest)

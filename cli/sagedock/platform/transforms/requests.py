@@ -9,19 +9,24 @@ from pathlib import Path
 from sagedock.events import say
 from sagedock.platform.transforms import headers, records
 from sagedock.platform.transforms.inputs import Input
-from sagedock.platform.transforms.processing import Processing
+from sagedock.platform.transforms.processing import DataProcessing
 from sagedock.platform.transforms.records import UNDECODABLE, Batch, Note, Record
-from sagedock.platform.transforms.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
+from sagedock.platform.transforms.settings import (
+    MAX_MB_IN_FLIGHT,
+    MIB,
+    ExecutionParameters,
+    TransformJob,
+)
 from sagedock.spelling import option
 from sagedock_contract import archives, media_types, tables, text
 from sagedock_contract.errors import UserError
 
 
 @dataclass(frozen=True)
-class Request:
+class TransformRequest:
     body: bytes | Path
     batch: Batch | None
-    """None for a file that is sent whole, as it is."""
+    """Its records, or None for a file that is sent whole, as it is."""
     share: float
     """How much of the file had been read."""
     headers: dict[str, str] = field(default_factory=dict)
@@ -47,13 +52,15 @@ class _Survey:
 
 
 class Requests:
-    def __init__(self, source: Input, job: TransformJob, tuning: Tuning, note: Note) -> None:
-        self._source, self._job, self._tuning, self._note = source, job, tuning, note
-        self._payload = (tuning.payload_mb or MAX_MB_IN_FLIGHT) * MIB
-        self.processing = Processing.of(job, source.is_csv)
+    def __init__(
+        self, source: Input, job: TransformJob, parameters: ExecutionParameters, note: Note
+    ) -> None:
+        self._source, self._job, self._parameters, self._note = source, job, parameters, note
+        self._payload = (parameters.payload_mb or MAX_MB_IN_FLIGHT) * MIB
+        self.processing = DataProcessing.of(job, source.is_csv)
 
-    def read(self, path: Path, spare: Path) -> Iterator[Request]:
-        """`spare` is a place for an unpacked copy."""
+    def read(self, path: Path, spare: Path) -> Iterator[TransformRequest]:
+        """Yield the file's requests. `spare` is a place for an unpacked copy."""
         gzipped = self._is_gzipped(path)
         if self._source.split:
             yield from self._split(path, gzipped)
@@ -69,14 +76,14 @@ class Requests:
 
     def _unpacked(self, path: Path, spare: Path) -> Path:
         with records.opened(path, gzipped=True) as (contents, _), spare.open("wb") as copy:
-            if self._tuning.payload_mb:
+            if self._parameters.payload_mb:
                 copy.write(contents.read(self._payload + 1))
             else:
                 archives.copy_within_limit(contents, copy)
         return spare
 
-    def _whole(self, path: Path) -> Request:
-        if path.stat().st_size > self._payload and (self._tuning.payload_mb or self.processing):
+    def _whole(self, path: Path) -> TransformRequest:
+        if path.stat().st_size > self._payload and (self._parameters.payload_mb or self.processing):
             raise UserError(
                 f"It is larger than the payload limit of {self._payload // MIB} MB. "
                 f"Raise {option('max_payload_mb')}, or use {option('split', 'line')}."
@@ -84,7 +91,7 @@ class Requests:
         if self.processing:
             row = tables.Row(1, text.decode(path.read_bytes(), errors=UNDECODABLE), [])
             [batch] = records.batches([self._record(row)], 2 * self._payload, single_record=True)
-            return Request(bytes(batch.body), batch, 1)
+            return TransformRequest(bytes(batch.body), batch, 1)
         told = {}
         # Whether it can be read is for the container to say.
         with suppress(UserError):
@@ -93,9 +100,9 @@ class Requests:
                 # Otherwise it can judge better than we can, as it may know the model's names.
                 if self._job.header or survey.header == "present":
                     told = _layout_header(survey.header, survey.columns)
-        return Request(path, None, 1, told)
+        return TransformRequest(path, None, 1, told)
 
-    def _split(self, path: Path, gzipped: bool) -> Iterator[Request]:
+    def _split(self, path: Path, gzipped: bool) -> Iterator[TransformRequest]:
         survey = self._survey(path, gzipped) if self._source.is_csv else _Survey()
         header, job = survey.header, self._job
         with records.opened(path, gzipped) as (contents, share):
@@ -116,15 +123,15 @@ class Requests:
             )
             is_unsure = (header == "doubtful" or words) and not job.header
             # A request that happens to hold one line must be read as its neighbours are.
-            by_line = is_json and len(top) > 1 and not self._tuning.single_record
+            by_line = is_json and len(top) > 1 and not self._parameters.single_record
             found = itertools.chain(top, found)
-            for batch in records.batches(found, self._payload, self._tuning.single_record):
+            for batch in records.batches(found, self._payload, self._parameters.single_record):
                 told = _layout_header(header, columns, survey.names) if self._source.is_csv else {}
                 told |= {tables.LAYOUT_HEADER: tables.BY_LINE} if by_line else {}
                 leading = first if header == "present" else b""
                 if batch.records > bool(leading):
                     unsure = first if is_unsure else b""
-                    yield Request(bytes(batch.body), batch, share(), told, leading, unsure)
+                    yield TransformRequest(bytes(batch.body), batch, share(), told, leading, unsure)
                 header, is_unsure = "absent", False
 
     def _survey(self, path: Path, gzipped: bool) -> _Survey:
@@ -174,7 +181,7 @@ class Requests:
             doubt = f"Line {line} may be a header, or a record."
         else:
             return
-        is_cut = self.processing or self._tuning.single_record
+        is_cut = self.processing or self._parameters.single_record
         if (self._source.split and self._source.refuses_doubt) or (header == "doubtful" and is_cut):
             raise UserError(f"{doubt} {header_advice()}")
         say(f"{name}: {doubt} It is sent as it is")
@@ -196,9 +203,9 @@ def header_advice() -> str:
 
 
 def _layout_header(header: str, columns: int, names: tuple[str, ...] = ()) -> dict[str, str]:
-    """Only our images' default decoders read this. Hooks get what SageMaker would send."""
+    """The HTTP header that tells our images' default decoders the layout. Hooks never see it."""
     return {tables.LAYOUT_HEADER: tables.CsvLayout(header, columns, names).to_header()}
 
 
 def _ignore_note(change: str) -> None:
-    """For the first pass over a file, since the second pass notes the same changes."""
+    """Ignore a change in the first pass over a file, since the second notes it too."""

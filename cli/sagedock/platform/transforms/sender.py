@@ -14,7 +14,12 @@ from sagedock.platform.endpoints.connection import Connection, Invocation, requi
 from sagedock.platform.endpoints.errors import ModelError
 from sagedock.platform.endpoints.serial import Serial
 from sagedock.platform.endpoints.single_model import SingleModel
-from sagedock.platform.transforms.settings import MAX_MB_IN_FLIGHT, MIB, TransformJob, Tuning
+from sagedock.platform.transforms.settings import (
+    MAX_MB_IN_FLIGHT,
+    MIB,
+    ExecutionParameters,
+    TransformJob,
+)
 from sagedock_contract.errors import UserError
 
 FIRST_PAUSE_SECONDS = 0.5
@@ -29,20 +34,22 @@ class Answer(NamedTuple):
 
 
 class Sender:
-    def __init__(self, servers: Sequence[Server], job: TransformJob, tuning: Tuning) -> None:
+    def __init__(
+        self, servers: Sequence[Server], job: TransformJob, parameters: ExecutionParameters
+    ) -> None:
         """Several servers are called in series."""
-        self._job, self._tuning = job, tuning
+        self._job, self._parameters = job, parameters
         self._connections = [Connection(server) for server in servers]
         models = [SingleModel(connection) for connection in self._connections]
         self._model = Serial(models, MAX_MB_IN_FLIGHT * MIB) if models[1:] else models[0]
-        self._turns = asyncio.Semaphore(tuning.concurrency)
+        self._turns = asyncio.Semaphore(parameters.concurrency)
 
     @property
     def container_ended(self) -> bool:
         return any(each.server.ended for each in self._connections)
 
     async def send(self, body: bytes | Path, headers: dict[str, str], label: str) -> Answer:
-        """A UserError says why there is no answer."""
+        """Send a request, with retries. A UserError says why there is no answer."""
         async with self._turns:
             attempt = 0
             while True:
@@ -59,7 +66,7 @@ class Sender:
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
     async def send_once(self, body: bytes, headers: dict[str, str]) -> Answer | None:
-        """None if the container does not answer with success."""
+        """Send a request with no retry. Returns None unless it succeeds."""
         async with self._turns:
             try:
                 return await self._try(body, headers)
@@ -72,7 +79,7 @@ class Sender:
 
     async def _try(self, body: bytes | Path, headers: dict[str, str]) -> Answer:
         # With no length, the body is sent in chunks, as SageMaker does when there is no limit.
-        if self._tuning.payload_mb:
+        if self._parameters.payload_mb:
             size = body.stat().st_size if isinstance(body, Path) else len(body)
             headers = headers | {"Content-Length": str(size)}
         invocation = Invocation(_pieces(body), headers, self._job.timeout, ready_seconds=None)

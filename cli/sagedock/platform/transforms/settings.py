@@ -116,10 +116,10 @@ class TransformJob(ModelOptions):
 
 
 @dataclass(frozen=True)
-class Tuning:
+class ExecutionParameters:
     single_record: bool
     payload_mb: int
-    """0 sets no limit."""
+    """The largest request, or 0 for no limit."""
     concurrency: int
 
     def __str__(self) -> str:
@@ -129,8 +129,8 @@ class Tuning:
         )
 
 
-def negotiate(job: TransformJob, container_url: str) -> Tuning:
-    """The job's settings beat the container's, which beat the defaults."""
+def negotiate(job: TransformJob, container_url: str) -> ExecutionParameters:
+    """Choose the parameters: the job's, or else the container's, or else the defaults."""
     parameters = _execution_parameters(container_url)
     strategy = job.strategy or str(parameters.get("BatchStrategy", "MULTI_RECORD"))
     spelling = strategy.lower().replace("-", "").replace("_", "")
@@ -143,11 +143,11 @@ def negotiate(job: TransformJob, container_url: str) -> Tuning:
         parameters, "MaxConcurrentTransforms", 1, 1, "concurrency"
     )
     _require_room(concurrency, payload_mb)
-    return Tuning(spelling == "singlerecord", payload_mb, concurrency)
+    return ExecutionParameters(spelling == "singlerecord", payload_mb, concurrency)
 
 
 def _execution_parameters(url: str) -> Mapping[str, object]:
-    """The route is optional."""
+    """Ask the container for its parameters. The route is optional."""
     try:
         reply = client.request("GET", f"{url}/execution-parameters", seconds=_PARAMETERS_SECONDS)
     except OSError:

@@ -13,9 +13,9 @@ from sagedock.platform.artifacts import Artifact, identify
 from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.platform.transforms.inputs import Input, find_inputs
-from sagedock.platform.transforms.outputs import Destination, open_destination, set_aside
+from sagedock.platform.transforms.outputs import OutputPlace, open_destination, set_aside
 from sagedock.platform.transforms.pipeline import FULL_DISK, Pipeline
-from sagedock.platform.transforms.progress import Progress, TransformResult
+from sagedock.platform.transforms.progress import TransformProgress, TransformResult
 from sagedock.platform.transforms.sender import Sender
 from sagedock.platform.transforms.settings import TransformJob, negotiate
 from sagedock.storage.leases import temporary_folder
@@ -55,7 +55,7 @@ class TransformHandle(Handle[TransformResult]):
         self._announce(status)
         return self._result
 
-    def _transform(self) -> Progress:
+    def _transform(self) -> TransformProgress:
         job, storage = self._job, self._storage
         inputs = self._inputs or find_inputs(job, storage)
         with temporary_folder(self._scratch) as scratch, ExitStack() as running:
@@ -78,18 +78,18 @@ class TransformHandle(Handle[TransformResult]):
         self,
         inputs: Sequence[Input],
         servers: list[Server],
-        destination: Destination,
+        destination: OutputPlace,
         scratch: Path,
-    ) -> Progress:
-        job, progress = self._job, Progress(len(inputs))
+    ) -> TransformProgress:
+        job, progress = self._job, TransformProgress(len(inputs))
         self._result = progress.result
-        tuning = negotiate(job, servers[0].url)
+        parameters = negotiate(job, servers[0].url)
         split = " and ".join(sorted({"Line" if each.split else "None" for each in inputs}))
-        activity = f"Transforming with SplitType={split}, {tuning}"
+        activity = f"Transforming with SplitType={split}, {parameters}"
 
         async def work() -> None:
-            async with aclosing(Sender(servers, job, tuning)) as sender:
-                await Pipeline(job, tuning, sender, destination, scratch, progress).run(inputs)
+            async with aclosing(Sender(servers, job, parameters)) as sender:
+                await Pipeline(job, parameters, sender, destination, scratch, progress).run(inputs)
 
         try:
             with events.progress(activity), BackgroundLoop() as loop:

@@ -21,9 +21,9 @@ from sagedock.platform.transforms.inputs import find_inputs
 from sagedock.platform.transforms.jsonpath import NoMatch, compile_path
 from sagedock.platform.transforms.outputs import open_destination
 from sagedock.platform.transforms.pipeline import Pipeline
-from sagedock.platform.transforms.progress import Progress
+from sagedock.platform.transforms.progress import TransformProgress
 from sagedock.platform.transforms.sender import Answer
-from sagedock.platform.transforms.settings import TransformJob, Tuning
+from sagedock.platform.transforms.settings import ExecutionParameters, TransformJob
 from sagedock.storage.s3 import users_storage
 from sagedock_contract.errors import UserError
 from sagedock_contract.tables import LAYOUT_HEADER
@@ -56,12 +56,15 @@ def run(tmp_path_factory):
     def run(name, text, payload=1000, single_record=False, **options):
         """The output, or the failure. `payload` is in bytes."""
         (folder / name).write_bytes(text.encode())
-        job, progress = TransformJob("", folder / name, folder / "out", **options), Progress(1)
+        job, progress = (
+            TransformJob("", folder / name, folder / "out", **options),
+            TransformProgress(1),
+        )
         destination = open_destination(str(job.output), folder, users_storage())
-        tuning = Tuning(single_record, payload, concurrency=2)
+        parameters = ExecutionParameters(single_record, payload, concurrency=2)
         with pytest.MonkeyPatch.context() as patch, terminal.printing():
             patch.setattr(requests, "MIB", 1)
-            pipeline = Pipeline(job, tuning, Doubler(), destination, folder, progress)
+            pipeline = Pipeline(job, parameters, Doubler(), destination, folder, progress)
             asyncio.run(pipeline.run(find_inputs(job, users_storage())))
         return progress.result.failures.get(name) or (folder / f"out/{name}.out").read_text()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from sagedock.containers import runner_named
 from sagedock.platform.artifacts import SUBMIT_DIRECTORY, Artifact, ModelOptions, StoreListing
 from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.service.account import Account
@@ -27,6 +28,7 @@ def describe_containers(
 ) -> list[ModelContainer]:
     """Translate each container. `writers` holds the log stream of each."""
     described, is_isolated = [], model.description["EnableNetworkIsolation"]
+    memory = memory if runner_named(account.options.runner).can_limit else None
     for number, container in enumerate(model.containers):
         placement = place(account, container["Image"], "inference", instance_type)
         for notice in placement.notices:
@@ -42,7 +44,7 @@ def describe_containers(
         described.append(
             ModelContainer(
                 source=_source(container),
-                options=ModelOptions(**placement.options(account, {}, is_isolated, memory)),
+                options=ModelOptions(memory=memory, **placement.options(account, {}, is_isolated)),
                 environment=variables,
                 host_name=container["ContainerHostname"],
                 shared_code=code if fetches_code else None,

@@ -32,7 +32,7 @@ def create_transform_job(account: Account, request: Record) -> Record:
     return Transform(account, record).launch()
 
 
-class Transform(Job):
+class Transform(Job[TransformState]):
     kind, activity = TRANSFORM, "Transform"
 
     @property
