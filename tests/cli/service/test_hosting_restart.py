@@ -1,11 +1,15 @@
 """What endpoints and transform jobs owe when the service, or they, end early."""
 
+import re
+
 import pytest
 
+from support.faults import small_disk
 from support.hosting import OBEDIENT, plain_server
-from support.service import BUCKET, REGISTRY, Up, archive
+from support.service import BUCKET, REGISTRY, Up, archive, unique
 from support.waiting import wait_until
 
+IMAGE = f"{REGISTRY}/pytorch-inference:2.6"
 ASYNC = {"OutputConfig": {"S3OutputPath": f"s3://{BUCKET}/answers"}}
 
 
@@ -14,8 +18,7 @@ def model(runtime, tmp_path):
     """Creates a model for which each request is a line of Python to run."""
 
     def model(up):
-        container = {"Image": f"{REGISTRY}/pytorch-inference:2.6"}
-        container["ModelDataUrl"] = up.put("model.tar.gz", archive(OBEDIENT))
+        container = {"Image": IMAGE, "ModelDataUrl": up.put("model.tar.gz", archive(OBEDIENT))}
         return up.model(container | {"Environment": plain_server(tmp_path / "bin")})
 
     return model
@@ -78,3 +81,54 @@ def test_calls_fail_if_their_endpoint_does_not_come_back(model, tmp_path, cause)
         wait_until(has_ended, "its end")
         assert outcomes(up) == {each["FailureLocation"] for each in calls}
         assert b"stopped" in up.get(calls[0]["FailureLocation"])
+
+
+def transform_request(model, address, output):
+    source = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": address}}
+    return {
+        "ModelName": model,
+        "TransformInput": {"DataSource": source},
+        "TransformOutput": {"S3OutputPath": f"s3://{BUCKET}/{output}"},
+        "TransformResources": {"InstanceType": "ml.m5.large", "InstanceCount": 1},
+    }
+
+
+def run_transform(up, model, address, expected):
+    name = unique("transform")
+    request = transform_request(model, address, "out")
+    up.sagemaker.create_transform_job(TransformJobName=name, **request)
+    return up.settled("TransformJob", name, expected).get("FailureReason")
+
+
+def test_a_transform_that_a_pipeline_repeats_leaves_nothing_of_its_first_attempt(model, tmp_path):
+    with Up(tmp_path, "--runner=process") as up:
+        up.put("out/another's", "kept")
+        up.put("in/a", "request.reply(1)")
+        up.put("in/b", "request.reply(2)")
+        up.put("in/c", "request.reply(3)")
+        up.put("in/d", f"wait('{tmp_path}/gate'); request.reply(4)")
+        request = transform_request(model(up), f"s3://{BUCKET}/in/", "out")
+        execution = up.start_pipeline({"Name": "A", "Type": "Transform", "Arguments": request})
+        wait_until(lambda: "a.out" in up.keys("out/"), "the first output")
+        up.s3.delete_object(Bucket=BUCKET, Key="in/a")
+        up.kill()
+    (tmp_path / "gate").touch()
+    with Up(tmp_path, "--runner=process") as up:
+        up.settled("PipelineExecution", execution, "Succeeded")
+        assert up.keys("out/") == ["another's", "b.out", "c.out", "d.out"]
+
+
+def test_a_transform_names_a_full_disk_or_a_key_as_the_clients_error(model, tmp_path):
+    with small_disk(tmp_path / "disk") as disk, Up(disk.path, "--runner=process") as up:
+        name = model(up)
+        large = up.put("large", "request.reply(bytes(5_000_000))")
+        assert re.match("ClientError: .*disk is full", run_transform(up, name, large, "Failed"))
+        for key in ("dots/a/../b", "both/a", "both/a/b", f"model/{'n' * 300}"):
+            up.put(key, "request.reply(1)")
+        source = {"S3Uri": f"s3://{BUCKET}/model/", "S3DataType": "S3Prefix"}
+        data = {"S3DataSource": source | {"CompressionType": "None"}}
+        unnameable = up.model({"Image": IMAGE, "ModelDataSource": data})
+        cases = [(name, "dots", "a/../b"), (name, "both", "both/a"), (unnameable, "both/a", "nnn")]
+        for each, folder, key in cases:
+            reason = run_transform(up, each, f"s3://{BUCKET}/{folder}/", "Failed")
+            assert re.match(f"ClientError: .*{key}", reason)
