@@ -55,7 +55,7 @@ def test_every_record_gets_a_state_of_its_type(tmp_path):
     with Database(home) as database:
         records = Records(database, "")
         rows = database.query("SELECT kind, name, body FROM records WHERE kind != 'CachedStep'")
-        by_name = {k.name: k for k in vars(kinds).values() if isinstance(k, kinds.Kind)}
+        by_name = {k.name: k for k in vars(kinds).values() if isinstance(k, kinds.RecordKind)}
         states = {kind: records.state(by_name[kind], name) for kind, name, _ in rows}
         assert not [key for *_, body in rows for key in json.loads(body) if key.startswith("_")]
         assert database.query("PRAGMA auto_vacuum") == [(1,)]

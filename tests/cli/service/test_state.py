@@ -141,3 +141,15 @@ def test_a_job_that_fills_the_disk_ends_with_the_cause(tmp_path, image_of):
     with small_disk(tmp_path / "disk") as disk, Up(tmp_path, home=disk.path / "home") as up:
         job = up.train(script)
         assert "No space" in up.settled("TrainingJob", job, "Failed")["FailureReason"]
+
+
+def test_long_lines_do_not_keep_a_job_from_giving_its_metrics(tmp_path, image_of):
+    """With Python's own regular expressions, this job's log would take hours to read."""
+    image_of("tabular", "training")
+    script = "for _ in range(3): print('1' * 900_000)\nprint('loss=0.25 after 7 ms')"
+    patterns = {"loss": r".*loss=([0-9.]+).*", "time": r"(\d+)\s*ms"}
+    metrics = {"MetricDefinitions": [{"Name": n, "Regex": text} for n, text in patterns.items()]}
+    with Up(tmp_path) as up:
+        job = up.settled("TrainingJob", up.train(script, algorithm=metrics), "Completed")
+    final = {each["MetricName"]: each["Value"] for each in job["FinalMetricDataList"]}
+    assert final == {"loss": 0.25, "time": 7}

@@ -252,16 +252,55 @@ def test_a_pipeline_stops_and_is_retried_from_where_it_was(up):
     assert up.steps(execution)["First"] == before["First"]
 
 
+@pytest.mark.parametrize("keys", [["x" * 300], ["taken", "taken/below"]])
+def test_a_key_that_cannot_be_a_file_name_is_not_retried(up, keys):
+    folder = unique("keys")
+    for key in keys:
+        up.put(f"{folder}/{key}", "1")
+    request = up.processing_request("", inputs={"data": {"S3Uri": f"s3://{BUCKET}/{folder}/"}})
+    policy = {"ExceptionType": ["SageMaker.JOB_INTERNAL_ERROR"], "IntervalSeconds": 0}
+    execution = up.start_pipeline(step("A", "Processing", request, RetryPolicies=[policy]))
+    reason = up.settled("PipelineExecution", execution, "Failed")["FailureReason"]
+    assert "ClientError" in reason
+    assert keys[0][:50] in reason
+    assert up.steps(execution)["A"]["AttemptCount"] == 1
+
+
+def test_a_transform_that_is_retried_first_withdraws_what_it_wrote(up):
+    folder = f"s3://{BUCKET}/{unique('transform')}"
+    prefix = folder.rpartition("/")[2]
+    for name in ("in/good", "in/other", "out/mine"):
+        up.put(f"{prefix}/{name}", name)
+    source = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": f"{folder}/in/"}}
+    request = {
+        "ModelName": up.model(up.container(saying("!", "assert 'other' not in body"))),
+        "TransformInput": {"DataSource": source, "ContentType": "text/csv"},
+        "TransformOutput": {"S3OutputPath": f"{folder}/out"},
+        "TransformResources": {"InstanceType": "ml.m5.large", "InstanceCount": 1},
+        "ModelClientConfig": {"InvocationsMaxRetries": 0},
+    }
+    execution = up.start_pipeline(step("A", "Transform", request))
+    up.settled("PipelineExecution", execution, "Failed")
+    assert up.keys(f"{folder}/out/") == ["good.out", "mine"]
+    up.s3.delete_object(Bucket=BUCKET, Key=f"{prefix}/in/good")
+    up.put(f"{prefix}/in/other", "mended")
+    up.sagemaker.retry_pipeline_execution(PipelineExecutionArn=execution)
+    up.settled("PipelineExecution", execution, "Succeeded")
+    assert up.keys(f"{folder}/out/") == ["mine", "other.out"]
+
+
 def test_a_policy_retries_the_services_faults_and_not_the_scripts(up):
     policy = {"ExceptionType": ["SageMaker.JOB_INTERNAL_ERROR"], "MaxAttempts": 3}
     retried = {"RetryPolicies": [policy | {"IntervalSeconds": 0}]}
-    scratch = up.home / "scratch"
-    scratch.rename(up.home / "away")
+    (jobs := up.home / "jobs").mkdir(exist_ok=True)
+    jobs.rename(up.home / "away")
+    jobs.touch()
     try:
         execution = up.start_pipeline(step("A", "Processing", up.processing_request(""), **retried))
         assert "InternalServerError" in up.settled("PipelineExecution", execution)["FailureReason"]
     finally:
-        (up.home / "away").rename(scratch)
+        jobs.unlink()
+        (up.home / "away").rename(jobs)
     assert up.steps(execution)["A"]["AttemptCount"] == 3
     execution = up.start_pipeline(
         step("A", "Processing", up.processing_request("1 / 0"), **retried)

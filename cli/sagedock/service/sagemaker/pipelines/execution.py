@@ -81,7 +81,9 @@ class ExecutionWork(Work[ExecutionState]):
         # Each RetryPipelineExecution needs names of its own too.
         attempt = state.description["AttemptCount"] + 1000 * saved.retries
         try:
-            if earlier := state.made or saved.abandoned.get(step.name):
+            # A training job that the user retries keeps its files, which are under its own name.
+            abandoned = None if step.type == "Training" else saved.abandoned.get(step.name)
+            if earlier := state.made or abandoned:
                 withdraw(self.account, earlier)
             self._set(step, self._steps.start(step, attempt))
         except Cancelled:
