@@ -83,6 +83,7 @@ def DistributedOptimizer(
         return type(optimizer).apply(optimizer, shared, trainable_variables)
 
     # Keras 2 calls these hooks before it clips, and before loss scaling decides to skip a step.
+    # They are replaced on the instance until Keras lets a caller register one.
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     if hasattr(inner, "aggregate_gradients"):
         inner.aggregate_gradients = aggregate

@@ -83,6 +83,7 @@ def choose(world: World) -> NativeSum | None:
     has_gpu = len(tf.config.list_physical_devices("GPU")) >= world.local_size
     if not all(world.gather(choice == "tensorflow" or (choice == "auto" and has_gpu))):
         return None
+    # Private, until TensorFlow has a public way to ask whether its runtime has started.
     if any(world.gather(context.context()._context_handle is not None)):
         if world.rank == 0:
             print(

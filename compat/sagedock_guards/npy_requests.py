@@ -9,7 +9,8 @@ from sagedock_contract.media_types import NPY
 from sagedock_contract.settings import read_bool
 
 _ALLOW = "SAGEDOCK_ALLOW_PICKLED_REQUESTS"
-# Each module's reader, and the table that its `decode` uses. Neither toolkit has a public switch.
+# Each module's reader, and the table that its `decode` uses. Neither toolkit has a public switch,
+# so they are replaced until the toolkits stop loading pickles.
 _NAMES = {
     "sagemaker_inference.decoder": ("_npy_to_numpy", "_decoder_map"),
     "sagemaker_training.encoders": ("npy_to_numpy", "_decoders_map"),

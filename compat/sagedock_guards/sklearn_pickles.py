@@ -1,7 +1,8 @@
 """Refuses an estimator that another version of scikit-learn pickled.
 
 scikit-learn only warns, and the estimator may then answer wrongly: a TF-IDF from 1.2 loses its
-weights. No warning filter would do, since scripts set their own.
+weights. No warning filter would do, since scripts set their own. The patch can go once
+scikit-learn refuses them itself.
 """
 
 import functools

@@ -3,6 +3,7 @@
 Older scripts load whole models, which torch refuses since 2.6. A file is the job's own if it came
 with the code, lies among the checkpoints, or holds a pickle that the job saved. The last is told
 by content, so a copy or a buffer counts, and a download into the working folder does not.
+torch has only a switch for all files, so `save` and `load` are wrapped until it has one for each.
 """
 
 import contextlib

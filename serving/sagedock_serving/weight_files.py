@@ -10,6 +10,7 @@ import mmap
 import os
 import re
 import shutil
+import sys
 import threading
 import zlib
 from dataclasses import dataclass
@@ -49,7 +50,8 @@ def map_privately(descriptor: int, size: int, at: int | None = None) -> int:
 def has_other_threads() -> bool:
     """Whether a thread might write to a weight while it is moved into a file."""
     # tqdm leaves an idle thread behind any progress bar.
-    return sum(type(each).__module__ != "tqdm._monitor" for each in threading.enumerate()) > 1
+    monitor = getattr(sys.modules.get("tqdm"), "TMonitor", ())
+    return sum(not isinstance(each, monitor) for each in threading.enumerate()) > 1
 
 
 @dataclass(frozen=True)

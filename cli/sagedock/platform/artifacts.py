@@ -232,9 +232,6 @@ def ignored_kind_at(path: Path) -> str | None:
         return ignored_kind(path.name)
 
 
-clutter_at = ignored_kind_at
-
-
 def visible_files(folder: Path, *, jobs: bool = True) -> Iterator[str]:
     """The relative names of the files that are not ignored. A store may be made of `jobs`."""
     wanted = (None, JOBS) if jobs else (None,)

@@ -4,7 +4,7 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.settings import read_bool
 
 VERSION_KEY = "_sklearn_version"
-"""Where scikit-learn notes its version in an estimator's state. It has no public name."""
+"""Where scikit-learn notes its version in an estimator's state. Private, until it has an API."""
 _ALLOW = "SAGEDOCK_ALLOW_SKLEARN_MISMATCH"
 
 

@@ -37,6 +37,7 @@ def toolkit_environment(layout: Layout, config: JobConfig) -> Any:
         config.resources.content, _AlwaysTrueDict(config.channels), _AlwaysTrueDict(values)
     )
     # The toolkit asks nvidia-smi, which also lists GPUs that are hidden or that CUDA cannot start.
+    # The count is set privately, until `Environment` takes one.
     if environment.num_gpus or gpus.cuda_version():
         environment._num_gpus = gpus.count()
     return environment

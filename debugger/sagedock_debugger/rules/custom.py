@@ -88,6 +88,7 @@ class CustomRule(Rule):
         return bool(self._rule.invoke_at_step(number))
 
     def _watch_reads(self, reader: Any) -> None:
+        # Patched so that a verdict can name its tensor, until smdebug reports what a rule reads.
         fetch = reader.fetch_tensor_value
 
         def fetch_and_note(location: Any) -> Any:

@@ -86,6 +86,7 @@ class PyTorch(Adapter):
         for storage in _movable_storages(networks, mapped):
             memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
             if (mapping := share(np.frombuffer(memory, np.uint8))) is not None:
+                # Private, until torch has a public way to give a storage other memory.
                 storage._swap_data_ptr_(torch.from_numpy(mapping).untyped_storage())
 
     def load_model(self, folder: Path, named_file: str) -> Any:
@@ -156,6 +157,7 @@ class PyTorch(Adapter):
         return None
 
 
+# It takes the place of torch.compile. That can end once torch runs eagerly with no compiler.
 @functools.wraps(_torch_compile)
 def _compile(*arguments: Any, **options: Any) -> Any:
     """With no compiler the model is still wrapped, as checkpoints have the wrapper's key names."""
@@ -178,7 +180,8 @@ def _run_uncompiled() -> None:
 
 def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[Any]:
     """Parameters' storages that nothing unknown refers to. Buffers stay, as they may be resized."""
-    # A model's requirements may bring an older torch.
+    # The counts of uses and a module's tables are private, and stay until torch can list what
+    # refers to a storage. A model's requirements may bring an older torch.
     if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
         return
     users: dict[Any, dict[int, bool]] = {}
@@ -218,6 +221,7 @@ def _is_large_and_plain(value: Any) -> bool:
 def _owns_its_memory(tensor: Any) -> bool:
     """False if it is mapped, or borrowed from an array. Only a failed lazy clone reveals that."""
     try:
+        # Private, until a storage can say who owns its memory.
         torch._lazy_clone(tensor.detach())
     except RuntimeError:
         return False

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+# torch.export flattens arguments with this. It can go once torch.utils.pytree is public.
 from torch.utils import _pytree as pytree
 
 from sagedock_serving.optimization.state import PLAIN
@@ -85,6 +87,7 @@ def require_inference(call: Call, weights: Sequence[Any]) -> None:
         raise Unproven("it is called with gradients on, outside torch.no_grad()")
     if torch.is_autocast_enabled("cpu") or torch.get_default_dtype() != torch.float32:
         raise Unproven("it is called under autocast, or with another default dtype")
+    # The private names below stay until torch can say whether any hook or mode is in force.
     if torch.nn.modules.module._has_any_global_hook():
         raise Unproven("there are hooks on all modules")
     if (

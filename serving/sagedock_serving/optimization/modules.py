@@ -73,4 +73,5 @@ def has_foreign_forward(module: Any) -> bool:
     """As after torch.compile. TorchScript merely caches its method there."""
     own = vars(module).get("forward")
     is_replaced = own is not None and not isinstance(own, Interceptor | torch.ScriptMethod)
+    # Private, until torch can say whether `module.compile()` has been called.
     return is_replaced or getattr(module, "_compiled_call_impl", None) is not None

@@ -261,6 +261,7 @@ class Snapshot:
     def _visit_script(self, module: Any) -> None:
         """TorchScript keeps its attributes and its code outside Python."""
         _require_plain_calls(module)
+        # These names are private, and stay until torch can list a script's attributes and methods.
         self._watch(module._forward_hooks)
         self._watch(module._forward_pre_hooks)
         for name, value in torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"]:
@@ -305,6 +306,7 @@ def _is_understood(kind: type) -> bool:
 
 
 def _require_plain_calls(module: Any) -> None:
+    # Private, until a module can list its hooks.
     if module._forward_hooks or module._forward_pre_hooks:
         raise Unproven("it has forward hooks")
     if has_foreign_forward(module):

@@ -97,6 +97,7 @@ def ignore_bytecode(artifact: Artifact) -> None:
     """Import the user's modules from their source, whatever __pycache__ holds.
 
     Python checks only a file's size and the second of its last change, which an edit may keep.
+    The loader is patched until Python can be told to ignore the bytecode of some folders.
     """
     own = tuple(f"{folder}/" for folder in (artifact.code, artifact.folder))
     path_stats = SourceFileLoader.path_stats

@@ -36,6 +36,7 @@ class ImportRecord:
             return look_up(mapping, name)
 
         sys.meta_path.insert(0, finder)
+        # Patched until reading a variable raises an audit event.
         environment.__getitem__ = look_up_and_note
         try:
             yield

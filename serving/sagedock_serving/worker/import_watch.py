@@ -47,7 +47,8 @@ class ImportWatch:
     def loading(self) -> Iterator[None]:
         """Surrounds the handler's load. Variables stay watched after it, which costs nothing."""
         self._environment, self._path = dict(os.environ), list(sys.path)
-        # Every change to os.environ, under whatever name, ends in one of these two.
+        # Every change to os.environ, under whatever name, ends in one of these two. Their audit
+        # events would do if a hook could be removed, but one would slow the model for ever.
         os.putenv = self._noting(os.putenv)
         os.unsetenv = self._noting(os.unsetenv)
         self._watch_imports()
@@ -81,6 +82,7 @@ class ImportWatch:
 
     def _watch_imports(self) -> None:
         if builtins.__import__ is self._import:
+            # Patched until Python has a hook for importing a module that is already loaded.
             builtins.__import__ = self._checked_import
             importlib.import_module = self._checked_import_module
 

@@ -89,6 +89,7 @@ class WorkerProcess:
                 self._serve(front, order, oom_score, reexecuted)
         finally:
             # As much of an interpreter's exit as handlers rely on. The rest takes torch a second.
+            # The call is private, and stays until atexit has a public one.
             atexit._run_exitfuncs()
             # With transformers imported, a collection would take most of a reload's extra time.
             if not self.settings.reload:

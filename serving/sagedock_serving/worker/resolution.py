@@ -99,5 +99,6 @@ def _stand_in_for_main(script: ModuleType) -> None:
             raise AttributeError(f"{script.__file__} does not define {name!r}")
         return getattr(script, name)
 
+    # It stays for as long as pickle looks a class up by its module's name.
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__getattr__"] = look_up

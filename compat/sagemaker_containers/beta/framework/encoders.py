@@ -5,16 +5,14 @@ The toolkit that succeeded this module treats JSON and NPY as it did, and CSV di
 
 import csv
 import io
+import json
 from typing import Any
 
 import numpy as np
 from sagemaker_inference import decoder, encoder
-from sagemaker_inference.decoder import _json_to_numpy as json_to_numpy
-from sagemaker_inference.encoder import _array_to_json as array_to_json
-from sagemaker_inference.encoder import _array_to_npy as array_to_npy
 from sagemaker_inference.errors import GenericInferenceToolkitError
 
-from sagedock_contract.media_types import CSV
+from sagedock_contract.media_types import CSV, JSON, NPY
 from sagedock_guards.npy_requests import npy_to_numpy
 
 __all__ = [
@@ -27,6 +25,18 @@ __all__ = [
     "json_to_numpy",
     "npy_to_numpy",
 ]
+
+
+def json_to_numpy(string_like: str | bytes, dtype: Any = None) -> Any:
+    return np.array(json.loads(string_like), dtype)
+
+
+def array_to_json(array_like: Any) -> Any:
+    return encoder.encode(array_like, JSON)
+
+
+def array_to_npy(array_like: Any) -> Any:
+    return encoder.encode(array_like, NPY)
 
 
 def csv_to_numpy(string_like: str | bytes, dtype: Any = None) -> Any:

@@ -13,6 +13,7 @@ def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any
     if not _HAS_GPU:
         return dist.ProcessGroupGloo(store, rank, size, timeout)
     options = dist.ProcessGroupNCCL.Options()
+    # Private, as in torch's own init_process_group, until Options takes a timeout.
     options._timeout = timeout
     return dist.ProcessGroupNCCL(store, rank, size, options)
 

@@ -88,6 +88,7 @@ def _signature(session: Any, definition: Any, eagerly: bool) -> Signature:
     @functools.cache
     def optimized() -> Any:
         # Session.run would refuse inputs of another rank, which TensorFlow Serving lets through.
+        # This call is private, and can go once the public make_callable skips that check too.
         options = CallableOptions(feed=feeds.values(), fetch=fetches)
         return session._make_callable_from_options(options) if fetches else lambda *_: ()
 
