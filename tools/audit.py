@@ -54,7 +54,7 @@ class Exemption:
 
 def locked_pins(docker: Path) -> dict[Pin, set[str]]:
     """Each Python package and version, with the images that hold it."""
-    holders = defaultdict(set)
+    holders: dict[Pin, set[str]] = defaultdict(set)
     for lock in docker.glob("*/*.pypi.txt"):
         device = lock.name.partition(".")[0]
         pins = re.findall(r"(?m)^([\w.-]+)==(\S+)", lock.read_text())

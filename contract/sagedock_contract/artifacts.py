@@ -50,7 +50,7 @@ class ArtifactLayout:
 
 
 def read_layout(folder: Path, program: str | None = None) -> ArtifactLayout:
-    """`program` is SAGEMAKER_PROGRAM, if that is set. No file is opened."""
+    """Find the parts of an artifact, opening no file. `program` is SAGEMAKER_PROGRAM, if set."""
     program = program or HANDLER
     # torch-model-archiver puts a single extra file in the root.
     script = find_script(program, [folder / "code", folder])

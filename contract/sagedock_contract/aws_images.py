@@ -16,7 +16,7 @@ class AwsImage(NamedTuple):
 
     @classmethod
     def from_environment(cls) -> "AwsImage":
-        """With no variable, it is no image in particular."""
+        """The image that the variable names, or with no variable none in particular."""
         repository, _, tag = os.environ.get(VARIABLE, "").rpartition("/")[2].partition(":")
         return cls(repository, tag)
 
@@ -25,6 +25,9 @@ class AwsImage(NamedTuple):
         return self.repository in ("sagemaker-xgboost", "xgboost")
 
     def is_xgboost_up_to(self, *version: int) -> bool:
-        """Tag 1.2-1 is (1, 2, 1). The repository `xgboost` is older than any such tag."""
+        """Whether it is AWS's XGBoost image, of this version or an earlier one.
+
+        Tag 1.2-1 is (1, 2, 1). The repository `xgboost` is older than any such tag.
+        """
         numbers = tuple(map(int, re.findall(r"\d{1,9}", self.tag)[:3]))
         return self.repository == "xgboost" or (self.is_xgboost and () < numbers <= version)

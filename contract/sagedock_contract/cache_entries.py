@@ -31,12 +31,12 @@ class CacheEntry:
 
     @property
     def marker(self) -> Path:
-        """Written last. It holds the size in bytes, so that nobody need measure again."""
+        """The file that is written last. It holds the size in bytes, to save measuring again."""
         return self.path / "complete"
 
     @property
     def size(self) -> int:
-        """0 until the environment is whole."""
+        """The environment's bytes, or 0 until it is whole."""
         try:
             return int(self.marker.read_text())
         except (OSError, ValueError):
@@ -72,7 +72,7 @@ class CacheEntry:
 
     @contextmanager
     def as_lock(self, waiting: Callable[[], object]) -> Iterator[None]:
-        """One process at a time, by way of an empty entry that lasts as long as the block."""
+        """Admit one process at a time, by way of an empty entry that lasts as long as the block."""
         descriptor = self.hold(fcntl.LOCK_EX, waiting)
         try:
             yield
@@ -95,12 +95,12 @@ class CacheEntry:
             yield is_idle
 
     def remove(self) -> None:
-        """Only within `if_idle`."""
+        """Delete the entry. Call it only within `if_idle`."""
         self.marker.unlink(missing_ok=True)
         shutil.rmtree(self.path)
 
     def _is_open_as(self, descriptor: int) -> bool:
-        """False if the folder was pruned between our opening it and our locking it."""
+        """Whether the open folder is still at this path: it may be pruned before we lock it."""
         try:
             return os.path.samestat(os.fstat(descriptor), self.path.stat())
         except FileNotFoundError:

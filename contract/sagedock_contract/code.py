@@ -35,7 +35,7 @@ def fetch_code(location: str, target: Path) -> None:
 
 
 def is_code_archive(path: Path) -> bool:
-    """AWS unpacks the code whatever its name, and no script is gzipped."""
+    """Whether to unpack it. AWS unpacks the code whatever its name, and no script is gzipped."""
     return path.is_file() and (archives.is_archive(path) or archives.is_gzipped(path))
 
 
@@ -98,7 +98,7 @@ def _fetch_from_s3(address: str, target: Path) -> None:
 
 
 def _download(client: Any, bucket: str, key: str, path: Path) -> None:
-    """Unlike a plain read, this tries again when the connection drops."""
+    """Download one object, trying again when the connection drops."""
     from boto3.s3.transfer import TransferConfig
 
     # Threads would keep a stopped job alive until they time out.

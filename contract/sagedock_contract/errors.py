@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """Shown without a traceback, so the message names both the cause and the fix."""
+    """An error that is shown without a traceback. Its message names the cause and the fix."""

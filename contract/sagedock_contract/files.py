@@ -19,7 +19,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def publish(draft: Path, path: Path) -> None:
-    """The draft must be on the same disk, so that this is one rename."""
+    """Flush a draft and rename it to the path, which must be on the same disk."""
     with draft.open("rb") as file:
         os.fsync(file.fileno())
     draft.replace(path)

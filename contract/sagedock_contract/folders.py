@@ -12,7 +12,7 @@ Waiting = Callable[[], AbstractContextManager[object]]
 
 @contextmanager
 def locked(path: Path, waiting: Waiting = nullcontext) -> Iterator[None]:
-    """One process or thread at a time for each path. The lock is a hidden file beside it."""
+    """Admit one process or thread at a time for each path. The lock is a hidden file beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f".{path.name}.lock").open("w") as lock:
         try:

@@ -38,7 +38,7 @@ def is_reserved(name: str) -> bool:
 
 
 def to_arguments(hyperparameters: dict[str, Hyperparameter]) -> list[str]:
-    """Sorted, and with one dash before a one-letter name, as scripts written for AWS expect."""
+    """The script's arguments: sorted, with one dash before a one-letter name, as on AWS."""
     arguments = []
     for name in sorted(hyperparameters):
         if not is_reserved(name):
@@ -47,7 +47,7 @@ def to_arguments(hyperparameters: dict[str, Hyperparameter]) -> list[str]:
 
 
 def _printed_collection_as_json(text: str) -> str | None:
-    """The SDK's generic Estimator writes a list or a dictionary with `str()`."""
+    """The JSON for a list or a dictionary that the SDK's generic Estimator wrote with `str()`."""
     if not text.startswith(("[", "{")):
         return None
     try:

@@ -26,7 +26,7 @@ class SparseRows:
 
 
 def read(lines: Iterable[str], *, labelled: bool) -> SparseRows:
-    """Unless the rows are `labelled`, a label is optional, and is dropped."""
+    """Parse the text. Unless the rows are `labelled`, a label is optional, and is dropped."""
     rows = SparseRows()
     for number, line in enumerate(lines, 1):
         if not (words := line.partition("#")[0].replace("\x1a", "").split()):

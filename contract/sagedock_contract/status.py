@@ -25,7 +25,7 @@ def write_status(path: Path, status: TrainStatus) -> None:
 
 
 def read_status(path: Path) -> TrainStatus | None:
-    """None if there is none, as with any image but ours."""
+    """The status in the file, or None if there is none, as with any image but ours."""
     try:
         found = read_object(path) if path.is_file() and not path.is_symlink() else {}
         return TrainStatus(found["stage"], dict(found["packages"]))

@@ -173,7 +173,7 @@ def read(
     top = _below_titles(rows_from(1), features, layout.header)
     if not top:
         return Table(None, iter(()))
-    first, header = top[0], layout.header or judge_header(top, features)
+    first, header = top[0], layout.header or detect_header(top, features)
     if header == "doubtful":
         raise HeaderError(
             f"CSV line {first.line} may be the column numbers that pandas writes as a header. "
@@ -283,8 +283,8 @@ def rows(lines: Iterable[str], separator: str, start: int = 1) -> Iterator[Row]:
         ) from None
 
 
-def judge_header(top: list[Row], features: Features = UNKNOWN_FEATURES) -> Header:
-    """Judge by the first two rows. A header has the model's names, or is names above numbers."""
+def detect_header(top: list[Row], features: Features = UNKNOWN_FEATURES) -> Header:
+    """Whether the first row is a header: it has the model's names, or is names above numbers."""
     if top and features.names:
         known = set(_trimmed(features.names)).intersection(_trimmed(top[0].cells))
         if not all(map(_is_number, known)):
@@ -340,7 +340,7 @@ def _below_titles(all_rows: Iterator[Row], features: Features, header: str) -> l
     top = list(itertools.islice(all_rows, 2))
     candidates = top
     for _ in range(0 if header == "absent" else SAMPLE_LINES):
-        if len(candidates) < 2 or judge_header(candidates, features) == "present":
+        if len(candidates) < 2 or detect_header(candidates, features) == "present":
             return candidates if len(candidates) == 2 else top
         title = _trimmed(candidates[0].cells)
         if len(title) > 1 or (title and not any(map(str.isalpha, title[0]))):

@@ -28,7 +28,7 @@ def encodable(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line. TorchScript puts a traceback in its messages, with the cause at the end."""
+    """An exception in one line. TorchScript's messages hold a traceback, with the cause last."""
     text = str(error).strip()
     if "Traceback" in text and "\n" in text:
         line = text.splitlines()[-1]

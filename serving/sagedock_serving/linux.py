@@ -62,7 +62,7 @@ def oom_score() -> int:
 
 @contextlib.contextmanager
 def first_to_be_killed(usual_score: int) -> Iterator[None]:
-    """While this lasts, the kernel picks this process or its children when memory runs out."""
+    """For the block, have the kernel pick this process or its children when memory runs out."""
     _set_oom_score(1000)
     try:
         yield

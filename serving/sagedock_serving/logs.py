@@ -32,7 +32,7 @@ def json_line(created: float, level: str, logger: str, message: str, **fields: o
 
 
 def local_time(created: float) -> str:
-    """As `logging` writes it."""
+    """A time of day, as `logging` writes it."""
     return f"{_local_second(int(created))},{int(created % 1 * 1000):03d}"
 
 

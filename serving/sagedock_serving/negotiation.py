@@ -39,7 +39,7 @@ class MediaType(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> MediaType:
-    """Names become lower case. Values do not, since a multipart boundary is case-sensitive."""
+    """Parse a media type. Names become lower case, but not values, such as a multipart boundary."""
     if not _ESSENCE.fullmatch(text.partition(";")[0].strip()):
         raise HttpError(415, f"{excerpt(text)} is not a media type. Send one such as {JSON}.")
     if len(text) <= MAX_HEADER_LENGTH:
@@ -56,7 +56,7 @@ def drop_parameter(text: str, name: str) -> str:
     return _ANY_PARAMETER.sub(lambda m: "" if (m[1] or "").lower() == name else m[0], text).strip()
 
 
-class _Spelling(str):
+class _WrittenType(str):
     """A media type as the caller wrote it, which also equals its plainer forms.
 
     A hook's `==` could otherwise fall through to the wrong branch, without an error.
@@ -76,7 +76,7 @@ class _Spelling(str):
 
 def for_hook(text: str) -> str:
     """The media type as a hook gets it."""
-    return _Spelling(text) if len(_forms(text)) > 1 else text
+    return _WrittenType(text) if len(_forms(text)) > 1 else text
 
 
 @lru_cache(maxsize=256)
@@ -133,7 +133,7 @@ def decode_text(body: bytes, media: MediaType) -> str:
 
 @lru_cache(maxsize=64)
 def _codec_name(charset: str) -> str:
-    """Python caches every codec name that is looked up, so unknown names are refused first."""
+    """The codec for a charset. Unknown names are refused first, since Python caches each lookup."""
     name = encodings.normalize_encoding(charset.lower())
     aliases = encodings.aliases.aliases
     module = aliases.get(name) or aliases.get(name.replace(".", "_")) or name
@@ -152,7 +152,7 @@ def _closest_range(name: str, weights: dict[str, float]) -> str:
 
 
 def _weighted_ranges(accept: str) -> list[tuple[str, float]]:
-    """Malformed items are skipped: Java's default header, for one, holds a bare `*`."""
+    """The items of an Accept header, without malformed ones, such as Java's bare `*`."""
     ranges = []
     for item in _LIST_ITEM.findall(accept):
         try:

@@ -47,8 +47,8 @@ class Load(_Message):
     """The root of the container's `WeightFiles`."""
 
 
-class Needs(_Message):
-    """A worker's answer to Load, if a derived zygote may serve better. A second Load says go on."""
+class ZygoteWanted(_Message):
+    """A worker's answer to Load, if a derived zygote may serve better. A second Load declines."""
 
     key: str = ""
     """The same for models whose requirements are. Both fields are empty if it has none."""
@@ -56,7 +56,7 @@ class Needs(_Message):
 
 
 class Derive(_Message):
-    """In place of Load: become a zygote with these requirements."""
+    """An order, in place of Load, to become a zygote with these requirements."""
 
     requirements_folder: str
     scratch: str
@@ -103,41 +103,41 @@ class LendCores(_Message):
     count: int
 
 
-class Request(_Message):
+class HttpRequest(_Message):
     id: str
     headers: Headers
     body: bytes
 
 
-class Response(_Message):
+class HttpResponse(_Message):
     status: int
     headers: Headers
     body: bytes
 
 
-class Batch(_Message):
+class JointBatch(_Message):
     """Requests to run together. A worker gets no more until it has finished all that it has."""
 
-    requests: list[Request]
+    requests: list[HttpRequest]
 
 
 class SerialBatch(_Message):
     """Requests to run one by one, up to the first that streams."""
 
-    requests: list[Request]
+    requests: list[HttpRequest]
     start_by: float
     """Only the first may start later than this, by the monotonic clock that all processes share."""
 
 
 class Skipped(_Message):
-    """The unanswered requests of that serial batch will not be run."""
+    """A report that the unanswered requests of a serial batch will not be run."""
 
     start_by: float
 
 
-class Answer(_Message):
+class RequestAnswer(_Message):
     id: str
-    response: Response
+    response: HttpResponse
     streams: bool = False
     """The response's body is the first chunk. Others follow, and then an End."""
 
@@ -159,25 +159,25 @@ class ModuleCalls(_Message):
 
 
 class Cancel(_Message):
-    """Nobody wants the rest of this stream."""
+    """An order to end a stream whose rest nobody wants."""
 
     id: str
 
 
-Order = Load | Derive | Import | SetThreads | LendCores | Batch | SerialBatch | Cancel
-Progress = Answer | Chunk | End | Skipped
-Report = Started | Needs | Ready | Loaded | LoadFailed | ModuleCalls | Progress
+Order = Load | Derive | Import | SetThreads | LendCores | JointBatch | SerialBatch | Cancel
+Progress = RequestAnswer | Chunk | End | Skipped
+Report = Started | ZygoteWanted | Ready | Loaded | LoadFailed | ModuleCalls | Progress
 Message = Order | Report
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 
 
-def json_response(status: int, content: object) -> Response:
+def json_response(status: int, content: object) -> HttpResponse:
     body = msgspec.json.encode(content) + b"\n"
-    return Response(status, [(b"content-type", b"application/json")], body)
+    return HttpResponse(status, [(b"content-type", b"application/json")], body)
 
 
-def error_response(status: int, message: str, request_id: str) -> Response:
+def error_response(status: int, message: str, request_id: str) -> HttpResponse:
     return json_response(status, {"error": encodable(message), "requestId": request_id})
 
 

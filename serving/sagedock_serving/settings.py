@@ -177,7 +177,7 @@ def _first_set(names: tuple[str, ...]) -> str:
 
 
 def _threads() -> int | None:
-    """OpenMP takes a count for each level of nesting, of which a worker uses the first."""
+    """A worker's threads, from the first of OpenMP's counts for each level of nesting."""
     nested = re.fullmatch(r"([0-9]{1,9})(\s*,\s*[0-9]+)+", _text("OMP_NUM_THREADS"))
     return (int(nested[1]) if nested else read_int("OMP_NUM_THREADS", 0)) or None
 
@@ -190,7 +190,7 @@ def _max_payload() -> int:
 
 
 def _max_response(max_payload: int, in_transform: bool) -> int:
-    """SageMaker limits only the requests of a transform."""
+    """The limit on a response. SageMaker limits only the requests of a transform."""
     usual = LARGEST_PAYLOAD_MB * MIB if in_transform else max(_REAL_TIME_MB * MIB, max_payload)
     return _bytes(RESPONSE_SETTING) or usual
 

@@ -19,14 +19,14 @@ def variables(threads: int) -> dict[str, str]:
 
 
 def allow(threads: int) -> None:
-    """The variables reach libraries that load later, and threadpoolctl those already loaded."""
+    """Size the pools: by variables for libraries yet to load, and threadpoolctl for the rest."""
     if os.environ.get("OMP_NUM_THREADS") != str(threads):
         os.environ.update(variables(threads))
         threadpoolctl.threadpool_limits(threads)
 
 
 def drop_registration() -> None:
-    """LLVM's OpenMP makes this file in every forked process, and only a normal exit removes it.
+    """Remove the file that LLVM's OpenMP makes in each fork, which only a normal exit removes.
 
     Workers have none, so an endpoint that keeps loading models would fill /dev/shm.
     """

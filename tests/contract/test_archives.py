@@ -189,9 +189,9 @@ def test_links_that_stay_inside_are_kept_and_reported(tmp_path):
     links = {"config": "latest/../../top", "latest": "steps/5", "loop": "loop"}
     members = [(name, tarfile.SYMTYPE, text) for name, text in links.items()]
     archive = tar_of(tmp_path / "a.tgz", *members, ("steps/5/w", b"5"), ("/top", b"top"))
-    oddities = archives.unpack(archive, tmp_path / "out")
+    unportable = archives.unpack(archive, tmp_path / "out")
     assert (tmp_path / "out/config").read_text() == "top"
-    assert oddities == archives.Oddities(list(links), absolute_name="/top")
+    assert unportable == archives.UnportableMembers(list(links), absolute_name="/top")
 
 
 def paths(*parts):

@@ -13,13 +13,13 @@ from support.fuzzing import damaged
 
 IDS = st.text(max_size=8)
 HEADERS = st.lists(st.tuples(st.binary(), st.binary()), max_size=2)
-REQUESTS = st.builds(protocol.Request, IDS, HEADERS, st.binary())
-RESPONSES = st.builds(protocol.Response, st.integers(200, 599), HEADERS, st.binary())
+REQUESTS = st.builds(protocol.HttpRequest, IDS, HEADERS, st.binary())
+RESPONSES = st.builds(protocol.HttpResponse, st.integers(200, 599), HEADERS, st.binary())
 MESSAGES = st.one_of(
-    st.builds(protocol.Batch, st.lists(REQUESTS, max_size=3)),
+    st.builds(protocol.JointBatch, st.lists(REQUESTS, max_size=3)),
     st.builds(protocol.SerialBatch, st.lists(REQUESTS, max_size=3), st.floats(0, 1e9)),
     st.builds(protocol.Skipped, st.floats(0, 1e9)),
-    st.builds(protocol.Answer, IDS, RESPONSES, st.booleans()),
+    st.builds(protocol.RequestAnswer, IDS, RESPONSES, st.booleans()),
     st.builds(protocol.Chunk, IDS, st.binary()),
     st.builds(protocol.End, IDS, st.none() | st.integers(400, 599)),
     st.builds(protocol.LoadFailed, st.integers(400, 599), st.text()),

@@ -10,23 +10,23 @@ from sagedock_contract.paths import Layout
 from sagedock_contract.status import TrainStatus
 from sagedock_training import log
 from sagedock_training.cluster.coordinator import Coordinator
-from sagedock_training.cluster.rendezvous import Leader, Worker
+from sagedock_training.cluster.rendezvous import Leader, WorkerHost
 from sagedock_training.cluster.timeouts import Timeouts
 from sagedock_training.failure import STOPPED_BEFORE_START, Failure
 from sagedock_training.launchers import mpi, plan_launch
-from sagedock_training.launchers.execution import Execution
-from sagedock_training.messages import REPORTS, Interrupted, Kind, Message, MessageQueue
+from sagedock_training.launchers.execution import PlanExecution
+from sagedock_training.local_settings import LocalSettings
+from sagedock_training.messages import REPORTS, Interrupted, Message, MessageKind, MessageQueue
 from sagedock_training.outputs import report
 from sagedock_training.outputs.intermediate import IntermediateSync
 from sagedock_training.preparation.job import prepare_job
-from sagedock_training.rehearsal import Rehearsal
 from sagedock_training.supervision.supervisor import Supervisor
 
 _TICK_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Outcome:
+class HostResult:
     failure: Failure | None
     has_model: bool = False
 
@@ -35,25 +35,25 @@ class EventLoop:
     def __init__(
         self,
         layout: Layout,
-        member: Leader | Worker,
+        member: Leader | WorkerHost,
         timeouts: Timeouts,
         messages: MessageQueue,
-        rehearsal: Rehearsal,
+        local: LocalSettings,
         scratch: Path,
     ) -> None:
         self._layout, self._member, self._timeouts = layout, member, timeouts
-        self._messages, self._rehearsal, self._scratch = messages, rehearsal, scratch
+        self._messages, self._local, self._scratch = messages, local, scratch
         self._coordinator = Coordinator(member, timeouts) if isinstance(member, Leader) else None
-        self._supervisor = Supervisor(attach=rehearsal.attach)
+        self._supervisor = Supervisor(attach=local.attach)
         self._sync: IntermediateSync | None = None
-        self._execution: Execution | None = None
+        self._execution: PlanExecution | None = None
         self._announcement = ""
         self._packages: dict[str, str] = {}
         self._running = self._done = False
-        self._outcome: Outcome | None = None
+        self._outcome: HostResult | None = None
         self._lost_leader: Failure | None = None
 
-    def run(self) -> Outcome:
+    def run(self) -> HostResult:
         try:
             while self._outcome is None:
                 self._step()
@@ -65,7 +65,7 @@ class EventLoop:
 
     def _step(self) -> None:
         message = self._messages.get(_TICK_SECONDS)
-        if self._coordinator and (message is None or message.kind == Kind.CHILD_ENDED):
+        if self._coordinator and (message is None or message.kind == MessageKind.CHILD_ENDED):
             self._coordinator.check_deadline()
         if self._coordinator and message and message.kind in REPORTS:
             self._coordinator.handle(message)
@@ -84,37 +84,39 @@ class EventLoop:
     def _handle(self, message: Message) -> None:
         body, execution = message.body, self._execution
         match message.kind:
-            case Kind.PREPARE:
+            case MessageKind.PREPARE:
                 self._prepare()
-            case Kind.START if execution:
+            case MessageKind.START if execution:
                 log.info(self._announcement)
-                self._rehearsal.publish(TrainStatus("running", self._packages))
+                self._local.publish(TrainStatus("running", self._packages))
                 self._running = True
                 execution.start()
-            case Kind.RANK_REQUESTED if execution:
+            case MessageKind.RANK_REQUESTED if execution:
                 if not execution.start_rank(body):
                     self._report(STOPPED_BEFORE_START)
-            case Kind.DAEMON_REQUESTED:
+            case MessageKind.DAEMON_REQUESTED:
                 host, arguments = mpi.daemon_request(body["arguments"])
-                self._member.report(Kind.FORWARD_DAEMON, host=host, arguments=arguments)
+                self._member.report(MessageKind.FORWARD_DAEMON, host=host, arguments=arguments)
                 body["connection"].close()
-            case Kind.START_DAEMON if execution:
+            case MessageKind.START_DAEMON if execution:
                 execution.start_daemon(body["arguments"])
-            case Kind.SIGNAL if isinstance(self._member, Worker) and not self._member.has_joined:
-                self._outcome = Outcome(STOPPED_BEFORE_START)
-            case Kind.SIGNAL:
+            case MessageKind.SIGNAL if (
+                isinstance(self._member, WorkerHost) and not self._member.has_joined
+            ):
+                self._outcome = HostResult(STOPPED_BEFORE_START)
+            case MessageKind.SIGNAL:
                 # Reported first, so that the leader does not take the deaths for failures.
-                self._member.report(Kind.STOPPING)
+                self._member.report(MessageKind.STOPPING)
                 self._stop()
-            case Kind.STOP:
+            case MessageKind.STOP:
                 self._stop()
-            case Kind.LEADER_LOST:
+            case MessageKind.LEADER_LOST:
                 self._lost_leader = body["failure"].seen_from(self._member.name)
                 if not (self._running and execution and execution.is_stopping):
-                    self._outcome = Outcome(self._lost_leader)
-            case Kind.END:
+                    self._outcome = HostResult(self._lost_leader)
+            case MessageKind.END:
                 failure = Failure(**body["failure"]) if body["failure"] else None
-                self._outcome = Outcome(
+                self._outcome = HostResult(
                     failure and failure.seen_from(self._member.name), body["has_model"]
                 )
 
@@ -122,29 +124,29 @@ class EventLoop:
         with self._messages.interruptible():
             job = prepare_job(self._layout, self._scratch)
         plan = plan_launch(job, self._member.local_address)
-        self._execution = Execution(plan, self._supervisor, self._timeouts, self._messages)
+        self._execution = PlanExecution(plan, self._supervisor, self._timeouts, self._messages)
         self._packages = job.packages
         self._announcement = f"running {job.entry_point.name} {plan.description}".rstrip()
         if job.config.channels:
             self._announcement += f"; channels: {', '.join(job.config.channels)}"
         if (s3_output := job.setting("sagemaker_s3_output")).startswith("s3://"):
             self._sync = IntermediateSync(self._layout.output_intermediate, s3_output)
-        self._member.report(Kind.READY)
+        self._member.report(MessageKind.READY)
 
     def _stop(self) -> None:
         if self._running and self._execution and not self._execution.is_stopping:
             self._execution.stop()
             log.info(f"stopping: sent SIGTERM, and waiting up to {self._timeouts.stop:g} s")
 
-    def _watch(self, execution: Execution) -> None:
+    def _watch(self, execution: PlanExecution) -> None:
         for failure in execution.failures():
             self._report(failure)
         if not self._done and execution.is_done:
             self._done = True
-            self._member.report(Kind.DONE, has_model=report.has_model(self._layout))
+            self._member.report(MessageKind.DONE, has_model=report.has_model(self._layout))
         if self._done and self._lost_leader:
-            self._outcome = Outcome(self._lost_leader)
+            self._outcome = HostResult(self._lost_leader)
 
     def _report(self, failure: Failure) -> None:
         failure = replace(failure, scripts_reason=report.scripts_reason(self._layout))
-        self._member.report(Kind.FAILED, **asdict(failure))
+        self._member.report(MessageKind.FAILED, **asdict(failure))

@@ -34,7 +34,7 @@ class Failure:
         return cls(1, summary + place, "".join(traceback.format_exception(error)))
 
     def seen_from(self, host: str) -> "Failure":
-        """If another host failed first, this one exits as a stopped host does, and says why."""
+        """This failure as a host reports it. If another failed first, it exits as a stopped one."""
         if self.host in ("", host) or self.code == STOPPED:
             return self
         note = f"{host} was stopped because {self.host} failed first."

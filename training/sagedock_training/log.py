@@ -19,7 +19,7 @@ def hide_secrets_among(values: Mapping[str, str]) -> None:
 
 
 def redact(text: str) -> str:
-    """The name takes the secret's place, so that a cause which quotes it can still be read."""
+    """Replace each secret with its name, so that a cause which quotes it can still be read."""
     if _secrets:
         longest_first = "|".join(map(re.escape, sorted(_secrets, key=len, reverse=True)))
         text = re.sub(longest_first, lambda found: f"****({_secrets[found[0]]})", text)

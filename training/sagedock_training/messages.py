@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-class Kind(StrEnum):
+class MessageKind(StrEnum):
     # From this host's own signals and processes.
     SIGNAL = auto()
     CHILD_ENDED = auto()
@@ -34,25 +34,40 @@ class Kind(StrEnum):
     END = auto()
 
 
-ORDERS = frozenset({Kind.PREPARE, Kind.START, Kind.START_DAEMON, Kind.STOP, Kind.END})
+ORDERS = frozenset(
+    {
+        MessageKind.PREPARE,
+        MessageKind.START,
+        MessageKind.START_DAEMON,
+        MessageKind.STOP,
+        MessageKind.END,
+    }
+)
 REPORTS = frozenset(
     {
-        Kind.JOINED,
-        Kind.READY,
-        Kind.FORWARD_DAEMON,
-        Kind.STOPPING,
-        Kind.FAILED,
-        Kind.DONE,
-        Kind.HOST_LOST,
+        MessageKind.JOINED,
+        MessageKind.READY,
+        MessageKind.FORWARD_DAEMON,
+        MessageKind.STOPPING,
+        MessageKind.FAILED,
+        MessageKind.DONE,
+        MessageKind.HOST_LOST,
     }
 )
 _INTERRUPTS_PREPARATION = frozenset(
-    {Kind.SIGNAL, Kind.LEADER_LOST, Kind.STOPPING, Kind.FAILED, Kind.HOST_LOST, Kind.END}
+    {
+        MessageKind.SIGNAL,
+        MessageKind.LEADER_LOST,
+        MessageKind.STOPPING,
+        MessageKind.FAILED,
+        MessageKind.HOST_LOST,
+        MessageKind.END,
+    }
 )
 
 
 class Message(NamedTuple):
-    kind: Kind
+    kind: MessageKind
     body: dict[str, Any]
     sender: str = ""
 
@@ -73,8 +88,8 @@ class MessageQueue:
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         for number in STOP_SIGNALS:
             if number != signal.SIGHUP or not under_nohup:
-                signal.signal(number, lambda *_: self.put(Message(Kind.SIGNAL, {})))
-        signal.signal(signal.SIGCHLD, lambda *_: self.put(Message(Kind.CHILD_ENDED, {})))
+                signal.signal(number, lambda *_: self.put(Message(MessageKind.SIGNAL, {})))
+        signal.signal(signal.SIGCHLD, lambda *_: self.put(Message(MessageKind.CHILD_ENDED, {})))
         signal.signal(signal.SIGUSR1, lambda *_: self._interrupt_if_ending())
 
     def put(self, message: Message) -> None:

@@ -8,14 +8,14 @@ from sagedock_contract.config import read_resources
 from sagedock_contract.paths import Layout
 from sagedock_contract.status import TrainStatus
 from sagedock_training import log
-from sagedock_training.cluster.rendezvous import Leader, Worker
+from sagedock_training.cluster.rendezvous import Leader, WorkerHost
 from sagedock_training.cluster.timeouts import Timeouts
-from sagedock_training.event_loop import EventLoop, Outcome
+from sagedock_training.event_loop import EventLoop, HostResult
 from sagedock_training.failure import STOPPED_BEFORE_START, Failure
+from sagedock_training.local_settings import LocalSettings
 from sagedock_training.messages import Interrupted, MessageQueue
 from sagedock_training.outputs import report
 from sagedock_training.outputs.debug_output import debug_output
-from sagedock_training.rehearsal import Rehearsal
 from sagedock_training.shell import become_shell
 
 
@@ -24,22 +24,22 @@ def run_job(messages: MessageQueue) -> int:
     log.hide_secrets_among(os.environ)
     member = None
     try:
-        rehearsal = Rehearsal.take_from_environment()
-        rehearsal.publish(TrainStatus("preparing"))
+        local = LocalSettings.take_from_environment()
+        local.publish(TrainStatus("preparing"))
         report.prepare_folders(layout)
         timeouts = Timeouts.from_environment()
         with (
             debug_output(layout),
             tempfile.TemporaryDirectory(prefix="sagedock-", ignore_cleanup_errors=True) as scratch,
         ):
-            if rehearsal.shell:
-                become_shell(layout, rehearsal, messages, Path(scratch))
+            if local.shell:
+                become_shell(layout, local, messages, Path(scratch))
             member = _join(layout, timeouts, messages)
-            outcome = EventLoop(layout, member, timeouts, messages, rehearsal, Path(scratch)).run()
+            outcome = EventLoop(layout, member, timeouts, messages, local, Path(scratch)).run()
     except Interrupted:
-        outcome = Outcome(STOPPED_BEFORE_START)
+        outcome = HostResult(STOPPED_BEFORE_START)
     except Exception as error:
-        outcome = Outcome(Failure.from_exception(error))
+        outcome = HostResult(Failure.from_exception(error))
 
     if outcome.failure:
         report.report_failure(layout, outcome.failure)
@@ -52,12 +52,12 @@ def run_job(messages: MessageQueue) -> int:
     return outcome.failure.code if outcome.failure else 0
 
 
-def _join(layout: Layout, timeouts: Timeouts, messages: MessageQueue) -> Leader | Worker:
+def _join(layout: Layout, timeouts: Timeouts, messages: MessageQueue) -> Leader | WorkerHost:
     resources = read_resources(layout)
     leader, *workers = resources.hosts
     if resources.current_host != leader:
         log.info(f"{resources.current_host} is joining the leader, {leader}")
-        return Worker(resources, timeouts, messages)
+        return WorkerHost(resources, timeouts, messages)
     if workers:
         log.info(f"{leader} is the leader, and is waiting for {', '.join(workers)}")
     return Leader(resources, timeouts, messages)

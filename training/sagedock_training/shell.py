@@ -13,9 +13,9 @@ from sagedock_contract.paths import Layout
 from sagedock_contract.status import TrainStatus
 from sagedock_training import log
 from sagedock_training.launchers import script_environment
+from sagedock_training.local_settings import LocalSettings
 from sagedock_training.messages import MessageQueue
 from sagedock_training.preparation.job import prepare_job
-from sagedock_training.rehearsal import Rehearsal
 
 # In place of ~/.bashrc, which could change the environment. Nothing here is exported.
 _START_UP = """\
@@ -28,9 +28,9 @@ history -s -- {command}
 
 
 def become_shell(
-    layout: Layout, rehearsal: Rehearsal, messages: MessageQueue, scratch: Path
+    layout: Layout, local: LocalSettings, messages: MessageQueue, scratch: Path
 ) -> NoReturn:
-    """Unlike a job, the shell does not connect to the other hosts."""
+    """Prepare the job and exec a shell, without connecting to the other hosts."""
     if not (bash := shutil.which("bash")):
         raise UserError("Cannot open a shell: this image has no bash. Add it to the image.")
     with messages.interruptible():
@@ -40,7 +40,7 @@ def become_shell(
     start_up = scratch / "bashrc"
     start_up.write_text(_START_UP.format(command=shlex.quote(command)), errors="surrogateescape")
     log.info(f"this is the environment of {job.entry_point.name}; the up arrow gives its command")
-    rehearsal.publish(TrainStatus("running", job.packages))
+    local.publish(TrainStatus("running", job.packages))
     os.chdir(job.entry_point.folder)
     # Python ignores these, and that would be inherited.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -38,7 +38,7 @@ class Outlet:
 STDOUT, STDERR = Outlet(1), Outlet(2)
 
 
-class Relay:
+class StreamRelay:
     """A pipe into an outlet. With `whole_lines`, it does not break into another relay's lines."""
 
     def __init__(self, outlet: Outlet, *, whole_lines: bool) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from sagedock.checking.contents import Contents
 from sagedock.checking.harness import Harness, log_tail, why_unhealthy
 from sagedock.checking.report import Finding
-from sagedock.checking.sample import Sample, judge
+from sagedock.checking.sample import Sample, check_reply
 from sagedock.containers.server import Container
 from sagedock.spelling import command, option, some_of
 
@@ -44,7 +44,7 @@ def check_in_image(harness: Harness, contents: Contents, sample: Sample | None) 
         elif serves and not sample and statuses.get("load") == "pass":
             findings.append(Finding("workers", "fail", why_unhealthy(container)))
         if sample and healthy:
-            findings.append(judge(sample.send(container, "/invocations"), container))
+            findings.append(check_reply(sample.send(container, "/invocations"), container))
         elif sample and statuses.get("load") == "pass":
             findings.append(Finding("request", "fail", why_unhealthy(container)))
         elif sample:

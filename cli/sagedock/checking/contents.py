@@ -72,10 +72,10 @@ def examine(
     if source.packed:
         try:
             with progress(f"Unpacking {source.location}"):
-                oddities = stores.unpack(local, scratch / "unpacked", shown_as=source.location)
+                unportable = stores.unpack(local, scratch / "unpacked", shown_as=source.location)
         except UserError as error:
             return None, [Finding("archive", "fail", str(error))]
-        findings.append(_format(local, oddities))
+        findings.append(_format(local, unportable))
         local = scratch / "unpacked"
     elif not options.code and artifacts.is_code_alone(local):
         return Contents(local, is_code=True), []
@@ -125,15 +125,17 @@ def _names(folder: Path) -> list[str]:
     )
 
 
-def _format(archive: Path, oddities: archives.Oddities) -> Finding:
+def _format(archive: Path, unportable: archives.UnportableMembers) -> Finding:
     """Check an archive by SageMaker's rules, which are stricter than our unpacker's."""
     repack = "Unpack it, then: tar -czf model.tar.gz -C FOLDER ."
     if not archives.is_gzipped(archive):
         detail = f"SageMaker unpacks only a gzipped tar, and this is another format. {repack}"
         return Finding("archive", "fail", detail)
-    if oddities.symlinks:
-        return Finding("archive", "fail", f"{oddities.symlinks[0]} is a symbolic link. {_NO_LINKS}")
-    if name := oddities.absolute_name:
+    if unportable.symlinks:
+        return Finding(
+            "archive", "fail", f"{unportable.symlinks[0]} is a symbolic link. {_NO_LINKS}"
+        )
+    if name := unportable.absolute_name:
         detail = f"It holds the absolute name {name}, which SageMaker may not unpack. {repack}"
         return Finding("archive", "warn", detail)
     return Finding("archive", "pass", "It is a valid gzipped tar.")

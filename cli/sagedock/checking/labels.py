@@ -23,7 +23,7 @@ class ImageConfig:
     user: str
     command: list[str]
     labels: Mapping[str, str]
-    ours: Image | None
+    own_image: Image | None
     """The sagedock image that it is, or is built on."""
 
     @classmethod
@@ -41,11 +41,11 @@ class ImageConfig:
 
     @property
     def job(self) -> str:
-        """Nothing in an image has to say what it is for, so this is a guess."""
+        """A guess at whether it trains or serves, since nothing in an image has to say."""
         if self.command in (["train"], ["serve"]):
             return "training" if self.command == ["train"] else "inference"
-        if self.ours:
-            return self.ours.job
+        if self.own_image:
+            return self.own_image.job
         return "training" if "train" in self.name.rpartition("/")[2] else "inference"
 
     def claims(self, capability: str) -> bool:

@@ -18,7 +18,7 @@ _QUICK_REQUEST = Sample(b"[[0]]", "application/json")
 
 
 class _Violation(Exception):
-    """Says what a route did, and what it should have done."""
+    """A route's breach of the contract: what it did, and what it should have done."""
 
 
 def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
@@ -48,7 +48,7 @@ def check_multi_model(serving: ServingChecks) -> Iterator[Finding]:
 
 
 class _Routes:
-    """Each step returns what it saw, or raises _Violation."""
+    """The steps of the check. Each returns what it saw, or raises _Violation."""
 
     def __init__(self, container: Container, sample: Sample | None) -> None:
         self._container, self._sample = container, sample

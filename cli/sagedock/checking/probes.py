@@ -44,7 +44,7 @@ _SCRIPTS = {
 
 
 def model(folder: Path, *, broken: bool = False) -> Contents:
-    """It takes [[seconds]] as JSON, and answers the same after that long."""
+    """Write a model that takes [[seconds]] as JSON, and answers the same after that long."""
     (folder / "code").mkdir()
     (folder / "code" / HANDLER).write_text(_BROKEN_HANDLER if broken else _WORKING_HANDLER)
     return Contents(folder, is_code=False)

@@ -38,7 +38,7 @@ def run_checks(request: CheckRequest) -> Report:
     artifacts = _artifacts(request, storage)
     image = ImageConfig.inspect(request.make_runner("inference").image) if request.image else None
     # A third-party image needs a model that it can load, so test it with the first artifact.
-    foreign = image if image and not image.ours else None
+    foreign = image if image and not image.own_image else None
     untested = image
     for subject, artifact in artifacts.items():
         with temporary_folder() as scratch:

@@ -35,7 +35,7 @@ class Sample:
         return container.ask("POST", path, self.body, {**self.headers, **(more or {})})
 
 
-def judge(reply: Reply, container: Container) -> Finding:
+def check_reply(reply: Reply, container: Container) -> Finding:
     if len(reply.body) > quotas.PAYLOAD_BYTES:
         return Finding(
             "request",

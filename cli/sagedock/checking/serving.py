@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -10,10 +10,11 @@ from sagedock.checking import probes
 from sagedock.checking.contents import Contents
 from sagedock.checking.harness import Harness, log_tail, outcome, why_unhealthy
 from sagedock.checking.report import Finding
-from sagedock.checking.sample import Sample, judge
+from sagedock.checking.sample import Sample, check_reply
 from sagedock.containers import quotas
 from sagedock.containers.client import Reply
 from sagedock.containers.server import Container
+from sagedock.events import ThreadPool
 from sagedock.platform.artifacts import PROGRAM
 from sagedock.spelling import command, option
 from sagedock_contract.artifacts import HANDLER
@@ -109,7 +110,7 @@ class ServingChecks:
 
     def _running(self, container: Container) -> Iterator[Finding]:
         by_post = container.ask("POST", "/ping", b"")
-        with ThreadPoolExecutor() as pool:
+        with ThreadPool() as pool:
             request = pool.submit((self.sample or _SLOW_REQUEST).send, container, "/invocations")
             healthy_when_busy = True
             try:
@@ -125,7 +126,7 @@ class ServingChecks:
         else:
             yield Finding("read-only model", "pass", "It runs with /opt/ml/model read-only.")
         yield _ping(by_post, healthy_when_busy)
-        yield judge(reply, container) if self.sample else _made_up_request(reply)
+        yield check_reply(reply, container) if self.sample else _made_up_request(reply)
         yield from _stop(container)
 
 

@@ -65,7 +65,7 @@ def _job(harness: Harness, behaviour: str) -> Iterator[tuple[Container, Layout]]
 
 
 def _own_program(code: int | None, log: str, layout: Layout) -> Iterator[Finding]:
-    """An image with its algorithm built in ignores our script, and cannot use our data."""
+    """The findings for an image with its algorithm built in, which ignores our script and data."""
     never_ran = "starting container" in log.lower() or "oci runtime" in log.lower()
     if code in _SHELL_CANNOT_RUN or (never_ran and any(s in log.lower() for s in _CANNOT_RUN)):
         fix = "Put an executable `train` on PATH, or give an ENTRYPOINT that takes that argument."

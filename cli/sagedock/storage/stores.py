@@ -21,8 +21,7 @@ class Store(Protocol):
         """Unpack the model into the folder, whose parent is free for other files."""
 
 
-def open_store(location: str, storage: s3.Storage | None = None) -> Store:
-    storage = storage or s3._found()  # until its last caller has moved
+def open_store(location: str, storage: s3.Storage) -> Store:
     return S3Store(location, storage) if s3.is_address(location) else FolderStore(Path(location))
 
 
@@ -90,7 +89,7 @@ def job_record_beside(name: str) -> str | None:
     return str(path.with_name(JOB_RECORD)) if path.name == JOB_OUTPUT else None
 
 
-def unpack(archive: Path, folder: Path, shown_as: str) -> archives.Oddities:
+def unpack(archive: Path, folder: Path, shown_as: str) -> archives.UnportableMembers:
     try:
         return archives.unpack(archive, folder)
     except UserError as error:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from sagedock_contract.archives import members, tar, xz
-from sagedock_contract.archives.extraction import Oddities, extract
+from sagedock_contract.archives.extraction import UnportableMembers, extract
 from sagedock_contract.archives.members import Budget, Member, Refused
 from sagedock_contract.errors import UserError
 
 __all__ = [
     "GZIP",
     "SUFFIXES",
-    "Oddities",
+    "UnportableMembers",
     "check_zip",
     "copy_within_limit",
     "is_archive",
@@ -45,7 +45,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeErro
 
 
 def is_archive(path: Path) -> bool:
-    """Judged by name, because torch's own model files are zips too."""
+    """Whether it is named like an archive. Content cannot tell: torch's model files are zips."""
     return path.name.lower().endswith(SUFFIXES) and path.is_file()
 
 
@@ -75,7 +75,7 @@ def copy_within_limit(unpacked: IO[bytes], target: IO[bytes]) -> None:
         raise UserError(f"It {refusal}") from None
 
 
-def unpack(archive: Path, target: Path) -> Oddities:
+def unpack(archive: Path, target: Path) -> UnportableMembers:
     """Unpack a zip, or a tar of any compression. Owners and special mode bits are dropped."""
     budget = Budget()
     target.mkdir(parents=True, exist_ok=True)

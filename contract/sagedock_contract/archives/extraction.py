@@ -21,14 +21,14 @@ _DEREFERENCE = "Pack the file itself, with: tar --dereference"
 
 
 @dataclass
-class Oddities:
+class UnportableMembers:
     """Members that we unpack but that other programs may refuse."""
 
     symlinks: list[str] = field(default_factory=list)
     absolute_name: str | None = None
 
 
-def extract(members: Iterable[Member], target: Path, budget: Budget) -> Oddities:
+def extract(members: Iterable[Member], target: Path, budget: Budget) -> UnportableMembers:
     tree = _Tree(str(target), budget)
     for member in members:
         tree.add(member)
@@ -36,21 +36,21 @@ def extract(members: Iterable[Member], target: Path, budget: Budget) -> Oddities
 
 
 class _Tree:
-    """Names are relative to the root, and begin with a slash. The root's own name is empty."""
+    """The folder being filled. Names in it begin with a slash, and the root's own is empty."""
 
     def __init__(self, root: str, budget: Budget) -> None:
         self._root, self._budget = root, budget
         self._folders = {""}
         self._links: dict[str, str] = {}
         self._destinations: dict[str, str | None] = {}
-        self._oddities = Oddities()
+        self._unportable = UnportableMembers()
 
     def add(self, member: Member) -> None:
         if member.kind == "special":
             raise Refused(f"holds {member.name!r}, a device or pipe. Pack only files and folders.")
         name = _normalized(member.name)
         if name and member.name[0] == "/":
-            self._oddities.absolute_name = member.name
+            self._unportable.absolute_name = member.name
         if member.kind == "folder":
             self._links.pop(name, None)
             if name in self._folders:
@@ -72,7 +72,7 @@ class _Tree:
             _remove(self._root + name)
             self._links[name] = member.link
 
-    def finish(self) -> Oddities:
+    def finish(self) -> UnportableMembers:
         for name in self._links:
             if self._destination(name, 1) is None:
                 raise Refused(
@@ -80,8 +80,8 @@ class _Tree:
                 )
         for name, text in self._links.items():
             os.symlink(text, self._root + name)
-            self._oddities.symlinks.append(name[1:])
-        return self._oddities
+            self._unportable.symlinks.append(name[1:])
+        return self._unportable
 
     def _make_folders(self, name: str, member: Member, replacing: bool = False) -> None:
         missing = []
@@ -154,7 +154,7 @@ class _Tree:
 
 
 def _normalized(name: str) -> str:
-    """As with GNU tar, a leading slash is dropped."""
+    """A member's name within the root. As with GNU tar, a leading slash is dropped."""
     if len(name) > _MAX_PATH:
         raise Refused(f"holds a name of more than {_MAX_PATH} characters. Shorten it.")
     parts = [part for part in name.split("/") if part and part != "."]

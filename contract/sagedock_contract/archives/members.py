@@ -13,16 +13,16 @@ MAX_HEADER_BYTES = 4 << 20
 MAX_METADATA_BYTES = 128 << 20
 _CHUNK_BYTES = 1 << 20
 
-Kind = Literal["file", "folder", "symlink", "hardlink", "special"]
+MemberKind = Literal["file", "folder", "symlink", "hardlink", "special"]
 
 
 class Refused(Exception):
-    """Says what an archive holds that we will not unpack, and what to do about it."""
+    """An archive that we will not unpack. The message says why, and what to do."""
 
 
 class Member(NamedTuple):
     name: str
-    kind: Kind
+    kind: MemberKind
     size: int
     mode: int
     link: str
@@ -31,7 +31,7 @@ class Member(NamedTuple):
 
 
 class Budget:
-    """Everything is charged before it is read or made, so a refusal costs nothing."""
+    """What an archive may still use. Each thing is charged before it is read or made."""
 
     def __init__(self) -> None:
         self._limit_gb = read_float(SIZE_SETTING, DEFAULT_MAX_GB)
@@ -51,7 +51,7 @@ class Budget:
             raise Refused(f"holds more than {MAX_MEMBERS:,} entries. Pack fewer files.")
 
     def charge_metadata(self, size: int) -> None:
-        """For what is held in memory: names, and headers beyond a member's first block."""
+        """Charge what is held in memory: names, and headers beyond a member's first block."""
         self.charge_bytes(size)
         self._metadata += size
         if size > MAX_HEADER_BYTES or self._metadata > MAX_METADATA_BYTES:

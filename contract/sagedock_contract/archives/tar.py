@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
-from sagedock_contract.archives.members import MAX_HEADER_BYTES, Budget, Kind, Member, copy
+from sagedock_contract.archives.members import MAX_HEADER_BYTES, Budget, Member, MemberKind, copy
 
 _BLOCK = 512
 _END = bytes(_BLOCK)
 # Name, mode, size, checksum, type, link, magic and prefix.
 _HEADER = struct.Struct("100s8s16x12s12x8sc100s8s80x155s12x")
 _USTAR = b"ustar\0"
-_KINDS: dict[bytes, Kind] = {
+_KINDS: dict[bytes, MemberKind] = {
     **dict.fromkeys((b"0", b"\0", b"7", b"S"), "file"),
     b"1": "hardlink",
     b"2": "symlink",
@@ -34,7 +34,7 @@ _Fields = dict[bytes, bytes]
 
 
 def read_members(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
-    """The caller must take the contents of each file before it asks for the next member."""
+    """Yield each member. Take a file's contents before asking for the next."""
     fields: _Fields = {}
     extensions = 0
     while (header := stream.read(_BLOCK)) and header != _END:
@@ -77,7 +77,7 @@ def read_members(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
 
 
 def _verify(header: bytes, checksum: bytes) -> None:
-    """The sum counts its own field as spaces. Some old programs added signed bytes."""
+    """Check a header's sum, which counts its own field as spaces. Old programs signed the bytes."""
     excess = sum(header) - sum(checksum) + 8 * ord(" ") - _number(checksum)
     if excess and excess != 256 * sum(byte > 127 for byte in header):
         raise ValueError("a header is damaged")
@@ -88,7 +88,7 @@ def _text(field: bytes) -> bytes:
 
 
 def _number(field: bytes) -> int:
-    """Octal, or big-endian binary where the first bit is set."""
+    """A header's number: octal, or big-endian binary where the first bit is set."""
     if field[0] == 0x80:
         return int.from_bytes(field[1:], "big")
     digits = _text(field).strip() or b"0"
@@ -116,7 +116,7 @@ def _read_metadata(stream: IO[bytes], size: int, budget: Budget) -> bytes:
 
 
 def _pax_fields(data: bytes) -> _Fields:
-    """Each record is `LENGTH KEY=VALUE` and a line feed."""
+    """The fields of a PAX header, each written as `LENGTH KEY=VALUE` and a line feed."""
     fields, extents, start = {}, [], 0
     while start < len(data) and data[start]:
         space = data.find(b" ", start, start + 20)

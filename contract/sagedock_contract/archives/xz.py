@@ -36,7 +36,7 @@ class Reader(io.RawIOBase):
         return 0
 
     def _next_input(self) -> bytes | None:
-        """None at the end. One stream may follow another, after padding."""
+        """More compressed bytes, or None at the end. Padding may lie between streams."""
         if self._stream.eof:
             packed = self._stream.unused_data.lstrip(b"\0")
             while not packed:

@@ -34,7 +34,7 @@ def driver() -> Driver:
 
 @functools.cache
 def ask(visible: str | None, library_path: str | None) -> Driver:
-    """`visible` is only part of the cache key: the probe inherits the variable itself."""
+    """Run the probe. `visible` is only a cache key: the probe inherits the variable itself."""
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-S", _PROBE],

@@ -36,7 +36,7 @@ def _capability(driver: ctypes.CDLL, index: int) -> float:
 
 
 def _version() -> str:
-    """The library's real name ends with the driver's version."""
+    """The driver's version, from the end of its library's real name."""
     with open("/proc/self/maps", errors="replace") as maps:
         match = re.search(r"libcuda\.so\.(\d+\.[\d.]+)$", maps.read(), re.MULTILINE)
     return match[1] if match else ""

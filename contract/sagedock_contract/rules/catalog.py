@@ -10,7 +10,7 @@ from sagedock_contract.rules.kinds import (
     PERCENT,
     TWO_OR_MORE,
     WHOLE,
-    Kind,
+    ParameterKind,
 )
 
 _SELECTION = {"collection_names": (NAMES, ()), "tensor_regex": (PATTERNS, ())}
@@ -18,7 +18,7 @@ _ACTIVITY = {"threshold_inactivity": (PERCENT, 1.0), "threshold_layer": (PERCENT
 _LABELS, _PREDICTIONS = "labels$|Loss_input_1$", "predictions$|Loss_input_0$"
 
 # Each rule's collections, which `collection_names` or `tensor_regex` replace, and its parameters.
-RULES: dict[str, tuple[tuple[str, ...], dict[str, tuple[Kind, object]]]] = {
+RULES: dict[str, tuple[tuple[str, ...], dict[str, tuple[ParameterKind, object]]]] = {
     "vanishing_gradient": (("gradients",), {"threshold": (NUMBER, 1e-7)}),
     "exploding_tensor": (("gradients", "losses"), {**_SELECTION, "only_nan": (FLAG, False)}),
     "all_zero": (("weights", "gradients"), {**_SELECTION, "threshold": (PERCENT, 100.0)}),

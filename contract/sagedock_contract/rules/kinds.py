@@ -41,20 +41,22 @@ def _patterns(text: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ParameterKind:
     description: str
     parse: Callable[[str], Any]
 
 
-NUMBER = Kind("a number", _number)
-PERCENT = Kind("a percentage from 0 to 100", _percentage)
-WHOLE = Kind("a whole number", _whole)
-COUNT = Kind("a whole number from 1", lambda text: _whole(text, 1))
-TWO_OR_MORE = Kind("a whole number from 2", lambda text: _whole(text, 2))
-FLAG = Kind("true or false", lambda text: {"true": True, "false": False}[text.lower()])
-NAMES = Kind("names separated by commas", _names)
-PATTERNS = Kind("regular expressions separated by commas, with no comma inside one", _patterns)
-MODE = Kind(
+NUMBER = ParameterKind("a number", _number)
+PERCENT = ParameterKind("a percentage from 0 to 100", _percentage)
+WHOLE = ParameterKind("a whole number", _whole)
+COUNT = ParameterKind("a whole number from 1", lambda text: _whole(text, 1))
+TWO_OR_MORE = ParameterKind("a whole number from 2", lambda text: _whole(text, 2))
+FLAG = ParameterKind("true or false", lambda text: {"true": True, "false": False}[text.lower()])
+NAMES = ParameterKind("names separated by commas", _names)
+PATTERNS = ParameterKind(
+    "regular expressions separated by commas, with no comma inside one", _patterns
+)
+MODE = ParameterKind(
     "TRAIN, EVAL or GLOBAL",
     lambda text: {"train": "TRAIN", "eval": "EVAL", "global": "GLOBAL"}[text.lower()],
 )

@@ -21,7 +21,7 @@ def digest(*parts: object) -> str:
 
 
 def python_packages() -> str:
-    """The same for a framework's two images, and after a change to sagedock's own code."""
+    """A digest of the image's Python packages, the same for both of a framework's images."""
     prefix, site_packages = venvs.IMAGE, venvs.site_packages(venvs.IMAGE)
     listed = sorted([*site_packages.glob("*-info"), *prefix.glob("conda-meta/*.json")])
     # A RECORD has the hash of each file, so it tells two builds of one version apart.

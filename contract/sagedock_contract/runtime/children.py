@@ -20,7 +20,7 @@ def adopt_orphans() -> bool:
 
 
 def die_with_parent() -> None:
-    """Some sandboxes refuse this, so a child needs another way to notice."""
+    """Ask to be killed when the parent ends. A sandbox may refuse, so do not rely on it alone."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -44,7 +44,7 @@ def signal_name(number: int) -> str | None:
 
 
 def describe_exit(code: int) -> str:
-    """`code` is one that `reap` returned."""
+    """How a process ended, in words. `code` is one that `reap` returned."""
     if code >= 0:
         return f"exited with code {code}"
     return f"was killed by {signal_name(-code) or f'signal {-code}'}"

@@ -59,7 +59,7 @@ def keep(entry: CacheEntry, descriptor: int) -> None:
 
 
 def run_id() -> str:
-    """The same for all the processes of a job or a server, which share a temporary folder."""
+    """An id shared by all the processes of a job or a server, through their temporary folder."""
     link = _temporary_folder() / ".run"
     # A link is made whole or not at all.
     with suppress(FileExistsError):

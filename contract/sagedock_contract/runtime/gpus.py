@@ -76,7 +76,7 @@ def prepare() -> list[str]:
 
 
 def _try_forward_compatibility() -> list[str]:
-    """NVIDIA's newer user-mode driver works on some older kernel drivers, so only a trial tells."""
+    """Try NVIDIA's newer user-mode driver, which works on only some older kernel drivers."""
     host, folder = cuda.driver(), os.path.join(sys.base_prefix, "cuda-compat")
     if not _is_too_old(host) or not os.path.isdir(folder):
         return []
@@ -135,5 +135,5 @@ def _name(driver: Driver) -> str:
 
 
 def _is_too_old(driver: Driver) -> bool:
-    """A driver runs every minor version of the CUDA that it supports."""
+    """Whether the driver lacks our major version of CUDA. It runs every minor version of one."""
     return driver.cuda is not None and driver.cuda[0] < (cuda_version() or 0)

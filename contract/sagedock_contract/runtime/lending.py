@@ -29,7 +29,7 @@ _RECORD, _SEAL, _BORROWER = "record.json", "seal.json", "borrower"
 _NAMES_SHOWN = 5
 
 
-class Outcome(NamedTuple):
+class InstallReport(NamedTuple):
     """What an installation found out."""
 
     unpinned: list[str]
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 class Recipe:
     key: str
     subject: str
-    build: Callable[[Path], Outcome]
+    build: Callable[[Path], InstallReport]
     branches: Callable[[], str | None]
     """A digest of where its Git branches point now, or None if that cannot be found out."""
 
@@ -120,7 +120,7 @@ def _choose(folder: Path, recipe: Recipe) -> Path:
 
 
 def _install(folder: Path, recipe: Recipe, branches: str | None) -> Path:
-    outcomes: list[Outcome] = []
+    outcomes: list[InstallReport] = []
     entry = _new_entry(folder, recipe.key, lambda root: outcomes.append(recipe.build(root)))
     unpinned, has_compiled = outcomes[-1]
     compiled_on = cache_keys.system_packages() if has_compiled else None
@@ -156,7 +156,7 @@ def _take(kept: _Kept, recipe: Recipe) -> Path | None:
         for path in added:
             (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
         (entry.path / _BORROWER).write_text(environments.run_id())
-    return _hold_if_ours(entry)
+    return _hold_if_borrowed(entry)
 
 
 def _copy(kept: _Kept, recipe: Recipe) -> Path | None:
@@ -183,7 +183,7 @@ def _new_entry(folder: Path, key: str, build: Callable[[Path], None]) -> CacheEn
 
 
 def _seal(entry: CacheEntry, record: _Record) -> Path:
-    """The record comes last, since an entry is offered as soon as it has one."""
+    """Finish an entry by writing its record, after which it is offered to others."""
     contents = {
         _SEAL: json.dumps(_survey(entry.environment)),
         _BORROWER: environments.run_id(),
@@ -235,21 +235,21 @@ def _entries(folder: Path, key: str) -> list[CacheEntry]:
 
 
 def _already_borrowed(folder: Path, key: str) -> Path | None:
-    return next(filter(None, map(_hold_if_ours, _entries(folder, key))), None)
+    return next(filter(None, map(_hold_if_borrowed, _entries(folder, key))), None)
 
 
-def _hold_if_ours(entry: CacheEntry) -> Path | None:
-    def is_ours() -> bool:
+def _hold_if_borrowed(entry: CacheEntry) -> Path | None:
+    def is_borrowed_here() -> bool:
         try:
             return (entry.path / _BORROWER).read_text() == environments.run_id() and entry.size > 0
         except OSError:
             return False
 
-    if not is_ours():
+    if not is_borrowed_here():
         return None
     descriptor = entry.hold()
     # Until we held it, another run could take it and the host could remove it.
-    if not is_ours():
+    if not is_borrowed_here():
         os.close(descriptor)
         return None
     environments.keep(entry, descriptor)

@@ -13,10 +13,10 @@ _START = "start.json"
 
 
 def start_record(folder: Path, layout: Layout) -> dict[str, str]:
-    """Call it once the code is in place. Returns the variables that the script needs."""
+    """Start the record, once the code is in place. Returns the variables that the script needs."""
     chosen = read_object(layout.config / "checkpointconfig.json").get("LocalPath")
     # Resolved now, so that no link that the script makes can widen them.
-    folders = {"code": layout.code, "checkpoints": str(chosen or layout.checkpoints)}
+    folders = {"code": str(layout.code), "checkpoints": str(chosen or layout.checkpoints)}
     resolved = {name: os.path.realpath(path) for name, path in folders.items()}
     folder.mkdir()
     (folder / _START).write_text(json.dumps(resolved))
@@ -31,7 +31,7 @@ class OwnFiles:
 
     @classmethod
     def from_environment(cls) -> "OwnFiles | None":
-        """None outside a training job."""
+        """This job's record, or None outside a training job."""
         folder = os.environ.get(_VARIABLE)
         return cls(Path(folder)) if folder and os.path.isfile(Path(folder, _START)) else None
 

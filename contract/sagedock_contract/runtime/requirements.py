@@ -143,9 +143,9 @@ class _Layers:
         wanted: list[str],
         lines: list[str],
     ) -> None:
-        """`arguments` gives pip's, from the environment and a scratch folder."""
+        """Add a layer. `arguments` gives pip's, from the environment and a scratch folder."""
 
-        def build(root: Path) -> lending.Outcome:
+        def build(root: Path) -> lending.InstallReport:
             self._installing()
             venvs.create(root, self.roots)
             site_packages = venvs.site_packages(root)
@@ -160,7 +160,7 @@ class _Layers:
                 origins.remove_credentials(root)
             venvs.adopt_files(root, self.roots)
             unpinned = origins.unpinned(root, lines, installer.used_index)
-            return lending.Outcome(unpinned, installer.has_compiled)
+            return lending.InstallReport(unpinned, installer.has_compiled)
 
         # Environments hold absolute paths, so their locations are part of the key.
         key = cache_keys.digest(cache_keys.python_packages(), self._persistent, self.roots, wanted)

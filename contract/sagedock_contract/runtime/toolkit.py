@@ -20,7 +20,7 @@ _SWITCH_WORDS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
 class _AlwaysTrueDict(dict[str, Any]):
-    """Given a mapping that is false, the toolkit would read the file again."""
+    """A dict that is true even when empty, or the toolkit would read the file again."""
 
     def __bool__(self) -> bool:
         return True

@@ -19,7 +19,7 @@ def site_packages(root: Path) -> Path:
 
 
 def create(root: Path, below: list[Path]) -> None:
-    """The first of `below` hides the rest. pip will change none of them."""
+    """Make an environment that sees those `below`, the first on top. pip changes none of them."""
     venv.create(root, system_site_packages=True, symlinks=True)
     if below:
         calls = [f"site.addsitedir({str(site_packages(each))!a})" for each in below]

@@ -15,7 +15,7 @@ from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 
 def gather(code: Path, target: Path, scratch: Path) -> None:
-    """The versions are those of the environment that is served, cached or new."""
+    """Put the missing wheels in `target`, in the versions of the environment that is served."""
     os.environ.setdefault(lending.REFRESH_SETTING, str(sys.maxsize))
     overlay = requirements.install(code)
     if overlay is None:

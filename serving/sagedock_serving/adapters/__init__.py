@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
 from sagedock_serving import codecs
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.handling.handler import Handler
 from sagedock_serving.settings import Settings
@@ -47,11 +47,11 @@ class Adapter(ABC):
         """Choose the device and reseed, once the process has been forked."""
 
     def set_threads(self, threads: int) -> None:
-        """For a framework with thread pools besides those of OpenMP and BLAS."""
+        """Size the framework's own thread pools, besides those of OpenMP and BLAS."""
         return
 
     def borrow_cores(self, count: int) -> None:
-        """For a framework that can change its threads between two requests."""
+        """Use this many more threads, if the framework can change them between requests."""
         return
 
     def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
@@ -59,7 +59,11 @@ class Adapter(ABC):
         return
 
     def native_handler(
-        self, script: ModuleType | None, artifact: Artifact, context: Context, settings: Settings
+        self,
+        script: ModuleType | None,
+        artifact: OpenedArtifact,
+        context: Context,
+        settings: Settings,
     ) -> Handler | None:
         """A handler in a style of the framework's own, if the model is meant for one."""
         return None
@@ -69,7 +73,7 @@ class Adapter(ABC):
         """The default model_fn. `named_file` comes from the manifest, and may be empty."""
 
     def note_model(self, model: Any, settings: Settings) -> None:
-        """For a framework whose default input depends on the model. A worker has only one."""
+        """Remember the worker's one model, if the default input depends on it."""
         return
 
     def prepare_model(self, model: Any) -> Any:
@@ -98,7 +102,7 @@ class Adapter(ABC):
         return codecs.encode(self.to_numpy(prediction), media_type)
 
     def encode_piece(self, piece: Any, media_type: str) -> bytes:
-        """The same for one piece of a stream."""
+        """Encode one piece of a stream, as the default output_fn does."""
         return codecs.encode_piece(self.to_numpy(piece), media_type)
 
     def from_numpy(self, array: Any) -> Any:
@@ -110,7 +114,7 @@ class Adapter(ABC):
         """The default predict_fn."""
 
     def predict_for_encoder(self, data: Any, model: Any) -> Any:
-        """The same, where no hook of the user's will see the result."""
+        """Like `predict`, for a result that no hook of the user's will see."""
         return self.predict(data, model)
 
     @abstractmethod
@@ -134,7 +138,7 @@ class Adapter(ABC):
         """Whether `predict` failed over its input's shape or type."""
 
     def is_out_of_memory(self, error: BaseException) -> bool:
-        """For a framework whose errors for this are not MemoryErrors."""
+        """Whether it is the framework's own error for a lack of memory."""
         return False
 
     def explain_load_error(self, error: BaseException) -> str | None:

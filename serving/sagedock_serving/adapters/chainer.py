@@ -29,7 +29,7 @@ class Chainer(Adapter):
             cuda.get_device_from_id(gpu).use()
 
     def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
-        """Tied weights are one parameter. An array that is held twice, or has a view, stays."""
+        """Move each parameter's array, but not one that is held twice or has a view."""
         attributes = (value for link in networks for value in vars(link).values())
         for parameter in [each for each in attributes if type(each) is chainer.Parameter]:
             array = parameter.array
@@ -62,7 +62,7 @@ class Chainer(Adapter):
 
 
 def _in_precision_of(model: Any, data: Any) -> Any:
-    """NumPy makes float64 unless told otherwise, and Chainer refuses to mix precisions."""
+    """Cast floats to the model's precision: NumPy makes float64, and Chainer refuses a mix."""
     weights = next(model.params(include_uninit=False), None)
     if weights is None or data.dtype.kind != "f" or weights.dtype.kind != "f":
         return data

@@ -49,7 +49,7 @@ class PyTorch(Adapter):
 
     @contextlib.contextmanager
     def preloading(self) -> Iterator[None]:
-        """A module may ask whether there is a GPU, and asking CUDA would break it in forks."""
+        """Have modules ask NVML whether there is a GPU, since asking CUDA breaks it in forks."""
         was_set = _ASK_NVML in os.environ
         os.environ.setdefault(_ASK_NVML, "1")
         torch.compile = _compile
@@ -80,7 +80,7 @@ class PyTorch(Adapter):
             self._borrowed = count
 
     def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
-        """Each storage stays the same object, so tied weights and views stay as they are."""
+        """Move weights within their storage objects, so that ties and views stay as they are."""
         # One model's workers already share such a file, but another model has its own.
         mapped = linux.private_mappings(".safetensors") if among_models else []
         for storage in _movable_storages(networks, mapped):
@@ -107,7 +107,7 @@ class PyTorch(Adapter):
         return super().prepare_model(model)
 
     def body_type(self, settings: Settings) -> type[bytearray]:
-        """TorchServe gives that on any endpoint."""
+        """The class that TorchServe gives a body, on any endpoint."""
         return bytearray
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
@@ -118,7 +118,7 @@ class PyTorch(Adapter):
             return model(data.to(self._device) if hasattr(data, "to") else data)
 
     def predict_for_encoder(self, data: Any, model: Any) -> Any:
-        """Inference mode saves a tenth of a small model's time, but a few models use autograd."""
+        """Predict in inference mode, which is a tenth quicker, unless the model uses autograd."""
         if not self._needs_autograd:
             try:
                 with torch.inference_mode():
@@ -160,7 +160,7 @@ class PyTorch(Adapter):
 # It takes the place of torch.compile. That can end once torch runs eagerly with no compiler.
 @functools.wraps(_torch_compile)
 def _compile(*arguments: Any, **options: Any) -> Any:
-    """With no compiler the model is still wrapped, as checkpoints have the wrapper's key names."""
+    """torch.compile for an image with no compiler. It still wraps, for checkpoints' key names."""
     if options.get("backend", "inductor") == "inductor" and not shutil.which(
         os.environ.get("CXX") or "g++"
     ):
@@ -219,7 +219,7 @@ def _is_large_and_plain(value: Any) -> bool:
 
 
 def _owns_its_memory(tensor: Any) -> bool:
-    """False if it is mapped, or borrowed from an array. Only a failed lazy clone reveals that."""
+    """Whether its memory is neither mapped nor an array's. Only a lazy clone reveals that."""
     try:
         # Private, until a storage can say who owns its memory.
         torch._lazy_clone(tensor.detach())

@@ -59,7 +59,7 @@ def decode(
 
 
 def choose(accepted: tuple[str, ...]) -> str:
-    """A caller that takes any of AWS's types gets what it got there, whatever else it prefers."""
+    """The media type to answer in. A caller that takes any of AWS's gets what it got there."""
     for known in (_AWS_TYPES, _ENCODERS):
         for candidate in accepted:
             if (essence := media_types.essence(candidate)) in known:

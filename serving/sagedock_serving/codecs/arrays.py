@@ -18,7 +18,7 @@ def as_float32(numbers: Any) -> NDArray[np.float32]:
 
 
 def is_data_frame(value: Any) -> bool:
-    """A handler that has not imported pandas cannot return one, so we need not import it."""
+    """Whether it is a DataFrame, without importing pandas."""
     return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
@@ -28,7 +28,7 @@ def is_pandas_missing(value: Any) -> bool:
 
 
 def as_one_array(prediction: Any, format_name: str) -> NDArray[Any]:
-    """It holds objects only where each is a single value, such as a label."""
+    """The value as one array, with objects only where each is a single value, such as a label."""
     try:
         # Without `object`, a frame's whole numbers would become floats beside its scores.
         array = np.asarray(prediction.astype(object) if is_data_frame(prediction) else prediction)

@@ -56,12 +56,12 @@ def decode(text: str, layout: CsvLayout, features: Features) -> NDArray[np.float
 
 
 def number_rows(text: str, layout: CsvLayout, features: Features) -> list[list[float]]:
-    """For a caller that chooses the dtype, so whole numbers stay exact."""
+    """The rows as Python's numbers, so that whole ones stay exact until a dtype is chosen."""
     return list(_numbers(text, layout, features, _exact_number))
 
 
 def text_rows(text: str, layout: CsvLayout) -> list[list[str]]:
-    """Nothing in free text can mark a header or another separator, so neither is guessed."""
+    """The rows as text. No header or other separator is guessed, since nothing could mark one."""
     try:
         rows = list(tables.rows(io.StringIO(text.removesuffix("\x1a"), newline=""), ","))
     except tables.TableError as error:
@@ -89,7 +89,7 @@ def _may_be_named(text: str, features: Features) -> bool:
 
 
 def _plain_table(text: str) -> NDArray[np.float32] | None:
-    """Most bodies are bare numbers in even rows, which orjson reads several times as fast."""
+    """Read bare numbers in even rows, as most bodies are. orjson is several times as fast."""
     if not text.isascii():
         return None
     body = text.encode().replace(b"\r\n", b"\n").rstrip(b"\n")

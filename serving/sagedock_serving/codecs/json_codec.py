@@ -56,7 +56,7 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def decode_lines(text: str, features: Features) -> NDArray[Any]:
-    """Each line is a row. As in CSV, a lone number is a row of one, but a lone text is a record."""
+    """Read each line as a row. As in CSV, a lone number is a row of one, and a text a record."""
     rows: list[NDArray[Any]] = []
     for number, line in numbered_lines(text):
         try:
@@ -177,7 +177,7 @@ def _cells(rows: list[Any], takes_text: bool) -> NDArray[Any]:
 
 
 def _pack(numbers: Any, shape: list[int]) -> NDArray[np.float32] | None:
-    """None unless these are numbers of exactly that shape. It takes half as long as NumPy does."""
+    """An array of numbers of exactly that shape, or else None. It is twice as fast as NumPy."""
     if not shape:
         return None
     rows = [numbers]

@@ -21,7 +21,7 @@ _TEXT_KINDS = "US"
 _FIX = "Send what numpy.save writes for an array of numbers."
 
 
-class _Header(NamedTuple):
+class _NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     order: Literal["C", "F"]
     dtype: np.dtype[Any]
@@ -64,7 +64,7 @@ def encode(prediction: Any) -> bytes:
 
 
 def _as_unicode(array: NDArray[Any]) -> NDArray[Any]:
-    """Bytes would equal none of the strings that a model has learnt."""
+    """Turn bytes into strings, or they would equal none of those that a model has learnt."""
     try:
         if array.dtype.kind == "S":
             return np.char.decode(array, "utf-8")
@@ -84,8 +84,8 @@ def _write_header(dtype: str, shape: tuple[int, ...]) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _read_header(header: bytes) -> _Header:
-    """Parsing takes longer than the rest of a small request, and callers repeat their shapes."""
+def _read_header(header: bytes) -> _NpyHeader:
+    """Parse a header. It is cached, since that takes longer than the rest of a small request."""
     stream = io.BytesIO(header)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -104,4 +104,4 @@ def _read_header(header: bytes) -> _Header:
     if dtype.kind not in _NUMBER_KINDS + _TEXT_KINDS or dtype.char in "gG" or not dtype.itemsize:
         raise HttpError(400, f"The NPY array holds {dtype.name}, which is not supported. {_FIX}")
     native = np.dtype(f"{dtype.kind}{dtype.itemsize // (4 if dtype.kind == 'U' else 1)}")
-    return _Header(shape, "F" if fortran_order else "C", dtype, native)
+    return _NpyHeader(shape, "F" if fortran_order else "C", dtype, native)

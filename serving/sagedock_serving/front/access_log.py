@@ -11,7 +11,7 @@ import sys
 import time
 
 from sagedock_serving import logs
-from sagedock_serving.front.http.call import Call
+from sagedock_serving.front.http.call import HttpCall
 from sagedock_serving.settings import Settings
 
 _BURST_SECONDS = 0.05
@@ -25,7 +25,7 @@ class AccessLog:
         self._held = ""
         self._in_burst = False
 
-    def add(self, call: Call, status: int, seconds: float) -> None:
+    def add(self, call: HttpCall, status: int, seconds: float) -> None:
         # Probes are frequent, and it is normal for pings to fail while a model loads.
         level = "DEBUG" if call.path in ("/ping", "/metrics") else "INFO"
         if level not in self._levels:
@@ -49,7 +49,7 @@ class AccessLog:
             self.flush()
             asyncio.get_running_loop().call_later(_BURST_SECONDS, self._end_of_burst)
 
-    def _line(self, level: str, call: Call, status: int, ms: float) -> str:
+    def _line(self, level: str, call: HttpCall, status: int, ms: float) -> str:
         # The raw path is still percent-encoded, so it cannot break the line.
         path = call.raw_path[:200]
         message = f"{call.method} {path} {status} {ms:.1f} ms {call.id}"

@@ -14,10 +14,10 @@ from sagedock_contract.runtime.children import adopt_orphans
 from sagedock_serving import protocol
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.children import Children, Exit, kill_group
-from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.front.zygote import Zygote, request_fork
 from sagedock_serving.logs import log
-from sagedock_serving.protocol import Derive, Import, Load, LoadFailed, Needs, Order, Started
+from sagedock_serving.protocol import Derive, Import, Load, LoadFailed, Order, Started, ZygoteWanted
 from sagedock_serving.settings import Settings
 
 _numbers = itertools.count()
@@ -30,7 +30,9 @@ class DerivedZygotes:
         self._by_key: dict[str, _Derived] = {}
         self._latest = ""
 
-    async def fork(self, needs: Needs, order: Load, original: Worker) -> Worker | None:
+    async def fork(
+        self, needs: ZygoteWanted, order: Load, original: WorkerHandle
+    ) -> WorkerHandle | None:
         """A worker to replace `original`, or None if that one should load the model itself."""
         if not (needs.key or needs.key in self._by_key):
             return None
@@ -40,12 +42,12 @@ class DerivedZygotes:
         return worker
 
     def import_in_background(
-        self, needs: Needs, order: Load, worker: Worker, modules: list[str]
+        self, needs: ZygoteWanted, order: Load, worker: WorkerHandle, modules: list[str]
     ) -> None:
         """Import the modules that a worker turned out to need, for the workers that follow."""
         self._join(needs, order, worker).import_in_background(needs, modules, order.name)
 
-    async def release(self, worker: Worker) -> None:
+    async def release(self, worker: WorkerHandle) -> None:
         """Stop each zygote that has no worker left. A single-model endpoint keeps its latest."""
         kept = None if self._settings.multi_model else self._latest
         for derived in self._by_key.values():
@@ -56,7 +58,7 @@ class DerivedZygotes:
     async def stop(self) -> None:
         await self._close(list(self._by_key))
 
-    def _join(self, needs: Needs, order: Load, worker: Worker) -> "_Derived":
+    def _join(self, needs: ZygoteWanted, order: Load, worker: WorkerHandle) -> "_Derived":
         if needs.key not in self._by_key:
             scratch = self._scratch / f"zygote-{next(_numbers)}"
             home = str(scratch / "home") if self._settings.multi_model else order.home
@@ -73,12 +75,12 @@ class DerivedZygotes:
 
 
 class _Derived:
-    """Its process starts when it is first needed, and again if it has died."""
+    """One derived zygote. Its process starts when it is first needed, and again if it has died."""
 
     def __init__(
         self, root: Zygote, children: Children, scratch: Path, home: str, settings: Settings
     ) -> None:
-        self.users: set[Worker] = set()
+        self.users: set[WorkerHandle] = set()
         self._root, self._children, self._scratch, self._home = root, children, scratch, home
         self._settings = settings
         self._control: socket.socket | None = None
@@ -87,7 +89,7 @@ class _Derived:
         self._turn = asyncio.Lock()
         self._background_imports: set[asyncio.Task[None]] = set()
 
-    async def fork(self, needs: Needs, model: str) -> Worker | None:
+    async def fork(self, needs: ZygoteWanted, model: str) -> WorkerHandle | None:
         async with self._turn:
             if self._has_refused:
                 return None
@@ -95,7 +97,7 @@ class _Derived:
                 await self._ensure_started(needs)
                 await self._ask(Import([], then_fork=True))
                 assert self._control
-                worker = Worker(request_fork(self._control), self._settings.request_timeout)
+                worker = WorkerHandle(request_fork(self._control), self._settings.request_timeout)
                 await worker.connect(self._children)
                 return worker
             except (HttpError, OSError) as error:
@@ -106,7 +108,7 @@ class _Derived:
                 await self._stop()
                 raise
 
-    def import_in_background(self, needs: Needs, modules: list[str], model: str) -> None:
+    def import_in_background(self, needs: ZygoteWanted, modules: list[str], model: str) -> None:
         async def run_import() -> None:
             async with self._turn:
                 if self._has_refused:
@@ -129,7 +131,7 @@ class _Derived:
         await self._stop()
         await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
-    async def _ensure_started(self, needs: Needs) -> None:
+    async def _ensure_started(self, needs: ZygoteWanted) -> None:
         if self._control and self._process and not self._process[1].done():
             return
         await self._stop()
@@ -158,7 +160,7 @@ class _Derived:
         raise ConnectionError("it has ended")
 
     async def _give_up(self, error: HttpError | OSError, model: str) -> None:
-        """A refusal is final. If the zygote died, as for lack of memory, the next load retries."""
+        """Stop using a zygote: for good if it refused, and until the next load if it died."""
         if isinstance(error, HttpError):
             self._has_refused = True
             log.info("Model %r: each worker makes its own imports. %s", model, error.message)

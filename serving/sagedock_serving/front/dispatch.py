@@ -5,41 +5,41 @@ import math
 from collections import deque
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.http.call import Call
+from sagedock_serving.front.assignment import START_WINDOW_SECONDS, AssignedCalls, QueuedCall
+from sagedock_serving.front.http.call import HttpCall
 from sagedock_serving.front.metrics import ModelMetrics
 from sagedock_serving.front.spare_cores import SpareCores
-from sagedock_serving.front.worker import Worker
-from sagedock_serving.front.workload import LEASE_SECONDS, Invocation, Workload
+from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.settings import Settings
 
 _LONGEST_SERIAL_BATCH = 8
-# A serial batch should fit in its lease with time to spare.
-_SERIAL_BATCH_SECONDS = LEASE_SECONDS / 2
+# A serial batch should fit in its start window with time to spare.
+_SERIAL_BATCH_SECONDS = START_WINDOW_SECONDS / 2
 
 
 class Dispatcher:
     def __init__(self, settings: Settings, metrics: ModelMetrics, cores: SpareCores) -> None:
-        self.workers: set[Worker] = set()
+        self.workers: set[WorkerHandle] = set()
         self.batch_size = 1
         self.cores_to_borrow = 0
         self._cores = cores
         self._settings = settings
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
-        self._idle: list[Worker] = []
-        self._queue: deque[Invocation] = deque()
+        self._idle: list[WorkerHandle] = []
+        self._queue: deque[QueuedCall] = deque()
         metrics.queue = self._queue
 
     @property
     def busy(self) -> bool:
-        return bool(self._queue) or any(worker.workload.invocations for worker in self.workers)
+        return bool(self._queue) or any(worker.assigned.invocations for worker in self.workers)
 
     @property
     def has_callers(self) -> bool:
-        """Like `busy`, but for requests that somebody still awaits."""
+        """Whether somebody still awaits a request that is queued or running."""
         return not all(each.call.done for each in self._unfinished())
 
-    def submit(self, call: Call) -> None:
+    def submit(self, call: HttpCall) -> None:
         if len(self._queue) >= self._settings.max_queued:
             self._dispatch()
         if len(self._queue) >= self._settings.max_queued:
@@ -48,7 +48,7 @@ class Dispatcher:
                 f"{len(self._queue)} requests are already waiting for this model. "
                 "Retry later, or raise SAGEDOCK_MAX_QUEUED_REQUESTS.",
             )
-        invocation = Invocation(call)
+        invocation = QueuedCall(call)
         call.on_leave = lambda: self._withdraw(invocation)
         self._queue.append(invocation)
         if self.batch_size == 1:
@@ -57,17 +57,17 @@ class Dispatcher:
             # Requests that arrived with this one are already ahead of this call in the loop.
             self._loop.call_soon(self._dispatch)
 
-    def requeue(self, invocations: list[Invocation]) -> None:
+    def requeue(self, invocations: list[QueuedCall]) -> None:
         self._queue.extendleft(each for each in reversed(invocations) if not each.call.done)
         self._dispatch()
 
-    def add(self, worker: Worker) -> None:
+    def add(self, worker: WorkerHandle) -> None:
         self.workers.add(worker)
-        worker.workload.on_idle = lambda: self._offer(worker)
-        worker.workload.on_return = self.requeue
+        worker.assigned.on_idle = lambda: self._offer(worker)
+        worker.assigned.on_return = self.requeue
         self._offer(worker)
 
-    def remove(self, worker: Worker) -> None:
+    def remove(self, worker: WorkerHandle) -> None:
         self.workers.discard(worker)
         self._idle = [other for other in self._idle if other is not worker]
 
@@ -76,16 +76,16 @@ class Dispatcher:
             invocation.call.fail(status, message)
         self._queue.clear()
 
-    def _unfinished(self) -> list[Invocation]:
-        running = (each for worker in self.workers for each in worker.workload.invocations.values())
+    def _unfinished(self) -> list[QueuedCall]:
+        running = (each for worker in self.workers for each in worker.assigned.invocations.values())
         return [*self._queue, *running]
 
-    def _withdraw(self, invocation: Invocation) -> None:
-        """An invocation that has started is left to finish."""
+    def _withdraw(self, invocation: QueuedCall) -> None:
+        """Take an invocation out of the queue. One that has started is left to finish."""
         if invocation in self._queue:
             self._queue.remove(invocation)
 
-    def _offer(self, worker: Worker) -> None:
+    def _offer(self, worker: WorkerHandle) -> None:
         self._idle.append(worker)
         self._dispatch()
 
@@ -98,25 +98,25 @@ class Dispatcher:
                 others_wait = len(self._queue) > (1 if self._idle else self.batch_size)
                 self._cores.allot(worker, self.cores_to_borrow, others_wait)
                 give = self._give_batch if self.batch_size > 1 else self._give_serial_batch
-                give(worker.workload)
+                give(worker.assigned)
 
-    def _give_batch(self, workload: Workload) -> None:
+    def _give_batch(self, assigned: AssignedCalls) -> None:
         fair_share = math.ceil(len(self._queue) / (len(self._idle) + 1))
         invocations = self._take(min(self.batch_size, fair_share))
         self._metrics.batch_sizes.observe(len(invocations))
-        workload.run_batch(invocations)
+        assigned.run_batch(invocations)
 
-    def _give_serial_batch(self, workload: Workload) -> None:
+    def _give_serial_batch(self, assigned: AssignedCalls) -> None:
         fair_share = math.ceil(len(self._queue) / len(self.workers))
-        in_time = int(_SERIAL_BATCH_SECONDS / max(workload.seconds_each, 1e-6))
+        in_time = int(_SERIAL_BATCH_SECONDS / max(assigned.seconds_each, 1e-6))
         invocations = self._take(min(_LONGEST_SERIAL_BATCH, fair_share, in_time))
         for _ in invocations:
             self._metrics.batch_sizes.observe(1)
-        # One request needs no lease.
-        (workload.run_batch if len(invocations) == 1 else workload.run_serially)(invocations)
+        # One request needs no start window.
+        (assigned.run_batch if len(invocations) == 1 else assigned.run_serially)(invocations)
 
-    def _take(self, most: int) -> list[Invocation]:
-        """At least one invocation. Their bodies together stay within the payload limit."""
+    def _take(self, most: int) -> list[QueuedCall]:
+        """Take at least one invocation, and more while their bodies fit the payload limit."""
         queue = self._queue
         invocations = [queue.popleft()]
         room = self._settings.max_payload - len(invocations[0].call.body)

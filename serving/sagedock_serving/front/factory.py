@@ -3,11 +3,11 @@
 import asyncio
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.deaths import OomKills
 from sagedock_serving.front.derived_zygotes import DerivedZygotes
+from sagedock_serving.front.exits import OomKills
 from sagedock_serving.front.memory import Memory
 from sagedock_serving.front.spare_cores import SpareCores
-from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.front.zygote import Zygote
 
 
@@ -21,15 +21,15 @@ class WorkerFactory:
         self.memory = memory
         self._zygote = zygote
         self._keep_spare = keep_spare
-        self._spare: asyncio.Task[Worker | None] | None = None
+        self._spare: asyncio.Task[WorkerHandle | None] | None = None
 
     async def start(self) -> None:
-        """Return once the framework is imported."""
+        """Start the zygote, and return once it has imported the framework."""
         await self._zygote.start()
         if spare := self._replenish():
             await asyncio.wait([spare])
 
-    async def take(self) -> Worker:
+    async def take(self) -> WorkerHandle:
         spare, self._spare = self._spare, None
         worker = await spare if spare else None
         if not (worker and worker.usable):
@@ -37,7 +37,7 @@ class WorkerFactory:
         self._replenish()
         return worker
 
-    async def release(self, worker: Worker) -> None:
+    async def release(self, worker: WorkerHandle) -> None:
         """Free what a worker that has ended shared with others."""
         await self.memory.release(worker.pid)
         await self.derived.release(worker)
@@ -52,12 +52,12 @@ class WorkerFactory:
         await self.derived.stop()
         await self._zygote.stop()
 
-    def _replenish(self) -> asyncio.Task[Worker | None] | None:
+    def _replenish(self) -> asyncio.Task[WorkerHandle | None] | None:
         if self._keep_spare and not self._spare:
             self._spare = asyncio.create_task(self._fork_spare())
         return self._spare
 
-    async def _fork_spare(self) -> Worker | None:
+    async def _fork_spare(self) -> WorkerHandle | None:
         try:
             return await self._zygote.fork()
         except (HttpError, OSError):

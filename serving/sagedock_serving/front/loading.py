@@ -5,11 +5,11 @@ import errno
 
 from sagedock_contract.runtime import limits
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.deaths import ProcessDied
+from sagedock_serving.front.exits import ProcessDied
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.sizing import memory_reserve
-from sagedock_serving.front.worker import Worker
-from sagedock_serving.protocol import Load, Loaded, Needs
+from sagedock_serving.front.worker import WorkerHandle
+from sagedock_serving.protocol import Load, Loaded, ZygoteWanted
 from sagedock_serving.settings import MIB, Settings
 
 _EXHAUSTION = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
@@ -17,7 +17,7 @@ _EXHAUSTION = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
 async def start_worker(
     factory: WorkerFactory, order: Load, settings: Settings
-) -> tuple[Worker, Loaded]:
+) -> tuple[WorkerHandle, Loaded]:
     earlier_kills = factory.oom_kills.count()
     try:
         async with asyncio.timeout(settings.load_timeout):
@@ -32,7 +32,7 @@ async def start_worker(
         status = 507 if error.errno in _EXHAUSTION else 500
         raise HttpError(status, f"Its worker could not start: {error}.") from None
     except ProcessDied as error:
-        if factory.oom_kills.explain(error.death):
+        if factory.oom_kills.explain(error.ending):
             raise _out_of_memory("Memory ran out") from None
         raise
     except HttpError as error:
@@ -50,11 +50,11 @@ def require_memory_reserve(available: int) -> None:
 
 async def _fork_and_load(
     factory: WorkerFactory, order: Load, retry: bool = True
-) -> tuple[Worker, Loaded]:
+) -> tuple[WorkerHandle, Loaded]:
     worker = await factory.take()
     try:
         loaded = await worker.load(order)
-        if isinstance(loaded, Needs):
+        if isinstance(loaded, ZygoteWanted):
             if forked := await factory.derived.fork(loaded, order, worker):
                 original, worker = worker, forked
                 try:

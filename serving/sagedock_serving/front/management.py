@@ -9,8 +9,8 @@ import msgspec
 
 from sagedock_contract.text import decode
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.front.registry import Registry
-from sagedock_serving.protocol import Response, json_response
+from sagedock_serving.front.registry import ModelRegistry
+from sagedock_serving.protocol import HttpResponse, json_response
 
 MAX_PAGE = 100
 _MAX_LOAD_REQUEST_BYTES = 1 << 16
@@ -21,7 +21,7 @@ class _LoadRequest(msgspec.Struct):
     url: Annotated[str, msgspec.Meta(min_length=1, max_length=4096)]
 
 
-async def load(registry: Registry, body: bytes) -> Response:
+async def load(registry: ModelRegistry, body: bytes) -> HttpResponse:
     example = 'Send JSON with "model_name" and "url".'
     if len(body) > _MAX_LOAD_REQUEST_BYTES:
         raise HttpError(413, f"The body is larger than {_MAX_LOAD_REQUEST_BYTES} bytes. {example}")
@@ -39,17 +39,17 @@ async def load(registry: Registry, body: bytes) -> Response:
     return json_response(200, {"status": f"Model {request.model_name} loaded"})
 
 
-async def unload(registry: Registry, name: str) -> Response:
+async def unload(registry: ModelRegistry, name: str) -> HttpResponse:
     await registry.unload(name)
     return json_response(200, {"status": f"Model {name} unloaded"})
 
 
-def describe(registry: Registry, name: str) -> Response:
+def describe(registry: ModelRegistry, name: str) -> HttpResponse:
     return json_response(200, _description(registry, name))
 
 
-def list_page(registry: Registry, query: bytes) -> Response:
-    """A token holds the last name listed, so loads and unloads between pages skip nothing."""
+def list_page(registry: ModelRegistry, query: bytes) -> HttpResponse:
+    """One page of models. Its token is the last name, so loads and unloads skip nothing."""
     options = dict(parse_qsl(query.decode("latin-1")))
     try:
         limit = min(int(options.get("limit", MAX_PAGE)), MAX_PAGE)
@@ -69,5 +69,5 @@ def list_page(registry: Registry, query: bytes) -> Response:
     return json_response(200, page)
 
 
-def _description(registry: Registry, name: str) -> dict[str, str]:
+def _description(registry: ModelRegistry, name: str) -> dict[str, str]:
     return {"modelName": name, "modelUrl": registry.get(name).url}

@@ -17,16 +17,16 @@ class Memory:
 
     @property
     def available(self) -> int:
-        """The kernel counts weight files' pages as free, but dropping them would slow requests."""
+        """The free bytes, less the weight files: dropping their pages would slow requests."""
         return max(0, limits.memory_available() - self._weight_bytes)
 
     async def count(self, worker: int) -> None:
-        """Call it when the worker has loaded."""
+        """Count the weights of a worker that has loaded."""
         if self.weights.links_of(worker).exists():
             await self._measure()
 
     async def release(self, worker: int) -> None:
-        """Call it when the worker has ended."""
+        """Stop counting the weights of a worker that has ended."""
         if self.weights.links_of(worker).exists():
             await asyncio.shield(self._measure(without=worker))
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sized
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from sagedock_serving.protocol import Response
+from sagedock_serving.protocol import HttpResponse
 
 # A model that comes and goes keeps its counts, and a scraper sees a model's last requests.
 MAX_GONE_MODELS = 100
@@ -33,7 +33,7 @@ class _Histogram:
 
 
 class ModelMetrics:
-    """Plain numbers, as one thread counts and the library's own counters each take a lock."""
+    """One model's counts, as plain numbers, since the library's own counters each take a lock."""
 
     def __init__(self) -> None:
         self.statuses: Counter[int] = Counter()
@@ -46,7 +46,7 @@ class ModelMetrics:
         self.workers: dict[str, int] = {}
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self) -> None:
         self._unknown = ModelMetrics()
         self._models = {"": self._unknown}
@@ -73,10 +73,12 @@ class Metrics:
             oldest = next(iter(self._gone))
             del self._gone[oldest], self._models[oldest]
 
-    async def page(self) -> Response:
-        """Hundreds of models take a while to write out, and requests must not wait for that."""
+    async def page(self) -> HttpResponse:
+        """Write out the metrics. Hundreds of models take a while, so requests go on meanwhile."""
         body = await asyncio.to_thread(generate_latest, self)
-        return Response(200, [(b"content-type", b"text/plain; version=0.0.4; charset=utf-8")], body)
+        return HttpResponse(
+            200, [(b"content-type", b"text/plain; version=0.0.4; charset=utf-8")], body
+        )
 
     def collect(self) -> Iterator[Metric]:
         by = ["model"]

@@ -11,9 +11,9 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.front import loading, sizing
 from sagedock_serving.front.dispatch import Dispatcher
 from sagedock_serving.front.factory import WorkerFactory
-from sagedock_serving.front.leftovers import Leftovers
+from sagedock_serving.front.handler_leftovers import Leftovers
 from sagedock_serving.front.metrics import ModelMetrics
-from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import Load, Loaded, SetThreads
 from sagedock_serving.settings import Settings
@@ -57,7 +57,7 @@ class HostedModel:
         return any(worker.usable for worker in self.dispatcher.workers)
 
     async def load(self) -> None:
-        """Return once one worker can answer. The others follow, reusing what it unpacked."""
+        """Load the model in one worker. The others follow, reusing what it unpacked."""
         first_load = asyncio.create_task(self._load())
         self._tasks.append(first_load)
         await asyncio.wait([first_load])
@@ -124,7 +124,7 @@ class HostedModel:
         }
         return ready
 
-    async def _start_worker(self, slot: int) -> tuple[Worker, Loaded]:
+    async def _start_worker(self, slot: int) -> tuple[WorkerHandle, Loaded]:
         order = Load(
             self.name,
             self.url,
@@ -141,7 +141,7 @@ class HostedModel:
         worker.module_calls = self._metrics.module_calls
         return worker, loaded
 
-    async def _keep_filled(self, slot: int, worker: Worker | None) -> None:
+    async def _keep_filled(self, slot: int, worker: WorkerHandle | None) -> None:
         """Keep a worker in this slot, replacing it whenever it ends."""
         try:
             while True:
@@ -149,7 +149,7 @@ class HostedModel:
                 await worker.ended.wait()
                 self._count_workers()
                 await self._retire(worker)
-                self._handle_death(worker)
+                self._handle_exit(worker)
                 worker = None
         except HttpError as error:
             self.worker_count -= 1
@@ -164,7 +164,7 @@ class HostedModel:
                     ready,
                 )
 
-    async def _fill(self, slot: int) -> Worker:
+    async def _fill(self, slot: int) -> WorkerHandle:
         for pause in _PAUSES_BEFORE_ATTEMPTS:
             await asyncio.sleep(pause)
             try:
@@ -178,28 +178,30 @@ class HostedModel:
                 return worker
         raise failure
 
-    async def _retire(self, worker: Worker) -> None:
+    async def _retire(self, worker: WorkerHandle) -> None:
         await worker.dismiss()
         await self._factory.release(worker)
         self.dispatcher.remove(worker)
 
-    def _handle_death(self, worker: Worker) -> None:
+    def _handle_exit(self, worker: WorkerHandle) -> None:
         """Log a worker's end, and fail or requeue the requests that it held."""
-        death = worker.death
-        cause = "ran out of memory" if self._factory.oom_kills.explain(death) else death.description
+        ending = worker.ending
+        cause = (
+            "ran out of memory" if self._factory.oom_kills.explain(ending) else ending.description
+        )
         log.error("Worker %d of model %r %s. Replacing it.", worker.pid, self.name, cause)
         self._metrics.restarts += 1
         # The handler never saw a request that reached a worker already dying.
         unseen = worker.left_order_unread and not worker.timed_out
         message = f"The model's worker {cause}. The request was not retried."
-        shared, again = worker.workload.shared, []
-        for invocation in worker.workload.invocations.values():
-            may_repeat = shared or death.is_planned or (unseen and not invocation.requeued)
+        shared, again = worker.assigned.shared, []
+        for invocation in worker.assigned.invocations.values():
+            may_repeat = shared or ending.is_planned or (unseen and not invocation.requeued)
             if invocation.call.streaming or not may_repeat:
-                invocation.call.fail(death.status, message)
+                invocation.call.fail(ending.status, message)
             else:
                 invocation.requeued = invocation.requeued or unseen
                 invocation.suspect = invocation.suspect or shared
                 again.append(invocation)
-        worker.workload.invocations.clear()
+        worker.assigned.invocations.clear()
         self.dispatcher.requeue(again)

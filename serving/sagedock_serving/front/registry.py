@@ -10,7 +10,7 @@ from sagedock_contract.runtime import environments
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.loading import require_memory_reserve
-from sagedock_serving.front.metrics import Metrics
+from sagedock_serving.front.metrics import ServerMetrics
 from sagedock_serving.front.model import HostedModel
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
@@ -19,12 +19,12 @@ SINGLE_MODEL = "model"
 _STOPPING = "The server is stopping. Retry the request."
 
 
-class Registry:
+class ModelRegistry:
     def __init__(
         self,
         settings: Settings,
         factory: WorkerFactory,
-        metrics: Metrics,
+        metrics: ServerMetrics,
         scratch: Path,
         on_fatal: Callable[[str], None],
     ) -> None:
@@ -132,7 +132,7 @@ class Registry:
             self._metrics.of(SINGLE_MODEL).loads["loaded"] += 1
 
     async def _replace_single(self) -> None:
-        """Close the old copy first, as it may hold memory or a port that the new one needs."""
+        """Reload the model, closing the old copy first, as it may hold memory or a port."""
         log.info("Reloading the model")
         old, settings = self._loaded[SINGLE_MODEL], self._settings
         self._loaded[SINGLE_MODEL], self._failure = self._new_model(SINGLE_MODEL, old.url), ""
@@ -183,7 +183,7 @@ class Registry:
 
     @contextlib.asynccontextmanager
     async def _changing(self, name: str) -> AsyncIterator[None]:
-        """Loads and unloads of one name take turns."""
+        """Make the loads and unloads of one name take turns."""
         while name in self._changes:
             await self._changes[name].wait()
         self._changes[name] = asyncio.Event()

@@ -6,11 +6,11 @@ import time
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.front import management
 from sagedock_serving.front.access_log import AccessLog
-from sagedock_serving.front.http.call import Call
-from sagedock_serving.front.metrics import Metrics
-from sagedock_serving.front.registry import SINGLE_MODEL, Registry
+from sagedock_serving.front.http.call import HttpCall
+from sagedock_serving.front.metrics import ServerMetrics
+from sagedock_serving.front.registry import SINGLE_MODEL, ModelRegistry
 from sagedock_serving.logs import log
-from sagedock_serving.protocol import Response, json_response
+from sagedock_serving.protocol import HttpResponse, json_response
 from sagedock_serving.settings import MIB, Settings
 
 # Batch transform refuses a job whose concurrency times its payload exceeds this.
@@ -19,7 +19,11 @@ _MAX_BATCH_MB = 100
 
 class Routes:
     def __init__(
-        self, settings: Settings, registry: Registry, metrics: Metrics, access_log: AccessLog
+        self,
+        settings: Settings,
+        registry: ModelRegistry,
+        metrics: ServerMetrics,
+        access_log: AccessLog,
     ) -> None:
         self._settings = settings
         self._registry = registry
@@ -27,7 +31,7 @@ class Routes:
         self._access_log = access_log
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def handle(self, call: Call) -> None:
+    def handle(self, call: HttpCall) -> None:
         if call.refusal:
             self._refuse(call, call.refusal)
         elif (name := self._model_invoked(call)) is not None:
@@ -40,7 +44,7 @@ class Routes:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    def record(self, call: Call, status: int) -> None:
+    def record(self, call: HttpCall, status: int) -> None:
         seconds = time.perf_counter() - call.started
         if (name := self._model_invoked(call)) is not None:
             metrics = self._metrics.of(name)
@@ -48,7 +52,7 @@ class Routes:
             metrics.seconds.observe(seconds)
         self._access_log.add(call, status, seconds)
 
-    def _refuse(self, call: Call, refusal: HttpError) -> None:
+    def _refuse(self, call: HttpCall, refusal: HttpError) -> None:
         if refusal.status != 403 or call.path != "/ping":
             call.fail(refusal.status, refusal.message, refusal.allow)
             return
@@ -56,11 +60,11 @@ class Routes:
         try:
             self._registry.check_health()
         except HttpError as error:
-            call.reply(Response(error.status, [], b""))
+            call.reply(HttpResponse(error.status, [], b""))
         else:
-            call.reply(Response(200, [], b""))
+            call.reply(HttpResponse(200, [], b""))
 
-    def _model_invoked(self, call: Call) -> str | None:
+    def _model_invoked(self, call: HttpCall) -> str | None:
         if call.method != "POST":
             return None
         if not self._settings.multi_model:
@@ -69,7 +73,7 @@ class Routes:
         invokes = name != call.path and name.endswith("/invoke")
         return name.removesuffix("/invoke") if invokes else None
 
-    async def _answer(self, call: Call) -> None:
+    async def _answer(self, call: HttpCall) -> None:
         try:
             call.reply(await self._route(call))
         except HttpError as error:
@@ -78,7 +82,7 @@ class Routes:
             log.exception("Request %s failed", call.id)
             call.fail(500, "The server failed. See its log.")
 
-    async def _route(self, call: Call) -> Response:
+    async def _route(self, call: HttpCall) -> HttpResponse:
         method, path = call.method, call.path
         registry, multi_model = self._registry, self._settings.multi_model
         if path == "/invocations" and not multi_model:
@@ -115,7 +119,7 @@ class Routes:
         )
         raise HttpError(404, f"There is no route {excerpt(path)}. {fix}")
 
-    def _execution_parameters(self) -> Response:
+    def _execution_parameters(self) -> HttpResponse:
         payload_mb = max(1, min(self._settings.transform_payload // MIB, _MAX_BATCH_MB))
         model = self._registry.get(SINGLE_MODEL)
         at_once = model.worker_count * model.dispatcher.batch_size

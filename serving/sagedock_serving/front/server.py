@@ -15,8 +15,8 @@ from sagedock_serving.front.derived_zygotes import DerivedZygotes
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.http.server import HttpServer
 from sagedock_serving.front.memory import Memory
-from sagedock_serving.front.metrics import Metrics
-from sagedock_serving.front.registry import Registry
+from sagedock_serving.front.metrics import ServerMetrics
+from sagedock_serving.front.registry import ModelRegistry
 from sagedock_serving.front.routes import Routes
 from sagedock_serving.front.spawn import SpawnedZygote
 from sagedock_serving.front.zygote import Zygote
@@ -53,8 +53,8 @@ async def _serve(
     zygote = Zygote(children, spawned, settings)
     derived = DerivedZygotes(zygote, children, scratch, settings)
     factory = WorkerFactory(zygote, derived, Memory(scratch), keep_spare=settings.multi_model)
-    metrics, access_log = Metrics(), AccessLog(settings)
-    registry = Registry(settings, factory, metrics, scratch, on_fatal=end)
+    metrics, access_log = ServerMetrics(), AccessLog(settings)
+    registry = ModelRegistry(settings, factory, metrics, scratch, on_fatal=end)
     routes = Routes(settings, registry, metrics, access_log)
     http = HttpServer(routes, listener, settings.max_payload, settings.authorization_digest)
     await http.start()

@@ -23,7 +23,7 @@ def affordable_workers(settings: Settings, first: Loaded, available: int) -> tup
 
 
 def threads_per_worker(settings: Settings, workers: int) -> int:
-    """An endpoint's models run at the same time, and more threads than cores only waste CPU."""
+    """A worker's share of the cores. Models run at once, and more threads would only waste CPU."""
     if settings.threads:
         return settings.threads
     return 1 if settings.multi_model else max(1, limits.cpu_count() // workers)

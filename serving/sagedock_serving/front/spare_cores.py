@@ -1,6 +1,6 @@
 """Lends the container's idle cores to a worker while it is the only busy one."""
 
-from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.protocol import LendCores
 
 # Waking a thread would cost a quicker request more than it saves.
@@ -10,16 +10,16 @@ _LONE_REQUESTS_BEFORE_LENDING = 2
 
 class SpareCores:
     def __init__(self) -> None:
-        self._working: list[Worker] = []
+        self._working: list[WorkerHandle] = []
         self._lone_requests = 0
 
-    def allot(self, worker: Worker, wanted: int, others_wait: bool) -> None:
-        """Call it before each time that a worker is given requests."""
+    def allot(self, worker: WorkerHandle, wanted: int, others_wait: bool) -> None:
+        """Lend or take back the idle cores, each time before a worker is given requests."""
         is_alone = self._working == [worker] and not others_wait
         self._lone_requests = self._lone_requests + 1 if is_alone else 0
-        self._working = [w for w in self._working if w.usable and w.workload.invocations]
+        self._working = [w for w in self._working if w.usable and w.assigned.invocations]
         self._working.append(worker)
-        is_slow = worker.borrowed_cores or worker.workload.seconds_each >= _SHORTEST_SECONDS
+        is_slow = worker.borrowed_cores or worker.assigned.seconds_each >= _SHORTEST_SECONDS
         count = wanted if is_slow and self._lone_requests >= _LONE_REQUESTS_BEFORE_LENDING else 0
         if count != worker.borrowed_cores:
             worker.borrowed_cores = count

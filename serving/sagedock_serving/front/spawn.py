@@ -17,7 +17,7 @@ class SpawnedZygote(NamedTuple):
 
 
 def spawn_zygote(attach: bool) -> SpawnedZygote:
-    """With `attach`, it and its workers share our standard input."""
+    """Start a zygote. With `attach`, it and its workers share our standard input."""
     no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
     ours, theirs = socket.socketpair()
     ours.setblocking(False)

@@ -11,31 +11,31 @@ import msgspec
 
 from sagedock_serving import protocol
 from sagedock_serving.errors import HttpError
+from sagedock_serving.front.assignment import AssignedCalls
 from sagedock_serving.front.children import Children, Exit, kill_group
-from sagedock_serving.front.deaths import Death, ProcessDied
-from sagedock_serving.front.workload import Workload
+from sagedock_serving.front.exits import ProcessDied, ProcessExit
 from sagedock_serving.protocol import (
     Load,
     Loaded,
     LoadFailed,
     Message,
-    Needs,
     Order,
     Progress,
     Started,
+    ZygoteWanted,
 )
 
 # For the handler's own clean-up, such as atexit functions.
 _EXIT_SECONDS = 2
 
 
-class Worker(asyncio.Protocol):
+class WorkerHandle(asyncio.Protocol):
     pid: int
     _transport: asyncio.Transport
     _exit: Exit
 
     def __init__(self, connection: socket.socket, request_timeout: float) -> None:
-        self.workload = Workload(self, request_timeout)
+        self.assigned = AssignedCalls(self, request_timeout)
         self.ended = asyncio.Event()
         """Set when the worker can serve no more. It must still be stopped."""
         self.timed_out = False
@@ -62,15 +62,15 @@ class Worker(asyncio.Protocol):
         # A child of the handler may hold the socket open after the worker has died.
         self._exit.add_done_callback(lambda _: self._end())
 
-    async def load(self, order: Load) -> Loaded | Needs:
+    async def load(self, order: Load) -> Loaded | ZygoteWanted:
         self.send(order)
         loaded = await self._next_report()
-        if isinstance(loaded, Needs):
+        if isinstance(loaded, ZygoteWanted):
             return loaded
         if not isinstance(loaded, Loaded):
             await self.stop()
-            raise ProcessDied("Its worker", self.death)
-        self.workload.timeout = loaded.request_timeout
+            raise ProcessDied("Its worker", self.ending)
+        self.assigned.timeout = loaded.request_timeout
         return loaded
 
     def send(self, order: Order) -> None:
@@ -96,17 +96,17 @@ class Worker(asyncio.Protocol):
         return not (self.ended.is_set() or self._transport.is_closing())
 
     @property
-    def death(self) -> Death:
+    def ending(self) -> ProcessExit:
         if self.timed_out:
-            limit = self.workload.timeout
-            return Death(f"took more than {limit:g} s (SAGEMAKER_MODEL_SERVER_TIMEOUT)", 504)
+            limit = self.assigned.timeout
+            return ProcessExit(f"took more than {limit:g} s (SAGEMAKER_MODEL_SERVER_TIMEOUT)", 504)
         if not self._exit.done():
-            return Death("stopped answering")
-        return Death.of_exit(self._exit.result())
+            return ProcessExit("stopped answering")
+        return ProcessExit.of_exit(self._exit.result())
 
     async def dismiss(self) -> None:
         """Stop the worker, but first give an idle one a moment to exit by itself."""
-        if self.usable and not self.workload.invocations:
+        if self.usable and not self.assigned.invocations:
             self._end()
             self._transport.write_eof()
             await asyncio.wait([self._exit], timeout=_EXIT_SECONDS)
@@ -123,7 +123,7 @@ class Worker(asyncio.Protocol):
             await asyncio.wait_for(self._disconnected.wait(), 1)
         except TimeoutError:
             self._transport.abort()
-        self.workload.close()
+        self.assigned.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -132,7 +132,7 @@ class Worker(asyncio.Protocol):
         try:
             for message in self._reader.feed(data):
                 if isinstance(message, Progress):
-                    self.workload.deliver(message)
+                    self.assigned.deliver(message)
                 elif isinstance(message, protocol.ModuleCalls):
                     self.module_calls.update(message.counts)
                 else:

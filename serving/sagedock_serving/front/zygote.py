@@ -7,16 +7,16 @@ import socket
 
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.children import Children, kill_group
-from sagedock_serving.front.deaths import Death, ProcessDied
+from sagedock_serving.front.exits import ProcessDied, ProcessExit
 from sagedock_serving.front.spawn import SpawnedZygote, spawn_zygote
-from sagedock_serving.front.worker import Worker
+from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import ZYGOTE_READY
 from sagedock_serving.settings import Settings
 
 
 def request_fork(control: socket.socket) -> socket.socket:
-    """Our end of the new process's socket."""
+    """Ask a zygote to fork, and return our end of the new process's socket."""
     ours, theirs = socket.socketpair()
     with theirs, contextlib.ExitStack() as undo:
         undo.enter_context(ours)
@@ -37,11 +37,11 @@ class Zygote:
         self._adopt(first)
 
     async def start(self) -> None:
-        """Return once the framework is imported."""
+        """Start the zygote, and return once it has imported the framework."""
         async with self._turn:
             await self._connection()
 
-    async def fork(self) -> Worker:
+    async def fork(self) -> WorkerHandle:
         async with self._turn:
             try:
                 return await self._fork()
@@ -59,12 +59,14 @@ class Zygote:
             await kill_group(pid)
 
     async def fork_socket(self) -> socket.socket:
-        """For a fork that is not to be a worker."""
+        """The socket of a new fork that is not to be a worker."""
         async with self._turn:
             return request_fork(await self._connection())
 
-    async def _fork(self) -> Worker:
-        worker = Worker(request_fork(await self._connection()), self._settings.request_timeout)
+    async def _fork(self) -> WorkerHandle:
+        worker = WorkerHandle(
+            request_fork(await self._connection()), self._settings.request_timeout
+        )
         await worker.connect(self._children)
         return worker
 
@@ -84,7 +86,7 @@ class Zygote:
         if not message:
             raise ProcessDied(
                 "The process that imports the framework",
-                Death.of_exit(await self._ending),
+                ProcessExit.of_exit(await self._ending),
                 "See the log, and check the container's memory limit.",
             )
         if message != ZYGOTE_READY:
@@ -97,7 +99,7 @@ class Zygote:
         return spawned.control
 
     def _forget_pid(self, _: object) -> None:
-        """A dead zygote's PID may be reused by another process, which must not be signalled."""
+        """Drop a dead zygote's PID, which another process may get and must not be signalled."""
         try:
             os.kill(self._pid, 0)
         except ProcessLookupError:

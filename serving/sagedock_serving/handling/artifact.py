@@ -25,7 +25,7 @@ _INVALID_IN_FILE_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Artifact:
+class OpenedArtifact:
     folder: Path
     manifest: dict[str, Any] | None
     program: Path | None
@@ -47,8 +47,8 @@ class Artifact:
         return str(self.manifest["model"].get(name) or "") if self.manifest else ""
 
 
-def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
-    """Whatever must be unpacked or fetched goes under `scratch`, once for all the workers."""
+def open_artifact(path: Path, scratch: Path, settings: Settings) -> OpenedArtifact:
+    """Find a model's parts. What must be unpacked or fetched goes under `scratch`, once for all."""
     if not path.exists():
         raise UserError(f"There is no model at {path}. Mount the unpacked artifact there.")
     layout = _unpacked(path, scratch, settings.program)
@@ -63,12 +63,12 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> Artifact:
     if settings.framework == "tensorflow" and (library := code / "lib").is_dir():
         # AWS's TensorFlow images treat code/lib as requirements that are already installed.
         log.info("Using the packages in %s, in place of any requirements.txt", library)
-        return Artifact(folder, manifest, program, code, library, library)
+        return OpenedArtifact(folder, manifest, program, code, library, library)
     named = manifest["model"].get("requirementsFile") if manifest else None
     requirements_folder = code
     if named and not (code / "requirements.txt").is_file():
         requirements_folder = _as_requirements_txt(folder, named, scratch)
-    return Artifact(folder, manifest, program, code, requirements_folder)
+    return OpenedArtifact(folder, manifest, program, code, requirements_folder)
 
 
 def _unpacked(path: Path, scratch: Path, program: str) -> ArtifactLayout:
@@ -86,7 +86,7 @@ def _unpacked(path: Path, scratch: Path, program: str) -> ArtifactLayout:
 
 
 def _is_submitted(settings: Settings) -> bool:
-    """The SDK names /opt/ml/model/code even on a multi-model endpoint, which has no such folder."""
+    """Whether there is separate code. The SDK names /opt/ml/model/code even if that is absent."""
     return "://" in settings.submit_directory or os.path.exists(settings.submit_directory)
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from sagedock_contract.tables import LAYOUT_HEADER
 from sagedock_serving import logs
-from sagedock_serving.handling.artifact import Artifact
-from sagedock_serving.protocol import Request
+from sagedock_serving.handling.artifact import OpenedArtifact
+from sagedock_serving.protocol import HttpRequest
 
 
 class RequestHeaders(Mapping[str, str]):
-    """Lookups ignore case. Names are listed as SageMaker spells them."""
+    """A request's headers. Lookups ignore case, and names are listed as SageMaker spells them."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: HttpRequest) -> None:
         self._values: dict[str, str] = {}
         for raw_name, raw_value in request.headers:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
@@ -31,10 +31,10 @@ class RequestHeaders(Mapping[str, str]):
         return len(self._values)
 
 
-class Exchange:
+class HandlerExchange:
     """One request, and the status and headers that the handler has set for its response."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: HttpRequest) -> None:
         self.id = request.id
         self.body = request.body
         self.headers = RequestHeaders(request)
@@ -61,7 +61,7 @@ class Exchange:
 
 
 class _DiscardedMetrics:
-    """TorchServe's base handler reports timings on every request. Nothing collects them here."""
+    """Takes the timings that TorchServe's base handler reports, which nothing collects here."""
 
     def __getattr__(self, name: str) -> Callable[..., "_DiscardedMetrics"]:
         if name.startswith(("add_", "get_metric")):
@@ -71,7 +71,7 @@ class _DiscardedMetrics:
 
 class Context:
     def __init__(
-        self, name: str, artifact: Artifact, gpu: int | None, batch_size: int, config: Any
+        self, name: str, artifact: OpenedArtifact, gpu: int | None, batch_size: int, config: Any
     ) -> None:
         self.model_name = name
         self.manifest = artifact.manifest
@@ -85,9 +85,9 @@ class Context:
         self.model_yaml_config = config
         self.metrics = _DiscardedMetrics()
         self.request_ids: dict[int, str] = {}
-        self.request_processor: list[Exchange] = []
+        self.request_processor: list[HandlerExchange] = []
 
-    def set_current_requests(self, exchanges: list[Exchange]) -> None:
+    def set_current_requests(self, exchanges: list[HandlerExchange]) -> None:
         """Make these the requests that indexes, and log lines, refer to."""
         if exchanges != self.request_processor:
             self.request_processor = exchanges

@@ -7,14 +7,14 @@ resumed with the prediction or the exception. That pause lets several requests s
 from collections.abc import Callable, Generator, Hashable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from sagedock_serving.handling.context import Exchange
+from sagedock_serving.handling.context import HandlerExchange
 
 Result = TypeVar("Result")
 
 
 class Predictor(Protocol):
     def group(self, data: Any) -> Hashable | None:
-        """Inputs of one group may share a call. One with no group goes alone."""
+        """The group of inputs with which this one may share a call. With none, it goes alone."""
 
     def predict(self, inputs: list[Any]) -> list[Any]:
         """A prediction for each input."""
@@ -32,11 +32,11 @@ class Handler(Protocol):
     batches: bool
     """Whether its requests benefit from batching."""
 
-    def __call__(self, exchange: Exchange) -> Steps[object]: ...
+    def __call__(self, exchange: HandlerExchange) -> Steps[object]: ...
 
 
 class ListPredictor:
-    """For a function of the user's that takes a list of inputs."""
+    """Batches calls of a function of the user's that takes a list of inputs."""
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 
 from sagedock_contract.errors import UserError
 from sagedock_serving import negotiation
-from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.context import Context, HandlerExchange
 
 Hooks = dict[str, Callable[..., Any]]
 
@@ -49,7 +49,7 @@ def bind_all(hooks: Hooks, context: Context) -> Hooks:
 
 
 def _bind(name: str, hook: Callable[..., Any], context: Context) -> Callable[..., Any]:
-    """As on AWS, a hook that declares one more parameter than usual is given the context."""
+    """The hook, given the context if it declares one more parameter than usual, as on AWS."""
     usual = _PARAMETERS[name]
     try:
         signature = inspect.signature(hook)
@@ -70,7 +70,7 @@ def _bind(name: str, hook: Callable[..., Any], context: Context) -> Callable[...
     return hook
 
 
-def labelled(result: Any, accept: str, exchange: Exchange) -> object:
+def labelled(result: Any, accept: str, exchange: HandlerExchange) -> object:
     """The body of a hook's result, which may come with a content type to replace `accept`."""
     label = None
     if has_type(result):

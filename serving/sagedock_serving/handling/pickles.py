@@ -32,7 +32,7 @@ def require_own_version(folder: Path) -> None:
 
 
 def version_in(path: Path) -> str | None:
-    """That of the first estimator, if the file is a pickle that has one."""
+    """The scikit-learn version of the first estimator, if the file is a pickle that has one."""
     try:
         with _open(path) as stream:
             window = stream.read(1)
@@ -52,7 +52,7 @@ def version_in(path: Path) -> str | None:
 
 
 def _open(path: Path) -> Any:
-    """Unpacked, if it has one of joblib's compressions."""
+    """Open the file, decompressing it if it has one of joblib's compressions."""
     with path.open("rb") as file:
         start = file.read(6)
     if start.startswith(b"x"):

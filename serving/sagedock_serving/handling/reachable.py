@@ -42,7 +42,7 @@ def find(
 
 
 def _members(value: Any) -> Iterator[tuple[str, object]]:
-    """Sets are left out, as their order differs between processes."""
+    """The named parts of a value. Sets are left out, as their order differs between processes."""
     kind = type(value)
     for name, member in _attributes(value):
         yield f".{name}", member

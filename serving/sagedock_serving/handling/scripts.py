@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from sagedock_contract.scripts import Script, has_hooks
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 
 Import = ast.Import | ast.ImportFrom
 
 
-def find_handler(artifact: Artifact) -> Path | None:
+def find_handler(artifact: OpenedArtifact) -> Path | None:
     """A script that looks meant for serving, wherever it lies."""
     for root in (artifact.code, artifact.folder):
         for pattern in ("*.py", "[!.]*/*.py", "[!.]*/code/*.py"):
@@ -20,7 +20,7 @@ def find_handler(artifact: Artifact) -> Path | None:
     return None
 
 
-def entries(artifact: Artifact, default_handler: str) -> list[Path]:
+def entries(artifact: OpenedArtifact, default_handler: str) -> list[Path]:
     """The scripts that a load imports first."""
     named = artifact.manifest_entry("handler") or default_handler
     path = artifact.folder / PurePosixPath(named.partition(":")[0]).name
@@ -29,7 +29,7 @@ def entries(artifact: Artifact, default_handler: str) -> list[Path]:
 
 
 def names_in(node: Import) -> list[str]:
-    """In `from a import b`, b may be a module too."""
+    """The modules that an import may load. In `from a import b`, b may be a module too."""
     package = f"{node.module}." if isinstance(node, ast.ImportFrom) and node.module else ""
     return [package + alias.name for alias in node.names]
 
@@ -51,11 +51,11 @@ def run_by(node: Import, script: Path, import_path: list[Path]) -> Iterator[Path
                 folder /= part
 
 
-def belongs_to(path: Path, artifact: Artifact) -> bool:
+def belongs_to(path: Path, artifact: OpenedArtifact) -> bool:
     return path.is_relative_to(artifact.folder) or path.is_relative_to(artifact.code)
 
 
-def shown(path: Path, artifact: Artifact) -> str:
+def shown(path: Path, artifact: OpenedArtifact) -> str:
     """The path as it is in the artifact."""
     root = artifact.folder if path.is_relative_to(artifact.folder) else artifact.code.parent
     return str(path.relative_to(root) if path.is_relative_to(root) else path)

@@ -33,7 +33,7 @@ def note_trials_in(folder: Path) -> None:
 
 
 class RowPredictor:
-    """For a function from an array, or a dict of them, to arrays, in any lists and dicts."""
+    """Batches calls of a function from an array, or a dict of them, to arrays in any containers."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
@@ -71,7 +71,7 @@ class RowPredictor:
         return _copy(self._function(_copy(data)))
 
     def _decide(self, form: Hashable, cases: list[tuple[Rows, Any]]) -> None:
-        """Each case is an input with the result that it has alone."""
+        """Decide whether rows may be joined. Each case is an input with its result alone."""
         if len(self._trusted) + len(self._inconclusive) >= _MAX_FORMS:
             self._trusted.clear()
             self._inconclusive.clear()
@@ -127,7 +127,7 @@ class RowPredictor:
 
 @contextlib.contextmanager
 def _noted_trial() -> Iterator[None]:
-    """The note stays if the trial kills its worker, or breaks it."""
+    """Leave a note during a trial. It stays if the trial kills its worker, or breaks it."""
     if _trials:
         (_trials / str(os.getpid())).mkdir(parents=True, exist_ok=True)
     yield

@@ -15,7 +15,7 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 from sagedock_contract.requirement_files import RequirementsFile, pins
 from sagedock_contract.runtime import gpus, limits, origins, requirements
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings, ignored_variables
@@ -59,7 +59,7 @@ def main(findings: Findings, kind: str, scratch: Path) -> int:
 
 
 def _report_requirements(
-    findings: Findings, artifact: Artifact, overlay: requirements.Overlay | None
+    findings: Findings, artifact: OpenedArtifact, overlay: requirements.Overlay | None
 ) -> None:
     listed = (artifact.requirements_folder / "requirements.txt").is_file()
     if not listed and (artifact.folder / "requirements.txt").is_file():

@@ -12,7 +12,7 @@ from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import describe
 from sagedock_serving.handling import pickles, scripts
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.hooks import ALL_HOOKS, LOAD_HOOKS
 from sagedock_serving.inspection import imports
 from sagedock_serving.inspection.findings import Findings
@@ -76,7 +76,7 @@ def _arose_in_loader(error: BaseException) -> bool:
     return False
 
 
-def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
+def _explain(error: BaseException, artifact: OpenedArtifact, adapter: Adapter) -> str:
     if isinstance(error, UserError):
         return str(error)
     cause = adapter.explain_load_error(error) or f"{describe(error).rstrip('.')}."
@@ -99,14 +99,14 @@ def _explain(error: BaseException, artifact: Artifact, adapter: Adapter) -> str:
     return f"{place}{cause} {fix}".strip()
 
 
-def _lack_of_hooks(program: Path, artifact: Artifact, reason: str) -> str:
+def _lack_of_hooks(program: Path, artifact: OpenedArtifact, reason: str) -> str:
     if _hooks_in(program):
         return ""
     script = scripts.shown(program, artifact)
     return f"{script} defines no hook, such as model_fn, and the default handler fails: {reason}"
 
 
-def _lack_of_script(artifact: Artifact, settings: Settings, reason: str) -> str:
+def _lack_of_script(artifact: OpenedArtifact, settings: Settings, reason: str) -> str:
     missing = f"There is no code/{settings.program}"
     if stray := scripts.find_handler(artifact):
         fix = f"Move it to code/{settings.program}"
@@ -117,7 +117,7 @@ def _lack_of_script(artifact: Artifact, settings: Settings, reason: str) -> str:
     return f"{missing}, and the default handler fails: {reason}" if reason else ""
 
 
-def _describe(artifact: Artifact, named: str) -> str:
+def _describe(artifact: OpenedArtifact, named: str) -> str:
     parts = [f"The manifest or SAGEMAKER_HANDLER names {named}."] if named else []
     if artifact.program:
         hooks = ", ".join(_hooks_in(artifact.program)) or "no hook"
@@ -126,7 +126,7 @@ def _describe(artifact: Artifact, named: str) -> str:
 
 
 def _hooks_in(program: Path) -> list[str]:
-    """Asked of the imported module, which may have taken its hooks from another."""
+    """The hooks of the imported script, which may have taken them from another module."""
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(program):
             return [name for name in ALL_HOOKS if callable(vars(module).get(name))]

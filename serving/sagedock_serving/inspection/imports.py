@@ -11,7 +11,7 @@ from pathlib import Path
 from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_contract.scripts import is_never_served, parse
 from sagedock_serving.handling import scripts
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.hooks import ALL_HOOKS
 from sagedock_serving.inspection.findings import Findings
 
@@ -27,8 +27,8 @@ class _Missing:
     """Whether serving reaches the import whatever happens."""
 
 
-def report(findings: Findings, entries: list[Path], artifact: Artifact) -> None:
-    """Call it once the handler is imported, and has made its changes to sys.path."""
+def report(findings: Findings, entries: list[Path], artifact: OpenedArtifact) -> None:
+    """Add a finding for each missing import, once the handler has made its changes to sys.path."""
     missing: dict[str, _Missing] = {}
     for found in sorted(_search(entries, artifact), key=lambda found: not found.certain):
         missing.setdefault(found.module, found)
@@ -44,7 +44,7 @@ def report(findings: Findings, entries: list[Path], artifact: Artifact) -> None:
         findings.add("imports", "pass", "Every import is found.")
 
 
-def _search(entries: list[Path], artifact: Artifact) -> Iterator[_Missing]:
+def _search(entries: list[Path], artifact: OpenedArtifact) -> Iterator[_Missing]:
     queue = deque((entry, True) for entry in entries)
     seen = set(queue)
     while queue:
@@ -60,7 +60,7 @@ def _search(entries: list[Path], artifact: Artifact) -> Iterator[_Missing]:
 
 
 def _imports_in(tree: ast.Module, reached: bool) -> Iterator[tuple[scripts.Import, bool]]:
-    """Leaves out those that the script can do without, and those that only training runs."""
+    """A script's imports, but not those that it can do without, or that only training runs."""
     pending: deque[tuple[ast.AST, bool]] = deque([(tree, reached)])
     while pending:
         node, certain = pending.popleft()
@@ -85,5 +85,5 @@ def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
     )
 
 
-def _own_path(artifact: Artifact) -> list[Path]:
+def _own_path(artifact: OpenedArtifact) -> list[Path]:
     return [Path(entry) for entry in sys.path if scripts.belongs_to(Path(entry), artifact)]

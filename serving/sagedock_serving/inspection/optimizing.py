@@ -21,13 +21,21 @@ import msgspec
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 from sagedock_serving import linux
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.optimization import answers, stored, timing
-from sagedock_serving.protocol import Answer, Chunk, Load, ModuleCalls, Report, Request, Response
+from sagedock_serving.protocol import (
+    Chunk,
+    HttpRequest,
+    HttpResponse,
+    Load,
+    ModuleCalls,
+    Report,
+    RequestAnswer,
+)
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import environment, failures, process
 from sagedock_serving.worker.front_socket import FrontSocket
-from sagedock_serving.worker.service import Service
+from sagedock_serving.worker.service import ModelService
 
 # How much faster the engines must make a request, together and each.
 _WORTHWHILE, _NOTICEABLE = 1.1, 1.02
@@ -46,15 +54,15 @@ class _Order(msgspec.Struct):
 class _Caller(FrontSocket):
     """Takes the front's place, for one request."""
 
-    def __init__(self, service: Service, sample: _Sample) -> None:
-        self.response = Response(0, [], b"")
+    def __init__(self, service: ModelService, sample: _Sample) -> None:
+        self.response = HttpResponse(0, [], b"")
         self.used_engine = False
         headers = [(name.lower().encode(), text.encode()) for name, text in sample.headers.items()]
-        service.answer([Request("sample", headers, sample.body)], self)
+        service.answer([HttpRequest("sample", headers, sample.body)], self)
 
     def send(self, *reports: Report) -> None:
         for report in reports:
-            if isinstance(report, Answer):
+            if isinstance(report, RequestAnswer):
                 self.response = report.response
             elif isinstance(report, Chunk):
                 self.response.body += report.body
@@ -66,7 +74,7 @@ class _Caller(FrontSocket):
 
 
 class _Model:
-    def __init__(self, service: Service, artifact: Artifact, order: _Order) -> None:
+    def __init__(self, service: ModelService, artifact: OpenedArtifact, order: _Order) -> None:
         self.service, self.artifact, self.order = service, artifact, order
 
     def answer_samples(self) -> list[_Caller]:
@@ -74,14 +82,14 @@ class _Model:
 
 
 def search(model: _Model, output: Path) -> dict[str, Any]:
-    from sagedock_serving.optimization.search import Search
+    from sagedock_serving.optimization.search import ModuleSearch
     from sagedock_serving.optimization.trial import Goal
 
     artifact, goal = model.artifact, Goal(**model.order.goal)
     root = Layout.from_environment().model
     if not artifact.folder.is_relative_to(root):
         raise UserError("The artifact holds a .mar archive. Optimize that archive directly.")
-    found = Search(model.service.handler, artifact.folder, model.answer_samples, goal)
+    found = ModuleSearch(model.service.handler, artifact.folder, model.answer_samples, goal)
     for number, caller in enumerate(model.answer_samples(), 1):
         if not 200 <= (response := caller.response).status < 300:
             raise UserError(
@@ -124,7 +132,7 @@ class _Confirmation:
         for path, proof in list(self.kept.items()):
             try:
                 found[path] = guarded.find(model.service.handler, model.artifact, proof)
-            except stored.Unproven as reason:
+            except stored.CannotOptimize as reason:
                 self._refuse([path], f"after a new load, {reason}")
         self._first, self._expected = model.answer_samples(), model.answer_samples()
         self._memory: dict[str, int] = {}
@@ -236,7 +244,7 @@ def main(step: str, folder: Path) -> None:
         report = {"search": search, "confirm": confirm}[step](
             _load(folder, scratch), folder / "stored"
         )
-    except (UserError, stored.Unproven) as error:
+    except (UserError, stored.CannotOptimize) as error:
         report = {"error": str(error)}
     (folder / "report.json").write_bytes(msgspec.json.encode(report))
 

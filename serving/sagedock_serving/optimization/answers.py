@@ -5,14 +5,14 @@ import re
 
 import numpy as np
 
-from sagedock_serving.protocol import Response
+from sagedock_serving.protocol import HttpResponse
 
 _FRACTION = re.compile(rb"(-?\d+\.\d+(?:[eE][-+]?\d+)?|-?\d+[eE][-+]?\d+)")
 # Rounding may change a number's last digit. That is accepted only for digits this small.
 _COARSEST_ROUNDING = 1e-3
 
 
-def agree(expected: Response, actual: Response, tolerance: float) -> bool:
+def agree(expected: HttpResponse, actual: HttpResponse, tolerance: float) -> bool:
     if (expected.status, expected.headers) != (actual.status, actual.headers):
         return False
     if expected.body == actual.body:

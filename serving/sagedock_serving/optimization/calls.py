@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch.utils import _pytree as pytree
 
 from sagedock_serving.optimization.state import PLAIN
-from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization.stored import CannotOptimize
 
 Arrays = Sequence[NDArray[Any]]
 _DTYPES = (torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
-class Call:
+class ForwardCall:
     def __init__(self, arguments: Any, keywords: Any) -> None:
         self.arguments, self.keywords = arguments, keywords
         self.tensors: list[Any] = []
@@ -53,7 +53,7 @@ class Call:
             return f"dict({', '.join(map(self._describe, value.items()))})"
         if kind in PLAIN:
             return repr(value)
-        raise Unproven(f"its arguments are not all tensors and plain values: {kind.__name__}")
+        raise CannotOptimize(f"its arguments are not all tensors and plain values: {kind.__name__}")
 
 
 class Result:
@@ -65,10 +65,10 @@ class Result:
         self._absent = [leaf is None for leaf in leaves]
         for leaf in self.tensors:
             if not isinstance(leaf, torch.Tensor):
-                raise Unproven(f"its results are not all tensors: {type(leaf).__name__}")
+                raise CannotOptimize(f"its results are not all tensors: {type(leaf).__name__}")
             _require_supported(leaf)
         if not self.tensors:
-            raise Unproven("it returns no tensor")
+            raise CannotOptimize("it returns no tensor")
 
     def release(self) -> Arrays:
         """Give up the tensors, and keep only the containers."""
@@ -81,15 +81,15 @@ class Result:
         return pytree.tree_unflatten(leaves, self._containers)
 
 
-def require_inference(call: Call, weights: Sequence[Any]) -> None:
-    """An engine computes one thing, whatever PyTorch has been told to do differently."""
+def require_inference(call: ForwardCall, weights: Sequence[Any]) -> None:
+    """Refuse a call under any mode of PyTorch's that an engine would not follow."""
     if torch.is_grad_enabled() and any(each.requires_grad for each in (*call.tensors, *weights)):
-        raise Unproven("it is called with gradients on, outside torch.no_grad()")
+        raise CannotOptimize("it is called with gradients on, outside torch.no_grad()")
     if torch.is_autocast_enabled("cpu") or torch.get_default_dtype() != torch.float32:
-        raise Unproven("it is called under autocast, or with another default dtype")
+        raise CannotOptimize("it is called under autocast, or with another default dtype")
     # The private names below stay until torch can say whether any hook or mode is in force.
     if torch.nn.modules.module._has_any_global_hook():
-        raise Unproven("there are hooks on all modules")
+        raise CannotOptimize("there are hooks on all modules")
     if (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
@@ -97,7 +97,7 @@ def require_inference(call: Call, weights: Sequence[Any]) -> None:
         or torch._C._len_torch_function_stack()
         or torch.autograd.forward_ad._current_level >= 0
     ):
-        raise Unproven("PyTorch's operations are being traced or redirected")
+        raise CannotOptimize("PyTorch's operations are being traced or redirected")
 
 
 def largest(array: NDArray[Any]) -> float:
@@ -123,7 +123,7 @@ def error_between(expected: Arrays, actual: Arrays, scales: Sequence[float]) -> 
 
 def _require_supported(tensor: Any) -> Any:
     if tensor.dtype not in _DTYPES:
-        raise Unproven(f"it takes or returns {tensor.dtype}, not float32 or a common integer")
+        raise CannotOptimize(f"it takes or returns {tensor.dtype}, not float32 or a common integer")
     if not tensor.is_cpu:
-        raise Unproven("its tensors are not on the CPU")
+        raise CannotOptimize("its tensors are not on the CPU")
     return tensor

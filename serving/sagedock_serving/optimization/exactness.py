@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from sagedock_serving.optimization.engines import LARGEST_INTEGER, WEIGHT
-from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization.stored import CannotOptimize
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 # The output of each that depends on which of several equal values is chosen.
@@ -45,9 +45,9 @@ def require_exact(graph: bytes, engine: str) -> None:
     for node in _in_order(model.graph, varying):
         kind = node.op_type
         if kind.startswith(_RANDOM):
-            raise Unproven("it draws random numbers")
+            raise CannotOptimize("it draws random numbers")
         if _breaks_ties(node, varying):
-            raise Unproven(f"an engine may break ties in its {kind} otherwise than PyTorch")
+            raise CannotOptimize(f"an engine may break ties in its {kind} otherwise than PyTorch")
         if varying.isdisjoint(node.inputs) or kind in _READ_SHAPES:
             continue
         varying.update(node.outputs)
@@ -56,7 +56,7 @@ def require_exact(graph: bytes, engine: str) -> None:
         elif any(map(_is_integer, filter(_is_used, node.outputs))) and not (
             engine == "onnxruntime" and _is_exact_on_onnxruntime(node, given)
         ):
-            raise Unproven(f"{engine} is not exact for its {kind} of large integers")
+            raise CannotOptimize(f"{engine} is not exact for its {kind} of large integers")
 
 
 def _in_order(graph: Any, varying: set[Any]) -> Iterator[Any]:
@@ -110,7 +110,7 @@ def _is_used(value: Any) -> bool:
 
 
 def _is_integer(value: Any) -> bool:
-    """Or may be one."""
+    """Whether it is an integer, or may be one."""
     return value.dtype is None or bool(value.dtype.is_integer())
 
 

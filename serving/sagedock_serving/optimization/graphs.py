@@ -15,8 +15,8 @@ import torch
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from sagedock_serving.optimization import engines
-from sagedock_serving.optimization.calls import Call, Result
-from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization.calls import ForwardCall, Result
+from sagedock_serving.optimization.stored import CannotOptimize
 from sagedock_serving.optimization.weights import Weights, digest_of
 
 Dimension = tuple[int, int]
@@ -37,9 +37,9 @@ class Export:
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
-    """Exporters want tensors in and tensors out."""
+    """A wrapper that takes and returns bare tensors, as exporters want."""
 
-    def __init__(self, module: Any, call: Call) -> None:
+    def __init__(self, module: Any, call: ForwardCall) -> None:
         super().__init__()
         self.training = False
         self.module, self._with_tensors = module, call.with_tensors
@@ -49,8 +49,8 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return tuple(Result(self.module(*arguments, **keywords)).tensors)
 
 
-def export(module: Any, call: Call, free: Collection[Dimension]) -> Export:
-    """The `free` dimensions may vary, as far as the module's code allows."""
+def export(module: Any, call: ForwardCall, free: Collection[Dimension]) -> Export:
+    """Export the module. The `free` dimensions may vary, as far as its code allows."""
     axes = [
         [axis for axis in range(tensor.dim()) if (position, axis) in free]
         for position, tensor in enumerate(call.tensors)
@@ -61,8 +61,8 @@ def export(module: Any, call: Call, free: Collection[Dimension]) -> Export:
     return Export(model, shapes, _expose_indexes(model.graph))
 
 
-def _export_python(module: Any, call: Call, axes: list[list[int]]) -> tuple[Any, str]:
-    """torch.export refuses to branch on values, and records each branch on a shape."""
+def _export_python(module: Any, call: ForwardCall, axes: list[list[int]]) -> tuple[Any, str]:
+    """Use torch.export, which refuses to branch on values and records branches on shapes."""
     # torch.export treats a size of 1 as a constant.
     example = tuple(
         tensor.repeat([2 if n in own and size == 1 else 1 for n, size in enumerate(tensor.shape)])
@@ -84,11 +84,11 @@ def _export_python(module: Any, call: Call, axes: list[list[int]]) -> tuple[Any,
     return converted.model, " and ".join(terms) or "True"
 
 
-def _export_script(module: Any, call: Call, axes: list[list[int]]) -> tuple[Any, str]:
-    """TorchScript's branches and loops become the graph's own."""
+def _export_script(module: Any, call: ForwardCall, axes: list[list[int]]) -> tuple[Any, str]:
+    """Export TorchScript, whose branches and loops become the graph's own."""
     code = module.inlined_graph  # its nodes live only as long as it does
     if any(map(_depends_on_values, code.findAllNodes("prim::RaiseException"))):
-        raise Unproven("it raises an error for some values, which a graph cannot")
+        raise CannotOptimize("it raises an error for some values, which a graph cannot")
     names = list(map(engines.input_name, range(len(call.tensors))))
     saved = io.BytesIO()
     torch.onnx.export(
@@ -146,7 +146,7 @@ def _expose_indexes(graph: Any) -> list[int]:
 
 
 def quantized(model: Any) -> Any:
-    """With the weights of its matrix products in int8. Convolutions would only get slower."""
+    """A copy with the weights of its matrix products in int8. Convolutions would get slower."""
     onnxruntime = engines.import_onnxruntime()
     from onnxruntime.quantization import quantize_dynamic
 
@@ -189,7 +189,10 @@ def without_weights(model: Any, weights: Weights) -> Any:
 
 
 def serialized(model: Any, engine: str) -> bytes:
-    """OpenVINO can turn an input into a constant. ONNX Runtime can fill in only external data."""
+    """The graph's bytes, in the form that the engine needs.
+
+    OpenVINO can turn an input into a constant. ONNX Runtime can fill in only external data.
+    """
     proto = ir.to_proto(model)
     named: Sequence[Any] = [e for e in proto.graph.input if e.name.startswith(engines.WEIGHT)]
     for each in named if engine == "onnxruntime" else ():

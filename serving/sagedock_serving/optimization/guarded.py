@@ -14,13 +14,13 @@ import numpy as np
 import torch
 
 from sagedock_serving.errors import describe
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.logs import log
 from sagedock_serving.optimization import calls, engines, modules, stored
-from sagedock_serving.optimization.calls import Arrays, Call, Result
+from sagedock_serving.optimization.calls import Arrays, ForwardCall, Result
 from sagedock_serving.optimization.modules import Forward, Interceptor
 from sagedock_serving.optimization.state import Snapshot
-from sagedock_serving.optimization.stored import Proof, Unproven
+from sagedock_serving.optimization.stored import CannotOptimize, Proof
 from sagedock_serving.optimization.weights import Weights
 
 FIRST_CHECKS = 3
@@ -31,19 +31,19 @@ _MAX_REASONS = 10
 _TURNED_OFF = "its engine has been turned off"
 
 
-def find(handler: object, artifact: Artifact, proof: Proof) -> tuple[Any, Weights]:
+def find(handler: object, artifact: OpenedArtifact, proof: Proof) -> tuple[Any, Weights]:
     """The module that a proof is about, and its weights, as they are just after a load."""
     module = modules.find_all(handler).get(proof.path)
     if module is None:
-        raise Unproven("the handler did not load it")
+        raise CannotOptimize("the handler did not load it")
     weights = Weights(Snapshot(module, artifact.folder, proof.trace).tensors)
     if weights.digest != proof.weights:
-        raise Unproven("its weights are not those that were optimized")
+        raise CannotOptimize("its weights are not those that were optimized")
     return module, weights
 
 
 def install(
-    module: Any, weights: Weights, artifact: Artifact, proof: Proof
+    module: Any, weights: Weights, artifact: OpenedArtifact, proof: Proof
 ) -> "tuple[GuardedEngine, Interceptor]":
     graph = (artifact.folder / stored.FOLDER / proof.graph).read_bytes()
     if proof.trace is None:
@@ -91,11 +91,11 @@ class GuardedEngine:
         started = time.perf_counter()
         try:
             if is_racing and self._races.count(False) >= _RACES:
-                raise Unproven("PyTorch is quicker while it has idle cores to use")
-            call = Call(arguments, keywords)
+                raise CannotOptimize("PyTorch is quicker while it has idle cores to use")
+            call = ForwardCall(arguments, keywords)
             outputs = self.run(call)
         except Exception as error:
-            self._log_once(str(error) if isinstance(error, Unproven) else describe(error))
+            self._log_once(str(error) if isinstance(error, CannotOptimize) else describe(error))
             stored.calls["eager"] += 1
             return eager(*arguments, **keywords)
         self._count += 1
@@ -112,14 +112,16 @@ class GuardedEngine:
         self._check(call.sizes, returned, outputs)
         return returned
 
-    def run(self, call: Call) -> Arrays:
+    def run(self, call: ForwardCall) -> Arrays:
         """The engine's outputs, which are not yet to be trusted for a new shape."""
         # A fork has none of the engine's threads.
         if os.getpid() != self._process or not self._busy.acquire(blocking=False):
-            raise Unproven("it is called from a forked process, or from several threads at once")
+            raise CannotOptimize(
+                "it is called from a forked process, or from several threads at once"
+            )
         try:
             if not (engine := self._engine):
-                raise Unproven(_TURNED_OFF)
+                raise CannotOptimize(_TURNED_OFF)
             self._require_proven(call)
             inputs = list(map(_as_array, call.tensors))
             _require_ordinary(inputs, self._proof.engine)
@@ -130,16 +132,16 @@ class GuardedEngine:
         for size in reversed(self._proof.table_sizes):
             indexes = outputs.pop()
             if indexes.size and not 0 <= indexes.min() <= indexes.max() < size:
-                raise Unproven("an index is outside its table")
+                raise CannotOptimize("an index is outside its table")
         _require_ordinary(outputs, self._proof.engine)
         return outputs
 
-    def _require_proven(self, call: Call) -> None:
+    def _require_proven(self, call: ForwardCall) -> None:
         calls.require_inference(call, self._weights.tensors)
         if call.signature != self._proof.arguments:
-            raise Unproven("its arguments are not like those of the samples")
+            raise CannotOptimize("its arguments are not like those of the samples")
         if call.sizes not in self._checked and not self._admits(call.sizes):
-            raise Unproven("its inputs' shapes are outside what was proven")
+            raise CannotOptimize("its inputs' shapes are outside what was proven")
         if not self._weights.is_current():
             raise self._turn_off("its weights have changed")
         if not (self._snapshot and self._snapshot.is_current()):
@@ -151,7 +153,7 @@ class GuardedEngine:
                 and all(map(operator.is_, now.tensors, self._weights.sources))
             )
         if not self._is_as_proven:
-            raise Unproven("its attributes, mode, globals or libraries are not as they were")
+            raise CannotOptimize("its attributes, mode, globals or libraries are not as they were")
 
     def _admits(self, sizes: tuple[int, ...]) -> bool:
         names = {"sizes": sizes, "math": math, "torch": torch}
@@ -168,11 +170,11 @@ class GuardedEngine:
         else:
             self._turn_off(f"{self._proof.engine} differed from PyTorch by {error:.1e}")
 
-    def _turn_off(self, cause: str) -> Unproven:
+    def _turn_off(self, cause: str) -> CannotOptimize:
         log.warning("%s runs eager from now on: %s", self._proof.path, cause)
         self._engine = None
         self._reasons |= {cause, _TURNED_OFF}
-        return Unproven(cause)
+        return CannotOptimize(cause)
 
     def _log_once(self, reason: str) -> None:
         if reason not in self._reasons and len(self._reasons) < _MAX_REASONS:
@@ -188,6 +190,8 @@ def _require_ordinary(arrays: Arrays, engine: str) -> None:
     limit = engines.LARGEST_INTEGER[engine]
     for array in arrays:
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise Unproven("a value is infinite or not a number, which engines treat differently")
+            raise CannotOptimize(
+                "a value is infinite or not a number, which engines treat differently"
+            )
         if array.dtype.kind == "i" and array.size and max(-int(array.min()), array.max()) > limit:
-            raise Unproven(f"an integer is beyond {limit:,}")
+            raise CannotOptimize(f"an integer is beyond {limit:,}")

@@ -50,7 +50,7 @@ class Interceptor:
         return self._function(self.__wrapped__, arguments, keywords)
 
     def __getattr__(self, name: str) -> Any:
-        """TorchScript looks for a method's graph here."""
+        """Pass on the wrapped method's attributes, among which TorchScript looks for a graph."""
         return getattr(vars(self).get("__wrapped__"), name)
 
     def insert(self) -> None:
@@ -60,7 +60,7 @@ class Interceptor:
         del vars(self._module)["forward"], vars(self._module)["__getstate__"]
 
     def _state_for_copies(self) -> Any:
-        """A copy or a pickle must not lead back to this instance."""
+        """The module's state without us, so that no copy or pickle leads back here."""
         self.remove()
         try:
             state = self._module.__getstate__()
@@ -70,7 +70,7 @@ class Interceptor:
 
 
 def has_foreign_forward(module: Any) -> bool:
-    """As after torch.compile. TorchScript merely caches its method there."""
+    """Whether `forward` is replaced, as by torch.compile. TorchScript merely caches it there."""
     own = vars(module).get("forward")
     is_replaced = own is not None and not isinstance(own, Interceptor | torch.ScriptMethod)
     # Private, until torch can say whether `module.compile()` has been called.

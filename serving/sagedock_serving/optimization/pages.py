@@ -72,8 +72,8 @@ def _mappings() -> Iterator[tuple[range, bool, bool]]:
     for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).split("\n")[:-1]:
         addresses, access, _ = line.split(maxsplit=2)
         start, stop = (int(edge, 16) for edge in addresses.split("-"))
-        is_ours = f"/memfd:{_FILE_NAME} " in line or weight_files.is_weight_file(line)
-        yield range(start, stop), access.endswith("p"), is_ours
+        is_fixed_file = f"/memfd:{_FILE_NAME} " in line or weight_files.is_weight_file(line)
+        yield range(start, stop), access.endswith("p"), is_fixed_file
 
 
 def _back_with_file(pages: range, mappings: list[tuple[range, bool, bool]]) -> bool:
@@ -82,7 +82,7 @@ def _back_with_file(pages: range, mappings: list[tuple[range, bool, bool]]) -> b
     # Another process may write to shared memory.
     if not (kinds and all(is_private for is_private, _ in kinds)):
         return False
-    if all(is_ours for _, is_ours in kinds) and not _any_written([pages]):
+    if all(is_fixed_file for _, is_fixed_file in kinds) and not _any_written([pages]):
         return True
     if not weight_files.has_other_threads():
         with contextlib.suppress(OSError):
@@ -121,7 +121,7 @@ def _page_faults() -> int:
 
 @functools.cache
 def _kernel_shows_writes() -> bool:
-    """Try it on one page. gVisor, for one, does not."""
+    """Whether the kernel shows a write to a trial page. gVisor, for one, does not."""
     with contextlib.suppress(OSError), mmap.mmap(-1, _PAGE) as scratch:
         start = ctypes.addressof(ctypes.c_char.from_buffer(scratch))
         _move_into_file(page := range(start, start + _PAGE))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sagedock_serving.optimization.modules import is_users
-from sagedock_serving.optimization.stored import Trace, Unproven
+from sagedock_serving.optimization.stored import CannotOptimize, Trace
 
 C_METHODS = (types.MethodDescriptorType, types.ClassMethodDescriptorType, types.BuiltinMethodType)
 _LIBRARIES = {
@@ -81,8 +81,8 @@ def is_pure(name: str) -> bool:
     return is_listed and not f"{name}.".startswith(_IMPURE)
 
 
-def refusal(name: str) -> Unproven:
-    return Unproven(f"it uses {name}, which may give something else each time")
+def refusal(name: str) -> CannotOptimize:
+    return CannotOptimize(f"it uses {name}, which may give something else each time")
 
 
 def observe(function: Callable[[], Any]) -> tuple[Any, Trace]:
@@ -141,5 +141,5 @@ def _is_for_user(frame: types.FrameType | None) -> bool:
 
 
 def _package(name: str) -> str:
-    """Without the underscore of a module's half in C."""
+    """A module's package, without the underscore of a module's half in C."""
     return name.partition(".")[0].lstrip("_")

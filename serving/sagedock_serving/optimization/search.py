@@ -12,11 +12,11 @@ import torch
 
 from sagedock_serving.errors import describe
 from sagedock_serving.optimization import calls, modules
-from sagedock_serving.optimization.calls import Call
+from sagedock_serving.optimization.calls import ForwardCall
 from sagedock_serving.optimization.modules import Forward, Interceptor
 from sagedock_serving.optimization.state import Snapshot
-from sagedock_serving.optimization.stored import Trace, Unproven
-from sagedock_serving.optimization.trial import KEEPS_STATE, Goal, Outcome, Trial
+from sagedock_serving.optimization.stored import CannotOptimize, Trace
+from sagedock_serving.optimization.trial import KEEPS_STATE, Goal, Trial, TrialResult
 from sagedock_serving.optimization.weights import Weights
 
 # Of its outermost module's time. An export takes seconds, and each engine has its own overhead.
@@ -24,11 +24,11 @@ _SMALLEST_SHARE = 0.1
 _MAX_CALLS = 16
 
 
-class _UnprovenWithParts(Unproven):
-    """The reason applies to the module's parts too, so they are not tried."""
+class _CannotOptimizeParts(CannotOptimize):
+    """A reason that applies to the module's parts too, so that they are not tried."""
 
 
-class Search:
+class ModuleSearch:
     def __init__(
         self, handler: object, folder: Path, answer_samples: Callable[[], object], goal: Goal
     ) -> None:
@@ -47,7 +47,7 @@ class Search:
                 tensors = Snapshot(module, folder, Trace()).tensors
                 self._loaded |= {id(each): each for each in tensors}
 
-    def run(self) -> Iterator[tuple[str, Any, Outcome]]:
+    def run(self) -> Iterator[tuple[str, Any, TrialResult]]:
         """Each module's path, the module, and what became of it."""
         seconds, tried = self._profile(), set()
         queue = [(path, spent) for path, spent in seconds[""].items()]
@@ -57,11 +57,11 @@ class Search:
             tried.add(path)
             try:
                 outcome = self._try(path)
-            except _UnprovenWithParts as reason:
-                yield path, self._modules[path], Outcome(reason=str(reason))
+            except _CannotOptimizeParts as reason:
+                yield path, self._modules[path], TrialResult(reason=str(reason))
                 continue
-            except Unproven as reason:
-                outcome = Outcome(reason=str(reason))
+            except CannotOptimize as reason:
+                outcome = TrialResult(reason=str(reason))
             yield path, self._modules[path], outcome
             if outcome.eager_seconds is None:
                 parts = [
@@ -92,28 +92,30 @@ class Search:
         seconds[""].update(dict.fromkeys(compiled, 0))
         return seconds
 
-    def _try(self, path: str) -> Outcome:
+    def _try(self, path: str) -> TrialResult:
         module = self._modules[path]
         if modules.has_foreign_forward(module):
-            raise _UnprovenWithParts("its forward method has been replaced, as torch.compile does")
-        kinds: dict[tuple[str, str], list[Call]] = defaultdict(list)
-        refusals: list[Unproven] = []
-        outcomes: list[Outcome] = []
+            raise _CannotOptimizeParts(
+                "its forward method has been replaced, as torch.compile does"
+            )
+        kinds: dict[tuple[str, str], list[ForwardCall]] = defaultdict(list)
+        refusals: list[CannotOptimize] = []
+        outcomes: list[TrialResult] = []
 
         def record(eager: Forward, arguments: Any, keywords: Any) -> Any:
             try:
                 call, snapshot, weights = self._examine(module, arguments, keywords)
-            except Unproven as reason:
+            except CannotOptimize as reason:
                 refusals.append(reason)
                 return eager(*arguments, **keywords)
             kinds[call.signature, snapshot.digest].append(_copy(call))
             returned = eager(*arguments, **keywords)
             if not (snapshot.is_current() and weights.is_current()):
-                outcomes.append(Outcome(reason=KEEPS_STATE))
+                outcomes.append(TrialResult(reason=KEEPS_STATE))
             return returned
 
         def study(eager: Forward, arguments: Any, keywords: Any) -> Any:
-            with contextlib.suppress(Unproven):
+            with contextlib.suppress(CannotOptimize):
                 call, snapshot, _ = self._examine(module, arguments, keywords)
                 if not outcomes and (call.signature, snapshot.digest) == commonest:
                     undo.close()
@@ -130,38 +132,38 @@ class Search:
                 self._answer_samples()
         if outcomes:
             return outcomes[0]
-        raise refusals[0] if refusals else Unproven("it is never called the same way twice")
+        raise refusals[0] if refusals else CannotOptimize("it is never called the same way twice")
 
     def _examine(
         self, module: Any, arguments: Any, keywords: Any
-    ) -> tuple[Call, Snapshot, Weights]:
+    ) -> tuple[ForwardCall, Snapshot, Weights]:
         if any(getattr(part, "training", False) for part in module.modules()):
-            raise _UnprovenWithParts("it is in training mode. Call eval() on it in model_fn")
+            raise _CannotOptimizeParts("it is in training mode. Call eval() on it in model_fn")
         try:
             snapshot = Snapshot(module, self._folder, Trace())
-            weights, call = Weights(snapshot.tensors), Call(arguments, keywords)
-        except Unproven:
+            weights, call = Weights(snapshot.tensors), ForwardCall(arguments, keywords)
+        except CannotOptimize:
             raise
         except Exception as error:
-            raise Unproven(f"its attributes cannot be read ({describe(error)})") from None
+            raise CannotOptimize(f"its attributes cannot be read ({describe(error)})") from None
         try:
             calls.require_inference(call, weights.tensors)
-        except Unproven as reason:
-            raise _UnprovenWithParts(str(reason)) from None
+        except CannotOptimize as reason:
+            raise _CannotOptimizeParts(str(reason)) from None
         if not all(id(tensor) in self._loaded for tensor in snapshot.tensors):
-            raise Unproven(f"{KEEPS_STATE}, or is given tensors after it has loaded")
+            raise CannotOptimize(f"{KEEPS_STATE}, or is given tensors after it has loaded")
         return call, snapshot, weights
 
-    def _run_trial(self, path: str, samples: list[Call]) -> Outcome:
+    def _run_trial(self, path: str, samples: list[ForwardCall]) -> TrialResult:
         try:
             with torch.inference_mode(False), torch.no_grad():
                 return Trial(path, self._modules[path], self._folder, samples, self._goal).run()
-        except Unproven as reason:
-            return Outcome(reason=str(reason))
+        except CannotOptimize as reason:
+            return TrialResult(reason=str(reason))
         except Exception as error:
-            return Outcome(reason=f"it cannot be tried ({describe(error)})")
+            return TrialResult(reason=f"it cannot be tried ({describe(error)})")
 
 
-def _copy(call: Call) -> Call:
+def _copy(call: ForwardCall) -> ForwardCall:
     with torch.inference_mode(False):
-        return Call(*call.with_tensors([tensor.detach().clone() for tensor in call.tensors]))
+        return ForwardCall(*call.with_tensors([tensor.detach().clone() for tensor in call.tensors]))

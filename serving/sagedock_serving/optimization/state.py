@@ -1,6 +1,6 @@
 """All that a module's call may depend on besides its arguments, and whether any of it has changed.
 
-An exported graph has its module's attributes baked in, and no exporter says which. So all count.
+Every attribute is watched, since no exporter says which of them it has baked into a graph.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ import torch
 from sagedock_serving.optimization import purity
 from sagedock_serving.optimization.modules import has_foreign_forward
 from sagedock_serving.optimization.purity import Origin
-from sagedock_serving.optimization.stored import Trace, Unproven
+from sagedock_serving.optimization.stored import CannotOptimize, Trace
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 _SHOWN = (
@@ -72,7 +72,9 @@ class Snapshot:
         self._visit(module)
         self._visit_patches(torch.nn.functional)
         if self._unfound:
-            raise Unproven(f"it reaches {min(self._unfound)} in a way that cannot be followed")
+            raise CannotOptimize(
+                f"it reaches {min(self._unfound)} in a way that cannot be followed"
+            )
         self._sizes = list(map(len, self._filled))
         self._members = list(self._current_members())
         self._scripted_values = self._current_scripted_values()
@@ -137,7 +139,7 @@ class Snapshot:
         elif issubclass(kind, torch.jit.ScriptModule):
             self._visit_script(value)
         elif issubclass(kind, torch.ScriptObject):
-            raise Unproven("it holds compiled objects, such as quantized weights")
+            raise CannotOptimize("it holds compiled objects, such as quantized weights")
         else:
             self._visit_object(value, kind, is_read)
 
@@ -256,10 +258,12 @@ class Snapshot:
 
     def _require_trace(self) -> None:
         if not self._is_traced:
-            raise Unproven("what its own code reads was not recorded. Run sagedock optimize again")
+            raise CannotOptimize(
+                "what its own code reads was not recorded. Run sagedock optimize again"
+            )
 
     def _visit_script(self, module: Any) -> None:
-        """TorchScript keeps its attributes and its code outside Python."""
+        """Visit TorchScript's attributes and code, which it keeps outside Python."""
         _require_plain_calls(module)
         # These names are private, and stay until torch can list a script's attributes and methods.
         self._watch(module._forward_hooks)
@@ -283,7 +287,7 @@ def _globals_of(module: str) -> Mapping[str, Any]:
 
 
 def _is_users(definition: Any) -> bool:
-    """Of a class or a function."""
+    """Whether a class or a function is the user's."""
     is_class = isinstance(definition, type)
     scope = _globals_of(definition.__module__) if is_class else definition.__globals__
     return purity.origin_of(scope) is Origin.USER
@@ -308,13 +312,13 @@ def _is_understood(kind: type) -> bool:
 def _require_plain_calls(module: Any) -> None:
     # Private, until a module can list its hooks.
     if module._forward_hooks or module._forward_pre_hooks:
-        raise Unproven("it has forward hooks")
+        raise CannotOptimize("it has forward hooks")
     if has_foreign_forward(module):
-        raise Unproven("a forward method in it has been replaced or compiled")
+        raise CannotOptimize("a forward method in it has been replaced or compiled")
 
 
 def _comparable(value: Any) -> object:
-    """TorchScript hands out a new list or number each time, but the same tensor."""
+    """A form to compare: TorchScript gives a new list or number each time, but the same tensor."""
     if isinstance(value, torch.Tensor):
         return id(value)
     if isinstance(value, list | tuple | dict):
@@ -323,7 +327,7 @@ def _comparable(value: Any) -> object:
 
 
 def _matters(name: str, member: object) -> bool:
-    """Python adds some special names to a class only when they are first used."""
+    """Whether a class's member counts. Python adds some special names only on first use."""
     is_function = isinstance(member, (types.FunctionType, *_HOLDERS))
     return is_function or not (name.startswith("__") or name == "_abc_impl")
 
@@ -336,7 +340,7 @@ def _read(read: Callable[..., object], *arguments: object) -> object:
 
 @functools.cache
 def _slots(kind: type) -> list[tuple[str, Any]]:
-    """With the parts of methods, partial functions and properties."""
+    """A class's slots, with the parts of methods, partial functions and properties."""
     return [
         (name, slot)
         for base in kind.__mro__

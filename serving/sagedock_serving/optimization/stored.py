@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 
 FORMAT = 2
 FOLDER = "sagedock-optimized"
@@ -17,7 +17,7 @@ calls: Counter[str] = Counter()
 """This process's calls of optimized modules, by the engine that answered, or "eager"."""
 
 
-class Unproven(Exception):
+class CannotOptimize(Exception):
     """Why a module, or one call of it, is left to PyTorch. A clause, for the user to read."""
 
 
@@ -62,30 +62,32 @@ class _Manifest(_Header):
     modules: list[Proof]
 
 
-def write(folder: Path, artifact: Artifact, proofs: list[Proof]) -> None:
+def write(folder: Path, artifact: OpenedArtifact, proofs: list[Proof]) -> None:
     manifest = _Manifest(FORMAT, _code_digest(artifact), proofs)
     text = msgspec.json.encode(manifest, order="deterministic")
     (folder / _MANIFEST).write_bytes(msgspec.json.format(text) + b"\n")
 
 
-def read(artifact: Artifact) -> list[Proof]:
+def read(artifact: OpenedArtifact) -> list[Proof]:
     path = artifact.folder / FOLDER / _MANIFEST
     if not os.path.exists(path):
         return []
     try:
         text = path.read_bytes()
         if (found := msgspec.json.decode(text, type=_Header).format) not in (1, FORMAT):
-            raise Unproven(f"{FOLDER} has format {found}, and this image reads up to {FORMAT}")
+            raise CannotOptimize(
+                f"{FOLDER} has format {found}, and this image reads up to {FORMAT}"
+            )
         manifest = msgspec.json.decode(text, type=_Manifest)
         if manifest.code != _code_digest(artifact):
-            raise Unproven("its code has changed since it was optimized")
+            raise CannotOptimize("its code has changed since it was optimized")
     except (OSError, ValueError, RecursionError) as error:
-        raise Unproven(f"{FOLDER}/{_MANIFEST} cannot be checked ({error})") from None
+        raise CannotOptimize(f"{FOLDER}/{_MANIFEST} cannot be checked ({error})") from None
     return manifest.modules
 
 
-def _code_digest(artifact: Artifact) -> str:
-    """Of the handler and each script near it, wherever the artifact is unpacked."""
+def _code_digest(artifact: OpenedArtifact) -> str:
+    """A digest of the handler and each script near it, wherever the artifact is unpacked."""
     scripts = {
         (str(path.relative_to(root)), hashlib.sha256(path.read_bytes()).hexdigest())
         for root in (artifact.folder, artifact.code)

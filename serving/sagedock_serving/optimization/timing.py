@@ -13,7 +13,7 @@ _CLEAR_WINS = 10
 
 
 def race(runners: Sequence[Callable[[], object]]) -> list[Times]:
-    """The runners take turns, in both orders, so that a busy machine slows them alike."""
+    """Time the runners in turns, in both orders, so that a busy machine slows them alike."""
     times: list[list[float]] = [[] for _ in runners]
     order = list(zip(runners, times, strict=True))
     for _ in range(_ROUNDS):
@@ -24,7 +24,7 @@ def race(runners: Sequence[Callable[[], object]]) -> list[Times]:
 
 
 def speedup(before: Times, after: Times) -> float:
-    """In the median round, so that neither a drift nor a few disturbed rounds count."""
+    """The speed-up in the median round, which a drift or a few disturbed rounds do not move."""
     return float(statistics.median(map(operator.truediv, before, after)))
 
 

@@ -16,13 +16,13 @@ import torch
 
 from sagedock_serving.errors import describe
 from sagedock_serving.optimization import calls, engines, graphs, purity, variants
-from sagedock_serving.optimization.calls import Arrays, Call, Result
+from sagedock_serving.optimization.calls import Arrays, ForwardCall, Result
 from sagedock_serving.optimization.exactness import require_exact
 from sagedock_serving.optimization.graphs import Dimension
 from sagedock_serving.optimization.guarded import FIRST_CHECKS, GuardedEngine
 from sagedock_serving.optimization.modules import Forward
 from sagedock_serving.optimization.state import Snapshot
-from sagedock_serving.optimization.stored import Proof, Trace, Unproven
+from sagedock_serving.optimization.stored import CannotOptimize, Proof, Trace
 from sagedock_serving.optimization.timing import race
 from sagedock_serving.optimization.weights import Weights, digest_of
 
@@ -38,7 +38,7 @@ class Goal(msgspec.Struct, frozen=True):
     tolerance: float
 
 
-class Measurement(msgspec.Struct):
+class EngineMeasurement(msgspec.Struct):
     engine: str
     precision: str
     seconds: float | None = None
@@ -47,9 +47,9 @@ class Measurement(msgspec.Struct):
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     eager_seconds: float | None = None
-    measurements: list[Measurement] = field(default_factory=list)
+    measurements: list[EngineMeasurement] = field(default_factory=list)
     proof: Proof | None = None
     graph: bytes = b""
     reason: str = ""
@@ -58,16 +58,16 @@ class Outcome:
 
 @dataclass(frozen=True)
 class _Case:
-    call: Call
+    call: ForwardCall
     expected: Arrays | None
     """None where PyTorch raises an error."""
 
 
 class Trial:
-    """To be run from within a call of the module, which is then just as the handler has it."""
+    """The trial of one module. Run it within a call, when the module is as the handler has it."""
 
     def __init__(
-        self, path: str, module: Any, folder: Path, samples: Sequence[Call], goal: Goal
+        self, path: str, module: Any, folder: Path, samples: Sequence[ForwardCall], goal: Goal
     ) -> None:
         self._path, self._module, self._folder = path, module, folder
         self._samples, self._goal = samples, goal
@@ -78,10 +78,10 @@ class Trial:
         self._trace, self._snapshot = trace, Snapshot(self._module, self._folder, trace)
         self._weights = Weights(self._snapshot.tensors)
 
-    def run(self) -> Outcome:
+    def run(self) -> TrialResult:
         samples = [self._case(call) for call in self._samples]
         if not (samples[0].expected and samples[0].call.tensors):
-            raise Unproven("its call cannot be repeated, or takes no tensor")
+            raise CannotOptimize("its call cannot be repeated, or takes no tensor")
         invalid = map(self._case, variants.out_of_range(self._samples[0]))
         refused = [case for case in invalid if case.expected is None]
         for free in variants.free_dimensions(self._samples):
@@ -93,53 +93,58 @@ class Trial:
                 break
         return outcome
 
-    def _case(self, call: Call) -> _Case:
-        """Raises Unproven if the module does anything besides computing its result."""
+    def _case(self, call: ForwardCall) -> _Case:
+        """Run one input, and refuse a module that does anything besides computing its result."""
         inputs = [tensor.clone() for tensor in call.tensors]
         arguments, keywords = call.with_tensors(inputs)
         random_state = _random_state()
         try:
             returned, trace = purity.observe(functools.partial(self._eager, *arguments, **keywords))
-        except Unproven:
+        except CannotOptimize:
             raise
         except Exception:
             return _Case(call, None)
         if not (self._snapshot.is_current() and self._weights.is_current()):
-            raise Unproven(KEEPS_STATE)
+            raise CannotOptimize(KEEPS_STATE)
         if _random_state() != random_state:
-            raise Unproven("it draws random numbers")
+            raise CannotOptimize("it draws random numbers")
         if self._trace | trace != self._trace:
             # Again, now that what this code can reach is watched too.
             self._follow(self._trace | trace)
             return self._case(call)
-        after = Call(arguments, keywords)
+        after = ForwardCall(arguments, keywords)
         before, now = (list(map(digest_of, each.tensors)) for each in (call, after))
         if (after.signature, now) != (call.signature, before):
-            raise Unproven("it changes its arguments")
+            raise CannotOptimize("it changes its arguments")
         result = Result(returned)
         lent = {t.untyped_storage().data_ptr() for t in (*inputs, *self._weights.tensors)}
         if any(t.numel() and t.untyped_storage().data_ptr() in lent for t in result.tensors):
-            raise Unproven("it returns a view of an argument or a weight")
+            raise CannotOptimize("it returns a view of an argument or a weight")
         return _Case(call, [array.copy() for array in result.release()])
 
-    def _attempt(self, free: Collection[Dimension], cases: list[_Case]) -> Outcome:
+    def _attempt(self, free: Collection[Dimension], cases: list[_Case]) -> TrialResult:
         try:
             export = graphs.export(self._module, self._samples[0], free)
             candidates = list(self._candidates(export))
         except Exception as error:
-            return Outcome(reason=f"it cannot be exported ({_explain(error)})")
+            return TrialResult(reason=f"it cannot be exported ({_explain(error)})")
         finally:
             # An exporter puts stand-ins in the module, and then puts everything back.
             self._snapshot = Snapshot(self._module, self._folder, self._trace)
         outputs = zip(*(case.expected for case in cases if case.expected), strict=False)
         scales = [max(map(calls.largest, arrays)) for arrays in outputs]
-        outcome, agreed = Outcome(), []
+        outcome, agreed = TrialResult(), []
         for engine, precision, graph in candidates:
-            measurement = Measurement(engine, precision)
+            measurement = EngineMeasurement(engine, precision)
             outcome.measurements.append(measurement)
             proof = Proof(
-                *(self._path, engine, precision, ""),
-                *(self._weights.digest, self._snapshot.digest, self._samples[0].signature),
+                path=self._path,
+                engine=engine,
+                precision=precision,
+                graph="",
+                weights=self._weights.digest,
+                attributes=self._snapshot.digest,
+                arguments=self._samples[0].signature,
                 shapes=export.shapes,
                 table_sizes=export.table_sizes,
                 scales=scales,
@@ -209,10 +214,10 @@ def _largest_error(guarded: GuardedEngine, cases: list[_Case], scales: list[floa
                 raise
             continue
         if case.expected is None:
-            raise Unproven("it answers where PyTorch raises an error")
+            raise CannotOptimize("it answers where PyTorch raises an error")
         worst = max(worst, calls.error_between(case.expected, outputs, scales))
         if worst == math.inf:
-            raise Unproven("its results differ")
+            raise CannotOptimize("its results differ")
     return worst
 
 
@@ -221,7 +226,7 @@ def _random_state() -> tuple[object, ...]:
 
 
 def _explain(error: BaseException) -> str:
-    if isinstance(error, Unproven):
+    if isinstance(error, CannotOptimize):
         return str(error)
     while error.__cause__:
         error = error.__cause__

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from sagedock_serving.optimization.calls import Call
+from sagedock_serving.optimization.calls import ForwardCall
 from sagedock_serving.optimization.graphs import Dimension
 
 _OUTSIDE_MOST_TABLES = 1_000_003
 
 
-def free_dimensions(samples: Sequence[Call]) -> list[set[Dimension]]:
+def free_dimensions(samples: Sequence[ForwardCall]) -> list[set[Dimension]]:
     """The choices of dimensions to leave free, widest first. A fixed one makes a faster graph."""
     tensors = samples[0].tensors
     every = [(position, axis) for position, t in enumerate(tensors) for axis in range(t.dim())]
@@ -27,8 +27,8 @@ def free_dimensions(samples: Sequence[Call]) -> list[set[Dimension]]:
     return [varied | usual, varied] if usual - varied else [varied]
 
 
-def of(call: Call, free: Collection[Dimension]) -> Iterator[Call]:
-    """With other values, other masks, and other sizes."""
+def of(call: ForwardCall, free: Collection[Dimension]) -> Iterator[ForwardCall]:
+    """Inputs with other values, other masks, and other sizes."""
     random = torch.Generator().manual_seed(0)
     groups = sorted({(axis, call.tensors[n].shape[axis]) for n, axis in free})
     choices = [call.tensors, list(map(_with_padding, call.tensors))]
@@ -43,17 +43,19 @@ def of(call: Call, free: Collection[Dimension]) -> Iterator[Call]:
                 ]
             )
     for tensors in choices:
-        yield Call(*call.with_tensors([_with_other_values(each, random) for each in tensors]))
+        yield ForwardCall(
+            *call.with_tensors([_with_other_values(each, random) for each in tensors])
+        )
 
 
-def out_of_range(call: Call) -> Iterator[Call]:
-    """With an integer that PyTorch is likely to refuse."""
+def out_of_range(call: ForwardCall) -> Iterator[ForwardCall]:
+    """Inputs with an integer that PyTorch is likely to refuse."""
     for position, tensor in enumerate(call.tensors):
         if tensor.dtype in (torch.int32, torch.int64) and tensor.numel():
             for value in (-1, _OUTSIDE_MOST_TABLES):
                 tensors = [each.contiguous().clone() for each in call.tensors]
                 tensors[position].view(-1)[-1] = value
-                yield Call(*call.with_tensors(tensors))
+                yield ForwardCall(*call.with_tensors(tensors))
 
 
 def _is_mask(tensor: Any) -> bool:
@@ -69,7 +71,7 @@ def _with_padding(tensor: Any) -> Any:
 
 
 def _with_other_values(tensor: Any, random: Any) -> Any:
-    """Of about the same size, since errors are measured against the largest output."""
+    """Other values of about the same size, since errors are measured against the largest output."""
     if _is_mask(tensor):
         return tensor.clone()
     order = torch.randperm(tensor.numel(), generator=random)

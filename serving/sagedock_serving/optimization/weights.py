@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from sagedock_serving.optimization.pages import WriteWatch, memory_at
-from sagedock_serving.optimization.stored import Unproven
+from sagedock_serving.optimization.stored import CannotOptimize
 
 _dtype = operator.attrgetter("dtype")
 
@@ -34,7 +34,7 @@ class Weights:
         return hashlib.sha256("".join(self.digests).encode()).hexdigest()
 
     def is_current(self) -> bool:
-        """It runs on every call. The memory is read last, once it is known to be in place."""
+        """Whether no weight has changed. The memory is read last, once known to be in place."""
         return (
             self._current_marks() == self._marks
             and all(map(torch.Tensor.is_set_to, self.tensors, self._originals))
@@ -61,9 +61,9 @@ def _as_tensor(value: Any) -> Any:
     tensor = torch.from_numpy(value) if type(value) is np.ndarray else value
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_quantized
     if not is_plain or tensor.layout != torch.strided:
-        raise Unproven("it has sparse, quantized or other special weights")
+        raise CannotOptimize("it has sparse, quantized or other special weights")
     if not tensor.is_cpu:
-        raise Unproven("its weights are not on the CPU")
+        raise CannotOptimize("its weights are not on the CPU")
     return tensor
 
 

@@ -5,21 +5,21 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from sagedock_serving.errors import describe
-from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.context import Context, HandlerExchange
 from sagedock_serving.handling.handler import Handler, ModelCall, Predictor, Steps
 from sagedock_serving.logs import log
 
-Outcomes = Iterator[tuple[Exchange, object]]
+Outcomes = Iterator[tuple[HandlerExchange, object]]
 
 
 @dataclass(slots=True)
 class _Task:
-    exchange: Exchange
+    exchange: HandlerExchange
     steps: Steps[object]
     call: ModelCall | None = None
 
 
-def run(handler: Handler, exchanges: list[Exchange], context: Context) -> Outcomes:
+def run(handler: Handler, exchanges: list[HandlerExchange], context: Context) -> Outcomes:
     """Each request with the handler's result, or with the exception that ended it.
 
     Use each before taking the next, since a hook may return the same object every time.
@@ -33,8 +33,10 @@ def run(handler: Handler, exchanges: list[Exchange], context: Context) -> Outcom
                 yield from _resume(task, prediction, context)
 
 
-def _resume(task: _Task, prediction: object, context: Context) -> list[tuple[Exchange, object]]:
-    """The task's outcome, if this ends it."""
+def _resume(
+    task: _Task, prediction: object, context: Context
+) -> list[tuple[HandlerExchange, object]]:
+    """Run a task on to its next pause, and return its outcome if it ends instead."""
     context.set_current_requests([task.exchange])
     task.call = None
     try:
@@ -62,7 +64,7 @@ def _by_group(tasks: list[_Task]) -> dict[tuple[Predictor, Hashable], list[_Task
 def _predict(
     predictor: Predictor, group: list[_Task], context: Context
 ) -> Iterator[tuple[_Task, object]]:
-    """If a shared call fails, each request is tried alone, so that only the culprit fails."""
+    """Make a shared call. If it fails, try each request alone, so that only the culprit fails."""
     exchanges = [task.exchange for task in group]
     before = [(each.status, dict(each.response_headers)) for each in exchanges]
     context.set_current_requests(exchanges)

@@ -4,14 +4,14 @@ from sagedock_contract import media_types
 from sagedock_serving import negotiation
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError
-from sagedock_serving.handling.context import Exchange
+from sagedock_serving.handling.context import HandlerExchange
 from sagedock_serving.settings import Settings
 
 Body = str | bytes | bytearray
 BodyType = type[bytes] | type[bytearray]
 
 
-def read(exchange: Exchange, as_body: BodyType) -> tuple[Body, str | None]:
+def read(exchange: HandlerExchange, as_body: BodyType) -> tuple[Body, str | None]:
     """The body and its media type. JSON and CSV arrive as text."""
     header = exchange.headers.get("content-type")
     if not header:

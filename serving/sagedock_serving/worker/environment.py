@@ -12,7 +12,7 @@ from typing import Any
 
 from sagedock_contract.runtime import requirements
 from sagedock_contract.runtime.requirements import Overlay
-from sagedock_serving.handling.artifact import Artifact, open_artifact
+from sagedock_serving.handling.artifact import OpenedArtifact, open_artifact
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import Settings
@@ -21,7 +21,7 @@ Variables = dict[str, str | None]
 """Values of environment variables, with None for one that is unset."""
 
 
-def provide(order: Load, settings: Settings) -> tuple[Artifact, Overlay | None]:
+def provide(order: Load, settings: Settings) -> tuple[OpenedArtifact, Overlay | None]:
     """The first half of a load, which needs no framework: the model's files and requirements."""
     artifact = open_artifact(Path(order.path), Path(order.scratch), settings)
     ensure_home(Path(order.home))
@@ -32,14 +32,14 @@ def provide(order: Load, settings: Settings) -> tuple[Artifact, Overlay | None]:
 
 
 def ensure_home(home: Path) -> None:
-    """Libraries keep caches under HOME, which an arbitrary UID or a read-only root cannot write."""
+    """Provide a writable HOME for libraries' caches, under any UID and on a read-only root."""
     if not os.access(os.environ.get("HOME", ""), os.W_OK):
         home.mkdir(parents=True, exist_ok=True)
         os.environ["HOME"] = str(home)
 
 
 def use_own_temporary_folder(scratch: Path) -> None:
-    """The front removes it with the model, so nothing that a handler leaves there outlasts it."""
+    """Point TMPDIR at a folder that the front removes with the model."""
     folder = scratch / "tmp"
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
@@ -82,7 +82,7 @@ def activate(overlay: Overlay) -> None:
     _prepend("PATH", [overlay.bin])
 
 
-def enter(artifact: Artifact) -> None:
+def enter(artifact: OpenedArtifact) -> None:
     sys.path[:0] = map(str, artifact.import_path)
     _prepend("PYTHONPATH", artifact.import_path)
     # Not importlib.invalidate_caches, whose walk would copy megabytes of the zygote's pages.
@@ -93,7 +93,7 @@ def enter(artifact: Artifact) -> None:
     sys.argv = [str(artifact.program or "serve")]
 
 
-def ignore_bytecode(artifact: Artifact) -> None:
+def ignore_bytecode(artifact: OpenedArtifact) -> None:
     """Import the user's modules from their source, whatever __pycache__ holds.
 
     Python checks only a file's size and the second of its last change, which an edit may keep.

@@ -51,13 +51,13 @@ def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpE
 
 
 def release_frames(error: BaseException | None) -> None:
-    """Tracebacks form cycles, which would keep a failed request's tensors until a collection."""
+    """Clear a traceback, whose cycles would keep a failed request's tensors until a collection."""
     while error is not None and error.__traceback__:
         error = error.with_traceback(None).__context__
 
 
 def is_fatal_to_gpu(error: BaseException) -> bool:
-    """After such an error, CUDA fails everything else that the process asks of it."""
+    """Whether CUDA now fails everything else that the process asks of it."""
     return as_http_error(error) is None and bool(_FATAL_GPU_ERROR.search(str(error)))
 
 

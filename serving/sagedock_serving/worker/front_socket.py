@@ -25,7 +25,7 @@ class FrontSocket:
         self.connection.sendall(b"".join(map(protocol.frame, reports)))
 
     def receive(self) -> Message:
-        """Raises ConnectionError once the front has closed its end."""
+        """The next order. Raises ConnectionError once the front has closed its end."""
         while not self._unread:
             self._read(0)
         return self._unread.popleft()

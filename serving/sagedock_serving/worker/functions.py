@@ -7,8 +7,8 @@ from sagedock_serving import negotiation
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError, describe, excerpt
 from sagedock_serving.handling import refusals
-from sagedock_serving.handling.artifact import Artifact
-from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.artifact import OpenedArtifact
+from sagedock_serving.handling.context import Context, HandlerExchange
 from sagedock_serving.handling.handler import ListPredictor, ModelCall, Steps
 from sagedock_serving.handling.hooks import STEPS, Hooks, bind_all, has_type, labelled
 from sagedock_serving.handling.stacking import RowPredictor
@@ -20,7 +20,7 @@ class FunctionHandler:
     def __init__(
         self,
         hooks: Hooks,
-        artifact: Artifact,
+        artifact: OpenedArtifact,
         context: Context,
         adapter: Adapter,
         settings: Settings,
@@ -41,7 +41,7 @@ class FunctionHandler:
         # Hooks written for one request at a time may share state between their calls.
         self.batches = bool(self._batched_predict_fn) or not self._own_steps
 
-    def __call__(self, exchange: Exchange) -> Steps[object]:
+    def __call__(self, exchange: HandlerExchange) -> Steps[object]:
         accept = exchange.headers.get("accept", "")
         accepted = negotiation.acceptable(accept, self._settings.default_accept)
         if not self._own_steps:
@@ -56,7 +56,7 @@ class FunctionHandler:
             result = self._encode((yield from self._predict(exchange)), label)
         return labelled(result, label, exchange)
 
-    def _load(self, artifact: Artifact) -> Any:
+    def _load(self, artifact: OpenedArtifact) -> Any:
         folder = str(artifact.folder)
         if "pre_model_fn" in self._hooks:
             self._hooks["pre_model_fn"](folder)
@@ -69,11 +69,11 @@ class FunctionHandler:
             self._hooks["model_warmup_fn"](folder, model)
         return model
 
-    def _decode(self, exchange: Exchange) -> Any:
+    def _decode(self, exchange: HandlerExchange) -> Any:
         layout = exchange.file_layout(self._settings.in_transform)
         return self._adapter.decode(exchange.body, exchange.headers.get("content-type"), layout)
 
-    def _predict(self, exchange: Exchange) -> Steps[Any]:
+    def _predict(self, exchange: HandlerExchange) -> Steps[Any]:
         if "input_fn" in self._hooks:
             data = self._input(exchange)
         else:
@@ -107,7 +107,7 @@ class FunctionHandler:
                 f"({describe(error)}). Send the shape and type that it was trained on.",
             ) from None
 
-    def _input(self, exchange: Exchange) -> Any:
+    def _input(self, exchange: HandlerExchange) -> Any:
         body, content_type = bodies.read(exchange, self._as_body)
         try:
             return self._hooks["input_fn"](body, content_type)
@@ -115,7 +115,7 @@ class FunctionHandler:
             refusals.blame_caller(error, body, content_type)
             raise
 
-    def _transform(self, exchange: Exchange, accept: str) -> Any:
+    def _transform(self, exchange: HandlerExchange, accept: str) -> Any:
         body, content_type = bodies.read(exchange, self._as_body)
         types = (content_type, negotiation.for_hook(accept))
         try:

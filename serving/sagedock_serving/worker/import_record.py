@@ -67,7 +67,7 @@ def callers(packages: Collection[str]) -> set[str]:
 
 
 def file_of(module: str) -> str:
-    """Empty if it has none. This wakes no lazy module, as asking for an attribute could."""
+    """A loaded module's file, or "". It wakes no lazy module, as asking for an attribute could."""
     return str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or "")
 
 

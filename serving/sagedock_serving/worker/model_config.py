@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
 
@@ -24,7 +24,7 @@ _IGNORED = (
 )
 
 
-def read(artifact: Artifact) -> Any:
+def read(artifact: OpenedArtifact) -> Any:
     name = artifact.manifest_entry("configFile")
     return (yaml.safe_load((artifact.folder / name).read_bytes()) if name else None) or {}
 

@@ -24,7 +24,7 @@ def start(
 
 
 def require(order: Load, variables: Variables) -> None:
-    """From now on, each of the model's workers starts in one, with these for its framework."""
+    """Have each later worker of the model start in one, with these variables for its framework."""
     draft = _note(order).with_suffix(f".{os.getpid()}")
     draft.parent.mkdir(parents=True, exist_ok=True)
     draft.write_bytes(msgspec.json.encode((required(order) or {}) | variables))

@@ -60,7 +60,7 @@ def hides_any(preloaded: Collection[str], folders: list[Path]) -> bool:
 
 
 def _import_all(adapter: Adapter, modules: Iterable[str]) -> None:
-    """After a UserError, it is not safe to fork."""
+    """Import the modules. After a UserError, it is not safe to fork."""
     threads = _thread_count()
     for module in modules:
         try:

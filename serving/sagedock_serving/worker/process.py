@@ -17,17 +17,17 @@ import numpy.random
 from sagedock_serving import adapters, linux, logs, optimization, threadpool
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.handling import pickles, stacking
-from sagedock_serving.handling.artifact import Artifact, open_artifact
+from sagedock_serving.handling.artifact import OpenedArtifact, open_artifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.protocol import (
     STARTING_OVER,
-    Batch,
+    JointBatch,
     LendCores,
     Load,
     Loaded,
-    Needs,
     SerialBatch,
     SetThreads,
+    ZygoteWanted,
 )
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import (
@@ -44,7 +44,7 @@ from sagedock_serving.worker.environment import Variables
 from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.import_record import ImportRecord, file_of
 from sagedock_serving.worker.import_watch import ImportWatch
-from sagedock_serving.worker.service import Service
+from sagedock_serving.worker.service import ModelService
 
 _IDLE_SECONDS = 1
 
@@ -83,7 +83,7 @@ class WorkerProcess:
     gpus: int = 0
 
     def run(self, front: FrontSocket, order: Load, oom_score: int, *, reexecuted: bool) -> None:
-        """Return when the model cannot load, or when the front has closed its socket."""
+        """Load the model and serve it, until the load fails or the front closes its socket."""
         try:
             with contextlib.suppress(ConnectionError):
                 self._serve(front, order, oom_score, reexecuted)
@@ -129,7 +129,7 @@ class WorkerProcess:
             if self.settings.multi_model and front.stays_silent(_IDLE_SECONDS):
                 linux.return_free_memory()
             message = front.receive()
-            if isinstance(message, Batch):
+            if isinstance(message, JointBatch):
                 service.answer(message.requests, front)
             elif isinstance(message, SerialBatch):
                 service.answer_serially(message, front)
@@ -142,7 +142,7 @@ class WorkerProcess:
 
     def _provide(
         self, front: FrontSocket, order: Load, oom_score: int, reexecuted: bool
-    ) -> Artifact:
+    ) -> OpenedArtifact:
         """The first half of a load, which may pass the second to another process."""
         is_replaced = False
         has_own = not reexecuted and own_interpreter.required(order) is not None
@@ -156,7 +156,7 @@ class WorkerProcess:
                 environment.activate(overlay)
             if self._shares_imports and not (reexecuted or has_own):
                 own = (overlay.site_packages, artifact.requirements_folder) if overlay else ()
-                front.send(Needs(*map(str, own)))
+                front.send(ZygoteWanted(*map(str, own)))
                 front.receive()
         if is_replaced or preload.hides_any(self.preloaded.changed_at, artifact.import_path):
             _log_own_interpreter(order, "replaces a loaded module")
@@ -188,9 +188,9 @@ class WorkerProcess:
         return watch
 
     def _load_and_record(
-        self, artifact: Artifact, order: Load, watch: ImportWatch
-    ) -> tuple[Service, list[str]]:
-        """Also gives the modules that a zygote could import for the next worker."""
+        self, artifact: OpenedArtifact, order: Load, watch: ImportWatch
+    ) -> tuple[ModelService, list[str]]:
+        """Load the model, and list the modules that a zygote could import for the next worker."""
         installed, record = tuple(f"{folder}/" for folder in sys.path), ImportRecord()
         with record.recording(vetted.shareable(self.settings)):
             service = self.load(artifact, order, watch.loading())
@@ -202,10 +202,10 @@ class WorkerProcess:
 
     def load(
         self,
-        artifact: Artifact,
+        artifact: OpenedArtifact,
         order: Load,
         around_handler: contextlib.AbstractContextManager[None] | None = None,
-    ) -> Service:
+    ) -> ModelService:
         """The second half of a load, after `environment.provide`: run the user's code."""
         self.gpus = self.adapter.gpu_count()
         gpu = order.serial % self.gpus if self.gpus else None
@@ -237,7 +237,7 @@ class WorkerProcess:
                 "To change that, see predict_fn.batched in the documentation.",
                 order.name,
             )
-        return Service(handler, context, self.adapter, self.settings)
+        return ModelService(handler, context, self.adapter, self.settings)
 
     def _use_threads(self, threads: int) -> None:
         threadpool.allow(threads)

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.handling.handler import Handler
 from sagedock_serving.handling.hooks import hooks_of, summarize
@@ -21,7 +21,7 @@ _TOOLKIT_SERVICE = "sagemaker_pytorch_serving_container.handler_service"
 
 
 def load_handler(
-    artifact: Artifact, context: Context, adapter: Adapter, settings: Settings
+    artifact: OpenedArtifact, context: Context, adapter: Adapter, settings: Settings
 ) -> Handler:
     script = _import_file(artifact.program, artifact.code) if artifact.program else None
     if native := adapter.native_handler(script, artifact, context, settings):
@@ -40,8 +40,8 @@ def load_handler(
     return functions.FunctionHandler(hooks, artifact, context, adapter, settings)
 
 
-def _import_handler(name: str, artifact: Artifact) -> ModuleType | None:
-    """None for the toolkit's own service, whose whole job is to call the model_fn family."""
+def _import_handler(name: str, artifact: OpenedArtifact) -> ModuleType | None:
+    """Import a TorchServe handler. None for the toolkit's, which only calls the model_fn family."""
     if name == _TOOLKIT_SERVICE:
         return None
     stem = PurePosixPath(name).name.removesuffix(".py")
@@ -89,7 +89,7 @@ def _import_file(path: Path, root: Path) -> ModuleType:
 
 
 def _stand_in_for_main(script: ModuleType) -> None:
-    """A class that the script pickled while it was the training program belongs to `__main__`.
+    """Let `__main__` give the script's classes, which belonged to it when training pickled them.
 
     The script itself cannot take that name, or each process that it spawns would run it again.
     """

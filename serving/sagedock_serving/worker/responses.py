@@ -7,8 +7,8 @@ from sagedock_contract import media_types
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.handling.context import Exchange
-from sagedock_serving.protocol import Response
+from sagedock_serving.handling.context import HandlerExchange
+from sagedock_serving.protocol import HttpResponse
 from sagedock_serving.settings import MIB, RESPONSE_SETTING
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -21,7 +21,9 @@ class ResponseBuilder:
         self._adapter = adapter
         self._limit = limit
 
-    def build(self, exchange: Exchange, result: object, *, streamed: bool = False) -> Response:
+    def build(
+        self, exchange: HandlerExchange, result: object, *, streamed: bool = False
+    ) -> HttpResponse:
         status = int(exchange.status)
         if not 200 <= status <= 599:
             raise ValueError(f"The handler set the status {status}. Use one from 200 to 599.")
@@ -32,7 +34,7 @@ class ResponseBuilder:
             for name, value in headers.items()
             if name not in _OWN_HEADERS
         ]
-        return Response(status, encoded, self._limited(body))
+        return HttpResponse(status, encoded, self._limited(body))
 
     def chunk(self, piece: object) -> bytes:
         return self._limited(self._serialize(piece, streamed=True)[0])

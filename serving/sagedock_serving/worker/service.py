@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from sagedock_serving import optimization, protocol
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import CLIENT_LEFT, HttpError
-from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.context import Context, HandlerExchange
 from sagedock_serving.handling.handler import Handler
 from sagedock_serving.protocol import (
-    Answer,
     Cancel,
     Chunk,
     End,
-    Request,
+    HttpRequest,
+    RequestAnswer,
     SerialBatch,
     Skipped,
     error_response,
@@ -28,7 +28,7 @@ from sagedock_serving.worker.responses import ResponseBuilder
 _EXHAUSTED = object()
 
 
-class Service:
+class ModelService:
     def __init__(
         self, handler: Handler, context: Context, adapter: Adapter, settings: Settings
     ) -> None:
@@ -37,7 +37,7 @@ class Service:
         self._context = context
         self._adapter = adapter
         self._responses = ResponseBuilder(adapter, settings.max_response)
-        self._streams: dict[str, tuple[Exchange, Iterator[object]]] = {}
+        self._streams: dict[str, tuple[HandlerExchange, Iterator[object]]] = {}
 
     def answer_serially(self, batch: SerialBatch, front: FrontSocket) -> None:
         for request in batch.requests:
@@ -47,9 +47,9 @@ class Service:
                 front.send(Skipped(batch.start_by))
                 return
 
-    def answer(self, requests: list[Request], front: FrontSocket) -> bool:
-        """Returns whether any answer was a stream."""
-        exchanges = list(map(Exchange, requests))
+    def answer(self, requests: list[HttpRequest], front: FrontSocket) -> bool:
+        """Answer the requests, and return whether any answer was a stream."""
+        exchanges = list(map(HandlerExchange, requests))
         outcomes = batching.run(self.handler, exchanges, self._context)
         front.send(*itertools.starmap(self._answer, outcomes), *optimization.reports())
         streamed = bool(self._streams)
@@ -62,24 +62,26 @@ class Service:
                 front.send(self._end(*self._streams.pop(order.id), CLIENT_LEFT))
         return streamed
 
-    def _answer(self, exchange: Exchange, outcome: object) -> Answer:
+    def _answer(self, exchange: HandlerExchange, outcome: object) -> RequestAnswer:
         self._context.set_current_requests([exchange])
         if not isinstance(outcome, BaseException):
             try:
                 if isinstance(outcome, Iterator):
                     return self._begin(exchange, outcome)
-                return Answer(exchange.id, self._responses.build(exchange, outcome))
+                return RequestAnswer(exchange.id, self._responses.build(exchange, outcome))
             except (Exception, SystemExit) as error:
                 outcome = error
         failure = self._failure(outcome, exchange)
-        return Answer(exchange.id, error_response(failure.status, failure.message, exchange.id))
+        return RequestAnswer(
+            exchange.id, error_response(failure.status, failure.message, exchange.id)
+        )
 
-    def _begin(self, exchange: Exchange, stream: Iterator[object]) -> Answer:
+    def _begin(self, exchange: HandlerExchange, stream: Iterator[object]) -> RequestAnswer:
         try:
             response = self._responses.build(exchange, next(stream, b""), streamed=True)
             if response.status not in protocol.BODILESS:
                 self._streams[exchange.id] = exchange, stream
-            return Answer(exchange.id, response, exchange.id in self._streams)
+            return RequestAnswer(exchange.id, response, exchange.id in self._streams)
         finally:
             if exchange.id not in self._streams:
                 streams.close(stream)
@@ -96,7 +98,7 @@ class Service:
         self._streams[request_id] = exchange, stream
         return chunk
 
-    def _end(self, exchange: Exchange, stream: Iterator[object], failure: int | None) -> End:
+    def _end(self, exchange: HandlerExchange, stream: Iterator[object], failure: int | None) -> End:
         self._context.set_current_requests([exchange])
         try:
             streams.close(stream)
@@ -104,7 +106,7 @@ class Service:
             self._failure(error, exchange)
         return End(exchange.id, failure)
 
-    def _failure(self, error: BaseException, exchange: Exchange) -> HttpError:
+    def _failure(self, error: BaseException, exchange: HandlerExchange) -> HttpError:
         failure = failures.of_request(error, exchange.id, self._adapter)
         if self._context.system_properties["gpu_id"] is not None and failures.is_fatal_to_gpu(
             error

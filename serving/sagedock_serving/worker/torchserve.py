@@ -10,7 +10,7 @@ from sagedock_contract.errors import UserError
 from sagedock_serving import negotiation
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
-from sagedock_serving.handling.context import Context, Exchange
+from sagedock_serving.handling.context import Context, HandlerExchange
 from sagedock_serving.handling.handler import ListPredictor, ModelCall, Steps
 from sagedock_serving.settings import Settings
 
@@ -30,7 +30,7 @@ class TorchServeHandler:
             "handle", lambda batch: handle([{"body": body} for body, _ in batch], context), _formats
         )
 
-    def __call__(self, exchange: Exchange) -> Steps[object]:
+    def __call__(self, exchange: HandlerExchange) -> Steps[object]:
         body = _decoded(exchange) if self._decodes else bytearray(exchange.body)
         result = yield ModelCall(self._predictor, (body, exchange))
         # A service built on the toolkit reports a failure as a result that holds its traceback.
@@ -39,8 +39,8 @@ class TorchServeHandler:
         return result
 
 
-def _formats(data: tuple[object, Exchange]) -> tuple[str, str]:
-    """Many handlers, the toolkit's among them, read these from a batch's first request alone."""
+def _formats(data: tuple[object, HandlerExchange]) -> tuple[str, str]:
+    """The media types that a batch must share, as many handlers read only its first request's."""
     return data[1].headers.get("content-type"), data[1].headers.get("accept")
 
 
@@ -67,7 +67,7 @@ def _initialize(module: ModuleType, function: str, context: Context) -> Callable
     return method
 
 
-def _decoded(exchange: Exchange) -> object:
+def _decoded(exchange: HandlerExchange) -> object:
     content_type = exchange.headers.get("content-type", "")
     essence = media_types.essence(content_type)
     if essence != media_types.JSON and not essence.startswith("text/"):

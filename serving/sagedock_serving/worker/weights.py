@@ -24,7 +24,7 @@ _TRIM_EVERY = 32 * MIB
 
 
 def share(adapter: Adapter, order: Load, among_models: bool) -> int:
-    """Returns the bytes that are now shared. Whatever fails, the model keeps its values."""
+    """Share the weights, and return their bytes. Whatever fails, the model keeps its values."""
     sharer = _Sharer(WeightFiles(Path(order.weights)))
     try:
         # This lists only the handler's objects, since the zygote's are frozen.
@@ -81,7 +81,7 @@ class _Sharer:
         return own
 
     def _write(self, path: Path, content: Bytes) -> None:
-        """Half of the space stays free for requirements and the handlers' own files."""
+        """Write a weight's file, unless that would take the half of the space that is kept free."""
         self._written += content.size
         if self._pooled_before + self._written > shutil.disk_usage(path.parent).free - content.size:
             raise OSError(errno.ENOSPC, "Too little temporary space; enlarge /tmp, or set TMPDIR")

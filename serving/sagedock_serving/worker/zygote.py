@@ -121,7 +121,7 @@ def _fork_worker(worker: WorkerProcess, control: socket.socket, adopter: int | N
 
 
 def _fork(connection: socket.socket, twice: bool) -> bool:
-    """True in the worker. After two forks the front adopts it, and so learns how it ends."""
+    """Fork twice, so that the front adopts the worker and sees it end. True in the worker."""
     zygote = os.getpid()
     try:
         if child := os.fork():

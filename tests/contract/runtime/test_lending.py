@@ -42,7 +42,7 @@ class Runs:
         (root / "bin").mkdir()
         (root / "lib/package.py").write_text(str(self.installations))
         (root / "bin/program").write_text(f"#!{root}/bin/python")
-        return lending.Outcome(self.unpinned, has_compiled=False)
+        return lending.InstallReport(self.unpinned, has_compiled=False)
 
 
 @pytest.fixture

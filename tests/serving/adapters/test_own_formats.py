@@ -5,8 +5,8 @@ import pytest
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import HttpError
 from sagedock_serving.handling.artifact import open_artifact
-from sagedock_serving.handling.context import Context, Exchange
-from sagedock_serving.protocol import Request
+from sagedock_serving.handling.context import Context, HandlerExchange
+from sagedock_serving.protocol import HttpRequest
 from sagedock_serving.settings import Settings
 from sagedock_serving.worker import batching
 from sagedock_serving.worker.functions import FunctionHandler
@@ -53,7 +53,7 @@ def test_its_formats_are_read_and_written_in_a_batch(tmp_path, hooks):
     handler = FunctionHandler(hooks, artifact, context, Sorter(), settings)
     requests = [(b"3 1 2", WORDS), (b"9 8", WORDS), (b"1", "text/csv"), (b"x", WORDS)]
     exchanges = [
-        Exchange(Request(str(number), [(b"accept", accept.encode())], body))
+        HandlerExchange(HttpRequest(str(number), [(b"accept", accept.encode())], body))
         for number, (body, accept) in enumerate(requests)
     ]
     outcomes = dict(batching.run(handler, exchanges, context))

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from sagedock_contract.runtime import limits
-from sagedock_serving.front import deaths
+from sagedock_serving.front import exits
 from support.endpoints import PUPPET
 from support.waiting import wait_until
 
@@ -106,11 +106,11 @@ def fail(message):
 def test_a_kill_for_memory_is_blamed_only_for_deaths_at_that_time(monkeypatch):
     counts = iter([7, 7, 9, 9, 9])
     monkeypatch.setattr(limits, "oom_kill_count", lambda: next(counts))
-    monkeypatch.setattr(deaths, "_SAME_SHORTAGE_SECONDS", 999)
-    kills, killed = deaths.OomKills(), deaths.Death.of_exit(-signal.SIGKILL)
+    monkeypatch.setattr(exits, "_SAME_SHORTAGE_SECONDS", 999)
+    kills, killed = exits.OomKills(), exits.ProcessExit.of_exit(-signal.SIGKILL)
     assert [kills.explain(killed) for _ in range(3)] == [False, True, True]
-    assert not kills.explain(deaths.Death.of_exit(-signal.SIGSEGV))
-    monkeypatch.setattr(deaths, "_SAME_SHORTAGE_SECONDS", 0)
+    assert not kills.explain(exits.ProcessExit.of_exit(-signal.SIGSEGV))
+    monkeypatch.setattr(exits, "_SAME_SHORTAGE_SECONDS", 0)
     assert not kills.explain(killed)
 
 

@@ -38,7 +38,7 @@ def test_a_caller_cannot_add_a_label(endpoint):
 
 
 def test_only_the_latest_of_the_models_that_left_are_kept():
-    kept = metrics.Metrics()
+    kept = metrics.ServerMetrics()
     awkward = 'stays "\\\n'
     for name in (awkward, awkward, *map(str, range(metrics.MAX_GONE_MODELS + 50))):
         kept.hold(name).statuses[200] += 1

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sagedock_serving.front.workload import LEASE_SECONDS
+from sagedock_serving.front.assignment import START_WINDOW_SECONDS
 from support.endpoints import PUPPET, LocalEndpoint
 
 pytestmark = pytest.mark.slow
@@ -90,7 +90,9 @@ def test_those_behind_a_troublesome_request_go_on_without_it(deploy, tmp_path, t
 
 def test_requests_that_end_near_the_lease_run_once_each(deploy):
     model, draw = deploy(WATCHED), random.Random(0)
-    pauses = [draw.uniform(0.5, 1.5) * LEASE_SECONDS * (draw.random() < 0.1) for _ in range(1500)]
+    pauses = [
+        draw.uniform(0.5, 1.5) * START_WINDOW_SECONDS * (draw.random() < 0.1) for _ in range(1500)
+    ]
     expressions = [f"time.sleep({pause}) or {number}" for number, pause in enumerate(pauses)]
     while not lines(model.folder / "batch"):
         (model.folder / "ran").write_text("")

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sagedock_serving.optimization.answers import agree
-from sagedock_serving.protocol import Response
+from sagedock_serving.protocol import HttpResponse
 
 
 def same(one, other):
-    return agree(Response(200, [], one), Response(200, [], other), 1e-4)
+    return agree(HttpResponse(200, [], one), HttpResponse(200, [], other), 1e-4)
 
 
 def npy(*values):

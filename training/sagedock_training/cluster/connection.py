@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from sagedock_training.messages import Kind, Message
+from sagedock_training.messages import Message, MessageKind
 
 PROTOCOL = 1
 _MAX_LINE_BYTES = 1 << 20
@@ -15,10 +15,10 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 class ConnectionLostError(Exception):
-    """Its message says how the connection was lost."""
+    """A lost connection to another host. The message says how it was lost."""
 
 
-class Connection:
+class HostConnection:
     def __init__(self, stream: socket.socket, silence_seconds: float) -> None:
         stream.settimeout(silence_seconds)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -48,7 +48,9 @@ class Connection:
                 return content
         raise ConnectionLostError("it does not speak this protocol")
 
-    def deliver(self, sender: str, kinds: Collection[Kind], put: Callable[[Message], None]) -> str:
+    def deliver(
+        self, sender: str, kinds: Collection[MessageKind], put: Callable[[Message], None]
+    ) -> str:
         """Pass messages on until the connection is lost, and return how it was lost."""
         threading.Thread(target=self._beat, daemon=True).start()
         try:
@@ -57,7 +59,7 @@ class Connection:
                 if content.get("leaving"):
                     self.peer_is_leaving.set()
                 elif (kind := str(content.get("kind"))) in kinds:
-                    put(Message(Kind(kind), content["body"], sender))
+                    put(Message(MessageKind(kind), content["body"], sender))
         except ConnectionLostError as error:
             return str(error)
         finally:

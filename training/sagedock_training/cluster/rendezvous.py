@@ -10,10 +10,10 @@ from sagedock_contract.config import Resources
 from sagedock_contract.errors import UserError
 from sagedock_contract.settings import read_bool, read_int
 from sagedock_training.cluster import network
-from sagedock_training.cluster.connection import PROTOCOL, Connection, ConnectionLostError
+from sagedock_training.cluster.connection import PROTOCOL, ConnectionLostError, HostConnection
 from sagedock_training.cluster.timeouts import Timeouts
 from sagedock_training.failure import Failure
-from sagedock_training.messages import ORDERS, REPORTS, Kind, Message, MessageQueue
+from sagedock_training.messages import ORDERS, REPORTS, Message, MessageKind, MessageQueue
 
 _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5
@@ -41,17 +41,17 @@ class Leader(_Member):
     def __init__(self, resources: Resources, timeouts: Timeouts, messages: MessageQueue) -> None:
         super().__init__(resources, timeouts, messages)
         self.refusals: dict[str, str] = {}
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, HostConnection] = {}
         self._checks_addresses = read_bool(_ADDRESS_SETTING, True)
         self._admitting = threading.Lock()
         if len(self.hosts) > 1:
             threading.Thread(target=self._accept, args=(self._listen(),), daemon=True).start()
-        self.report(Kind.JOINED)
+        self.report(MessageKind.JOINED)
 
-    def report(self, kind: Kind, **body: Any) -> None:
+    def report(self, kind: MessageKind, **body: Any) -> None:
         self._messages.put(Message(kind, body, self.name))
 
-    def order(self, host: str, kind: Kind, **body: Any) -> None:
+    def order(self, host: str, kind: MessageKind, **body: Any) -> None:
         if host == self.name:
             self._messages.put(Message(kind, body, self.name))
         elif connection := self._connections.get(host):
@@ -86,7 +86,7 @@ class Leader(_Member):
             threading.Thread(target=self._serve, args=(stream, address), daemon=True).start()
 
     def _serve(self, stream: socket.socket, address: str) -> None:
-        connection = Connection(stream, self._timeouts.silence)
+        connection = HostConnection(stream, self._timeouts.silence)
         try:
             hello = connection.receive()
         except ConnectionLostError:
@@ -100,9 +100,9 @@ class Leader(_Member):
             connection.send(refusal=refusal)
             connection.close()
             return
-        self._messages.put(Message(Kind.JOINED, {}, host))
+        self._messages.put(Message(MessageKind.JOINED, {}, host))
         how = connection.deliver(host, REPORTS, self._messages.put)
-        self._messages.put(Message(Kind.HOST_LOST, {"how": how}, host))
+        self._messages.put(Message(MessageKind.HOST_LOST, {"how": how}, host))
 
     def _reason_to_refuse(self, host: str, hello: dict[str, Any], address: str) -> str | None:
         if host not in self.hosts[1:]:
@@ -117,7 +117,7 @@ class Leader(_Member):
             )
         return None
 
-    def _admit(self, host: str, connection: Connection) -> str | None:
+    def _admit(self, host: str, connection: HostConnection) -> str | None:
         with self._admitting:
             if host in self._connections:
                 return "a host of that name has joined already"
@@ -127,17 +127,17 @@ class Leader(_Member):
         return None
 
 
-class Worker(_Member):
+class WorkerHost(_Member):
     def __init__(self, resources: Resources, timeouts: Timeouts, messages: MessageQueue) -> None:
         super().__init__(resources, timeouts, messages)
-        self._connection: Connection | None = None
+        self._connection: HostConnection | None = None
         threading.Thread(target=self._follow, daemon=True).start()
 
     @property
     def has_joined(self) -> bool:
         return self._connection is not None
 
-    def report(self, kind: Kind, **body: Any) -> None:
+    def report(self, kind: MessageKind, **body: Any) -> None:
         if self._connection:
             self._connection.send(kind=kind, body=body)
 
@@ -154,14 +154,16 @@ class Worker(_Member):
                 summary = self._timeouts.missed(
                     f"The leader {leader}", f"let {self.name} join", connection
                 )
-                self._messages.put(Message(Kind.LEADER_LOST, {"failure": Failure(1, summary)}))
+                self._messages.put(
+                    Message(MessageKind.LEADER_LOST, {"failure": Failure(1, summary)})
+                )
                 return
             time.sleep(_RETRY_SECONDS)
         self._connection, self.local_address = connection, connection.local_address
         how = connection.deliver(leader, ORDERS, self._messages.put)
-        self._messages.put(Message(Kind.LEADER_LOST, {"failure": lost(leader, how)}))
+        self._messages.put(Message(MessageKind.LEADER_LOST, {"failure": lost(leader, how)}))
 
-    def _try_to_join(self, leader: str) -> Connection | str:
+    def _try_to_join(self, leader: str) -> HostConnection | str:
         """The connection, or the reason why there is none."""
         addresses = network.addresses_of(leader)
         if not addresses:
@@ -171,7 +173,7 @@ class Worker(_Member):
             stream = socket.create_connection((addresses[0], self._port), _CONNECT_SECONDS, source)
         except OSError as error:
             return f"nothing answers at {addresses[0]}:{self._port} ({error.strerror or error})"
-        connection = Connection(stream, self._timeouts.silence)
+        connection = HostConnection(stream, self._timeouts.silence)
         connection.send(host=self.name, **self._identity)
         try:
             answer = connection.receive()

@@ -22,7 +22,7 @@ from sagedock_training.supervision.diagnosis import Circumstances, diagnose
 from sagedock_training.supervision.supervisor import Command, Exit, Role, Supervisor
 
 
-class Execution:
+class PlanExecution:
     def __init__(
         self, plan: Plan, supervisor: Supervisor, timeouts: Timeouts, messages: MessageQueue
     ) -> None:
@@ -59,7 +59,7 @@ class Execution:
         self._start(self._plan.daemon(arguments))
 
     def start_rank(self, request: dict[str, Any]) -> bool:
-        """Returns False, and starts nothing, if the job is stopping."""
+        """Start a rank for a shim. Returns False, and starts nothing, if the job is stopping."""
         assert self._plan.rank is not None, "only a plan with ranks listens for shims"
         self._first_rank_deadline = math.inf
         if self.is_stopping:

@@ -79,7 +79,7 @@ def _plan(group: HostGroup, slots: int, total: int, options_setting: str) -> Pla
 
 
 def _parameters(group: HostGroup) -> dict[str, str]:
-    """Given as variables, so that the user's own options override them rather than clash."""
+    """Open MPI's parameters, as variables, so that the user's own options override them."""
     parameters = {
         "plm_rsh_agent": " ".join(shim.COMMAND),
         "plm_rsh_no_tree_spawn": "1",

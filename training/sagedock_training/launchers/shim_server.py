@@ -7,7 +7,7 @@ import struct
 import threading
 from contextlib import suppress
 
-from sagedock_training.messages import Kind, Message, MessageQueue
+from sagedock_training.messages import Message, MessageKind, MessageQueue
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -32,5 +32,7 @@ def _serve(listener: socket.socket, messages: MessageQueue) -> None:
             continue
         with suppress(OSError, ValueError), connection.makefile("rb") as stream:
             request = json.loads(stream.readline())
-            kind = Kind.DAEMON_REQUESTED if request["arguments"] else Kind.RANK_REQUESTED
+            kind = (
+                MessageKind.DAEMON_REQUESTED if request["arguments"] else MessageKind.RANK_REQUESTED
+            )
             messages.put(Message(kind, request | {"connection": connection}))

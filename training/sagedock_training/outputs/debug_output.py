@@ -15,7 +15,7 @@ _DEFAULT = DEFAULT_BASE / "output/tensors"
 
 @contextmanager
 def debug_output(layout: Layout) -> Iterator[None]:
-    """Surrounds the job, however it ends. Where the script makes no hook, no trial appears."""
+    """Prepare for smdebug, and mark the job's end however it comes, if the script made a hook."""
     metrics = os.environ.setdefault(
         "SAGEMAKER_METRICS_DIRECTORY", str(layout.output / "metrics/sagemaker")
     )

@@ -76,7 +76,7 @@ def find_entry_point(name: str, folder: Path, framework: str) -> EntryPoint:
 
 
 def _has_code(folder: Path) -> bool:
-    """Hidden files do not count, since file managers and git leave them in empty folders."""
+    """Whether the folder holds any file but hidden ones, which file managers and git leave."""
     return any(folder.glob("[!.]*"))
 
 

@@ -91,7 +91,7 @@ def _text(config: JobConfig, name: str) -> str:
 
 
 def _with_own_model_dir(config: JobConfig, framework: str) -> JobConfig:
-    """The jobs of a tuning run all get one `model_dir`, where they would overwrite each other."""
+    """Give each job of a tuning run its own `model_dir`, or they would overwrite each other."""
     shared = _text(config, "model_dir")
     is_tuning = "_tuning_objective_metric" in config.hyperparameters
     if framework != "tensorflow" or not is_tuning or not shared or shared.startswith("/opt/ml"):
@@ -118,7 +118,7 @@ def _arguments_and_variables(config: JobConfig, toolkit: Any) -> tuple[list[str]
 
 
 def _split_as_by_a_shell(arguments: list[str]) -> list[str]:
-    """As the toolkit's shell did up to version 5.1.1, though nothing is expanded or run."""
+    """Split words as the toolkit's shell did up to version 5.1.1, but expand and run nothing."""
     words = []
     for name, value in zip(arguments[::2], arguments[1::2], strict=True):
         try:

@@ -12,7 +12,7 @@ _TORCH_HELPERS = ("pt_data_worker", "torch_shm_manager")
 
 
 def descendants(except_below: Collection[int] = ()) -> list[psutil.Process]:
-    """Parents come before their children. `except_below` names the subtrees to leave out."""
+    """The processes below us, parents first. `except_below` names the subtrees to leave out."""
     found = psutil.Process().children(recursive=True)
     left_out = set(except_below)
     for process in found:

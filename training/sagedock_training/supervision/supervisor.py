@@ -14,7 +14,7 @@ import psutil
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import children
-from sagedock_training.streams import STDERR, STDOUT, Relay
+from sagedock_training.streams import STDERR, STDOUT, StreamRelay
 from sagedock_training.supervision import processes
 
 _GRACE_SECONDS = 3
@@ -52,7 +52,7 @@ class Exit:
 class _Running:
     command: Command
     process: "subprocess.Popen[bytes]"
-    stderr: Relay
+    stderr: StreamRelay
 
 
 class Supervisor:
@@ -61,14 +61,14 @@ class Supervisor:
         children.adopt_orphans()
         self._attach = attach
         self._running: dict[int, _Running] = {}
-        self._relays: list[Relay] = []
+        self._relays: list[StreamRelay] = []
         self._spared: list[psutil.Process] = []
 
     def start(self, command: Command) -> int:
-        stderr = Relay(STDERR, whole_lines=command.shares_output)
+        stderr = StreamRelay(STDERR, whole_lines=command.shares_output)
         # A script that wrote to our own pipe would die with that pipe's reader.
         is_relayed = command.shares_output or not os.isatty(1)
-        stdout = Relay(STDOUT, whole_lines=command.shares_output) if is_relayed else None
+        stdout = StreamRelay(STDOUT, whole_lines=command.shares_output) if is_relayed else None
         relays = [stderr, stdout] if stdout else [stderr]
         self._relays += relays
         try:

@@ -153,7 +153,7 @@ class Requests:
             return _Survey()
         header = self._job.header or self._source.declared_header
         if not header:
-            header = tables.judge_header(top)
+            header = tables.detect_header(top)
             self._announce(top[0], header, self._read_rows(path, gzipped, separator))
         if 0 < columns < len(top[0].cells):
             self._note("took the empty cells that end every row for padding")

@@ -14,7 +14,7 @@ from sagedock_contract.tables import Features
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.tabular import boosters
 from sagedock_serving.adapters.tabular.algorithm import AlgorithmMode
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.handling.handler import Handler
 from sagedock_serving.logs import log
@@ -39,10 +39,14 @@ class Tabular(Adapter):
         return 0
 
     def start_worker(self, gpu: int | None) -> None:
-        """It has no device to choose, and its generator is NumPy's."""
+        """Do nothing: there is no device to choose, and the generator is NumPy's."""
 
     def native_handler(
-        self, script: ModuleType | None, artifact: Artifact, context: Context, settings: Settings
+        self,
+        script: ModuleType | None,
+        artifact: OpenedArtifact,
+        context: Context,
+        settings: Settings,
     ) -> Handler | None:
         if script or artifact.manifest or settings.default_handler:
             if hasattr(script, "execution_parameters_fn"):
@@ -77,7 +81,7 @@ class Tabular(Adapter):
         return model
 
     def body_type(self, settings: Settings) -> type[bytes] | type[bytearray]:
-        """AWS serves one model with Flask, and many with Multi Model Server."""
+        """The class that Flask gives for one model on AWS, or Multi Model Server for many."""
         return bytearray if settings.multi_model else bytes
 
     def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
@@ -125,6 +129,6 @@ def _features_of(model: Any) -> Features:
 
 
 def _has_pipeline(model: Any) -> bool:
-    """Its steps may pick columns by name. Other estimators take an array, which is quicker."""
+    """Whether it has a pipeline, whose steps may pick columns by name. An array is quicker."""
     parts = model.get_params().values() if hasattr(model, "get_params") else ()
     return any(hasattr(each, "steps") for each in (model, *parts))

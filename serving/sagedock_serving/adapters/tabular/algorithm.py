@@ -17,7 +17,7 @@ from sagedock_serving import negotiation
 from sagedock_serving.adapters.tabular import boosters
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, excerpt
-from sagedock_serving.handling.context import Exchange
+from sagedock_serving.handling.context import HandlerExchange
 from sagedock_serving.handling.handler import ModelCall, Steps
 from sagedock_serving.handling.stacking import RowPredictor
 from sagedock_serving.settings import Settings
@@ -41,7 +41,7 @@ class AlgorithmMode:
         self._writes_one_line = (is_old or settings.multi_model) and not settings.in_transform
         self._rows = RowPredictor(self._predict)
 
-    def __call__(self, exchange: Exchange) -> Steps[object]:
+    def __call__(self, exchange: HandlerExchange) -> Steps[object]:
         if not exchange.body.strip():
             exchange.report_status(204)
             return b""
@@ -86,7 +86,7 @@ class AlgorithmMode:
 
 
 def load_model(folder: Path) -> list[Any]:
-    """Several files are an ensemble."""
+    """Load the model's file, or several as an ensemble."""
     files = [path for path in sorted(folder.glob("[!.]*")) if path.is_file()]
     if not files:
         raise UserError(
@@ -98,7 +98,7 @@ def load_model(folder: Path) -> list[Any]:
 
 
 def _common_features(ensemble: list[Any]) -> Features:
-    """Each model of an ensemble gets the same rows."""
+    """The features that all the models of an ensemble take, since each gets the same rows."""
     found = list(map(boosters.features_of, ensemble))
     named = {each for each in found if each.names}
     if len(named) > 1 or len({each.width for each in found}) > 1:

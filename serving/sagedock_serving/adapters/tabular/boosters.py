@@ -34,7 +34,7 @@ def decode(
 
 
 def to_dmatrix(rows: Any, booster: Any = None) -> Any:
-    """XGBoost itself would take too few columns for missing values, and answer wrongly."""
+    """The rows as a DMatrix. Too few columns are refused: XGBoost would take them for missing."""
     is_sparse = scipy.sparse.issparse(rows)
     rows = rows if is_sparse else np.atleast_2d(rows)
     width = rows.shape[-1] if booster is None else booster.num_features()

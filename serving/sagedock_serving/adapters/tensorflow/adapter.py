@@ -13,7 +13,7 @@ from sagedock_contract.errors import UserError
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.tensorflow import handlers, layout, sessions
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
-from sagedock_serving.handling.artifact import Artifact
+from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.handling.handler import Handler
 from sagedock_serving.handling.hooks import hooks_of
@@ -44,7 +44,11 @@ class TensorFlow(Adapter):
             tf.config.threading.set_inter_op_parallelism_threads(threads)
 
     def native_handler(
-        self, script: ModuleType | None, artifact: Artifact, context: Context, settings: Settings
+        self,
+        script: ModuleType | None,
+        artifact: OpenedArtifact,
+        context: Context,
+        settings: Settings,
     ) -> Handler | None:
         hooks = handlers.hooks_of(script)
         # AWS calls only these hooks, so they take precedence over a model_fn.

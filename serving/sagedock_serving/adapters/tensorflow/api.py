@@ -52,7 +52,7 @@ class Api:
         return name
 
     def versions(self, target: Target) -> list[int]:
-        """Those that the target covers, the newest first."""
+        """The versions that the target covers, the newest first."""
         known = sorted(self.models[self.name(target)], reverse=True)
         if target.version is None:
             return known

@@ -18,7 +18,7 @@ from sagedock_serving.adapters.tensorflow.api import Api, Target
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
-from sagedock_serving.handling.context import Exchange
+from sagedock_serving.handling.context import HandlerExchange
 from sagedock_serving.handling.handler import Handler, Steps
 from sagedock_serving.handling.hooks import TENSORFLOW_HOOKS, Hooks, labelled
 from sagedock_serving.handling.refusals import blame_caller
@@ -63,7 +63,7 @@ class _DefaultHandler:
         self._api = api
         self._settings = settings
 
-    def __call__(self, exchange: Exchange) -> Steps[object]:
+    def __call__(self, exchange: HandlerExchange) -> Steps[object]:
         target = _target(exchange)
         request = _default_input(exchange, self._api, target, self._settings)
         return _default_output(exchange, (yield from self._api.call(target, request)))
@@ -77,7 +77,7 @@ class _ScriptHandler:
         self._settings = settings
         self._address = rest.serve(api, settings)
 
-    def __call__(self, exchange: Exchange) -> Steps[object]:
+    def __call__(self, exchange: HandlerExchange) -> Steps[object]:
         target = _target(exchange)
         context = self._context(exchange, target)
         if "handler" in self._hooks:
@@ -92,7 +92,7 @@ class _ScriptHandler:
         result = yield from self._output(exchange, target, request, context)
         return labelled(result, context.accept_header, exchange)
 
-    def _read(self, hook: str, exchange: Exchange, context: ScriptContext) -> Any:
+    def _read(self, hook: str, exchange: HandlerExchange, context: ScriptContext) -> Any:
         try:
             return self._hooks[hook](io.BytesIO(exchange.body), context)
         except Exception as error:
@@ -101,9 +101,9 @@ class _ScriptHandler:
             raise
 
     def _output(
-        self, exchange: Exchange, target: Target, request: Any, context: ScriptContext
+        self, exchange: HandlerExchange, target: Target, request: Any, context: ScriptContext
     ) -> Steps[Any]:
-        """The hook sees the model's refusals too, but they keep their status whatever it does."""
+        """Run output_handler. It sees the model's refusals too, but they keep their status."""
         refusal = None
         try:
             reply = yield from self._api.call(target, request)
@@ -118,7 +118,7 @@ class _ScriptHandler:
                 raise refusal from None
             raise
 
-    def _context(self, exchange: Exchange, target: Target) -> ScriptContext:
+    def _context(self, exchange: HandlerExchange, target: Target) -> ScriptContext:
         api, headers = self._api, exchange.headers
         # A handler may choose among the models itself, by rewriting the address.
         name = target.name or api.default or min(api.models)
@@ -155,11 +155,11 @@ def _normalized(media_type: str) -> str:
     return (name.lower() if "/" in name else name) + semicolon + parameters
 
 
-def _target(exchange: Exchange) -> Target:
+def _target(exchange: HandlerExchange) -> Target:
     return Target.from_attributes(exchange.headers.get(_ATTRIBUTES, ""))
 
 
-def _default_input(exchange: Exchange, api: Api, target: Target, settings: Settings) -> Any:
+def _default_input(exchange: HandlerExchange, api: Api, target: Target, settings: Settings) -> Any:
     signature = api.model(target).signatures.get(DEFAULT_SIGNATURE)
     wanted = signature.only_input if signature else None
     content_type = exchange.headers.get("content-type")
@@ -167,7 +167,7 @@ def _default_input(exchange: Exchange, api: Api, target: Target, settings: Setti
     return shaping.to_request(exchange.body, content_type, wanted, layout)
 
 
-def _default_output(exchange: Exchange, reply: Any) -> bytes:
+def _default_output(exchange: HandlerExchange, reply: Any) -> bytes:
     """One line of JSON, whatever the caller accepts: batch jobs often ask for CSV and expect it."""
     first = media_types.essence(exchange.headers.get("accept", "").partition(",")[0])
     exchange.response_headers["content-type"] = first if first in JSON_LINES_TYPES else JSON
@@ -175,7 +175,7 @@ def _default_output(exchange: Exchange, reply: Any) -> bytes:
 
 
 def _parsed(request: Any) -> Any:
-    """What input_handler returns is meant for requests.post, so it may be text, bytes or a file."""
+    """Parse input_handler's result, which is meant for requests.post: text, bytes or a file."""
     body = request.read() if hasattr(request, "read") else request
     if isinstance(body, bytes | bytearray):
         body = negotiation.decode_text(bytes(body), negotiation.parse(JSON))

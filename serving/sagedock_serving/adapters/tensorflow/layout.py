@@ -19,7 +19,7 @@ _FIX = "Keep one, or put each in a folder NAME/VERSION/ with a name of its own."
 
 
 def find_models(folder: Path, root_name: str) -> dict[str, Versions]:
-    """A model is named after the folder that holds its versions. `folder` counts as `root_name`."""
+    """The SavedModels, each named after the folder of its versions. `folder` is `root_name`."""
     found = [path for path, files in _walk(folder) if _GRAPH_FILES & set(files)]
     if not found:
         files = (path / name for path, names in _walk(folder) for name in names)

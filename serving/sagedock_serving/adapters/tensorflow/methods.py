@@ -10,10 +10,10 @@ from sagedock_serving.adapters.tensorflow import tensors
 from sagedock_serving.adapters.tensorflow.signatures import (
     DEFAULT_SIGNATURE,
     Features,
-    Input,
-    Misfit,
+    InputSpec,
+    ModelSignature,
     SavedModel,
-    Signature,
+    SignatureMismatch,
     Tensors,
 )
 from sagedock_serving.errors import HttpError, excerpt
@@ -71,7 +71,7 @@ METHODS: dict[str, Callable[[SavedModel, Document], Steps[Document]]] = {
 }
 
 
-def _signature(model: SavedModel, request: Document) -> Signature:
+def _signature(model: SavedModel, request: Document) -> ModelSignature:
     name = request.get("signature_name") or DEFAULT_SIGNATURE
     if not isinstance(name, str) or name not in model.signatures:
         raise HttpError(
@@ -89,7 +89,7 @@ def _nonempty_list(request: Document, key: str) -> list[Any]:
     return items
 
 
-def _named(value: Any, signature: Signature) -> dict[str, Any]:
+def _named(value: Any, signature: ModelSignature) -> dict[str, Any]:
     if isinstance(value, dict) and value.keys() == signature.inputs.keys():
         return value
     if isinstance(value, dict) and not tensors.is_binary(value):
@@ -101,7 +101,7 @@ def _named(value: Any, signature: Signature) -> dict[str, Any]:
     raise HttpError(400, f"The request {found}. Send a JSON object with: {signature}.")
 
 
-def _run(signature: Signature, values: dict[str, Any]) -> Steps[Tensors]:
+def _run(signature: ModelSignature, values: dict[str, Any]) -> Steps[Tensors]:
     feeds = {key: tensors.from_json(values[key], spec) for key, spec in signature.inputs.items()}
     for name, wanted in signature.inputs.items():
         if _contradicts(feeds[name].shape, wanted.shape):
@@ -109,23 +109,26 @@ def _run(signature: Signature, values: dict[str, Any]) -> Steps[Tensors]:
     return (yield from _call(signature, feeds))
 
 
-def _call(signature: Signature, feeds: Tensors) -> Steps[Tensors]:
+def _call(signature: ModelSignature, feeds: Tensors) -> Steps[Tensors]:
     try:
         outputs: Tensors = yield ModelCall(signature.predictor, feeds)
-    except Misfit as error:
+    except SignatureMismatch as error:
         cause = str(error).strip().partition("\n")[0][:_MAX_CAUSE]
         raise _misfit(signature, feeds, cause) from None
     return outputs
 
 
 def _contradicts(shape: tuple[int, ...], wanted: tuple[int, ...] | None) -> bool:
-    """Graphs often take another rank or batch size than they declare, and clients rely on it."""
+    """Whether a shape of the declared rank differs from it beyond the batch size.
+
+    Graphs often take another rank or batch size than they declare, and clients rely on it.
+    """
     if wanted is None or len(shape) != len(wanted):
         return False
     return any(size not in (-1, sent) for sent, size in zip(shape[1:], wanted[1:], strict=True))
 
 
-def _misfit(signature: Signature, feeds: Tensors, cause: str) -> HttpError:
+def _misfit(signature: ModelSignature, feeds: Tensors, cause: str) -> HttpError:
     sent = ", ".join(f"{name} of shape {list(tensor.shape)}" for name, tensor in feeds.items())
     return HttpError(400, f"The model refuses {sent} ({cause}). Send {signature}.")
 
@@ -169,7 +172,7 @@ def _feature(name: str, value: Any) -> NDArray[Any]:
     values = value if isinstance(value, list) else [value]
     kinds = set(map(type, values))
     dtype = "object" if kinds & {str, dict} else "int64" if kinds == {int} else "float32"
-    return tensors.from_json(values, Input(excerpt(name), np.dtype(dtype), (-1,))).ravel()
+    return tensors.from_json(values, InputSpec(excerpt(name), np.dtype(dtype), (-1,))).ravel()
 
 
 def _wrong_method(method: str, need: str) -> HttpError:

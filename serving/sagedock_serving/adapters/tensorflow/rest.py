@@ -79,7 +79,7 @@ def serve(api: Api, settings: Settings) -> str:
 
 
 def _listen(ports: range | None) -> socket.socket:
-    """The containers of a pipeline share their ports, so SageMaker gives each a range."""
+    """Open the port, within the range that SageMaker gives each container of a pipeline."""
     if ports is None:
         return socket.create_server((_LOOPBACK, 0))
     for port in ports:
@@ -116,7 +116,7 @@ def _route(api: Api, verb: str, path: str, body: bytes) -> Document:
 
 
 def _bypass_proxies() -> None:
-    """With HTTP_PROXY set, `requests` would send even a loopback request to the proxy."""
+    """Exempt loopback from HTTP_PROXY, or `requests` would send `rest_uri` to the proxy."""
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if exempt != "*":
         os.environ["no_proxy"] = ",".join(filter(None, [exempt, _LOOPBACK]))

@@ -19,10 +19,10 @@ from sagedock_serving.adapters.tensorflow.api import Api
 from sagedock_serving.adapters.tensorflow.signatures import (
     DEFAULT_SIGNATURE,
     Features,
-    Input,
-    Misfit,
+    InputSpec,
+    ModelSignature,
     SavedModel,
-    Signature,
+    SignatureMismatch,
     Tensors,
 )
 from sagedock_serving.logs import log
@@ -76,11 +76,11 @@ def _restore(session: Any, path: Path) -> Any:
 
 
 def _is_dense(definition: Any) -> bool:
-    """Sparse and ragged tensors have no name, and no form in the REST API."""
+    """Whether it has no sparse or ragged tensor. Those have no form in the REST API."""
     return all(info.name for info in (*definition.inputs.values(), *definition.outputs.values()))
 
 
-def _signature(session: Any, definition: Any, eagerly: bool) -> Signature:
+def _signature(session: Any, definition: Any, eagerly: bool) -> ModelSignature:
     feeds = {key: info.name for key, info in sorted(definition.inputs.items())}
     outputs = {key: info.name for key, info in sorted(definition.outputs.items())}
     fetches = sorted(set(outputs.values()) - set(feeds.values()))
@@ -97,22 +97,22 @@ def _signature(session: Any, definition: Any, eagerly: bool) -> Signature:
         try:
             values |= zip(fetches, optimized()(*values.values()), strict=True)
         except _REFUSALS as error:
-            raise Misfit(error.message) from None
+            raise SignatureMismatch(error.message) from None
         return {key: np.asarray(values[name]) for key, name in outputs.items()}
 
     if eagerly:
         optimized()
-    return Signature({key: _input(key, definition.inputs[key], session) for key in feeds}, run)
+    return ModelSignature({key: _input(key, definition.inputs[key], session) for key in feeds}, run)
 
 
-def _input(name: str, info: Any, session: Any) -> Input:
-    """The graph gives the dtype, since signatures declare a wrong one and nothing checks it."""
+def _input(name: str, info: Any, session: Any) -> InputSpec:
+    """Describe an input, with the graph's dtype, since a signature may declare a wrong one."""
     dtype = session.graph.get_tensor_by_name(
         info.name if ":" in info.name else f"{info.name}:0"
     ).dtype
     shape = info.tensor_shape
     sizes = None if shape.unknown_rank else tuple(dimension.size for dimension in shape.dim)
-    return Input(name, np.dtype(dtype.as_numpy_dtype), sizes)
+    return InputSpec(name, np.dtype(dtype.as_numpy_dtype), sizes)
 
 
 def _serialize_example(features: Features) -> bytes:

@@ -7,7 +7,7 @@ from sagedock_contract.media_types import CSV, JSON, JSON_LINES_TYPES
 from sagedock_contract.tables import CsvLayout, Features
 from sagedock_serving import negotiation
 from sagedock_serving.adapters.tensorflow.methods import Document
-from sagedock_serving.adapters.tensorflow.signatures import Input
+from sagedock_serving.adapters.tensorflow.signatures import InputSpec
 from sagedock_serving.codecs import csv_codec, json_codec
 from sagedock_serving.errors import HttpError, excerpt
 
@@ -16,9 +16,9 @@ _REQUEST_KEYS = {"instances", "inputs", "examples"}
 
 
 def to_request(
-    body: bytes, content_type: str | None, wanted: Input | None, file_layout: str | None = None
+    body: bytes, content_type: str | None, wanted: InputSpec | None, file_layout: str | None = None
 ) -> Document:
-    """`wanted` is the default signature's input, if it has just one."""
+    """The request for a body. `wanted` is the default signature's input, if it has just one."""
     media = negotiation.parse(content_type or JSON)
     if media.essence not in _TYPES:
         raise HttpError(
@@ -55,8 +55,8 @@ def _json_values(text: str) -> list[Any]:
     return values
 
 
-def _is_batch(value: Any, wanted: Input | None) -> bool:
-    """A list of lists is a batch, unless it is exactly one dimension short of being one."""
+def _is_batch(value: Any, wanted: InputSpec | None) -> bool:
+    """Whether it is a list of lists, and not exactly one dimension short of a batch."""
     depth = 0
     while isinstance(value, list):
         depth, value = depth + 1, value[0] if value else None
@@ -65,7 +65,7 @@ def _is_batch(value: Any, wanted: Input | None) -> bool:
     return depth > 1 and not (wanted and wanted.shape and len(wanted.shape) == depth + 1)
 
 
-def _csv_instances(text: str, layout: CsvLayout, wanted: Input | None) -> list[Any]:
+def _csv_instances(text: str, layout: CsvLayout, wanted: InputSpec | None) -> list[Any]:
     rows: list[list[Any]]
     if wanted and wanted.dtype.hasobject:
         rows = csv_codec.text_rows(text, layout)
@@ -75,7 +75,7 @@ def _csv_instances(text: str, layout: CsvLayout, wanted: Input | None) -> list[A
     return [row if takes_rows or len(row) > 1 else row[0] for row in rows]
 
 
-def _width(wanted: Input | None) -> int:
+def _width(wanted: InputSpec | None) -> int:
     """How many values a row has, or 0 if the signature leaves that open."""
     if not (wanted and wanted.shape) or -1 in wanted.shape[1:]:
         return 0

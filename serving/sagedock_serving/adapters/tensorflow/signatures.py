@@ -16,7 +16,7 @@ Features = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Input:
+class InputSpec:
     name: str
     dtype: np.dtype[Any]
     """`object` for strings."""
@@ -30,17 +30,17 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Signature:
-    inputs: dict[str, Input]
+class ModelSignature:
+    inputs: dict[str, InputSpec]
     run: Callable[[Tensors], Tensors]
-    """Raises Misfit when the graph refuses its inputs."""
+    """Raises SignatureMismatch when the graph refuses its inputs."""
 
     @functools.cached_property
     def predictor(self) -> RowPredictor:
         return RowPredictor(self.run)
 
     @property
-    def only_input(self) -> Input | None:
+    def only_input(self) -> InputSpec | None:
         return next(iter(self.inputs.values())) if len(self.inputs) == 1 else None
 
     def __str__(self) -> str:
@@ -49,11 +49,11 @@ class Signature:
 
 @dataclass(frozen=True)
 class SavedModel:
-    signatures: dict[str, Signature]
+    signatures: dict[str, ModelSignature]
     metadata: dict[str, Any]
     """The signatures' definitions, as TensorFlow Serving reports them."""
     serialize_example: Callable[[Features], bytes]
 
 
-class Misfit(Exception):
-    pass
+class SignatureMismatch(Exception):
+    """The graph's refusal of its inputs."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sagedock_serving.adapters.tensorflow.signatures import Input
+from sagedock_serving.adapters.tensorflow.signatures import InputSpec
 from sagedock_serving.codecs.json_codec import MAX_DIMENSIONS
 from sagedock_serving.errors import HttpError
 
@@ -18,8 +18,8 @@ def is_binary(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"b64"}
 
 
-def from_json(value: Any, wanted: Input) -> NDArray[Any]:
-    """NumPy alone would read "1" as a number, null as NaN and 1.5 as the integer 1."""
+def from_json(value: Any, wanted: InputSpec) -> NDArray[Any]:
+    """A strictly read tensor. NumPy would take "1" for a number, null for NaN and 1.5 for 1."""
     shape, leaves = _flatten(value, wanted)
     if wanted.dtype.hasobject:
         return np.array([_bytes(leaf, wanted) for leaf in leaves], object).reshape(shape)
@@ -44,7 +44,7 @@ def to_json(name: str, tensor: NDArray[Any]) -> Any:
     return np.array(strings, object).reshape(tensor.shape).tolist()
 
 
-def _flatten(value: Any, wanted: Input) -> tuple[list[int], list[Any]]:
+def _flatten(value: Any, wanted: InputSpec) -> tuple[list[int], list[Any]]:
     shape: list[int] = []
     level = [value]
     while list in (kinds := set(map(type, level))):
@@ -57,7 +57,7 @@ def _flatten(value: Any, wanted: Input) -> tuple[list[int], list[Any]]:
     return shape, level
 
 
-def _bytes(leaf: Any, wanted: Input) -> bytes:
+def _bytes(leaf: Any, wanted: InputSpec) -> bytes:
     try:
         if isinstance(leaf, str):
             return leaf.encode()
@@ -78,5 +78,5 @@ def _text(item: bytes, binary: bool) -> str | dict[str, str]:
     return {"b64": base64.b64encode(item).decode()}
 
 
-def _refusal(wanted: Input, found: str) -> HttpError:
+def _refusal(wanted: InputSpec, found: str) -> HttpError:
     return HttpError(400, f"The request has {found}. Send what the model takes: {wanted}.")

@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf import empty_pb2, unknown_fields  # type: ignore[import-untyped]
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE, Signature
+from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE, ModelSignature
 from sagedock_serving.logs import log
 
 _FILE = "assets.extra/tf_serving_warmup_requests"
@@ -23,8 +23,8 @@ _MAX_RECORDS = 1000
 _CLASSIFY, _REGRESS, _PREDICT = 2, 3, 6
 
 
-def replay(model: Path, signatures: dict[str, Signature]) -> None:
-    """A model that cannot be warmed up can still answer, so a failure is only a warning."""
+def replay(model: Path, signatures: dict[str, ModelSignature]) -> None:
+    """Run the warm-up requests. A failure is only a warning, since the model can still answer."""
     if not (path := model / _FILE).is_file():
         return
     count = 0
@@ -40,7 +40,7 @@ def replay(model: Path, signatures: dict[str, Signature]) -> None:
         log.info("Warmed up with %d requests from %s", count, path)
 
 
-def _run(request: bytes, kind: int, signatures: dict[str, Signature]) -> None:
+def _run(request: bytes, kind: int, signatures: dict[str, ModelSignature]) -> None:
     signature = signatures[b"".join(_fields(request, 1, 3)).decode() or DEFAULT_SIGNATURE]
     feeds: dict[str, Any] = {}
     if kind == _PREDICT:

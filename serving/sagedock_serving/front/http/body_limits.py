@@ -20,7 +20,7 @@ class BodyLimits:
         )
 
     def take(self, size: int) -> HttpError | None:
-        """The bytes count, even if refused, until they are released."""
+        """Count these bytes until they are released, even if they are refused."""
         self._room -= size
         if self._room >= 0:
             return None

@@ -11,7 +11,7 @@ import httptools
 
 from sagedock_serving.errors import CLIENT_LEFT, HttpError
 from sagedock_serving.front.http.state import ServerState
-from sagedock_serving.protocol import BODILESS, Headers, Response, error_response
+from sagedock_serving.protocol import BODILESS, Headers, HttpResponse, error_response
 
 
 class Caller(Protocol):
@@ -20,14 +20,14 @@ class Caller(Protocol):
     server: ServerState
     backed_up: bool
 
-    def accept(self, call: "Call") -> None: ...
+    def accept(self, call: "HttpCall") -> None: ...
     def write(self, data: bytes) -> None: ...
     def reset(self) -> None: ...
-    def finish(self, call: "Call", status: int) -> None: ...
+    def finish(self, call: "HttpCall", status: int) -> None: ...
 
 
-class Call:
-    """A call ends once. Any reply or chunk after that is ignored."""
+class HttpCall:
+    """One request and its reply. It ends once, and any reply or chunk after that is ignored."""
 
     body = b""
     refusal: HttpError | None = None
@@ -65,7 +65,7 @@ class Call:
         """Whether the caller is behind in reading its stream."""
         return self.streaming and not self.done and self._connection.backed_up
 
-    def reply(self, response: Response) -> None:
+    def reply(self, response: HttpResponse) -> None:
         if self.done:
             return
         if response.status in BODILESS:
@@ -83,7 +83,7 @@ class Call:
             response.headers += [(b"allow", ", ".join(allow).encode())] if allow else []
             self.reply(response)
 
-    def begin_stream(self, first: Response) -> None:
+    def begin_stream(self, first: HttpResponse) -> None:
         self.streaming, self._status = True, first.status
         # HTTP/1.0 has no chunks: there, closing the connection ends the body.
         self.keep_alive &= self.is_http11
@@ -98,7 +98,7 @@ class Call:
             )
 
     def end_stream(self, failure: int | None) -> None:
-        """The status has been sent, so a failure can only be shown by omitting the last chunk."""
+        """End a stream. The status has been sent, so a failure only omits the last chunk."""
         if self.done:
             return
         if failure:
@@ -116,7 +116,7 @@ class Call:
         if on_leave:
             on_leave()
 
-    def _head(self, response: Response, framing: bytes) -> bytes:
+    def _head(self, response: HttpResponse, framing: bytes) -> bytes:
         server = self._connection.server
         self.keep_alive &= not server.stopping
         return b"%b%b%b%bx-request-id: %b\r\n%b\r\n" % (

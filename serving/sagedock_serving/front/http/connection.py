@@ -7,8 +7,8 @@ from collections import deque
 from typing import Protocol, cast
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.http.call import Call
-from sagedock_serving.front.http.reader import RequestReader
+from sagedock_serving.front.http.call import HttpCall
+from sagedock_serving.front.http.reader import CallReader
 from sagedock_serving.front.http.state import ServerState
 from sagedock_serving.settings import SILENCE_SECONDS
 
@@ -18,26 +18,28 @@ _START_OF_EVERY_REPLY = b"HTTP/1.1 "
 
 
 class Application(Protocol):
-    def handle(self, call: Call) -> None:
-        """Must end the call, now or later."""
+    def handle(self, call: HttpCall) -> None:
+        """Take a call, and end it now or later."""
 
-    def record(self, call: Call, status: int) -> None:
-        """Called for every call as it ends."""
+    def record(self, call: HttpCall, status: int) -> None:
+        """Note a call that has ended."""
 
 
-class Connection(asyncio.Protocol):
+class CallerConnection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, server: ServerState, app: Application, peers: set["Connection"]) -> None:
+    def __init__(
+        self, server: ServerState, app: Application, peers: set["CallerConnection"]
+    ) -> None:
         """It is one of `peers` while it is open."""
         self.server = server
         self._app = app
         self._peers = peers
         self.backed_up = False
-        self._reader = RequestReader(self)
-        self._current: Call | None = None
+        self._reader = CallReader(self)
+        self._current: HttpCall | None = None
         # A caller may send more requests before it has our reply.
-        self._waiting: deque[Call] = deque()
+        self._waiting: deque[HttpCall] = deque()
         self._paused = False
         self._lingering = False
         self._silent_seconds = 0
@@ -78,7 +80,7 @@ class Connection(asyncio.Protocol):
         self._set_backed_up(False)
         asyncio.get_running_loop().call_soon(self._advance)
 
-    def accept(self, call: Call) -> None:
+    def accept(self, call: HttpCall) -> None:
         self._waiting.append(call)
 
     def write(self, data: bytes) -> None:
@@ -94,7 +96,7 @@ class Connection(asyncio.Protocol):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self._transport.abort()
 
-    def finish(self, call: Call, status: int) -> None:
+    def finish(self, call: HttpCall, status: int) -> None:
         self.server.body_limits.release(len(call.body))
         self._app.record(call, status)
         if call is not self._current:
@@ -106,7 +108,7 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._advance)
 
     def count_second(self) -> None:
-        """The server calls this once a second, which spares each request a timer."""
+        """Advance the timeouts. The server calls it each second, which spares requests a timer."""
         if self._half_closed:
             self._drop_if_gone()
         if self._current or self._waiting:
@@ -141,7 +143,7 @@ class Connection(asyncio.Protocol):
             self._close()
 
     def _drop_if_gone(self) -> None:
-        """A closed connection looks half-closed until we send a byte, which triggers a reset."""
+        """Find out if the caller has gone, by sending a byte. Until then it looks half-closed."""
         if self._transport.is_closing():
             return
         connection = self._transport.get_extra_info("socket")
@@ -170,7 +172,7 @@ class Connection(asyncio.Protocol):
             self._current.on_backlog()
 
     def _close(self) -> None:
-        """Closing on a caller who is still sending would reset the connection, reply and all."""
+        """Close once the caller stops sending, since closing sooner would reset the reply too."""
         sending = self._reader.within_request or self._reader.stopped or self._waiting
         if not sending or self._half_closed or self._transport.is_closing():
             self._transport.close()

@@ -5,7 +5,7 @@ import hashlib
 import httptools
 
 from sagedock_serving.errors import HttpError
-from sagedock_serving.front.http.call import Call, Caller
+from sagedock_serving.front.http.call import Caller, HttpCall
 from sagedock_serving.protocol import Headers
 
 MAX_HEAD_BYTES = 1 << 16
@@ -15,8 +15,8 @@ _NO_KEY = "This server needs a key. Call the endpoint of the command that starte
 _LONG_HEAD = f"The request's headers exceed {MAX_HEAD_BYTES} bytes. Send fewer or shorter ones."
 
 
-class RequestReader:
-    """httptools calls the methods that begin with `on_`."""
+class CallReader:
+    """The parser of one connection. httptools calls the methods that begin with `on_`."""
 
     def __init__(self, connection: Caller) -> None:
         self.within_request = False
@@ -31,7 +31,7 @@ class RequestReader:
         self._head_bytes = 0
         self._target = b""
         self._headers: Headers = []
-        self._call: Call | None = None
+        self._call: HttpCall | None = None
         self._refused = False
         self._pieces: list[bytes] = []
         self._size = 0
@@ -58,8 +58,8 @@ class RequestReader:
             self._call.keep_alive = False
             self._refuse(refusal)
 
-    def close(self) -> Call | None:
-        """The request that will now never be complete, if there is one."""
+    def close(self) -> HttpCall | None:
+        """Stop reading, and return the request that will now never be complete, if any."""
         call, self._call, self.stopped = self._call, None, True
         self._drop_body()
         # It refers back to us.
@@ -123,9 +123,9 @@ class RequestReader:
         parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return parser
 
-    def _new_call(self, method: str, target: bytes, keep_alive: bool) -> Call:
+    def _new_call(self, method: str, target: bytes, keep_alive: bool) -> HttpCall:
         connection, is_http11 = self._connection, self._parser.get_http_version() == "1.1"
-        return Call(
+        return HttpCall(
             connection,
             next(connection.server.request_ids),
             method,
@@ -136,7 +136,7 @@ class RequestReader:
         )
 
     def _refuse(self, refusal: HttpError) -> None:
-        """The refusal goes out at once, and what is left of the body is read and dropped."""
+        """Send a refusal at once, then read and drop what is left of the body."""
         if call := self._call:
             call.refusal, self._call = refusal, None
             self._refused, self.awaits_continue = True, False
@@ -148,7 +148,7 @@ class RequestReader:
         self._pieces, self._size = [], 0
 
     def _head_without_upgrade(self) -> bytes:
-        """Java's client and others offer HTTP/2 unasked, and the parser then skips their body."""
+        """The head without an offer of HTTP/2, after which the parser would skip the body."""
         method = self._parser.get_method()
         kept = [b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade"]
         if len(kept) == len(self._headers):

@@ -6,7 +6,7 @@ import itertools
 import socket
 from email.utils import formatdate
 
-from sagedock_serving.front.http.connection import Application, Connection
+from sagedock_serving.front.http.connection import Application, CallerConnection
 from sagedock_serving.front.http.state import ServerState
 
 # When we stop, a connection that looks idle may have a request on its way.
@@ -24,7 +24,7 @@ class HttpServer:
         max_payload: int,
         authorization_digest: bytes = b"",
     ) -> None:
-        self.connections: set[Connection] = set()
+        self.connections: set[CallerConnection] = set()
         self._app = app
         self._state = ServerState(max_payload, authorization_digest)
         self._listener = listener
@@ -56,8 +56,8 @@ class HttpServer:
                 for connection in list(self.connections):
                     connection.close_if_idle()
 
-    def _connect(self) -> Connection:
-        return Connection(self._state, self._app, self.connections)
+    def _connect(self) -> CallerConnection:
+        return CallerConnection(self._state, self._app, self.connections)
 
     def _tick(self) -> None:
         self._loop.call_later(1, self._tick)

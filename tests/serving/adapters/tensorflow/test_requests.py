@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from sagedock_serving.adapters.tensorflow import methods, shaping, tensors
 from sagedock_serving.adapters.tensorflow.api import Target
-from sagedock_serving.adapters.tensorflow.signatures import Input, SavedModel, Signature
+from sagedock_serving.adapters.tensorflow.signatures import InputSpec, ModelSignature, SavedModel
 from sagedock_serving.errors import HttpError
 from sagedock_serving.handling.handler import run_alone
 
@@ -19,11 +19,11 @@ JSON, LINES, CSV = "application/json", "application/jsonlines", "text/csv"
 
 
 def spec(dtype="float32", shape=None):
-    return Input("x", np.dtype(dtype), shape)
+    return InputSpec("x", np.dtype(dtype), shape)
 
 
 def model_of(run, wanted):
-    signatures = {"serving_default": Signature({"x": wanted}, run)}
+    signatures = {"serving_default": ModelSignature({"x": wanted}, run)}
     return SavedModel(signatures, {}, lambda features: repr(features).encode())
 
 

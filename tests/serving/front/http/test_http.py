@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sagedock_contract.runtime import limits
 from sagedock_serving.front.http.connection import IDLE_SECONDS
 from sagedock_serving.front.http.server import HttpServer
-from sagedock_serving.protocol import Response
+from sagedock_serving.protocol import HttpResponse
 from sagedock_serving.settings import SILENCE_SECONDS
 from support.waiting import wait_until
 
@@ -34,13 +34,13 @@ class Echo:
         elif call.path == "/hold":
             self.held.append(call)
         elif call.path == "/stream":
-            call.begin_stream(Response(200, [], call.body))
+            call.begin_stream(HttpResponse(200, [], call.body))
             call.send_chunk(call.body)
             call.end_stream(500 if call.query == b"fails" else None)
         elif call.path == "/empty":
             call.fail(204, "nothing to say")
         else:
-            call.reply(Response(200, [], call.body))
+            call.reply(HttpResponse(200, [], call.body))
 
     def record(self, call, status):
         self.ended.append(status)
@@ -163,7 +163,7 @@ def test_a_damaged_request_gets_a_reply_or_waits_and_leaks_nothing(running, data
 def test_a_later_request_waits_for_an_earlier_ones_reply(running):
     caller = running.send(post(b"", "/hold") + post(b"x") * 100 + LAST)
     call = wait_until(lambda: running.app.held and running.app.held.pop(), "the first request")
-    running.do(lambda: call.reply(Response(200, [], b"first")))
+    running.do(lambda: call.reply(HttpResponse(200, [], b"first")))
     assert replies(caller) == [b"first", *[b"x"] * 100, b"last"]
 
 
@@ -236,7 +236,7 @@ def test_only_an_idle_connection_is_closed_for_silence(running):
     running.pass_seconds(SILENCE_SECONDS + 1)
     assert running.do(lambda: len(running.server.connections)) == 2
     running.pass_seconds(IDLE_SECONDS)
-    running.do(lambda: call.reply(Response(200, [], b"at last")))
+    running.do(lambda: call.reply(HttpResponse(200, [], b"at last")))
     assert (replies(idle), replies(patient)) == ([], [b"at last"])
 
 
@@ -247,7 +247,7 @@ def test_a_caller_who_has_closed_its_sending_side_gets_its_reply(running, versio
     wait_until(lambda: running.app.held, "the request")
     assert caller.recv(1, socket.MSG_PEEK)
     running.pass_seconds(20)
-    running.do(lambda: running.app.held.pop().reply(Response(200, [], b"late")))
+    running.do(lambda: running.app.held.pop().reply(HttpResponse(200, [], b"late")))
     assert replies(caller) == [b"late"]
 
 

@@ -15,7 +15,7 @@ _SAME_SHORTAGE_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Death:
+class ProcessExit:
     description: str
     """Follows the name of the process in a sentence."""
     status: int = 500
@@ -25,8 +25,8 @@ class Death:
     """Whether it left its requests to the worker that replaces it."""
 
     @classmethod
-    def of_exit(cls, code: int | None) -> "Death":
-        """`code` is minus a signal's number, or None for a process that was not our child."""
+    def of_exit(cls, code: int | None) -> "ProcessExit":
+        """Describe an exit. `code` is minus a signal's number, or None if it was not our child."""
         if code is None:
             return cls("ended with an unknown exit status", may_be_sigkill=True)
         if code == GPU_UNUSABLE:
@@ -39,13 +39,13 @@ class Death:
 class ProcessDied(HttpError):
     """The process that was loading died without reporting an error."""
 
-    def __init__(self, process: str, death: Death, advice: str = "") -> None:
-        super().__init__(500, f"{process} {death.description}. {advice}".strip())
-        self.death = death
+    def __init__(self, process: str, ending: ProcessExit, advice: str = "") -> None:
+        super().__init__(500, f"{process} {ending.description}. {advice}".strip())
+        self.ending = ending
 
 
 class OomKills:
-    """The kernel counts its out-of-memory kills, but does not say which processes they hit."""
+    """Matches exits to the kernel's count of out-of-memory kills, which names no process."""
 
     def __init__(self) -> None:
         self._count = limits.oom_kill_count()
@@ -56,9 +56,9 @@ class OomKills:
             self._count, self._noticed = count, time.monotonic()
         return count
 
-    def explain(self, death: Death) -> bool:
+    def explain(self, ending: ProcessExit) -> bool:
         """Whether one caused this death. Call it for each, so that an old kill is not blamed."""
-        if not death.may_be_sigkill:
+        if not ending.may_be_sigkill:
             return False
         self.count()
         return time.monotonic() - self._noticed < _SAME_SHORTAGE_SECONDS

@@ -12,14 +12,14 @@ _ATTACH, _SHELL, _STATUS_FILE = "SAGEDOCK_ATTACH", "SAGEDOCK_SHELL", "SAGEDOCK_S
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class LocalSettings:
     attach: bool
     shell: bool
     status_file: str
 
     @classmethod
-    def take_from_environment(cls) -> "Rehearsal":
-        """Also unsets them, so that a `train` typed into the shell does not inherit them."""
+    def take_from_environment(cls) -> "LocalSettings":
+        """Read the settings and unset them, so that a `train` in the shell does not get them."""
         found = cls(
             read_bool(_ATTACH, False), read_bool(_SHELL, False), os.environ.get(_STATUS_FILE, "")
         )

@@ -22,7 +22,7 @@ class Leftovers:
         self._own_segments: set[str] = set()
 
     async def survey(self) -> None:
-        """Call it while the workers run: only their open files show which segments they own."""
+        """Note the workers' shared memory while they run, since only their open files show it."""
         if new := _segments() - self._earlier_segments:
             self._own_segments |= new & await asyncio.to_thread(_held_by, linux.tagged(self.tag))
 

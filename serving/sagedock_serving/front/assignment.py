@@ -2,7 +2,7 @@
 
 A worker holds one request, a batch, or a serial batch: several quick requests to be run one
 after another, which keeps the worker and its caches busy. So that none waits behind one that turns
-out slow, the worker starts none after a short lease, and we then take the rest back.
+out slow, the worker starts none after a short window, and we then take the rest back.
 """
 
 import asyncio
@@ -12,26 +12,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from sagedock_serving.front.http.call import Call
+from sagedock_serving.front.http.call import HttpCall
 from sagedock_serving.protocol import (
-    Batch,
     Cancel,
     Chunk,
     End,
+    HttpRequest,
+    HttpResponse,
+    JointBatch,
     Order,
     Progress,
-    Request,
-    Response,
     SerialBatch,
     Skipped,
 )
 
-LEASE_SECONDS = 0.025
+START_WINDOW_SECONDS = 0.025
 
 
 @dataclass(slots=True, eq=False)
-class Invocation:
-    call: Call
+class QueuedCall:
+    call: HttpCall
     suspect: bool = False
     """Its batch lost a worker, so it now runs alone."""
     requeued: bool = False
@@ -44,13 +44,15 @@ class WorkerControl(Protocol):
     def time_out(self) -> None: ...
 
 
-class Workload:
+class AssignedCalls:
+    """The calls that one worker has been given and has not finished."""
+
     on_idle: Callable[[], None]
-    on_return: Callable[[list[Invocation]], None]
+    on_return: Callable[[list[QueuedCall]], None]
     """Given invocations that the worker has not started, and never will."""
 
     def __init__(self, worker: WorkerControl, timeout: float) -> None:
-        self.invocations: dict[str, Invocation] = {}
+        self.invocations: dict[str, QueuedCall] = {}
         """Those not yet finished, in order, by request id."""
         self.shared = False
         """Whether they are, or are what is left of, a batch of several."""
@@ -62,19 +64,19 @@ class Workload:
         self._started = self._last_progress = 0.0
         self._count = 0
         self._start_by: float | None = None
-        self._lease: asyncio.TimerHandle | None = None
+        self._window_timer: asyncio.TimerHandle | None = None
         self._watchdog: asyncio.TimerHandle | None = None
         self._held_back = False
 
-    def run_batch(self, invocations: list[Invocation]) -> None:
+    def run_batch(self, invocations: list[QueuedCall]) -> None:
         self.shared = len(invocations) > 1
-        self._worker.send(Batch(self._begin(invocations)))
+        self._worker.send(JointBatch(self._begin(invocations)))
 
-    def run_serially(self, invocations: list[Invocation]) -> None:
+    def run_serially(self, invocations: list[QueuedCall]) -> None:
         self.shared = False
         requests = self._begin(invocations)
-        self._start_by = self._started + LEASE_SECONDS
-        self._lease = self._loop.call_later(LEASE_SECONDS, self._check_lease)
+        self._start_by = self._started + START_WINDOW_SECONDS
+        self._window_timer = self._loop.call_later(START_WINDOW_SECONDS, self._check_window)
         self._worker.send(SerialBatch(requests, self._start_by))
 
     def deliver(self, message: Progress) -> None:
@@ -97,40 +99,44 @@ class Workload:
             self._finish(invocation)
 
     def close(self) -> None:
-        """Once the worker is dead and all that it wrote has been read."""
+        """Stop the timers, once the worker is dead and all that it wrote has been read."""
         if self._watchdog:
             self._watchdog.cancel()
         self._end_serial_batch(keep=1)
 
-    def _begin(self, invocations: list[Invocation]) -> list[Request]:
+    def _begin(self, invocations: list[QueuedCall]) -> list[HttpRequest]:
         self.invocations = {each.call.id: each for each in invocations}
         self._count = len(invocations)
         self._started = self._last_progress = time.monotonic()
         # One timer that checks the last progress is much cheaper than one for each request.
         self._watchdog = self._watchdog or self._loop.call_later(self.timeout, self._check_time)
-        return [Request(each.call.id, each.call.headers, each.call.body) for each in invocations]
+        return [
+            HttpRequest(each.call.id, each.call.headers, each.call.body) for each in invocations
+        ]
 
-    def _finish(self, invocation: Invocation) -> None:
+    def _finish(self, invocation: QueuedCall) -> None:
         del self.invocations[invocation.call.id]
         if not self.invocations:
             self._become_idle()
 
     def _become_idle(self) -> None:
-        if self._lease:
-            self._lease.cancel()
-        self._lease = self._start_by = None
+        if self._window_timer:
+            self._window_timer.cancel()
+        self._window_timer = self._start_by = None
         self.seconds_each = (self._last_progress - self._started) / max(self._count, 1)
         self.on_idle()
 
-    def _check_lease(self) -> None:
-        """The worker answers each request before it reads the clock for the next.
+    def _check_window(self) -> None:
+        """Take back the requests that were not started within the window.
 
-        So once the lease is over and we have read all, only the first unanswered can have started.
+        The worker answers each request before it reads the clock for the next.
+
+        So once the window is over and we have read all, only the first unanswered can have started.
         """
         if self._start_by and time.monotonic() > self._start_by and not self._worker.has_unread():
             self._end_serial_batch(keep=1)
         elif self._start_by:
-            self._lease = self._loop.call_later(0.002, self._check_lease)
+            self._window_timer = self._loop.call_later(0.002, self._check_window)
 
     def _end_serial_batch(self, keep: int) -> None:
         if self._start_by is None:
@@ -141,7 +147,7 @@ class Workload:
         if not self.invocations:
             self._become_idle()
 
-    def _begin_stream(self, call: Call, first: Response) -> None:
+    def _begin_stream(self, call: HttpCall, first: HttpResponse) -> None:
         def cancel() -> None:
             self._worker.send(Cancel(call.id))
             self._pace()
