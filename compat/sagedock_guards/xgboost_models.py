@@ -5,6 +5,7 @@ silence. This can go once no AWS image has such a version.
 """
 
 import functools
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -38,18 +39,27 @@ def guard(core: Any) -> None:
 
     @functools.wraps(booster.save_model)
     def portable_file(self: Any, fname: Any) -> None:
+        _note_classes(self)
         path = Path(fname).expanduser()
         path.write_bytes(self.save_raw("json" if path.suffix.lower() == ".json" else "ubj"))
 
     # Not __getstate__, which XGBoost also uses to copy a model in memory.
     def portable_pickle(self: Any, protocol: int) -> Any:
-        function, arguments, state, *rest = object.__reduce_ex__(self, protocol)
-        if state["handle"] is not None:
+        reduced: Any = object.__reduce_ex__(self, protocol)
+        if (state := reduced[2])["handle"] is not None:
             state["handle"] = portable(state["handle"])
-        return function, arguments, state, *rest
+        return reduced
 
     booster.__init__, booster.__reduce_ex__ = with_one_intercept, portable_pickle
     booster.save_raw, booster.save_model = portable_raw, portable_file
+
+
+def _note_classes(booster: Any) -> None:
+    """Without their number, 1.7's XGBClassifier takes every model for one of two classes."""
+    notes = json.loads(booster.attr("scikit_learn") or "{}")
+    if notes.get("_estimator_type") == "classifier":
+        count = json.loads(booster.save_config())["learner"]["learner_model_param"]["num_class"]
+        booster.set_attr(scikit_learn=json.dumps(notes | {"n_classes_": max(2, int(count))}))
 
 
 def portable(saved: bytearray) -> bytearray:

@@ -37,3 +37,14 @@ def test_importing_it_makes_no_folders(runtime, tmp_path):
     command = [runtime.bin / "python", "-c", "import sagemaker_containers"]
     subprocess.run(command, env=environment, check=True)
     assert not (tmp_path / "ml").exists()
+
+
+def test_the_modules_that_handlers_import_together_all_work(runtime, tmp_path):
+    program = """
+from sagemaker_containers.beta.framework import env, modules
+print(env.model_dir, env.channel_path("train"), *map(modules.exists, ("json", "no.such")))
+"""
+    environment = runtime.environment | {"SAGEMAKER_BASE_DIR": str(tmp_path)}
+    output = subprocess.check_output([runtime.bin / "python", "-c", program], env=environment)
+    paths = [f"{tmp_path}/model", f"{tmp_path}/input/data/train"]
+    assert output.decode().split() == [*paths, "True", "False"]

@@ -58,6 +58,18 @@ def test_decay_follows_the_formula_of_old_keras(results, way):
     assert results["ways"][way] == pytest.approx(weight)
 
 
+def test_every_legacy_optimizer_honours_decay_or_refuses_it(results):
+    outcomes = dict(results["legacy decay"])
+    assert "schedule_decay" in outcomes.pop("Nadam")
+    assert {"Adam", "Ftrl", "RMSprop"} < set(outcomes)
+    for name, (decayed, scheduled) in outcomes.items():
+        assert decayed == pytest.approx(scheduled, rel=1e-6), name
+
+
+def test_a_restored_legacy_nadam_keeps_its_schedule(results):
+    assert results["nadam"]["restored"] == results["nadam"]["original"] != results["nadam"]["usual"]
+
+
 def test_an_optimizer_without_decay_is_saved_as_unpatched_keras_expects(results):
     assert "learning_rate" in results["plain config"]
     assert "decay" not in results["plain config"]

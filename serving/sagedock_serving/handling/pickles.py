@@ -10,6 +10,7 @@ import lzma
 import pickle
 import re
 import zlib
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,7 @@ _PIECE_BYTES, _OVERLAP_BYTES = 1 << 20, 128
 def require_own_version(folder: Path) -> None:
     for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         if version := version_in(path):
-            import sklearn
-
-            require_same(str(path.relative_to(folder)), version, sklearn.__version__)
+            require_same(str(path.relative_to(folder)), version, metadata.version("scikit-learn"))
 
 
 def version_in(path: Path) -> str | None:
@@ -56,7 +55,7 @@ def _open(path: Path) -> Any:
     with path.open("rb") as file:
         start = file.read(6)
     if start.startswith(b"x"):
-        from joblib.compressor import BinaryZlibFile
+        from joblib.compressor import BinaryZlibFile  # type: ignore[import-not-found]
 
         return BinaryZlibFile(str(path))
     if start.startswith((b"\xfd7zXZ", b"]\0")):

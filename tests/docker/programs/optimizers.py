@@ -75,15 +75,16 @@ def mirrored():
     return float(weight.numpy())
 
 
-def refusal(**options):
+def refusal(kind=optimizers.SGD, **options):
     try:
-        optimizers.SGD(**options)
+        kind(**options)
     except ValueError as error:
         return str(error)
     return None
 
 
 sgd = optimizers.SGD(lr=0.2, decay=0.5)
+nadam = optimizers.legacy.Nadam(lr=0.2, schedule_decay=0.9)
 results = {
     "keras": tf.keras.Model.__module__.partition(".")[0],
     "kinds": {
@@ -92,6 +93,16 @@ results = {
     },
     "legacy rates": {
         name: float(kind(lr=0.25).lr) for name, kind in kinds(optimizers.legacy).items()
+    },
+    "legacy decay": {
+        name: refusal(kind, decay=0.5)
+        or [descend(kind(lr=0.2, decay=0.5)), descend(kind(learning_rate=SCHEDULE))]
+        for name, kind in kinds(optimizers.legacy).items()
+    },
+    "nadam": {
+        "restored": descend(type(nadam).from_config(nadam.get_config())),
+        "original": descend(nadam),
+        "usual": descend(optimizers.legacy.Nadam(lr=0.2, decay=0)),
     },
     "ways": {
         "legacy": descend(optimizers.legacy.SGD(lr=0.2, decay=0.5)),
