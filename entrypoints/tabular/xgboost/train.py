@@ -1,18 +1,22 @@
 """XGBoost's algorithm mode: trains on the `train` channel, and writes xgboost-model."""
 
+import json
 import pickle
 import re
 import sys
+import zlib
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import xgboost
 from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.config import JobConfig, read_config
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import published
 from sagedock_contract.paths import Layout
+from sagedock_contract.tables import NAMES_ATTRIBUTE
 from sagemaker_xgboost_container.data_utils import Rows, read_rows
 from sagemaker_xgboost_container.distributed import rabit_run
 from xgboost import collective
@@ -39,7 +43,8 @@ def main() -> None:
         name: _read(name, config, settings, image) for name in _CHANNELS if name in job.channels()
     }
     hosts, host = config.resources.hosts, config.resources.current_host
-    work = partial(_train, data, settings, image, stop)
+    is_sharded = config.channels["train"].get("S3DistributionType") == "ShardedByS3Key"
+    work = partial(_train, data, is_sharded, settings, image, stop)
     rabit_run(work, {}, data["train"] is not None, hosts, host)
 
 
@@ -56,9 +61,16 @@ def _read(name: str, config: JobConfig, settings: Settings, image: AwsImage) -> 
 
 
 def _train(
-    data: dict[str, Rows | None], settings: Settings, image: AwsImage, stop: job.StopRequest
+    data: dict[str, Rows | None],
+    is_sharded: bool,
+    settings: Settings,
+    image: AwsImage,
+    stop: job.StopRequest,
 ) -> None:
-    matrices, folder = _matrices(data), job.checkpoint_dir()
+    assert data["train"]
+    names = collective.broadcast(data["train"].names, 0)
+    data = {name: rows and rows.arranged(names) for name, rows in data.items()}
+    matrices, folder = _matrices(data, is_sharded), job.checkpoint_dir()
     earlier = checkpoints_in(folder)[-1:] if collective.get_rank() == 0 else []
     saved = collective.broadcast(earlier[0].read_bytes() if earlier else b"", 0)
     booster = xgboost.Booster(model_file=bytearray(saved)) if saved else None
@@ -79,15 +91,20 @@ def _train(
         verbose_eval=False,
         callbacks=[progress, *_early_stopping(settings, "validation" in matrices)],
     )
+    if names:  # With XGBoost's own feature_names, a script's model would refuse rows without them.
+        booster.set_attr(**{NAMES_ATTRIBUTE: json.dumps(names[1:])})
     if collective.get_rank() == 0 and (settings.saves_when_stopped or not progress.was_stopped):
         with published(job.model_dir() / "xgboost-model") as file:
             is_pickled = image.is_xgboost_up_to(1, 2, 2)
+            # sagedock_guards makes either form one that AWS's older XGBoost reads rightly.
             file.write(pickle.dumps(booster) if is_pickled else booster.save_raw("ubj"))
 
 
-def _matrices(data: dict[str, Rows | None]) -> dict[str, Any]:
+def _matrices(data: dict[str, Rows | None], is_sharded: bool) -> dict[str, Any]:
     """Every host must have the same channels and columns, even where its share is empty."""
     assert data["train"]
+    if not is_sharded:
+        data["train"] = _own_share(data["train"])
     widths = np.array([rows.features.shape[1] if rows else 0 for rows in data.values()], np.int64)
     widths = collective.allreduce(widths, collective.Op.MAX)
     empty = Rows(data["train"].features[:0], data["train"].labels[:0])
@@ -95,6 +112,18 @@ def _matrices(data: dict[str, Rows | None]) -> dict[str, Any]:
         if not width:
             raise UserError(f"The channel {name} holds no rows. Check its files.")
     return {name: (rows or empty).widened(widths.max()).to_dmatrix() for name, rows in data.items()}
+
+
+def _own_share(rows: Rows) -> Rows:
+    """Rows that every host has must count once, or they would outweigh lambda and the like."""
+    hosts = collective.get_world_size()
+    if hosts == 1:
+        return rows
+    values = rows.features.data if scipy.sparse.issparse(rows.features) else rows.features
+    digest = zlib.crc32(np.ascontiguousarray(values).data, zlib.crc32(rows.labels.tobytes()))
+    extremes = collective.allreduce(np.array([digest, -digest], np.int64), collective.Op.MAX)
+    # Folders that were mounted by hand may hold shards without saying so.
+    return rows.dealt(collective.get_rank(), hosts) if extremes[0] == -extremes[1] else rows
 
 
 def _early_stopping(settings: Settings, has_validation: bool) -> list[Any]:
