@@ -1,6 +1,6 @@
 """Horovod's Keras callbacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -21,25 +21,35 @@ Logs = dict[str, Any] | None
 
 
 class BroadcastGlobalVariablesCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
-    """Gives every rank the root's model and optimizer."""
+    """Gives every rank the root's model and optimizer, apart from the model's local variables."""
 
-    def __init__(self, root_rank: int, device: str = "") -> None:
+    def __init__(
+        self, root_rank: int, device: str = "", local_variables: Iterable[Any] | None = None
+    ) -> None:
         super().__init__()
         self._root_rank = root_rank
+        self._local = list(local_variables or ())
         self._done = False
+
+    def register_local_var(self, var: Any) -> None:
+        self._local.append(var)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._done = False
         if all(allgather_object(self.model.built)):
-            broadcast_variables(self.model.weights, self._root_rank)
+            broadcast_variables(self._shared_weights(), self._root_rank)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         # The optimizer's variables, and those of some models, exist only after a step.
         if not self._done:
             state = self.model.optimizer.variables
             state = state() if callable(state) else state
-            broadcast_variables([*self.model.weights, *state], self._root_rank)
+            broadcast_variables([*self._shared_weights(), *state], self._root_rank)
             self._done = True
+
+    def _shared_weights(self) -> list[Any]:
+        local = set(map(id, self._local))
+        return [weight for weight in self.model.weights if id(weight) not in local]
 
 
 class MetricAverageCallback(tf.keras.callbacks.Callback):  # type: ignore[misc]
@@ -83,6 +93,10 @@ class LearningRateScheduleCallback(tf.keras.callbacks.Callback):  # type: ignore
         self._usual_momentum: float | None = None
 
     @property
+    def _optimizer(self) -> Any:
+        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+
+    @property
     def _rate(self) -> float:
         return float(self.model.optimizer.learning_rate.numpy())
 
@@ -109,7 +123,7 @@ class LearningRateScheduleCallback(tf.keras.callbacks.Callback):  # type: ignore
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         if self._usual_momentum is not None:
-            self.model.optimizer.momentum.assign(self._usual_momentum)
+            self._optimizer.momentum.assign(self._usual_momentum)
             self._usual_momentum = None
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
@@ -121,11 +135,26 @@ class LearningRateScheduleCallback(tf.keras.callbacks.Callback):  # type: ignore
         factor = self._multiplier(epoch) if callable(self._multiplier) else self._multiplier
         old, new = self._rate, self._initial_rate * factor
         self.model.optimizer.learning_rate.assign(new)
-        # Only the legacy optimizers hold momentum in a variable that a traced step reads.
-        momentum = getattr(self.model.optimizer, "momentum", None)
-        if self._corrects_momentum and old and isinstance(momentum, tf.Variable):
+        if self._corrects_momentum and old:
+            self._correct_momentum(new / old)
+
+    def _correct_momentum(self, ratio: float) -> None:
+        optimizer = self._optimizer
+        momentum = getattr(optimizer, "momentum", None)
+        if isinstance(momentum, tf.Variable):
             self._usual_momentum = float(momentum.numpy())
-            momentum.assign(self._usual_momentum * new / old)
+            momentum.assign(self._usual_momentum * ratio)
+        elif momentum and int(optimizer.iterations.numpy()):
+            # Newer optimizers trace their momentum as a constant, so scale what it multiplies.
+            # RMSprop has only a private name for that.
+            velocities = getattr(optimizer, "momentums", getattr(optimizer, "_momentums", None))
+            if velocities is None:
+                raise UserError(
+                    f"The momentum of {type(optimizer).__name__} cannot be corrected. "
+                    "Pass momentum_correction=False."
+                )
+            for velocity in velocities:
+                velocity.assign(velocity * ratio)
 
 
 class LearningRateWarmupCallback(LearningRateScheduleCallback):

@@ -36,14 +36,14 @@ class NativeSum:
             )
         )
 
-    def __call__(self, tensor: tf.Tensor) -> tf.Tensor:
+    def __call__(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         kind = "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
         with tf.device(f"{self._task}/device:{kind}:0"):
             if self._order is None:
                 with tf.init_scope():
                     self._order = tf.Variable(0.0, trainable=False)
             # A counter would fall out of step as soon as one rank traced a function again.
-            key = zlib.crc32(f"{tensor.dtype.name} {tensor.shape}".encode()) >> 1
+            key = zlib.crc32(f"{tensor.dtype.name} {tensor.shape} {name}".encode()) >> 1
             return tf.raw_ops.CollectiveReduceV2(
                 input=tensor,
                 group_size=self._size,

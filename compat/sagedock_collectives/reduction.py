@@ -22,10 +22,17 @@ class ReduceOp(enum.Enum):
 
 
 class Compression(enum.Enum):
-    """Scripts may ask for either. Values travel at full precision all the same."""
+    """How floats are rounded before they are reduced."""
 
     none = enum.auto()
     fp16 = enum.auto()
+
+    def compress(self, tensor: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        is_rounded = self is Compression.fp16 and tensor.dtype.is_floating
+        return tf.cast(tensor, tf.float16) if is_rounded else tensor, tensor.dtype
+
+    def decompress(self, tensor: tf.Tensor, context: Any) -> tf.Tensor:
+        return tf.cast(tensor, context)
 
 
 def on_host(function: Callable[..., Any], tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -42,7 +49,11 @@ def on_host(function: Callable[..., Any], tensors: Sequence[tf.Tensor]) -> list[
     return list(tf.nest.flatten(results))
 
 
-def reduce_dense(tensors: Sequence[tf.Tensor], op: ReduceOp) -> list[tf.Tensor]:
+def scaled(tensor: Any, factor: float) -> Any:
+    return tensor if factor == 1 else tf.math.scalar_mul(factor, tensor)
+
+
+def reduce_dense(tensors: Sequence[tf.Tensor], op: ReduceOp, name: str = "") -> list[tf.Tensor]:
     if not isinstance(op, ReduceOp):
         raise UserError(f"op is {op!r}. Use Average, Sum, Min or Max.")
     results = list(tensors)
@@ -50,7 +61,7 @@ def reduce_dense(tensors: Sequence[tf.Tensor], op: ReduceOp) -> list[tf.Tensor]:
         return results
     for bucket in _buckets(tensors):
         flat = [tf.reshape(tensors[index], [-1]) for index in bucket]
-        reduced = _reduce_vector(tf.concat(flat, 0), op)
+        reduced = _reduce_vector(tf.concat(flat, 0), op, name)
         parts = tf.split(
             reduced, tf.stack([tf.size(part, tf.int64) for part in flat]), num=len(flat)
         )
@@ -59,20 +70,20 @@ def reduce_dense(tensors: Sequence[tf.Tensor], op: ReduceOp) -> list[tf.Tensor]:
     return results
 
 
-def concatenate(tensor: tf.Tensor) -> tf.Tensor:
+def concatenate(tensor: tf.Tensor, name: str = "") -> tf.Tensor:
     """Every rank's rows, in the order of the ranks."""
     world, tensor = session.current().world, tf.convert_to_tensor(tensor)
     if world.size == 1:
         return tensor
-    [rows] = on_host(lambda array: np.concatenate(world.gather(array)), [tensor])
+    [rows] = on_host(lambda array: np.concatenate(world.gather(array, name)), [tensor])
     rows.set_shape(tf.TensorShape([None]).concatenate(tensor.shape[1:]))
     return rows
 
 
-def reduce_sparse(slices: tf.IndexedSlices, op: ReduceOp) -> tf.IndexedSlices:
+def reduce_sparse(slices: tf.IndexedSlices, op: ReduceOp, name: str = "") -> tf.IndexedSlices:
     if op not in (ReduceOp.AVERAGE, ReduceOp.SUM):
         raise UserError(f"Sparse tensors can be summed or averaged, but op is {op!r}.")
-    values = concatenate(slices.values)
+    values = concatenate(slices.values, name)
     if op is ReduceOp.AVERAGE:
         values /= session.size()
     return tf.IndexedSlices(values, concatenate(slices.indices), slices.dense_shape)
@@ -94,15 +105,15 @@ def _buckets(tensors: Sequence[tf.Tensor]) -> Iterator[list[int]]:
         yield bucket
 
 
-def _reduce_vector(vector: tf.Tensor, op: ReduceOp) -> tf.Tensor:
+def _reduce_vector(vector: tf.Tensor, op: ReduceOp, name: str) -> tf.Tensor:
     world, native_sum = session.current().world, session.current().native_sum
     # MPI has no half precision, and a sum would soon overflow it.
     wide = tf.cast(vector, tf.float32) if vector.dtype in (tf.float16, tf.bfloat16) else vector
     operation = "SUM" if op is ReduceOp.AVERAGE else op.name
     if native_sum and operation == "SUM" and wide.dtype.is_floating and wide.shape.num_elements():
-        total = native_sum(wide)
+        total = native_sum(wide, name)
     else:
-        [total] = on_host(lambda array: world.reduce(array, operation), [wide])
+        [total] = on_host(lambda array: world.reduce(array, operation, name), [wide])
     total.set_shape(vector.shape)
     if op is ReduceOp.AVERAGE:
         total = total // world.size if total.dtype.is_integer else total / world.size

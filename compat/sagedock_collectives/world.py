@@ -29,24 +29,24 @@ class World:
         if self.size > 1:
             self._connect()
 
-    def reduce(self, array: NDArray[Any], operation: str) -> NDArray[Any]:
+    def reduce(self, array: NDArray[Any], operation: str, name: str = "") -> NDArray[Any]:
         """`operation` is MPI's name for it, such as SUM."""
-        self._agree(f"{operation.lower()} of {array.size} {array.dtype} values")
+        self._agree(f"{operation.lower()} of {array.size} {array.dtype} values", name)
         result = np.empty(array.shape, array.dtype)
         self._ranks.Allreduce(np.ascontiguousarray(array), result, getattr(self._mpi, operation))
         return result
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Any, name: str = "") -> list[Any]:
         if self.size == 1:
             return [value]
-        self._agree("allgather")
+        self._agree("allgather", name)
         return list(self._ranks.allgather(value))
 
-    def broadcast(self, value: Any, root: int, what: str = "an object") -> Any:
+    def broadcast(self, value: Any, root: int, what: str = "an object", name: str = "") -> Any:
         self.require_rank(root)
         if self.size == 1:
             return value
-        self._agree(f"broadcast of {what} from rank {root}")
+        self._agree(f"broadcast of {what} from rank {root}", name)
         return self._ranks.bcast(value, root)
 
     def require_rank(self, root: int) -> None:
@@ -73,9 +73,10 @@ class World:
         self._calls_of_ended: dict[int, int] = {}
         atexit.register(self._announce_exit)
 
-    def _agree(self, call: str) -> None:
+    def _agree(self, call: str, name: str) -> None:
         """MPI itself returns wrong numbers for mismatched calls, and hangs on a missing one."""
         self._calls += 1
+        call += f" named {name!r}" if name else ""
         digest = zlib.crc32(call.encode())
         extremes = np.array([digest, -digest], np.int64)
         self._await(self._ranks.Iallreduce(self._mpi.IN_PLACE, extremes, self._mpi.MAX), call)

@@ -47,7 +47,7 @@ def test_ranks_know_their_place(ranks):
 @pytest.mark.parametrize("mode", ["eager", "traced"])
 def test_collectives_give_every_rank_the_same_result(ranks, mode):
     expected = {
-        **dict.fromkeys(["average", "bfloat16"], (1.5, 15)),
+        **dict.fromkeys(["average", "bfloat16", "compressed", "compressed too"], (1.5, 15)),
         **dict.fromkeys(["sum", "not average", "indexed", "named"], (3, 30)),
         "min": [1, 10],
         "max": [2, 20],
@@ -84,6 +84,33 @@ def test_tape_keeps_the_structure_of_its_sources(ranks):
     assert [rank["tape"] for rank in ranks] == [expected, expected]
 
 
+@pytest.mark.parametrize(
+    ("options", "shared", "local"),
+    [
+        ("scaled", 1.50015, 0.50005),
+        ("unscaled", 1.50015, 1.0001),
+        ("compressed", 1.5, 0.50005),
+        ("divided to nothing", 0, 0.50005),
+    ],
+)
+def test_tapes_and_optimizers_honour_their_options(ranks, options, shared, local):
+    for number, rank in enumerate(ranks, 1):
+        for gradients in rank["arguments"][options]:
+            assert gradients == pytest.approx([shared, local * number], rel=1e-6)
+
+
+def test_a_local_variable_is_not_broadcast(ranks):
+    kernels, biases = zip(*(rank["arguments"]["local bias"] for rank in ranks), strict=True)
+    assert (kernels[0], biases) == (kernels[1], ([0], [1]))
+
+
+def test_newer_optimizers_have_their_momentum_corrected_too(ranks):
+    ends = ranks[0]["arguments"]["velocity"]
+    assert ends["uncorrected"] == pytest.approx(-1 - 0.8 - 0.5)
+    assert ends["SGD"] == pytest.approx([-1 - 0.4 - 0.5] * 2)
+    assert ends["RMSprop"][0] == pytest.approx(ends["RMSprop"][1], rel=1e-5)
+
+
 def test_learning_rate_warms_up_and_then_follows_its_schedule(ranks):
     assert ranks[0]["keras"]["rates"] == pytest.approx([0.5, 0.6, 0.7, 0.8, 0.8, 0.8, 0.08, 0.08])
 
@@ -115,6 +142,10 @@ def test_a_loaded_model_resumes_and_still_averages(ranks):
         ("before init", "ValueError: The ranks are not initialized. Call init() first."),
         ("unlike sizes", "sum of 1 float32 values, but rank 1 is at the sum of 2 float32 values"),
         ("unlike calls", "but rank 1 is at the broadcast"),
+        ("unlike names", "named 'accuracy'"),
+        ("unlike indexes", "named 'parameter 1'"),
+        ("average and op", "Give only op"),
+        ("divided sum", "only with op=Average"),
         ("no such root", "root_rank is 2, but the ranks are 0 to 1"),
         ("graph mode", "use tf.function"),
         ("old optimizer", "takes a Keras optimizer, not AdamOptimizer"),

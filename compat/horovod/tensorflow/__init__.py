@@ -1,4 +1,4 @@
-"""Calls are matched by their order on each rank, so names are accepted and not needed."""
+"""Horovod's interface for TensorFlow. Devices only place its transport, so they are unused."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,8 +7,14 @@ import tensorflow as tf
 
 from sagedock_collectives import operations
 from sagedock_collectives.gradients import DistributedGradientTape, DistributedOptimizer
-from sagedock_collectives.operations import allgather_object, broadcast_object, broadcast_variables
-from sagedock_collectives.reduction import Compression, ReduceOp
+from sagedock_collectives.operations import (
+    allgather,
+    allgather_object,
+    broadcast,
+    broadcast_object,
+    broadcast_variables,
+)
+from sagedock_collectives.reduction import Compression, ReduceOp, scaled
 from sagedock_collectives.session import (
     cross_rank,
     cross_size,
@@ -21,6 +27,7 @@ from sagedock_collectives.session import (
     shutdown,
     size,
 )
+from sagedock_contract.errors import UserError
 
 __all__ = [
     "Average",
@@ -72,19 +79,14 @@ def allreduce(
 ) -> Any:
     if op is None:
         op = Average if average is None or average else Sum
-    return _scaled(operations.allreduce(_scaled(tensor, prescale_factor), op), postscale_factor)
+    elif average is not None:
+        raise UserError("allreduce was given both average and op. Give only op.")
+    reduced = operations.allreduce(scaled(tensor, prescale_factor), op, compression, name)
+    return scaled(reduced, postscale_factor)
 
 
 def grouped_allreduce(tensors: Iterable[Any], *arguments: Any, **options: Any) -> list[Any]:
     return [allreduce(tensor, *arguments, **options) for tensor in tensors]
-
-
-def allgather(tensor: Any, name: str | None = None) -> tf.Tensor:
-    return operations.allgather(tensor)
-
-
-def broadcast(tensor: Any, root_rank: int, name: str | None = None) -> tf.Tensor:
-    return operations.broadcast(tensor, root_rank)
 
 
 def cuda_built() -> bool:
@@ -110,7 +112,3 @@ def gloo_built() -> bool:
 
 
 mpi_enabled, gloo_enabled, rocm_built = mpi_built, gloo_built, gloo_built
-
-
-def _scaled(tensor: Any, factor: float) -> Any:
-    return tensor if factor == 1 else tf.math.scalar_mul(factor, tensor)

@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -37,6 +38,8 @@ def collectives(own):
         "scalar": sdp.oob_allreduce(own[0]),
         "indexed": sdp.allreduce(own, 0, 1, op=sdp.ReduceOp.SUM),
         "named": hvd_keras.allreduce(own, "name", False),
+        "compressed": hvd.allreduce(own + 1e-4, compression=hvd.Compression.fp16),
+        "compressed too": sdp.oob_allreduce(own + 1e-4, sdp.Compression.fp16),
         "integers": hvd.allreduce(tf.cast(own, tf.int32)),
         "half": hvd.allreduce(tf.cast(own * 3000, tf.float16)),
         "bfloat16": tf.cast(hvd.allreduce(tf.cast(own, tf.bfloat16)), tf.float32),
@@ -69,6 +72,67 @@ def tape_with_nested_sources():
     found = tape.gradient(loss, {"used": used, "unused": unused, "more": [wide, large]})
     found["more"][1] = np.unique(found["more"][1])
     return found
+
+
+def tape_with(**options):
+    """The gradients of a shared variable and a local one, which are 1.0001 and 2.0002 by rank."""
+    shared, local = tf.Variable(1.0), tf.Variable(1.0)
+    with hvd.DistributedGradientTape(tf.GradientTape(), **options) as tape:
+        loss = (shared + local) * (rank + 1) * 1.0001
+    tape.register_local_source(local)
+    return tape.gradient(loss, [shared, local])
+
+
+def optimizer_with(optimizer, variable=tf.Variable, **options):
+    """Minus the same gradients, as a step of a rate of 1 applies them."""
+    shared, local = variable(0.0), variable(0.0)
+    optimizer = hvd.DistributedOptimizer(optimizer, **options)
+    optimizer.register_local_var(local)
+    gradient = tf.constant((rank + 1) * 1.0001)
+    optimizer.apply_gradients([(gradient, shared), (gradient, local)])
+    return [-shared.numpy(), -local.numpy()]
+
+
+def with_a_local_bias():
+    bias = tf.keras.initializers.Constant(rank)
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1, bias_initializer=bias, input_dim=1)])
+    callback = hvd_keras.callbacks.BroadcastGlobalVariablesCallback(0, "", model.weights[1:])
+    callback.set_model(model)
+    callback.on_train_begin()
+    return model.get_weights()
+
+
+def with_halved_rate(optimizer, corrects=True):
+    """Where two steps down a slope of 1 end, when the second has half of the rate."""
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1, None, False, "zeros")])
+    model.compile(optimizer, lambda _, output: output)
+    halving = hvd_keras.callbacks.LearningRateScheduleCallback(
+        multiplier=0.5, start_epoch=1, momentum_correction=corrects
+    )
+    model.fit(np.ones((1, 1)), np.ones((1, 1)), epochs=2, verbose=0, callbacks=[halving])
+    return model.get_weights()[0][0, 0]
+
+
+def arguments():
+    new, legacy = tf.keras.optimizers, tf.keras.optimizers.legacy
+    half = {"compression": hvd.Compression.fp16}
+    unscaled = {"scale_local_gradients": False}
+    return {
+        "scaled": [tape_with(), optimizer_with(new.SGD(1.0)), optimizer_with(legacy.SGD(1.0))],
+        "unscaled": [
+            tape_with(**unscaled),
+            optimizer_with(new.SGD(1.0), **unscaled),
+            optimizer_with(keras.optimizers.SGD(1.0), keras.Variable, **unscaled),
+        ],
+        "compressed": [tape_with(**half), optimizer_with(new.SGD(1.0), **half)],
+        "divided to nothing": [tape_with(gradient_predivide_factor=1e9, **half)],
+        "local bias": with_a_local_bias(),
+        "velocity": {
+            "uncorrected": with_halved_rate(new.SGD(1.0, momentum=0.8), corrects=False),
+            "SGD": [with_halved_rate(each.SGD(1.0, momentum=0.8)) for each in (new, legacy)],
+            "RMSprop": [with_halved_rate(each.RMSprop(1.0, 0.9, 0.8)) for each in (new, legacy)],
+        },
+    }
 
 
 def fit(optimizer, *callbacks, epochs):
@@ -139,6 +203,11 @@ results |= {
     "objects": [hvd.broadcast_object({"from": rank}, 1), hvd.allgather_object(f"rank {rank}")],
     "tape": tape_with_nested_sources(),
     "keras": keras_callbacks(),
+    "arguments": arguments(),
+    "unlike names": error_of(lambda: hvd.allreduce(own, name=("loss", "accuracy")[rank])),
+    "unlike indexes": error_of(lambda: sdp.allreduce(own, rank, 2)),
+    "average and op": error_of(lambda: hvd.allreduce(own, average=True, op=hvd.Sum)),
+    "divided sum": error_of(lambda: tape_with(op=hvd.Sum, gradient_predivide_factor=2)),
     "unlike sizes": error_of(lambda: hvd.allreduce(tf.ones(rank + 1))),
     "unlike calls": error_of(lambda: hvd.broadcast(own, 0) if rank else hvd.allreduce(own)),
     "no such root": error_of(lambda: hvd.broadcast(own, 2)),

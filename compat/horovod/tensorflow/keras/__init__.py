@@ -15,7 +15,7 @@ def allreduce(  # type: ignore[no-redef]
     value: Any, name: str | None = None, average: bool | None = None, **options: Any
 ) -> Any:
     """Unlike in `horovod.tensorflow`, the name comes second."""
-    return horovod.tensorflow.allreduce(value, average, **options)
+    return horovod.tensorflow.allreduce(value, average, name=name, **options)
 
 
 def load_model(
@@ -28,5 +28,5 @@ def load_model(
     known = {optimizer.__name__: optimizer for optimizer in custom_optimizers or []}
     model = tf.keras.models.load_model(filepath, custom_objects=known | (custom_objects or {}))
     if getattr(model, "optimizer", None) is not None:
-        DistributedOptimizer(model.optimizer)
+        DistributedOptimizer(model.optimizer, compression=compression)
     return model

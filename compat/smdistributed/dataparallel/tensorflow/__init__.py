@@ -33,11 +33,11 @@ def allreduce(
     compression: Compression = Compression.none,
     op: ReduceOp = ReduceOp.AVERAGE,
 ) -> Any:
-    """Calls are matched by their order, so the index and count are not needed."""
-    return operations.allreduce(tensor, op)
+    """Calls are matched by their order, so the count is not needed."""
+    return operations.allreduce(tensor, op, compression, f"parameter {param_index}")
 
 
 def oob_allreduce(
     tensor: Any, compression: Compression = Compression.none, op: ReduceOp = ReduceOp.AVERAGE
 ) -> Any:
-    return operations.allreduce(tensor, op)
+    return operations.allreduce(tensor, op, compression)
