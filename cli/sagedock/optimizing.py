@@ -86,8 +86,8 @@ def optimize(
     """Write an artifact that serves a PyTorch model faster on CPUs, as `sagedock optimize` does.
 
     Each module that the handler calls for `samples` runs on the fastest engine whose results match
-    PyTorch's within `tolerance`. `settings` takes `code` and the container options, such as
-    `image`, `runner` and `environment`.
+    PyTorch's within `tolerance`, if that makes the whole request faster. `settings` takes `code`
+    and the container options, such as `image`, `runner` and `environment`.
     """
     order = _order(samples, engine, precision, tolerance)
     options, target = ModelOptions(**settings), packaging.target_of(str(output))

@@ -30,7 +30,7 @@ from sagedock_contract.text import printable
 @click.option(
     "--engine",
     type=click.Choice(optimizing.ENGINES),
-    help="Use this engine if its results match PyTorch's, even if it is not the fastest here.",
+    help="Use this engine if its results match PyTorch's, even if it is not faster here.",
 )
 @click.option(
     "--precision",
@@ -68,7 +68,8 @@ def optimize(
 
     PATH is a job folder, an archive or a model's folder, on disk or in S3. Each module that the
     handler calls for the samples is timed on ONNX Runtime and OpenVINO. The fastest engine whose
-    results match PyTorch's is kept. Other model servers ignore the added files.
+    results match PyTorch's is kept, if it makes the whole request faster. Other model servers
+    ignore the added files.
 
     \b
     Examples:

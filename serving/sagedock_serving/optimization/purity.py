@@ -17,7 +17,8 @@ from sagedock_serving.optimization.stored import Trace, Unproven
 C_METHODS = (types.MethodDescriptorType, types.ClassMethodDescriptorType, types.BuiltinMethodType)
 _LIBRARIES = {
     *("torch", "torchvision", "torchaudio", "numpy", "einops", "timm", "transformers"),
-    *("sentence_transformers", "huggingface_hub", "typing_extensions", "sagedock_serving"),
+    *("sentence_transformers", "huggingface_hub", "kernels", "typing_extensions"),
+    "sagedock_serving",
 }
 _PURE = {
     *("abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "copyreg"),
@@ -26,8 +27,8 @@ _PURE = {
 }
 # These only report, or load code. What they call in turn has no bearing on a result.
 _ASIDE = ("logging", "warnings", "importlib._bootstrap")
-# Libraries keep their books with these.
-_PLUMBING = {"sys", "thread", "contextvars", "weakref"}
+# Libraries keep their books with these. A snapshot sees whether the user's code names them.
+_PLUMBING = {"builtins", "sys", "thread", "contextvars", "weakref"}
 # The parts of the packages above that do reach outside.
 _IMPURE = (
     *("numpy.random.", "numpy.fromfile.", "numpy.datetime64.", "torch.from_file."),
@@ -116,9 +117,9 @@ class _Observer:
                 self._aside = None
         elif event == "call":
             self._enter(frame)
-        elif event == "c_call" and not is_pure(name := name_of(callee)):
-            is_plumbing = _package(name) in _PLUMBING or _package(name) == "builtins"
-            if not is_plumbing or _is_for_user(frame):
+        elif event == "c_call":
+            name = name_of(callee)
+            if not (_package(name) in _PLUMBING or is_pure(name)):
                 self.impure.append(name)
 
     def _enter(self, frame: types.FrameType) -> None:

@@ -24,7 +24,7 @@ import numpy as np
 import torch
 
 from sagedock_serving.optimization import purity
-from sagedock_serving.optimization.modules import has_foreign_forward
+from sagedock_serving.optimization.modules import has_foreign_forward, is_users
 from sagedock_serving.optimization.purity import Origin
 from sagedock_serving.optimization.stored import Trace, Unproven
 
@@ -109,7 +109,8 @@ class Snapshot:
         key = id(value), (is_read or self._reads_all) and not is_tensor
         if issubclass(kind, _SHOWN):
             self._words.append(repr(value))
-            if kind not in PLAIN and _is_users(kind):
+            # Such as an enum with methods of its own.
+            if self._trace.functions and _is_unvetted(kind):
                 self._visit_contents_once(value, key)
         elif kind in (tuple, torch.Size):
             self._visit_all(kind, value, is_read)
@@ -124,6 +125,8 @@ class Snapshot:
         kind, is_read = type(value), key[1]
         if issubclass(kind, torch.Tensor | np.ndarray):
             self.tensors.append(value)
+            attributes = getattr(value, "__dict__", {})
+            self._visit_variables(attributes, self._trace.names & attributes.keys())
         elif issubclass(kind, type):
             self._visit_class(value, is_read)
         elif kind is types.FunctionType:
@@ -181,12 +184,12 @@ class Snapshot:
                 _require_plain_calls(value)
             pairs = [pair for pair in attributes.items() if pair[0] not in ours]
             # A trace shows what the user's own objects read, but not what a library's do.
-            self._visit_attributes(kind, pairs, is_read and not (ours or _is_users(kind)))
+            self._visit_attributes(kind, pairs, is_read and not (ours or _is_unvetted(kind)))
 
     def _visit_class(self, kind: type, is_read: bool) -> None:
         self._words.append(kind.__qualname__)
         for base in kind.__mro__:
-            if _is_users(base) and not _is_written_in_c(base):
+            if _is_unvetted(base) and not _is_written_in_c(base):
                 self._require_trace()
                 members = vars(base)
                 self._watch(members.keys(), members.values())
@@ -197,17 +200,19 @@ class Snapshot:
                     raise purity.refusal(name)
             elif issubclass(base, torch.nn.Module):
                 file = _globals_of(base.__module__).get("__file__", "")
-                version = _globals_of(base.__module__.partition(".")[0]).get("__version__", "")
-                self._words += [_file_digest(file), str(version)]
+                package = sys.modules.get(base.__module__.partition(".")[0])
+                self._words += [_file_digest(file), str(getattr(package, "__version__", ""))]
                 self._visit_patches(base)
+                self._visit_patches(sys.modules.get(base.__module__, base))
 
     def _visit_patches(self, namespace: object) -> None:
-        """The user's functions that have been put into a library's class or module."""
+        """The functions that the model's scripts have put into a library's class or module."""
         if namespace not in self._namespaces:
             self._namespaces.add(namespace)
             self._watch(vars(namespace).values())
             for name, member in list(vars(namespace).items()):
-                if type(member) is types.FunctionType and _is_users(member):
+                scope = member.__globals__ if type(member) is types.FunctionType else {}
+                if is_users(scope.get("__file__")):
                     self._visit((name, member))
 
     def _visit_builtin(self, function: Any, is_read: bool) -> None:
@@ -233,7 +238,7 @@ class Snapshot:
 
     def _visit_function(self, function: Any) -> None:
         self._visit((function.__qualname__, getattr(function, "__wrapped__", None)))
-        if not _is_users(function):
+        if not _is_unvetted(function):
             return
         self._require_trace()
         scope = function.__globals__
@@ -281,7 +286,7 @@ def _globals_of(module: str) -> Mapping[str, Any]:
     return getattr(sys.modules.get(module), "__dict__", {"__name__": module})
 
 
-def _is_users(definition: Any) -> bool:
+def _is_unvetted(definition: Any) -> bool:
     """Of a class or a function."""
     is_class = isinstance(definition, type)
     scope = _globals_of(definition.__module__) if is_class else definition.__globals__

@@ -32,12 +32,12 @@ REFUSED = {
     "float(self.path.read_text())": "pathlib",
     "float(np.loadtxt('gain'))": "something else",
     "globals()['GAIN']": "globals",
+    "id(x)": "builtins.id",
+    "next(self.tagged.counter)": "count",
 }
-ACCEPTED = (
-    "helpers.halve(GAIN) * self.options.scale * math.sqrt(np.prod([2, 2])) * Side.LEFT.sign()"
-)
+ACCEPTED = "helpers.halve(GAIN) * copy.deepcopy(self.options).scale * math.sqrt(np.prod([2, 2])) * Side.LEFT.sign()"
 HANDLER = """
-import ctypes, dataclasses, enum, functools, itertools, json, logging, math, os, pathlib
+import copy, ctypes, dataclasses, enum, functools, itertools, json, logging, math, os, pathlib
 import random, sys, time
 from datetime import datetime
 import numpy as np
@@ -67,6 +67,8 @@ class Base(torch.nn.Module):
         self.counter, self.cycle, self.iterator = itertools.count(), itertools.cycle([1]), iter([])
         self.clock, self.cell = functools.partial(time.time), ctypes.c_float(1)
         self.path, self.options = pathlib.Path("gain"), Options()
+        self.tagged = torch.ones(1)
+        self.tagged.counter = itertools.count()
 
     def save(self):
         torch.save(self, os.environ["TARGET"])
