@@ -20,10 +20,10 @@ def hostile_neighbours(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def _texts(values: NDArray[Any], random: np.random.Generator) -> Iterator[list[Any]]:
-    """An array of objects may hold numbers beside its texts."""
+    """An array of objects may hold numbers and None beside its texts."""
     cells = values.tolist()
     for factor in (0, 16):
-        yield [cell * factor for cell in cells]
+        yield [cell if cell is None else cell * factor for cell in cells]
     for _ in range(_VARIANTS):
         yield [cell[: random.integers(len(cell) + 1)] if _is_text(cell) else cell for cell in cells]
     if not all(map(_is_text, cells)):

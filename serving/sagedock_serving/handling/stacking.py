@@ -19,10 +19,10 @@ from sagedock_serving.handling.neighbours import hostile_neighbours
 from sagedock_serving.logs import log
 
 Rows = NDArray[Any] | dict[str, NDArray[Any]]
+Case = tuple[Rows, Any]
+"""An input, with the result that it has alone."""
+Comparison = Callable[[NDArray[Any], NDArray[Any]], bool]
 _MAX_FORMS = 1024
-# Another batch size may mean another kernel, and so other rounding, most of all in half precision.
-_TOLERANCE = 0.01
-_SAME_SIZE_TOLERANCE = 1e-4
 _trials: Path | None = None
 
 
@@ -43,7 +43,7 @@ class RowPredictor:
     def group(self, data: Rows) -> Hashable | None:
         named = _named(data)
         rows = {each.shape[:1] if isinstance(each, np.ndarray) else () for each in named.values()}
-        if len(rows) != 1 or () in rows:
+        if len(rows) != 1 or rows & {(), (0,)}:
             return None
         # Models that squeeze their result treat one row unlike several.
         form = ((1,) in rows, *((key, each.dtype, each.shape[1:]) for key, each in named.items()))
@@ -70,18 +70,23 @@ class RowPredictor:
         # Copies, as a model may change its input or reuse its output.
         return _copy(self._function(_copy(data)))
 
-    def _decide(self, form: Hashable, cases: list[tuple[Rows, Any]]) -> None:
-        """Each case is an input with the result that it has alone."""
+    def _decide(self, form: Hashable, cases: list[Case]) -> None:
         if len(self._trusted) + len(self._inconclusive) >= _MAX_FORMS:
             self._trusted.clear()
             self._inconclusive.clear()
         first, probes = cases[0][0], []
         if _trial_has_ended_a_worker():
             doubt = "a trial ended a worker"
+        elif not _agree(cases[0][1], self._alone(first)):
+            # A model with a memory would keep a hostile neighbour's NaN for ever.
+            doubt = "a result changes from call to call"
         else:
             with _noted_trial():
-                probes = list(self._probes(_map(lambda array: array[:2], first)))
-                doubt = self._doubt(cases, probes)
+                try:
+                    probes, refused = self._probes(_map(lambda array: array[:2], first))
+                    doubt = self._doubt(cases, probes, refused)
+                except Exception as error:
+                    doubt = f"{type(error).__name__}: {str(error)[:200]}"
                 # This raises if a neighbour has left the device unusable.
                 self._alone(first)
         # A model that answers everything alike would hide a mix-up of rows.
@@ -93,36 +98,36 @@ class RowPredictor:
             shapes = [list(array.shape) for array in _named(first).values()]
             log.warning("Inputs such as %s are run one by one, not joined: %r", shapes, doubt)
 
-    def _probes(self, data: Rows) -> Iterator[tuple[Rows, Any]]:
-        """This input and its hostile neighbours, each with its result.
+    def _probes(self, data: Rows) -> tuple[list[Case], list[Rows]]:
+        """This input and the hostile neighbours that the model takes, and those that it refuses."""
+        probes, refused = [(data, self._alone(data))], []
+        for name, array in _named(data).items():
+            for values in hostile_neighbours(array):
+                probe = {**data, name: values} if isinstance(data, dict) else values
+                try:
+                    probes.append((probe, self._alone(probe)))
+                except Exception:
+                    refused.append(probe)
+        return probes, refused
 
-        One that the model refuses is left out, since a batch that fails is run one by one.
-        """
-        neighbours = (
-            {**data, name: values} if isinstance(data, dict) else values
-            for name, array in _named(data).items()
-            for values in hostile_neighbours(array)
-        )
-        for probe in itertools.chain([data], neighbours):
-            with contextlib.suppress(Exception):
-                yield probe, self._alone(probe)
-
-    def _doubt(self, cases: list[tuple[Rows, Any]], probes: list[tuple[Rows, Any]]) -> str:
+    def _doubt(self, cases: list[Case], probes: list[Case], refused: list[Rows]) -> str:
         """Why rows must not be joined, or nothing."""
         # NaN would hide the other neighbours from a comparison such as `x.max() > 1`.
         crowd = [*cases, *(probe for probe in probes if not _has_nan(probe[0]))]
         beside_each = []
-        try:
-            for batch in (crowd, *([probes[0], probe] for probe in probes)):
-                results = self._together([data for data, _ in batch])
-                if not _agree([expected for _, expected in batch], results):
-                    return "their results then differ"
-                beside_each.append(_copy(results[0]))
-        except Exception as error:
-            return f"{type(error).__name__}: {str(error)[:200]}"
-        # The pairs are of one size, so they differ in little even by rounding.
-        is_steady = _all_agree(beside_each[1:], _SAME_SIZE_TOLERANCE)
-        return "" if is_steady else "a result then depends on its neighbour"
+        for batch in (crowd, *([probes[0], probe] for probe in probes)):
+            results = self._together([data for data, _ in batch])
+            if not _agree([expected for _, expected in batch], results):
+                return "their results then differ"
+            beside_each.append(_copy(results[0]))
+        if not _all_agree(beside_each[1:], _is_steady):
+            return "a result then depends on its neighbour"
+        # These must fail their batch too, which is then run one by one.
+        for data in refused:
+            with contextlib.suppress(Exception):
+                self._together([probes[0][0], data])
+                return "an input that fails alone then passes"
+        return ""
 
 
 @contextlib.contextmanager
@@ -144,8 +149,22 @@ def _has_nan(data: Rows) -> bool:
     return any(each.dtype.kind in "fc" and np.isnan(each).any() for each in _named(data).values())
 
 
-def _all_agree(results: list[Any], tolerance: float = _TOLERANCE) -> bool:
-    return all(_agree(results[0], other, tolerance) for other in results[1:])
+def _is_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """Another batch size may mean another kernel, and so other rounding, as in half precision."""
+    return np.allclose(one, other, rtol=0, atol=0.01 * _largest(one), equal_nan=True)
+
+
+def _is_steady(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """For batches of one size, which round alike. A price must not hide a probability beside it."""
+    return np.allclose(one, other, rtol=1e-4, atol=1e-4 * min(_largest(one), 1), equal_nan=True)
+
+
+def _largest(array: NDArray[Any]) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _all_agree(results: list[Any], compare: Comparison = _is_close) -> bool:
+    return all(_agree(results[0], other, compare) for other in results[1:])
 
 
 def _named(data: Rows) -> dict[str, NDArray[Any]]:
@@ -177,14 +196,13 @@ def _cut(result: Any, start: int, stop: int, total: int) -> Any:
     return _map(rows, result)
 
 
-def _agree(one: Any, other: Any, tolerance: float = _TOLERANCE) -> bool:
+def _agree(one: Any, other: Any, compare: Comparison = _is_close) -> bool:
     if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
-        return all(_agree(one[key], other[key], tolerance) for key in one)
+        return all(_agree(one[key], other[key], compare) for key in one)
     if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        return all(_agree(*pair, tolerance) for pair in zip(one, other, strict=True))
+        return all(_agree(*pair, compare) for pair in zip(one, other, strict=True))
     if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
         return False
     if one.shape != other.shape or one.dtype.kind != "f":
         return np.array_equal(one, other)
-    scale = np.abs(one[np.isfinite(one)]).max(initial=0)
-    return np.allclose(one, other, rtol=0, atol=tolerance * scale, equal_nan=True)
+    return compare(one, other)
