@@ -35,8 +35,10 @@ REFUSED = {
     "id(x)": "builtins.id",
     "next(self.tagged.counter)": "count",
 }
-ACCEPTED = "helpers.halve(GAIN) * copy.deepcopy(self.options).scale"
+ACCEPTED = (
+    "helpers.halve(GAIN) * copy.deepcopy(self.options).scale"
     " * math.sqrt(np.prod([2, 2])) * Side.LEFT.sign()"
+)
 HANDLER = """
 import copy, ctypes, dataclasses, enum, functools, itertools, json, logging, math, os, pathlib
 import random, sys, time
