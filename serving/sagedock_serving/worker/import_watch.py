@@ -1,21 +1,22 @@
 """Notices when an import that was made ahead of a handler would have gone otherwise in its turn.
 
-That is when the handler first sets a variable that the import read, installs another version, or
-puts another copy on `sys.path`. The model then starts over in an interpreter of its own.
+That is when the handler first sets a variable that the import read, or installs or puts on
+`sys.path` a module that it looked for. The model then starts over in an interpreter of its own.
 """
 
 import builtins
 import contextlib
 import importlib
+import inspect
 import os
 import sys
+import traceback
 from collections.abc import Callable, Collection, Iterator
-from importlib.machinery import PathFinder
 from typing import Any, NoReturn
 
 from sagedock_serving import threadpool
 from sagedock_serving.worker.environment import Variables
-from sagedock_serving.worker.import_record import ImportRecord, callers, changed_at, file_of
+from sagedock_serving.worker.import_record import ImportRecord, changed_at, package_of
 
 StartOver = Callable[[str, Variables], NoReturn]
 """Takes the reason, and the variables under which to import the framework."""
@@ -40,13 +41,13 @@ class ImportWatch:
         self._imported: set[str] = set()
         self._pid = os.getpid()
         self._environment: dict[str, str] = {}
-        self._path: list[str] = []
+        self._installed = tuple(f"{folder}/" for folder in sys.path)
         self._import, self._import_module = builtins.__import__, importlib.import_module
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
         """Surrounds the handler's load. Variables stay watched after it, which costs nothing."""
-        self._environment, self._path = dict(os.environ), list(sys.path)
+        self._environment = dict(os.environ)
         # Every change to os.environ, under whatever name, ends in one of these two.
         os.putenv = self._noting(os.putenv)
         os.unsetenv = self._noting(os.unsetenv)
@@ -61,10 +62,24 @@ class ImportWatch:
     def _noting(self, change: Callable[..., None]) -> Callable[..., None]:
         def change_and_note(name: str | bytes, *value: str | bytes) -> None:
             change(name, *value)
-            if os.getpid() == self._pid and not callers(self._known):
+            if os.getpid() == self._pid and self._is_handlers_doing():
                 self._note(os.fsdecode(name), os.fsdecode(*value) if value else None)
 
         return change_and_note
+
+    def _is_handlers_doing(self) -> bool:
+        """Whether a change comes from the user's code, even if a known package is running that."""
+        is_direct = True
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            package, file = package_of(frame), frame.f_globals.get("__file__")
+            if package in ("os", "collections") or file == __file__:
+                continue
+            if package in self._known or (is_direct and package == "sagedock_serving"):
+                return False
+            if file and not str(file).startswith(self._installed):
+                break
+            is_direct = False
+        return True
 
     def _note(self, name: str, value: str | None) -> None:
         # The server sets the number of threads itself, after any import.
@@ -107,8 +122,8 @@ class ImportWatch:
                 self._start_over(f"sets {name} before it imports {package}", variables)
         self._imported.add(package)
         # Only once, since a handler may install the package again each time.
-        if self._applied is None and self._is_replaced(package):
-            self._start_over(f"brings its own {package}", {})
+        if self._applied is None and (own := self._replaced(package)):
+            self._start_over(f"brings its own {own}", {})
 
     def _too_late(self) -> list[str]:
         """Changed variables that the framework read, where the handler has yet to import it."""
@@ -118,11 +133,11 @@ class ImportWatch:
             if (readers := self._framework.readers(name)) and readers.isdisjoint(self._imported)
         ]
 
-    def _is_replaced(self, package: str) -> bool:
-        before = self._preloaded.changed_at.get(package)
-        if before and sys.path != self._path:
-            spec = PathFinder.find_spec(package)
-            if spec and spec.origin != file_of(package):
-                return True
-        before = before or self._framework.changed_at.get(package)
-        return bool(before) and before != changed_at(package)
+    def _replaced(self, package: str) -> str | None:
+        """The package, or a module that its import may have looked for, if that has changed."""
+        if self._framework.changed_at.get(package, 0) not in (0, changed_at(package)):
+            return package
+        if package not in self._preloaded.changed_at:
+            return None
+        others = self._preloaded.newcomers() if package in self._known else ()
+        return next(filter(self._preloaded.is_outdated, (package, *others)), None)

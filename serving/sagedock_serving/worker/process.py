@@ -107,6 +107,8 @@ class WorkerProcess:
                 artifact = self._provide(front, order, oom_score, reexecuted)
                 watch = self._watch(front, order, oom_score, reexecuted)
                 service, modules = self._load_and_record(artifact, order, watch)
+                # Its other workers will not come from a derived zygote either.
+                modules = [] if reexecuted else modules
                 shares = self.settings.share_weights and self.settings.has_many_workers
                 shared = shares and weights.share(self.adapter, order, self.settings.multi_model)
                 # Only now, since an engine holds the weights' addresses.

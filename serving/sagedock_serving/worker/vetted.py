@@ -33,6 +33,8 @@ PREFIXES = {
     "sentence_transformers": _HUGGING_FACE,
     "timm": _HUGGING_FACE,
 }
+READ_BY_PYTHON = ("TORCH_HOME", "HF_TOKEN")
+"""Many handlers set these. Despite their prefixes, observation shows whether an import read one."""
 
 
 def named(settings: Settings) -> list[str]:

@@ -28,6 +28,10 @@ PACKAGES = {
     "timm/compiling.py": "import torch; double = torch.compile(lambda x: x * 2)",
     "timm/broken.py": "raise ValueError('no licence')",
     "transformers.py": "version = 1",
+    "timm/optional.py": """
+        from importlib.util import find_spec
+        found = [name for name in ("installed", "beside", "vendored") if find_spec(name)]
+    """,
 }
 
 
@@ -80,8 +84,14 @@ def test_a_package_that_is_not_vetted_is_not_shared(second):
     assert importer(model, "other") is None
 
 
-def test_a_variable_that_no_import_reads_costs_no_sharing(second):
-    assert importer(second(f"import os; os.environ['UNREAD'] = '1'; import timm{PUPPET}"))
+@pytest.mark.parametrize("name", ["UNREAD", "HF_TOKEN"])
+def test_a_variable_that_no_import_reads_costs_no_sharing(second, name):
+    assert importer(second(f"import os; os.environ[{name!r}] = '1'; import torch, timm{PUPPET}"))
+
+
+def test_a_model_that_starts_over_has_nothing_imported_for_it(deploy):
+    deploy(f"import os; os.environ['PILLOW_BLOCKS_MAX'] = '7'; import timm{PUPPET}")
+    assert importer(deploy(f"import timm{PUPPET}")) is None
 
 
 def test_an_import_under_the_handlers_variable_is_left_to_each_worker(second, endpoint):
@@ -95,6 +105,34 @@ def test_a_handler_that_installs_another_version_gets_it(deploy, second, package
     install = f"open({str(packages / 'transformers.py')!r}, 'w').write('version = 22')"
     model = deploy(f"{install}; import transformers{PUPPET}")
     assert model.evaluate("transformers.version").json() == 22
+
+
+@pytest.mark.parametrize("name", ["beside", "vendored", "installed"])
+def test_a_shared_package_finds_an_optional_one_that_a_model_brings(deploy, second, packages, name):
+    script = f"import timm.optional{PUPPET}"
+    assert importer(second(script))
+    first, files = {
+        "beside": ("pass", {"code/beside.py": ""}),
+        "vendored": ("import sys; sys.path.append('vendor')", {"vendor/vendored.py": ""}),
+        "installed": (f"open({str(packages / 'installed.py')!r}, 'w').close()", {}),
+    }[name]
+    model = deploy({"code/inference.py": f"{first}; {script}", **files})
+    assert model.evaluate("timm.optional.found").json() == [name]
+
+
+def test_another_copy_of_what_a_shared_package_imports_is_used(deploy, second):
+    assert importer(second(f"import timm.uses_helper{PUPPET}"))
+    script = f"import sys; sys.path.insert(0, 'vendor'); import timm.uses_helper{PUPPET}"
+    model = deploy({"code/inference.py": script, "vendor/helper.py": "owner = 'vendor'"})
+    assert model.evaluate("timm.uses_helper.helper.owner").json() == "vendor"
+
+
+def test_a_variable_counts_when_a_framework_runs_the_code_that_sets_it(deploy, second):
+    assert importer(second(f"import timm{PUPPET}"))
+    hub = "import os; os.environ['SETTING'] = 'own'; import timm; net = dict"
+    script = f"import torch; torch.hub.load('.', 'net', source='local'){PUPPET}"
+    model = deploy({"code/inference.py": script, "hubconf.py": hub})
+    assert model.evaluate("sys.modules['timm'].setting").json() == "own"
 
 
 def test_a_models_own_module_wins_over_one_that_another_brought(deploy, second):
@@ -152,7 +190,8 @@ def test_requirements_are_shared_by_the_models_that_have_the_same(deploy, name):
 
 def test_one_models_later_workers_and_reloads_share_it(single, packages):
     env = {"SAGEMAKER_MODEL_SERVER_WORKERS": 2, "SAGEDOCK_RELOAD": "true", "PYTHONPATH": packages}
-    script = f"import timm; print('imported by', timm.importer, timm.setting){PUPPET}"
+    script = "import os; os.environ['TORCH_HOME'] = 'hub'; import torch, timm; "
+    script += f"print('imported by', timm.importer, timm.setting){PUPPET}"
 
     def imports(count):
         wait_until(lambda: endpoint.log().count("imported by") == count, "the workers")
