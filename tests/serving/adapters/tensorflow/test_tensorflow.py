@@ -318,9 +318,12 @@ def test_each_model_has_its_own_process_threads_and_random_numbers(deploy, files
 def test_one_worker_answers_its_own_handler_even_behind_a_proxy(single, files, endpoint):
     # Another server stands for the proxy, and would answer 404.
     proxy = {"http_proxy": f"http://127.0.0.1:{endpoint.http_port}", "no_proxy": "intranet"}
+    # The server changes no_proxy, which must not count as the handler's doing.
+    proxy["SAGEDOCK_PRELOAD"] = "colorsys"
     tree = files("keras", "a/1") | files("double", "b/1", FORWARDER)
     with single(tree, SAGEMAKER_TFS_DEFAULT_MODEL_NAME="b", **proxy) as alone:
         assert alone.ready().invoke(ROW).json() == {"predictions": [[6, 2]]}
+        assert "new interpreter" not in alone.log()
         assert alone.stop() == 0
 
 
