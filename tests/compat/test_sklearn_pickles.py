@@ -21,6 +21,8 @@ OLD = {path.name: path.read_bytes() for path in Path(__file__).with_name("pickle
 ALLOW = "SAGEDOCK_ALLOW_SKLEARN_MISMATCH"
 START = "import joblib, pickle, warnings\nwarnings.simplefilter('ignore')\n"
 EAGER = f"{START}def model_fn(folder): return pickle.load(open(folder + '/text.pkl', 'rb'))"
+# A tree's class has changed, so this one fails before its version is read.
+TREE = f"{START}def model_fn(folder): return joblib.load(folder + '/tree.joblib')"
 LAZY = f"""{START}
 def model_fn(folder): return folder
 def predict_fn(rows, folder): return joblib.load(folder + "/text.joblib").predict(["awful"])
@@ -42,11 +44,11 @@ def words(runtime):
 
 @pytest.mark.slow
 def test_serve_refuses_them_in_any_hook(runtime, words, tmp_path):
-    for name, handler in (("eager", EAGER), ("lazy", LAZY)):
+    for name, handler in (("eager", EAGER), ("tree", TREE), ("lazy", LAZY)):
         write_tree(tmp_path / "models" / name / "model", {"code/inference.py": handler, **OLD})
     with LocalEndpoint(runtime, tmp_path, {"SAGEMAKER_MULTI_MODEL": "true"}) as endpoint:
         endpoint.ready().load("lazy").json()
-        for reply in (endpoint.load("eager"), endpoint.invoke([[1]], model="lazy")):
+        for reply in (*map(endpoint.load, ("eager", "tree")), endpoint.invoke([[1]], model="lazy")):
             assert all(word in reply.error(500) for word in words)
 
 

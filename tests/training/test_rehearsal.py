@@ -16,6 +16,7 @@ TWO_RANKS = {
 DESCRIBE = """
     import extra, json, os, sys
     variables = {k: v for k, v in os.environ.items() if k not in ("_", "PWD", "SHLVL", "OLDPWD")}
+    variables["SAGEDOCK_OWN_FILES"] = os.listdir(variables["SAGEDOCK_OWN_FILES"])  # new each run
     print("SEEN", json.dumps([sys.executable, os.getcwd(), sys.argv, variables]))
 """
 
