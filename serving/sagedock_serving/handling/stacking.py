@@ -74,7 +74,8 @@ class RowPredictor:
         if len(self._trusted) + len(self._inconclusive) >= _MAX_FORMS:
             self._trusted.clear()
             self._inconclusive.clear()
-        first, probes = cases[0][0], []
+        first = cases[0][0]
+        probes: list[Case] = []
         if _trial_has_ended_a_worker():
             doubt = "a trial ended a worker"
         elif not _agree(cases[0][1], self._alone(first)):
