@@ -263,3 +263,13 @@ def test_another_s3_can_hold_the_objects(tmp_path, s3_server):
             up.settled("TrainingJob", job)["ModelArtifacts"]["S3ModelArtifacts"]
         )
         assert not list((up.home / "objects").iterdir())
+
+
+def test_relayed_requests_are_signed_correctly(idle, tmp_path, monkeypatch):
+    """moto checks no signature, but another service does."""
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, idle.variables[name])
+    with Up(tmp_path, "--runner=process", f"--s3-endpoint={idle.url}") as up:
+        address = up.put("signed//a/../é +", b"body")
+        assert idle.get(address) == up.get(address) == b"body"
+        assert up.keys("signed/") == ["/a/../é +"]

@@ -123,6 +123,9 @@ def test_on_a_full_disk_the_service_says_so_and_space_can_be_freed(tmp_path, res
                 disk.fill()
             assert up.sagemaker.list_tags(ResourceArn=arn)["Tags"][0]["Value"] == "99"
             assert len(up.lines("TrainingJobs")) == 100
+            if restarts:  # which took some of the reserve
+                create = up.sagemaker.create_model_package_group
+                assert "No space" in refusal(create, ModelPackageGroupName="new")
 
             for delete, request in (
                 (up.client("logs").delete_log_group, {"logGroupName": GROUP}),
