@@ -84,6 +84,7 @@ def process(
         hosts=hosts,
         entrypoint="bash" if script.suffix == ".sh" else "python3",
         command=[str(_CODE / script.name), *arguments],
+        stop_signal="SIGINT",
         inputs=[*given, processing_input(str(_CODE), str(script))],
         outputs=[processing_output(_path(key), place) for key, place in outputs.items()],
         max_run=max_run,

@@ -127,7 +127,8 @@ def train(hyperparameters: dict[str, str], **fields: Any) -> int:
 def report(result: JobResult) -> int:
     """Say how a job ended, and return the command's exit code."""
     if result.kind == "processing":
-        say(". ".join(filter(None, (result.status, result.reason, result.message.strip()))))
+        message = "" if result.unfinished else result.message.strip()
+        say(". ".join(filter(None, (result.status, result.reason, message))))
     elif result.status == "Completed":
         say(f"Completed. The model is {result.folder.model}")
     else:

@@ -76,5 +76,5 @@ def test_clean_delivers_the_outputs_of_a_killed_command(tmp_path, image_of):
     assert aside.read_text() == "algo-2\n"
     [record] = json.loads(sagedock("jobs", "job", "--json", cwd=tmp_path).stdout)
     assert (record["kind"], record["status"]) == ("processing", "Stopped")
-    collision, link = record["warnings"]
+    link, collision = record["warnings"]
     assert ("out/contested" in collision, "stray" in link) == (True, True)

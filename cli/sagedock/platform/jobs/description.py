@@ -70,6 +70,7 @@ class JobDescription:
     command: Sequence[str] = ("train",)
     entrypoint: str | None = None
     """The program that takes `command` as its arguments, in place of the image's own."""
+    stop_signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that those of `options` override."""
     source: str | Path | None = None

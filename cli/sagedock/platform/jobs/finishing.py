@@ -94,9 +94,9 @@ def finish(record: JobResult, metrics: Metrics, delivery: Delivery | None) -> Jo
             remove_folder(folder.scratch)
         try:
             if step == "pack":
-                record = replace(record, warnings=gather_outputs(folder, left))
-                for warning in record.warnings:
+                for warning in gather_outputs(folder, left):
                     say(warning)
+                    record = replace(record, warnings=sorted({*record.warnings, warning}))
                 metrics.save_chart(folder)
             elif delivery:
                 delivery.deliver()

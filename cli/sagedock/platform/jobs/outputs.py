@@ -3,7 +3,7 @@
 import filecmp
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -15,14 +15,13 @@ from sagedock.storage.packing import write_archive
 from sagedock_contract.paths import END_OF_JOB_MARKER
 
 
-def gather_outputs(folder: JobFolder, left: Unfinished) -> list[str]:
-    """Merge the hosts' trees, and pack those that are archives. Returns what to warn of."""
+def gather_outputs(folder: JobFolder, left: Unfinished) -> Iterator[str]:
+    """Merge the hosts' trees, and pack those that are archives. Yields what to warn of."""
     aside = next(
         (each.destination for each in left.outputs if each.name == folder.collisions.name),
         folder.collisions,
     )
     archives = [each.name for each in left.outputs if each.is_archive]
-    warnings = []
     with progress(f"Packing {' and '.join(archives)}") if archives else nullcontext():
         for output in left.outputs:
             target = folder.path / output.name
@@ -37,16 +36,17 @@ def gather_outputs(folder: JobFolder, left: Unfinished) -> list[str]:
             elif walks:
                 _link_all(output, entries, target)
             if collided:
-                warnings.append(
+                yield (
                     f"Two hosts both wrote {some_of(collided)}. SageMaker would keep either. "
                     f"Here the first host's is taken, and the others are in {aside}."
                 )
-            warnings += _about_links(tree, walks, output.is_archive)
-    return warnings
+            yield from _about_links(tree, walks, output.is_archive)
 
 
 def walks_of(output: JobOutput, folder: JobFolder, left: Unfinished) -> dict[str, Walk]:
     """The output as each host sees it. For a shared folder, one host is enough."""
+    if output.shared and not (folder.path / output.shared).is_dir():
+        return {}  # the user deleted it, which must not empty its destination
     # A link takes nothing but the job's own files to a destination.
     within = folder.path.resolve() if output.destination and not output.is_archive else None
     views = {
@@ -103,21 +103,19 @@ def _link_all(output: JobOutput, entries: list[Entry], target: Path) -> None:
         (target / END_OF_JOB_MARKER).touch()
 
 
-def _about_links(tree: str, walks: Mapping[str, Walk], is_archive: bool) -> list[str]:
+def _about_links(tree: str, walks: Mapping[str, Walk], is_archive: bool) -> Iterator[str]:
     followed = sorted({link for walk in walks.values() for link in walk.followed})
     skipped = sorted({link for walk in walks.values() for link in walk.skipped})
-    warnings = []
     if followed and is_archive:
-        warnings.append(
+        yield (
             f"In {tree}/, what these links lead to is kept: {some_of(followed)}. SageMaker would "
             "not do so, and would keep only broken links. Copy the files there instead."
         )
     if skipped:
-        warnings.append(
+        yield (
             f"In {tree}/, these are left out, since they lead to no file of the job's: "
             f"{some_of(skipped, 20)}. Copy the files there instead."
         )
-    return warnings
 
 
 def _same(first: Path, second: Path) -> bool:

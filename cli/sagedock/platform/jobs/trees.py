@@ -74,7 +74,7 @@ class HostTrees:
                 limits=limits,
                 streams="terminal" if job.shell else None,
                 entrypoint=job.entrypoint,
-                stop_signal="SIGINT" if job.kind == "processing" else "SIGTERM",
+                stop_signal=job.stop_signal,
             )
             for (host, base), limits in zip(self._bases.items(), shares, strict=True)
         }
@@ -83,11 +83,13 @@ class HostTrees:
         job = self._job
         remove_folder(layout.base)
         folders = [layout.base / each.path for each in job.outputs if not each.shared]
-        for folder in (layout.output, *folders, *([layout.data] * (job.kind == "training"))):
+        for folder in (layout.output, *folders):
             folder.mkdir(parents=True, exist_ok=True)
         seen = self._runner.base_as_seen(layout.base)
         for name, content in job.config_files(JobHost(host, seen, self.entry_point)).items():
             (layout.base / name).parent.mkdir(parents=True, exist_ok=True)
             (layout.base / name).write_text(json.dumps(content))
+        if layout.input.is_dir():
+            layout.data.mkdir()
         if job.source is not None:
             shutil.copytree(job.folder.source, layout.code, symlinks=True)

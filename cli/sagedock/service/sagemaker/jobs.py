@@ -192,8 +192,9 @@ class PlatformJob(Job[State]):
                 return super()._recover()
             if is_format_2 := not record.arn:
                 record = recovery.with_service_outputs(record, self.arn, self._outputs())
-            result = recovery.recover(record, self.account.storage, {})
-        status, reason = self._ending(result)
+            if record.arn:
+                record = recovery.recover(record, self.account.storage, {})
+        status, reason = self._ending(record)
         # That format does not say whether the script took the service's end for that of a pipe.
         is_doubtful = is_format_2 and any(each.mode == "pipe" for each in self._inputs())
         return super()._recover() if status == "Stopped" or is_doubtful else (status, reason)

@@ -70,6 +70,7 @@ class ProcessingWork(PlatformJob[JobState]):
             hosts=hosts,
             command=[*leading, *record["AppSpecification"].get("ContainerArguments", ())],
             entrypoint=program,
+            stop_signal="SIGINT",
             inputs=self._inputs(),
             outputs=self._outputs(),
             max_run=record.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"),

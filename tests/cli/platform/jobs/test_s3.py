@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -12,7 +13,7 @@ import pytest
 import sagedock as api
 from sagedock.storage import s3
 from sagedock_contract import aws
-from support.command import sagedock
+from support.command import SAGEDOCK, sagedock
 from support.files import write_tree
 from support.waiting import wait_until
 
@@ -85,6 +86,19 @@ def test_checkpoints_are_synchronized_and_their_links_delivered_or_named(tmp_pat
         ("7.pt", "last.ckpt"), b"weights\nmore\n"
     )
     assert "stray ->" in "".join(api.JobResult.load(handle.folder.path).warnings)
+
+
+def test_deleting_the_local_checkpoints_of_a_killed_job_spares_those_in_s3(
+    tmp_path, runtime, bucket
+):
+    write_tree(tmp_path, {"run.sh": "echo 1 >../checkpoints/step; sleep 600"})
+    options = ["--name=job", "--runner=process", f"--checkpoints=s3://{bucket.name}"]
+    with subprocess.Popen([*SAGEDOCK, "train", "run.sh", *options], cwd=tmp_path) as process:
+        wait_until(lambda: list(bucket.objects.all()), "the checkpoint")
+        process.kill()
+    shutil.rmtree(tmp_path / "sagedock-jobs/job/checkpoints")
+    assert sagedock("clean").returncode == 0
+    assert [each.key for each in bucket.objects.all()] == ["step"]
 
 
 @pytest.mark.parametrize("key", ["x" * 256, f"{'é' * 128}/part", "taken/below", "folder"])
