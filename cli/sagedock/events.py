@@ -135,9 +135,6 @@ def _settle(future: Future[Result], work: Callable[[], Result]) -> None:
             future.set_exception(error)
 
 
-thread_pool = ThreadPool
-
-
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
     """Announce long work, and keep showing that it is alive."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from sagedock.events import Event, Notice, Output, listening
-from sagedock.platform.handle import Handle
+from sagedock.handle import Handle
 from sagedock_contract.text import printable
 
 Result = TypeVar("Result")

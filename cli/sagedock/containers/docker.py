@@ -200,9 +200,6 @@ class _DockerInstance(ChildInstance):
         run_docker("kill", self._name)
 
 
-containers_using = DockerRunner.users_of  # until its last caller has moved
-
-
 def _source_of(image: str) -> str:
     if ours := Image.named(image):
         return ours.build_command

@@ -138,11 +138,6 @@ class _ProcessInstance(ChildInstance):
         super().close()
 
 
-# Until their last caller has moved.
-processes_of, processes_using = ProcessRunner.is_running, ProcessRunner.users_of
-stop_abandoned = ProcessRunner.end
-
-
 def _inheriting(name: str, value: str) -> list[psutil.Process]:
     """Find a program's processes by a variable, which each of them inherits."""
     found = psutil.process_iter(["environ", "ppid"])

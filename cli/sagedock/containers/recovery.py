@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sagedock.containers.options import RUNNERS
-from sagedock.events import progress, thread_pool
+from sagedock.events import ThreadPool, progress
 from sagedock.storage.leases import Lease
 
 _RUNNER_OF = {kind: runner for runner in RUNNERS.values() for kind in runner.lease_kinds}
@@ -38,7 +38,7 @@ class AbandonedHosts:
         if self._programs:
             with (
                 progress(f"Stopping what still runs, which has {grace_seconds} s to save its work"),
-                thread_pool(len(self._programs)) as pool,
+                ThreadPool(len(self._programs)) as pool,
             ):
                 codes = list(zip(self._programs, pool.map(end, self._programs), strict=True))
         for network in self._networks:

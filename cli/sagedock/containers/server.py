@@ -100,11 +100,11 @@ class Container:
             nonlocal status
             cancellation.check_cancelled()
             status = self.ping().status
-            return status == 200 or (status == 500 and outlives_failure and self.is_ours())
+            return status == 200 or (status == 500 and outlives_failure and self.is_sagedock())
 
         return self.await_condition(has_settled, seconds) and status == 200
 
-    def is_ours(self) -> bool:
+    def is_sagedock(self) -> bool:
         page = self.ask("GET", "/metrics")
         return page.status == 200 and b" sagedock_" in page.body
 

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 from botocore.credentials import Credentials
 
-from sagedock.events import thread_pool
+from sagedock.events import ThreadPool
 from sagedock.platform.endpoints.connection import read_up_to
 from sagedock.platform.endpoints.errors import AccessDeniedException, PlatformError
 from sagedock.platform.endpoints.guards import BrowserGuard
@@ -50,7 +50,7 @@ class Front:
     ) -> None:
         self._account, self._keys, self._s3, self._console = account, keys, s3, console
         self._guard = BrowserGuard(None, "127.0.0.1")
-        self._threads = thread_pool(_CALLS_AT_ONCE)
+        self._threads = ThreadPool(_CALLS_AT_ONCE)
         self.server = WebServer([web.route("*", r"/{path:[\s\S]*}", self._handle)])
 
     async def close(self) -> None:

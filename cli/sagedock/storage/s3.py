@@ -5,7 +5,6 @@ import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -166,40 +165,3 @@ def _check_names(address: str, objects: list[tuple[str, PurePosixPath]]) -> None
                 f"{address} takes two things that would both be {name}, of which one is {key}. "
                 "Rename one, or end the address with / for the folder alone."
             )
-
-
-# The old forms, until their last callers have moved.
-Object = S3Object
-client_factory = ContextVar[Callable[[], Any]]("client_factory", default=aws.s3_client)
-
-
-def _found() -> Storage:
-    return Storage(client_factory.get())
-
-
-def client() -> Any:
-    return _found().client
-
-
-def download(address: str, folder: Path, **options: bool) -> None:
-    _found().download(address, folder, **options)
-
-
-def find(address: str, **options: bool) -> list[S3Object]:
-    return _found().find(address, **options)
-
-
-def find_input(address: str, *, is_manifest: bool) -> list[S3Object]:
-    return _found().find_input(address, is_manifest=is_manifest)
-
-
-def read(address: str, limit: int) -> bytes:
-    return _found().read(address, limit)
-
-
-def download_objects(objects: Iterable[S3Object], folder: Path) -> None:
-    _found().download_objects(objects, folder)
-
-
-def upload(source: Path, address: str) -> None:
-    _found().upload(source, address)

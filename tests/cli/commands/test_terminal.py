@@ -10,7 +10,7 @@ import pytest
 
 import sagedock as api
 from sagedock import terminal
-from sagedock.platform.handle import Handle
+from sagedock.handle import Handle
 from support.command import SAGEDOCK, files_in, one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree

@@ -10,12 +10,11 @@ Each image is labelled with keys for its lower layers, so any earlier one serves
 """
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sagedock.events import say, thread_pool
+from sagedock.events import ThreadPool, say
 from sagedock.images import context
 from sagedock.images.building import dockerfile, layers
 from sagedock.images.building.builder import docker_build
@@ -49,7 +48,7 @@ class Assembly:
     log: BuildLog
 
     def run(self) -> None:
-        with thread_pool() as threads:
+        with ThreadPool() as threads:
             try:
                 lower, system, keys = self._lower_layers(threads)
             except BaseException:
@@ -68,7 +67,7 @@ class Assembly:
         run_docker("image", "rm", without_code)
 
     def _lower_layers(
-        self, threads: ThreadPoolExecutor
+        self, threads: ThreadPool
     ) -> tuple[list[Layer], dict[str, Any], dict[str, str]]:
         """Every layer but our code's, the Debian image they start from, and their cache keys."""
         image, base = self.image, self.arguments["BASE_IMAGE"]

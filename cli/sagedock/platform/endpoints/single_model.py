@@ -146,7 +146,7 @@ class ReloadingModel(SingleModel):
         )
         self._server.environment = environment
         # Another server might take a POST to any route for an invocation, and answer 200.
-        if not same or not await asyncio.to_thread(self._server.container.is_ours):
+        if not same or not await asyncio.to_thread(self._server.container.is_sagedock):
             return False
         seconds = self._server.time_limit(quotas.STARTUP_SECONDS)
         try:

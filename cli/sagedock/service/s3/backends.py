@@ -19,7 +19,7 @@ from botocore.exceptions import BotoCoreError
 from yarl import URL
 
 from sagedock.cancellation import check_cancelled
-from sagedock.events import thread_pool
+from sagedock.events import ThreadPool
 from sagedock.service.errors import ServiceError
 from sagedock.service.protocol.signatures import PRESIGNING
 from sagedock.service.s3.api import Download, S3Call
@@ -52,7 +52,7 @@ class Embedded:
     ) -> None:
         self._objects, self._url, self._key, self._warn = objects, url, key, warn
         # Its own, since work on other threads waits for these answers.
-        self._threads = thread_pool(_TRANSFERS_AT_ONCE)
+        self._threads = ThreadPool(_TRANSFERS_AT_ONCE)
         self.storage: Storage = _DirectStorage(self._make_client, objects)
 
     async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:

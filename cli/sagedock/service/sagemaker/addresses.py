@@ -7,26 +7,24 @@ from sagedock.storage import s3
 from sagedock_contract import aws
 
 
-def require_bucket(address: str, storage: s3.Storage | None = None) -> None:
+def require_bucket(address: str, storage: s3.Storage) -> None:
     _first_key(address, storage)
 
 
-def require_objects(address: str, storage: s3.Storage | None = None) -> None:
+def require_objects(address: str, storage: s3.Storage) -> None:
     if _first_key(address, storage) is None:
         raise invalid(f"No S3 objects found under {address}. Check the bucket and the prefix.")
 
 
-def require_object(address: str, storage: s3.Storage | None = None) -> None:
+def require_object(address: str, storage: s3.Storage) -> None:
     if _first_key(address, storage) != aws.split_s3_address(address)[1]:
         raise invalid(f"Could not find model data at {address}. Check the bucket and the key.")
 
 
-def _first_key(address: str, storage: s3.Storage | None) -> str | None:
+def _first_key(address: str, storage: s3.Storage) -> str | None:
     if not re.match("s3://[^/]", address):
         raise invalid(f"{address!r} is not an address in S3. Write s3://BUCKET/KEY.")
     bucket, prefix = aws.split_s3_address(address)
     with aws.explained(f"list {address}"):
-        page = (storage or s3._found()).client.list_objects_v2(
-            Bucket=bucket, Prefix=prefix, MaxKeys=1
-        )
+        page = storage.client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1)
     return next((str(each["Key"]) for each in page.get("Contents", [])), None)
