@@ -50,7 +50,7 @@ def _with_arguments_of(
     """Give an `__init__` that takes a dataclass the signature of that dataclass."""
 
     def decorate(init: Callable[[Any, Result], None]) -> Any:
-        @wraps(options.__init__, assigned=())  # type: ignore[misc]
+        @wraps(options.__init__, assigned=())
         def __init__(self: Any, *arguments: Arguments.args, **named: Arguments.kwargs) -> None:
             init(self, options(*arguments, **named))
 

@@ -6,7 +6,7 @@ import pytest
 
 from support.faults import small_disk
 from support.hosting import OBEDIENT, plain_server
-from support.service import BUCKET, REGISTRY, Up, archive, unique
+from support.service import BUCKET, REGISTRY, Up, archive, refusal, unique
 from support.waiting import wait_until
 
 IMAGE = f"{REGISTRY}/pytorch-inference:2.6"
@@ -48,9 +48,9 @@ def test_accepted_calls_are_answered_after_a_kill_and_after_a_stop(model, tmp_pa
     (tmp_path / "gate.entered").unlink()
     with Up(tmp_path, "--runner=process") as up:
         wait_until((tmp_path / "gate.entered").exists, "the first call again")
-        up.interrupt()
-        up.await_log("Ctrl-C again")
-        up.interrupt()
+        up.process.terminate()
+        wait_until(lambda: "not found" in refusal(up.invoke, endpoint=endpoint), "the stop")
+        up.interrupt()  # which cuts the grace short
         up.wait()
     (tmp_path / "gate").touch()
     with Up(tmp_path, "--runner=process") as up:

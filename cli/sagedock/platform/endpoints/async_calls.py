@@ -142,5 +142,6 @@ def _read(path: Path) -> AsyncCall:
     with suppress(ValueError, TypeError, LookupError):
         fields = dict(json.loads(path.read_bytes()))
         if fields.pop("format") <= FORMAT:
-            return AsyncCall(**fields | {"body": base64.b64decode(fields["body"])})
+            fields["body"] = base64.b64decode(fields["body"])
+            return AsyncCall(**fields)
     raise UserError(f"{path} is damaged, or from a newer sagedock. Upgrade, or delete it.")

@@ -146,11 +146,13 @@ def test_an_overwritten_archive_is_not_fetched_again(shelf):
     assert shelf.ask("a") == "a"
 
 
-def test_a_model_that_the_container_lost_is_loaded_again(shelf):
+def test_a_model_that_the_container_lost_is_loaded_again(shelf, shared):
     shelf.add("a")
-    folder, port = shelf.ask("a", "[os.getcwd(), os.environ['SAGEMAKER_BIND_TO_PORT']]")
-    key = folder.split("/")[-2]
-    assert client.request("DELETE", f"http://127.0.0.1:{port}/models/{key}").status == 200
+    name = shelf.ask("a", "os.getcwd()").split("/")[-2]
+    # The container answers only to its endpoint, whose address for it holds the key.
+    [variant] = shared.endpoint._handle._router._endpoint.variants.values()
+    url = variant.deployments[None].connection.server.url
+    assert client.request("DELETE", f"{url}/models/{name}").status == 200
     assert shelf.ask("a") == "a"
 
 
