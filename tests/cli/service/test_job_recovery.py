@@ -94,3 +94,32 @@ def test_a_job_that_fills_the_disk_says_so_and_where_its_files_are(tmp_path, run
         model = disk.path / job / "running/algo-1/model"
         assert ("No space left" in reason, str(model) in reason) == (True, True)
         assert os.path.getsize(model / "w") == 1 << 20
+
+
+def test_a_trial_that_is_repeated_leaves_nothing(tmp_path, runtime):
+    script = "open('../checkpoints/step', 'w').close()\n" + waiting_for("go") + "print('score=1')"
+    config = {
+        "Strategy": "Grid",
+        "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},
+        "ResourceLimits": {"MaxParallelTrainingJobs": 1},
+        "ParameterRanges": {"CategoricalParameterRanges": [{"Name": "x", "Values": ["1"]}]},
+    }
+    with Up(tmp_path, "--runner=process") as up:
+        definition = up.training_request(
+            script,
+            image=IMAGE,
+            algorithm={"MetricDefinitions": [{"Name": "score", "Regex": r"score=(\d)"}]},
+            CheckpointConfig={"S3Uri": f"s3://{BUCKET}/saved"},
+        )
+        definition["StaticHyperParameters"] = definition.pop("HyperParameters")
+        up.sagemaker.create_hyper_parameter_tuning_job(
+            HyperParameterTuningJobName="tune",
+            HyperParameterTuningJobConfig=config,
+            TrainingJobDefinition=definition,
+        )
+        wait_until(lambda: up.keys("saved/"), "the first attempt's checkpoint", 300)
+    with Up(tmp_path, "--runner=process") as up:
+        up.put("go", "")
+        best = up.settled("HyperParameterTuningJob", "tune", "Completed")["BestTrainingJob"]
+        for prefix in ("saved/", "jobs/"):
+            assert {key.split("/")[0] for key in up.keys(prefix)} == {best["TrainingJobName"]}
