@@ -20,7 +20,7 @@ def hostile_neighbours(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def _texts(values: NDArray[Any], random: np.random.Generator) -> Iterator[list[Any]]:
-    """An array of objects may hold numbers and None beside its texts."""
+    """Hostile neighbours for an array of texts, which may also hold numbers and None."""
     cells = values.tolist()
     for factor in (0, 16):
         yield [cell if cell is None else cell * factor for cell in cells]

@@ -152,12 +152,12 @@ def _has_nan(data: Rows) -> bool:
 
 
 def _is_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """Another batch size may mean another kernel, and so other rounding, as in half precision."""
+    """Whether they agree, allowing for the rounding of another batch size and its kernel."""
     return np.allclose(one, other, rtol=0, atol=0.01 * _largest(one), equal_nan=True)
 
 
 def _is_steady(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """For batches of one size, which round alike. A price must not hide a probability beside it."""
+    """Whether batches of one size agree, so closely that large values cannot hide small ones."""
     return np.allclose(one, other, rtol=1e-4, atol=1e-4 * min(_largest(one), 1), equal_nan=True)
 
 
