@@ -12,7 +12,7 @@ from sagedock.platform.transforms.requests import TransformRequest
 from sagedock.platform.transforms.sender import Answer
 from sagedock.platform.transforms.settings import MIB
 from sagedock.spelling import option
-from sagedock_contract import media_types
+from sagedock_contract import media_types, tables
 from sagedock_contract.errors import UserError
 
 _PIECE_BYTES = MIB // 4
@@ -37,6 +37,8 @@ def count(answer: Answer, expected: int) -> int | None:
             kind == media_types.JSON and is_json and not has_brackets
         ):
             lines = _count_lines(body, expected, quotes=kind == media_types.CSV)
+            if lines == expected and kind == media_types.CSV and _has_header(text):
+                return lines - 1
             if lines != 1 or expected <= 1:
                 return lines
             if not has_brackets:
@@ -82,6 +84,15 @@ def _begins_as_json(text: str, is_whole: bool) -> bool:
     except (ValueError, RecursionError):  # a huge number, or deep nesting
         pass
     return True
+
+
+def _has_header(start: str) -> bool:
+    """Whether the answers begin with their columns' names, which would hide a missing row."""
+    try:
+        top = list(tables.rows(start.splitlines()[:2], ","))
+    except tables.TableError:  # a quoted cell goes on below
+        return False
+    return tables.judge_header(top) == "present"
 
 
 def _count_lines(body: IO[bytes], expected: int, quotes: bool) -> int:

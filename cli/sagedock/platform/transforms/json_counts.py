@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-# What stands for a string: the key of TensorFlow Serving's answers, a row's number, or any other.
-_PREDICTIONS, _NUMBER, _OTHER = b"P", b"N", b"S"
+# What stands for a string: the key of TensorFlow Serving's answers, that of pandas' column names, a
+# row's number, or any other.
+_PREDICTIONS, _COLUMNS, _NUMBER, _OTHER = b"P", b"C", b"N", b"S"
+_KEYS = {b"predictions": _PREDICTIONS, b"columns": _COLUMNS}
 _KEPT_OF_A_STRING = 16
 _TOKEN = re.compile(rb"[\[\]{}]|[^\[\]{}]+")
 
@@ -16,24 +18,25 @@ def count(pieces: Iterable[bytes], expected: int) -> int:
     answers as its `predictions`, or else as its list that fits best. With no list, it is one.
     """
     values, longest, fits, predictions = 0, -1, False, -1
-    for length, is_predictions in _lists(_outlines(pieces)):
+    for length, key in _lists(_outlines(pieces)):
         if length < 0:
             values += 1
-        else:
+        elif key != _COLUMNS:
             longest, fits = max(longest, length), fits or length == expected
-            predictions = length if is_predictions else predictions
+            predictions = length if key == _PREDICTIONS else predictions
     if values != 1 or longest < 0:
         return values
     return predictions if predictions >= 0 else expected if fits else longest
 
 
-def _lists(outlines: Iterable[bytes]) -> Iterator[tuple[int, bool]]:
-    """The length of each list that is in no other, and -1 at the end of each outermost value.
+def _lists(outlines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """The length and key of each list that is in no other, and -1 after each outermost value.
 
     An object whose keys are numbers, as pandas writes a column, counts as a list.
     """
     depth = list_depth = commas = 0
-    is_filled = is_predictions = object_opened = False
+    is_filled = object_opened = False
+    key = b""
     for token in (token for outline in outlines for token in _TOKEN.findall(outline)):
         if token in (b"[", b"{"):
             depth, is_filled = depth + 1, True
@@ -42,11 +45,11 @@ def _lists(outlines: Iterable[bytes]) -> Iterator[tuple[int, bool]]:
             object_opened = not list_depth
         elif token in (b"]", b"}"):
             if depth == list_depth:
-                yield commas + is_filled, is_predictions and depth == 2
+                yield commas + is_filled, key if depth == 2 else b""
                 list_depth = 0
             depth, object_opened = depth - 1, False
             if not depth:
-                yield -1, False
+                yield -1, b""
         else:
             if object_opened and token.startswith(_NUMBER):
                 list_depth, commas = depth, 0
@@ -54,7 +57,7 @@ def _lists(outlines: Iterable[bytes]) -> Iterator[tuple[int, bool]]:
             if depth == list_depth:
                 commas += token.count(b",")
             elif depth == 1 and token != b":":
-                is_predictions = token.rstrip(b":").endswith(_PREDICTIONS)
+                key = token.rstrip(b":")[-1:]
 
 
 def _outlines(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -67,7 +70,6 @@ def _outlines(pieces: Iterable[bytes]) -> Iterator[bytes]:
         unclosed = b"" if len(parts) % 2 else b'"' + parts.pop()[:_KEPT_OF_A_STRING].rstrip(b"\\")
         carried = unclosed + backslash
         parts[1::2] = [
-            _PREDICTIONS if string == b"predictions" else _NUMBER if string.isdigit() else _OTHER
-            for string in parts[1::2]
+            _KEYS.get(string) or (_NUMBER if string.isdigit() else _OTHER) for string in parts[1::2]
         ]
         yield b"".join(parts).translate(None, b" \t\r\n")
