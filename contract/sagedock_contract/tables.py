@@ -76,6 +76,8 @@ class Features(NamedTuple):
     takes_missing: bool = False
     """Whether any value may be missing, so that an empty cell is one even at an unknown width."""
     takes_text: bool = False
+    needs_float64: bool = False
+    """Whether float32 would make a value another, as it would a category such as 20240115."""
 
 
 UNKNOWN_FEATURES = Features()
@@ -254,7 +256,9 @@ def find_separator(lines: Iterable[str], candidates: str = SEPARATORS, default: 
     return "\t" if "\t" in sample and not filled else default
 
 
-def rows(lines: Iterable[str], separator: str, start: int = 1) -> Iterator[Row]:
+def rows(
+    lines: Iterable[str], separator: str, start: int = 1, keeps_spaces: bool = False
+) -> Iterator[Row]:
     """Each row that is not a blank line. Separators alone make a row."""
     taken: list[str] = []
     ended = False
@@ -268,7 +272,7 @@ def rows(lines: Iterable[str], separator: str, start: int = 1) -> Iterator[Row]:
 
     line = start
     try:
-        for cells in _csv.reader(take(), delimiter=separator, skipinitialspace=True):
+        for cells in _csv.reader(take(), delimiter=separator, skipinitialspace=not keeps_spaces):
             if ended:
                 raise _csv.Error("a quote opens there and does not close")
             text = "".join(taken)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sagedock_contract.tables import Features
 from sagedock_serving.errors import HttpError
 
 
@@ -15,6 +16,12 @@ def as_float32(numbers: Any) -> NDArray[np.float32]:
             return np.array(numbers, dtype=np.float32)
     except (FloatingPointError, OverflowError):
         raise HttpError(400, "A number is too large for float32. Keep within 3.4e38.") from None
+
+
+def as_floats(numbers: Any, features: Features) -> NDArray[Any]:
+    """float32, as on AWS, unless the model needs more. The range is the same either way."""
+    rounded = as_float32(numbers)
+    return np.array(numbers, dtype=np.float64) if features.needs_float64 else rounded
 
 
 def is_data_frame(value: Any) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sagedock_contract import tables
 from sagedock_contract.tables import UNKNOWN_LAYOUT, CsvLayout, Features
-from sagedock_serving.codecs.arrays import as_float32, as_one_array, is_pandas_missing
+from sagedock_serving.codecs.arrays import as_floats, as_one_array, is_pandas_missing
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.logs import log
 from sagedock_serving.negotiation import MediaType
@@ -40,9 +40,9 @@ def layout_of(media: MediaType, of_file: str | None = None) -> CsvLayout:
     )
 
 
-def decode(text: str, layout: CsvLayout, features: Features) -> NDArray[np.float32]:
+def decode(text: str, layout: CsvLayout, features: Features) -> NDArray[Any]:
     may_be_plain = layout.header == "absent" or not (layout.header or _may_be_named(text, features))
-    if may_be_plain and (plain := _plain_table(text)) is not None:
+    if may_be_plain and (plain := _plain_table(text, features)) is not None:
         try:
             order = tables.column_order(layout.names, plain.shape[1], features)
         except tables.TableError as error:
@@ -52,7 +52,7 @@ def decode(text: str, layout: CsvLayout, features: Features) -> NDArray[np.float
     for values in _numbers(text, layout, features, tables.number):
         table.extend(values)
         width = len(values)
-    return as_float32(table).reshape(-1, width)
+    return as_floats(table, features).reshape(-1, width)
 
 
 def number_rows(text: str, layout: CsvLayout, features: Features) -> list[list[float]]:
@@ -88,7 +88,7 @@ def _may_be_named(text: str, features: Features) -> bool:
     return bool(_COLUMN_NUMBERS.match(text))
 
 
-def _plain_table(text: str) -> NDArray[np.float32] | None:
+def _plain_table(text: str, features: Features) -> NDArray[Any] | None:
     """Most bodies are bare numbers in even rows, which orjson reads several times as fast."""
     if not text.isascii():
         return None
@@ -101,7 +101,7 @@ def _plain_table(text: str) -> NDArray[np.float32] | None:
         numbers = orjson.loads(b"[%s]" % body.replace(b"\n", b","))
     except orjson.JSONDecodeError:
         return None
-    return as_float32(numbers).reshape(-1, width)
+    return as_floats(numbers, features).reshape(-1, width)
 
 
 def _numbers(

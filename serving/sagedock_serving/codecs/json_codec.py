@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from sagedock_contract import tables
 from sagedock_contract.tables import Features
-from sagedock_serving.codecs.arrays import as_float32, is_data_frame, is_pandas_missing
+from sagedock_serving.codecs.arrays import as_float32, as_floats, is_data_frame, is_pandas_missing
 from sagedock_serving.errors import HttpError, excerpt
 
 MAX_DIMENSIONS = 32
@@ -38,7 +38,7 @@ def parse(text: str) -> Any:
 
 
 def decode(text: str, features: Features) -> NDArray[Any]:
-    """An array of float32, or of objects where there is text."""
+    """An array of floats, or of objects where there is text."""
     try:
         value = parse(text)
     except HttpError:
@@ -126,18 +126,18 @@ def _as_array(value: Any, text: str, features: Features) -> NDArray[Any]:
         first = first[0]
     if len(shape) > MAX_DIMENSIONS:
         raise HttpError(400, f"The JSON is nested more than {MAX_DIMENSIONS} deep. {_EXAMPLE}")
-    if (array := _pack(value, shape)) is not None:
+    if not features.needs_float64 and (array := _pack(value, shape)) is not None:
         return array
     if features.names and isinstance(first, dict) and len(shape) < 2:
-        return _cells(_named_rows(value, features.names), features.takes_text)
+        return _cells(_named_rows(value, features.names), features)
     if features.takes_text and '"' in text:
-        return _cells(value if shape else [value], takes_text=True)
+        return _cells(value if shape else [value], features)
     # NumPy would read "1" as a number and null as NaN.
     if "{" in text or '"' in text or "null" in text:
         kind = "an object" if "{" in text else "a string" if '"' in text else "null"
         raise HttpError(400, f"The JSON holds {kind}. {_EXAMPLE}")
     try:
-        return as_float32(value)
+        return as_floats(value, features)
     except ValueError:
         raise HttpError(400, _UNEVEN) from None
 
@@ -158,7 +158,7 @@ def _named_rows(value: Any, names: tuple[str, ...]) -> list[list[Any]]:
     return rows
 
 
-def _cells(rows: list[Any], takes_text: bool) -> NDArray[Any]:
+def _cells(rows: list[Any], features: Features) -> NDArray[Any]:
     # As objects, since one long text would make NumPy reserve its length for every cell.
     try:
         cells = np.array(rows, dtype=object)
@@ -168,11 +168,11 @@ def _cells(rows: list[Any], takes_text: bool) -> NDArray[Any]:
     if list in kinds:
         raise HttpError(400, _UNEVEN)
     if kinds <= {int, float, bool}:
-        return as_float32(cells)
-    if takes_text and kinds <= {int, float, bool, str}:
+        return as_floats(cells, features)
+    if features.takes_text and kinds <= {int, float, bool, str}:
         return cells
     kind = "an object" if dict in kinds else "null" if type(None) in kinds else "a string"
-    wanted = "numbers or strings" if takes_text else "numbers"
+    wanted = "numbers or strings" if features.takes_text else "numbers"
     raise HttpError(400, f"The JSON holds {kind} where a value belongs. Send only {wanted}.")
 
 

@@ -137,6 +137,24 @@ MODEL = make_pipeline(columns, LinearRegression())
     assert "unknown categories" in model.invoke([["perhaps", 3]]).error(400)
 
 
+@pytest.mark.parametrize("rows", ["rows", "rows.values"])
+def test_a_category_that_float32_cannot_hold_is_recognized(deploy, rows):
+    script = f"""{NAMED}
+rows["tens"] = rows.tens.map({{0: 20240117, 1: 20240115}})
+rows["ones"] = rows.ones.map({{0: 1.6, 1: 2.4}})
+rows, MODEL = {rows}, make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression())
+"""
+    model = deploy(script)
+    for request in (
+        ("20240115,2.4", "text/csv"),
+        ("20240115;2.4", "text/csv"),
+        ([[20240115, 2.4]],),
+        ("[20240115, 2.4]", "application/jsonlines"),
+        *[({"ones": 2.4, "tens": 20240115},)] * (rows == "rows"),
+    ):
+        assert model.invoke(*request).json() == pytest.approx([11])
+
+
 def test_a_text_pipeline_needs_only_model_fn(deploy):
     model, texts, body = deploy(TEXT), ["so dull", "fine"], io.BytesIO()
     np.save(body, texts)

@@ -102,6 +102,8 @@ class Tabular(Adapter):
     def is_misfit(self, error: BaseException) -> bool:
         if isinstance(error, AttributeError):  # from a vectorizer that got no text
             return str(error).endswith("has no attribute 'lower'")
+        if isinstance(error, TypeError):  # from an encoder of texts that got a number
+            return "not supported between instances of 'str' and" in str(error)
         return isinstance(error, ValueError) and bool(_MISFIT.search(str(error)))
 
     def _as_frame(self, data: Any) -> Any:
@@ -121,10 +123,20 @@ def _features_of(model: Any) -> Features:
         width = int(getattr(model, "n_features_in_", len(names)))
     except Exception:  # A wrapper's `__getattr__` may raise or return anything.
         width, names = 0, ()
-    return Features(width, names, takes_text=True)
+    has_encoder = any(hasattr(part, "categories") for part in _parts(model))
+    # A DataFrame has float64, and its pipeline may compare values in any step.
+    needs_float64 = has_encoder or (bool(names) and _has_pipeline(model))
+    return Features(width, names, takes_text=True, needs_float64=needs_float64)
 
 
 def _has_pipeline(model: Any) -> bool:
     """Its steps may pick columns by name. Other estimators take an array, which is quicker."""
-    parts = model.get_params().values() if hasattr(model, "get_params") else ()
-    return any(hasattr(each, "steps") for each in (model, *parts))
+    return any(hasattr(part, "steps") for part in _parts(model))
+
+
+def _parts(model: Any) -> list[Any]:
+    """An estimator, and its parameters at any depth. A model of another kind has none."""
+    try:
+        return [model, *model.get_params().values()]
+    except Exception:
+        return []
