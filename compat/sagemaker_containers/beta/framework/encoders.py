@@ -5,6 +5,7 @@ The toolkit that succeeded this module treats JSON and NPY as it did, and CSV di
 
 import csv
 import io
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sagemaker_inference.encoder import _array_to_json as array_to_json
 from sagemaker_inference.encoder import _array_to_npy as array_to_npy
 from sagemaker_inference.errors import GenericInferenceToolkitError
 
+from sagedock_contract import tables, text
 from sagedock_contract.media_types import CSV
 from sagedock_guards.npy_requests import npy_to_numpy
 
@@ -32,20 +34,20 @@ __all__ = [
 def csv_to_numpy(string_like: str | bytes, dtype: Any = None) -> Any:
     """Floats, or strings if a cell is no number. One row or one column has one dimension."""
     try:
-        text = string_like if isinstance(string_like, str) else string_like.decode()
-        stream = io.StringIO(text.removeprefix("\ufeff"), newline="")
-        rows = list(filter(None, csv.reader(stream, strict=True)))
+        content = string_like if isinstance(string_like, str) else text.decode(bytes(string_like))
+        content = content.removeprefix("\ufeff")
+        if dtype is None:
+            # No model is there to match a header, and an empty cell is a missing value.
+            layout, features = tables.CsvLayout("absent"), tables.Features(takes_missing=True)
+            with suppress(tables.TableError):
+                return np.array(list(tables.read(content, layout, features).numbers())).squeeze()
+        # Only commas separate texts, and their spaces may be part of a category.
+        lines = io.StringIO(content, newline="")
+        rows = [row.cells for row in tables.rows(lines, ",", keeps_spaces=True)]
         if len(set(map(len, rows))) > 1:
             raise ValueError("its rows differ in length")
-        # NumPy's own strings would each take the room of the longest.
-        cells = np.array(rows, object).squeeze()
-        try:
-            return cells.astype(float if dtype is None else dtype)
-        except ValueError:
-            if dtype is not None:
-                raise
-            return cells.astype(str)
-    except (csv.Error, ValueError) as error:
+        return np.array(rows, object).squeeze().astype(str if dtype is None else dtype)
+    except ValueError as error:
         message = f"Cannot read the CSV: {error}. Send UTF-8, with the same columns in each row."
         raise GenericInferenceToolkitError(400, message) from None
 
