@@ -173,10 +173,15 @@ def _counts_rows(labels: Any) -> bool:
     """Whether they are distinct whole numbers that fill most of their range.
 
     That is so for an index even after its rows were shuffled, filtered or split for training.
+    The index of joined frames starts again with each, so a long count from 0 is enough too.
     """
     labels = labels[: 2**23]  # float32 cannot count much further
     if len(labels) < _FEWEST_COUNTED_ROWS or not np.isfinite(labels).all():
         return False
+    start = labels[:_FEWEST_COUNTED_ROWS]
+    # Unlike classes that take turns, most of its values occur at most a few times.
+    if (start == np.arange(len(start))).all() and len(np.unique(labels)) * 4 > len(labels):
+        return True
     span = float(labels.max()) - float(labels.min()) + 1
     is_dense = 0.55 * span < len(labels) <= span
     return is_dense and not (labels % 1).any() and len(np.unique(labels)) == len(labels)

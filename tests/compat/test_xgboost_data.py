@@ -32,6 +32,8 @@ def test_parquet_columns_are_matched_by_name(read):
 def test_an_index_is_not_taken_for_the_label(read):
     for case in ("an index", "a shuffled index", "a later part's index", "an index as a column"):
         assert "pandas' index" in read[case], case
+    assert "pandas' index" in read["joined indexes"]
+    assert read["classes in turn"][-1] == [24, 1, 1.5]
     assert read["a few classes"] == [[0, 5], [1, 5], [2, 5]]
     assert read["distinct prices"][-1] == [597, 1, 1.5]
 
