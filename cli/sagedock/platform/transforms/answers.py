@@ -92,7 +92,7 @@ def _has_header(start: str) -> bool:
         top = list(tables.rows(start.splitlines()[:2], ","))
     except tables.TableError:  # a quoted cell goes on below
         return False
-    return tables.judge_header(top) == "present"
+    return tables.detect_header(top) == "present"
 
 
 def _count_lines(body: IO[bytes], expected: int, quotes: bool) -> int:
