@@ -161,6 +161,7 @@ def test_a_rank_does_not_wait_for_one_that_has_ended(ranks):
     assert "Rank 1 has ended, but rank 0 needs it" in ranks[0]["a step too many"]
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.slow
 def test_a_lone_process_needs_no_mpi():
     program = """

@@ -8,7 +8,7 @@ import pytest
 
 from sagedock.images.prefix import ensure_prefix
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 
 def python(*arguments, **variables):

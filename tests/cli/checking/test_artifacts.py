@@ -10,6 +10,7 @@ from support.command import sagedock
 from support.files import write_tree
 from support.hosting import write_archive
 from support.packages import wheel
+from support.selection import sample_runners
 
 DOUBLER = "def model_fn(model_dir):\n    return lambda rows: rows * 2\n"
 NO_INDEX = ("-e", "PIP_NO_INDEX=1")
@@ -20,6 +21,7 @@ def check(runtime):
     return lambda *arguments: checked(*arguments, "--runner=process")
 
 
+@sample_runners
 @pytest.mark.slow
 def test_a_sound_artifact_passes_and_answers_its_sample(runner, tmp_path):
     artifact = packed(

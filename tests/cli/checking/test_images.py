@@ -13,6 +13,7 @@ from sagedock.images.building.base_image import ensure_base_image
 from support.command import one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
+from support.selection import sample_frameworks
 
 LABEL = "com.amazonaws.sagemaker.capabilities"
 
@@ -145,6 +146,7 @@ TRAINING_CHECKS = {
 }
 
 
+@sample_frameworks("pytorch")
 @pytest.mark.parametrize(
     ("job", "checks"), [("training", TRAINING_CHECKS), ("inference", SERVING_CHECKS)]
 )

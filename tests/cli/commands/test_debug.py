@@ -8,6 +8,7 @@ import pytest
 from support.command import files_in, one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
+from support.selection import sample_runners
 
 # It learns nothing, and goes on for minutes unless it is stopped.
 STUCK = """
@@ -54,6 +55,7 @@ def image(runner):
     docker("image", "rm", name)
 
 
+@sample_runners
 @pytest.mark.slow
 def test_a_rule_stops_the_job_and_debug_finds_the_same_afterwards(runner, image, tmp_path):
     write_tree(tmp_path, {"train.py": STUCK, "rules/own.py": OWN_RULE})

@@ -13,7 +13,7 @@ from support.containers import CHECKOUT
 from support.files import write_tree
 from support.installation import git_address, install, run, wheel
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 PROJECT = {
     "train.py": """

@@ -10,6 +10,7 @@ from support.checks import assert_row, checked
 from support.command import SAGEDOCK, sagedock
 from support.files import write_tree
 from support.hosting import Running, saying
+from support.selection import sample_runners
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -55,6 +56,7 @@ def test_serve_uses_the_jobs_source(job):
         assert endpoint.invoke("1").body == b"trained!"
 
 
+@sample_runners
 def test_an_edit_is_reloaded_in_the_same_container(job, runner, tmp_path):
     code = write_tree(tmp_path / "src", SOURCE | {"requirements.txt": "numpy"})
     gates = write_tree(tmp_path / "gates", {})

@@ -43,6 +43,7 @@ def test_an_image_optimizes_and_then_serves_batches(tmp_path, pytorch_inference_
         assert endpoint.metric("sagedock_module_calls_total", model="model", engine="onnxruntime")
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.slow
 def test_less_precision_is_kept_only_within_the_stated_tolerance(tmp_path, runtime):
     model, sample = write_tree(tmp_path / "m", MODEL), api.Sample(b"[[0.3, 2]]", "application/json")

@@ -17,6 +17,7 @@ from sagedock_contract.errors import UserError
 from support.command import SAGEDOCK, one_line_error, sagedock
 from support.files import write_tree
 from support.hosting import OBEDIENT, Running, answering, plain_server, saying, write_archive
+from support.selection import sample_runners
 from support.waiting import wait_until
 
 
@@ -58,6 +59,7 @@ def test_an_artifact_is_served_until_ctrl_c_and_leaves_nothing(runner, tmp_path)
     assert archive.exists()
 
 
+@sample_runners
 @pytest.mark.slow
 def test_a_model_that_cannot_load_shows_its_traceback(runner, tmp_path):
     model = write_tree(tmp_path, saying("", "raise ValueError('bad weights')"))

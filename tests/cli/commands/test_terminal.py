@@ -15,6 +15,7 @@ from support.command import SAGEDOCK, files_in, one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
 from support.packages import wheel
+from support.selection import sample_runners
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +49,7 @@ def test_a_script_waits_at_a_breakpoint(tmp_path, runner):
     assert files_in(tmp_path / "sagedock-jobs/job/model.tar.gz") == {"rate": "9"}
 
 
+@sample_runners
 def test_a_handler_waits_at_a_breakpoint(tmp_path, runner):
     handler = """
         def model_fn(model_dir):

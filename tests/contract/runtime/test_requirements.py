@@ -127,6 +127,7 @@ def test_the_images_opencv_meets_a_requirement_on_the_desktop_build(install):
     assert install(files)["installed"] == {"extra": "1"}
 
 
+@pytest.mark.rarely_changed
 @pytest.mark.slow
 def test_a_pinned_opencv_becomes_the_headless_build_of_that_version(install, output_of):
     desktop = wheel(".", "opencv-python", "0.4", module="cv2", text="raise ImportError('libGL')")

@@ -10,7 +10,7 @@ from sagedock.storage.packing import pack
 from support.endpoints import PUPPET, LocalEndpoint
 from support.files import write_tree
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 NPY = "application/x-npy"
 
 # (a, b) to (a + b, a - b). Dropout would spoil that in training mode.

@@ -4,6 +4,8 @@ import pytest
 
 from support.endpoints import PUPPET
 
+pytestmark = pytest.mark.rarely_changed
+
 ON_LOAD = """
     imported_early = "torch._dynamo" in sys.modules
     import torch

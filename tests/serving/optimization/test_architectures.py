@@ -4,7 +4,7 @@ import pytest
 
 from support.files import write_tree
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 HANDLER = """
 import json, types

@@ -12,6 +12,7 @@ from sagedock_contract.paths import END_OF_JOB_MARKER
 from support.command import files_in
 from support.faults import leases
 from support.files import write_tree
+from support.selection import sample_runners
 from support.waiting import wait_until
 
 SCRIPT = """
@@ -21,6 +22,7 @@ SCRIPT = """
 """
 
 
+@sample_runners
 def test_two_jobs_run_side_by_side_whatever_their_listeners_do(tmp_path, runner, capfd):
     source = write_tree(tmp_path / "code", {"run.sh": SCRIPT})
     heard, released = {"first": [], "second": []}, threading.Event()

@@ -8,6 +8,7 @@ import sagedock as api
 from sagedock_contract import archives
 from support.command import files_in, sagedock
 from support.files import write_tree
+from support.selection import sample_runners
 
 LINKS = """
     ml=$(dirname "$SM_MODEL_DIR")
@@ -25,6 +26,7 @@ LINKS = """
 """
 
 
+@sample_runners
 def test_what_links_lead_to_is_packed_with_a_warning(tmp_path, runner):
     write_tree(tmp_path, {"run.sh": LINKS})
     done = sagedock("train", "run.sh", "--name=job", "--runner", runner, cwd=tmp_path)

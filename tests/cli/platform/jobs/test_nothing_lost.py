@@ -17,6 +17,7 @@ from support.command import SAGEDOCK, files_in, sagedock
 from support.containers import docker
 from support.faults import labelled, leases, small_disk
 from support.files import write_tree
+from support.selection import sample_runners
 from support.waiting import wait_until
 
 # It goes on when `go` appears among its checkpoints, and needs a moment to save when stopped.
@@ -79,6 +80,7 @@ def test_closing_the_terminal_stops_the_job_gracefully(tmp_path, runner):
     assert files_in(job.result.folder.model) == {"model": "weights\n", "stopped": "saved\n"}
 
 
+@sample_runners
 def test_a_closed_pipe_changes_nothing(tmp_path, runner):
     job = Job(tmp_path, "job", "--runner", runner, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     job.process.stdout.close()
@@ -87,6 +89,7 @@ def test_a_closed_pipe_changes_nothing(tmp_path, runner):
     job.assert_completed_whole()
 
 
+@sample_runners
 def test_output_that_nobody_reads_holds_nothing_up(tmp_path, runner):
     job = Job(tmp_path, "job", "--runner", runner, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     job.allow("go", "end")
@@ -106,6 +109,7 @@ def test_a_command_that_nobody_reads_can_still_be_ended(tmp_path, runtime):
     assert files_in(job.result.folder.model) == {"model": "weights\n", "stopped": "saved\n"}
 
 
+@sample_runners
 def test_a_disk_that_is_full_for_a_moment_gets_a_warning(tmp_path, runner):
     with small_disk(tmp_path / "disk") as disk:
         job = Job(
@@ -251,6 +255,7 @@ def test_a_deleted_or_damaged_job_keeps_clean_from_no_other(tmp_path, runtime):
     assert not processes_in(tmp_path)
 
 
+@sample_runners
 def test_clean_leaves_a_job_that_runs_under_anothers_lease(tmp_path, runner):
     job = Job(tmp_path, "job", "--runner", runner, "-q")
     job.kill_command()

@@ -19,6 +19,7 @@ from support.command import one_line_error, sagedock
 from support.faults import small_disk
 from support.files import write_tree
 from support.hosting import Running, plain_server, write_archive
+from support.selection import sample_runners
 from support.waiting import wait_until
 
 ECHO = "def answer(request, body): request.reply(body)"
@@ -51,6 +52,7 @@ def run(runtime, tmp_path, out, monkeypatch):
     return run
 
 
+@sample_runners
 @pytest.mark.slow
 def test_the_command_runs_a_real_model(runner, tmp_path, out):
     handler = "def model_fn(folder): return 2\ndef predict_fn(rows, model): return rows * model"
