@@ -88,6 +88,20 @@ def test_checkpoints_are_synchronized_and_their_links_delivered_or_named(tmp_pat
     assert "stray ->" in "".join(api.JobResult.load(handle.folder.path).warnings)
 
 
+def test_a_checkpoint_that_keeps_growing_is_not_uploaded_at_every_turn(tmp_path, runtime, bucket):
+    script = """
+        cd ../checkpoints && head -c 8000000 /dev/zero >log
+        for _ in $(seq 100); do echo >>log; date +%N >clock; sleep 0.2; done
+    """
+    write_tree(tmp_path, {"run.sh": script})
+    bucket.Versioning().enable()
+    options = ["--runner=process", f"--checkpoints=s3://{bucket.name}"]
+    assert sagedock("train", "run.sh", *options, cwd=tmp_path).returncode == 0
+    uploads = [each.key for each in bucket.object_versions.all()]
+    assert uploads.count("log") < uploads.count("clock") - 1
+    assert bucket.Object("log").content_length == 8_000_100
+
+
 def test_deleting_the_local_checkpoints_of_a_killed_job_spares_those_in_s3(
     tmp_path, runtime, bucket
 ):
