@@ -87,15 +87,26 @@ def started(
         try:
             with _uninterrupted():
                 docker(
-                    *("run", "--detach", "--pull=never", f"--name={container.name}"),
-                    *("--log-driver=none", "--tmpfs=/tmp:exec", "--workdir=/tmp"),
+                    "run",
+                    "--detach",
+                    "--pull=never",
+                    f"--name={container.name}",
+                    "--log-driver=none",
+                    "--tmpfs=/tmp:exec",
+                    "--workdir=/tmp",
                     mount(container.output, "/var/log/output", writable=True),
                     mount(PACKAGE, PACKAGE_INSIDE),
                     *(
                         f"--env={name}={value}"
                         for name, value in {**NO_CLOUD, **environment}.items()
                     ),
-                    *(*options, image, "sh", "-c", _LAUNCH, "sh", *command),
+                    *options,
+                    image,
+                    "sh",
+                    "-c",
+                    _LAUNCH,
+                    "sh",
+                    *command,
                 )
             yield container
         finally:

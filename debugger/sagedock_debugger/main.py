@@ -49,7 +49,7 @@ def _run(options: argparse.Namespace, output: TextIO, stopped: Callable[[], bool
     if options.report and not options.report.absolute().parent.is_dir():
         raise UserError(f"There is no folder {options.report.parent} for the report. Make it.")
 
-    from sagedock_debugger.judge import judge
+    from sagedock_debugger.evaluation import evaluate_rules
     from sagedock_debugger.report.summary import Summary
     from sagedock_debugger.trial import TrialReader
 
@@ -61,7 +61,7 @@ def _run(options: argparse.Namespace, output: TextIO, stopped: Callable[[], bool
         raise UserError(f"There is no folder {trial.folder}. Name the one that the hook wrote to.")
     summary = Summary() if options.report else None
     steps = trial.follow(stopped) if options.follow else trial.new_steps()
-    verdicts = judge(trial, steps, specs, announce, summary)
+    verdicts = evaluate_rules(trial, steps, specs, announce, summary)
     if summary:
         from sagedock_debugger.report.page import render
 

@@ -8,7 +8,8 @@ from click.core import ParameterSource
 CODE_HELP = "Use the handler in this folder, instead of the artifact's code/ or the job's source."
 
 output = click.option(
-    *("-o", "--output"),
+    "-o",
+    "--output",
     metavar="FILE",
     required=True,
     help="The .tar.gz to write, on disk or in S3. Given a folder, write model.tar.gz in it.",

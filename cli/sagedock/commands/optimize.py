@@ -16,7 +16,8 @@ from sagedock_contract.text import printable
 @click.argument("path")
 @model_options.output
 @click.option(
-    *("--sample", "files"),
+    "--sample",
+    "files",
     type=samples.FILE,
     metavar="FILE",
     multiple=True,

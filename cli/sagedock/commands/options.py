@@ -114,7 +114,9 @@ gpus = click.option(
 
 
 volumes = click.option(
-    *("-v", "--volume", "volumes"),
+    "-v",
+    "--volume",
+    "volumes",
     metavar="FOLDER[:TARGET][:ro]",
     multiple=True,
     help="Mount a folder in the container, which is not possible on SageMaker. Repeatable.",

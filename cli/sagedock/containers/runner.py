@@ -78,8 +78,8 @@ class RunnerOptions:
 class FoundImage(NamedTuple):
     """An image that a runner can run."""
 
-    ours: Image | None
-    """The sagedock image that it is, or is built on."""
+    sagedock_image: Image | None
+    """The row of the catalogue that it is, or is built on."""
     labels: Mapping[str, str]
 
 

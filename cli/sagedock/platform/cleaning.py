@@ -22,7 +22,10 @@ def clean(
     storage: Storage,
     grace_seconds: int = GRACE_SECONDS,
 ) -> dict[Path, JobResult | None]:
-    """Returns each unfinished job's result, or None after an error. Named jobs need no lease."""
+    """Finish the abandoned jobs, and the named ones, which need no lease. Remove what is left.
+
+    Returns each unfinished job's result, or None after an error.
+    """
     with leases.abandoned() as found:
         jobs = [(Path(each.facts["folder"]), each) for each in found if each.kind == "job"]
         folders = dict.fromkeys([*(path for path, _ in jobs), *named_jobs])

@@ -36,7 +36,7 @@ class CustomRule(Rule):
         self._missing = "It read no tensor."
 
     def wants(self, tensor: Tensor) -> bool:
-        """It reads for itself, through smdebug's Trial."""
+        """Want no tensor, since a custom rule reads for itself, through smdebug's Trial."""
         return False
 
     def end_step(self, step: SavedStep) -> None:

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from sagedock_contract.rules import DEFAULT_RULES, hook_config, parse_rule
-from sagedock_debugger.judge import judge
+from sagedock_debugger.evaluation import evaluate_rules
 from sagedock_debugger.trial import TrialReader
 
 FOLDER = Path(sys.argv[1])
@@ -89,7 +89,7 @@ def train(
         hook.save_scalar("accuracy", (scores.argmax(1) == labels[:400]).float().mean())
     hook.close()
     trial, lines = TrialReader(FOLDER / name), []
-    judge(trial, trial.new_steps(), SPECS, lambda verdict: lines.append(verdict.as_json()))
+    evaluate_rules(trial, trial.new_steps(), SPECS, lambda verdict: lines.append(verdict.as_json()))
     (FOLDER / f"{name}.jsonl").write_text("\n".join(lines))
 
 

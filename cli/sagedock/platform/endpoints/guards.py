@@ -26,7 +26,7 @@ class BrowserGuard:
     """Refuses web pages, which can post to any port, and by DNS rebinding can read from it."""
 
     def __init__(self, host: str | None, address: str) -> None:
-        """`host` is as the user gave it, where the user may choose. `address` is its value."""
+        # `host` is as the user gave it, where the user may choose. `address` is its value.
         self._host = (host or address).lower()
         self._is_loopback = ipaddress.ip_address(address).is_loopback
         naming = f", or give that name as {option('host')}" if host else ""

@@ -40,7 +40,7 @@ class Curve:
 
     @property
     def points(self) -> list[Point]:
-        """Only finite ones, in order of time."""
+        """The finite points that were kept, in order of time."""
         points = [point for span in self._spans for point in sorted(set(span))]
         return points if self._end is None or points[-1] == self._end else [*points, self._end]
 

@@ -21,7 +21,7 @@ class Placement:
     """The image and the GPUs that a job or a model gets here."""
 
     image: str
-    ours: Image | None
+    sagedock_image: Image | None
     """The row of the catalogue that it is, or is built on."""
     asked: AwsImage | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -66,7 +66,7 @@ def place(
         placement = _stand_in(runner, *standing_in, role, bool(gpus))
     else:
         placement = _named(runner, uri)
-    if gpus and (not placement.ours or placement.ours.hardware == "gpu"):
+    if gpus and (not placement.sagedock_image or placement.sagedock_image.hardware == "gpu"):
         placement.gpus = gpus
     elif wants_gpus:
         cause = f"{placement.image} is for CPUs" if gpus else "this machine has too few GPUs"
@@ -93,7 +93,7 @@ def _named(runner: type[Runner], uri: str) -> Placement:
     names = [uri, rest] if rest and re.search(r"[.:]|^localhost$", registry) else [uri]
     for name in names:
         if found := runner.find_image(name):
-            return Placement(name, found.ours, labels=found.labels)
+            return Placement(name, found.sagedock_image, labels=found.labels)
     raise invalid(
         f"No image of sagedock's stands in for {uri}, and there is no {' or '.join(names)} here. "
         f"{runner.missing_image_advice}"

@@ -126,11 +126,11 @@ def logging_to(write: Callable[[str], None]) -> events.Listener:
     """A listener that puts notices, and the output of one container, in a log stream."""
     splitters = {"stdout": LineSplitter(), "stderr": LineSplitter()}
 
-    def hear(event: events.Event) -> None:
+    def log_event(event: events.Event) -> None:
         if isinstance(event, events.Notice):
             write(f"sagedock: {event.text}".encode(errors="replace").decode())
         elif isinstance(event, events.Output):
             for line in splitters[event.stream].feed(event.data):
                 write(line.decode(errors="replace"))
 
-    return hear
+    return log_event

@@ -40,7 +40,7 @@ def describe_containers(
             variables["SAGEMAKER_SAFE_PORT_RANGE"] = f"{port + 1}-{port + _PORTS_EACH - 1}"
         # Our images could fetch it themselves, but not on every engine can they reach the service.
         code = variables.get(SUBMIT_DIRECTORY, "")
-        fetches_code = placement.ours and s3.is_address(code) and not is_isolated
+        fetches_code = placement.sagedock_image and s3.is_address(code) and not is_isolated
         described.append(
             ModelContainer(
                 source=_source(container),

@@ -83,7 +83,7 @@ def completed(account: Account, request: Record) -> tuple[Record, TrainingState]
         "ModelArtifacts": {"S3ModelArtifacts": address},
         **rules.first_statuses(request, account.records.arn_prefix),
     }
-    framework = placement.ours.framework if placement.ours else None
+    framework = placement.sagedock_image.framework if placement.sagedock_image else None
     _check_channels(account, record)
     for each in outputs_of(record, framework):
         require_bucket(str(each.destination), account.storage)

@@ -66,14 +66,14 @@ class _RuleRun:
         return self.verdict
 
 
-def judge(
+def evaluate_rules(
     trial: TrialReader,
     steps: Iterable[tuple[SavedStep, list[Tensor]]],
     specs: Sequence[RuleSpec],
     announce: Callable[[Verdict], None],
     summary: Summary | None = None,
 ) -> list[Verdict]:
-    """Announce each finding as it occurs, and the other verdicts at the end."""
+    """Run the rules, announcing each finding as it occurs and the other verdicts at the end."""
     runs = [_RuleRun(spec, trial, announce) for spec in specs]
     with np.errstate(all="ignore"):  # Overflows and NaNs are what the rules are looking for.
         for step, tensors in steps:
