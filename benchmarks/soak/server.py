@@ -140,7 +140,7 @@ def _docker_run(
 
 def _environment(base: Path, source: Path | None, settings: Mapping[str, str]) -> dict[str, str]:
     return {
-        **ensure_prefix("pytorch").environment_for("inference"),
+        **ensure_prefix("pytorch").environment,
         **settings,
         **({"SAGEDOCK_HOME": str(source)} if source else {}),
         "SAGEMAKER_BASE_DIR": str(base),

@@ -15,10 +15,10 @@ from sagedock.events import progress
 from sagedock.platform.artifacts import ModelOptions
 from sagedock.platform.packaging import run as packaging
 from sagedock.platform.packaging.selection import Files, Selection
-from sagedock.spelling import command, option
 from sagedock.storage import s3
 from sagedock.storage.leases import temporary_folder
 from sagedock.storage.links import link_or_copy
+from sagedock.wording import command, option
 from sagedock_contract.errors import UserError
 
 ENGINES = ("onnxruntime", "openvino")

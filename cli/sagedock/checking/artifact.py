@@ -10,7 +10,8 @@ from sagedock.checking.harness import Harness, log_tail, why_unhealthy
 from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample, check_reply
 from sagedock.containers.server import Container
-from sagedock.spelling import command, option, some_of
+from sagedock.wording import command, option
+from sagedock_contract.text import some_of
 
 _FINDINGS = "findings.jsonl"
 _INSPECT = 'python -P -m sagedock_serving.inspection "$0" "$1"'

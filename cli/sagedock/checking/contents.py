@@ -13,9 +13,9 @@ from sagedock.images.catalogue import read_matrix
 from sagedock.platform import artifacts
 from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions
 from sagedock.platform.model_folder import ModelFolder
-from sagedock.spelling import command
 from sagedock.storage import s3, stores
 from sagedock.storage.job_folder import JobResult
+from sagedock.wording import command
 from sagedock_contract import archives
 from sagedock_contract.artifacts import MODEL_FOLDERS, ArtifactLayout, read_layout
 from sagedock_contract.errors import UserError

@@ -8,7 +8,7 @@ from sagedock.checking.report import Finding
 from sagedock.containers import quotas
 from sagedock.containers.client import Reply
 from sagedock.containers.server import Container
-from sagedock.spelling import option
+from sagedock.wording import option
 
 _SHOWN_CHARACTERS = 100
 

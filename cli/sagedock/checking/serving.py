@@ -16,7 +16,7 @@ from sagedock.containers.client import Reply
 from sagedock.containers.server import Container
 from sagedock.events import ThreadPool
 from sagedock.platform.artifacts import PROGRAM
-from sagedock.spelling import command, option
+from sagedock.wording import command, option
 from sagedock_contract.artifacts import HANDLER
 
 NO_SUCH_ROUTE = (0, 404, 405, 501)

@@ -9,8 +9,8 @@ from sagedock.checking.harness import Harness, log_tail
 from sagedock.checking.report import Finding
 from sagedock.containers import quotas
 from sagedock.containers.server import Container
-from sagedock.spelling import command, option
 from sagedock.storage.packing import pack
+from sagedock.wording import command, option
 from sagedock_contract.config import write_config
 from sagedock_contract.paths import Layout
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import click
 
-from sagedock import spelling, terminal
+from sagedock import terminal, wording
 from sagedock.events import say
 from sagedock.storage import leases
 from sagedock_contract.errors import UserError
@@ -71,7 +71,7 @@ def sagedock(context: click.Context) -> None:
     if command.name not in ("clean", "up"):
         _mention_leftovers()
     flags = {each.name: max(each.opts, key=len).lstrip("-") for each in command.params}
-    spelling.speller.set(lambda name, value: spelling.as_flag(flags.get(name, name), value))
+    wording.option_formatter.set(lambda name, value: wording.as_flag(flags.get(name, name), value))
 
 
 def _mention_leftovers() -> None:

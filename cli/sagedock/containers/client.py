@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from sagedock.containers.keys import authorization
 from sagedock.events import say, start_thread
-from sagedock.spelling import command
+from sagedock.wording import command
 from sagedock_contract.errors import UserError
 
 TARGET_MODEL = "X-Amzn-SageMaker-Target-Model"

@@ -25,9 +25,9 @@ from sagedock.images.engine import (
     require_engine,
     run_docker,
 )
-from sagedock.spelling import command, option
 from sagedock.storage.leases import Lease, leases_folder
 from sagedock.storage.links import Mounts
+from sagedock.wording import command, option
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
 

@@ -9,7 +9,7 @@ from sagedock.containers.resources import ResourceLimits, parse_gpus
 from sagedock.containers.runner import Runner, RunnerOptions
 from sagedock.containers.volumes import Volume
 from sagedock.images.catalogue import Image
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 RUNNERS: dict[str, type[Runner]] = {"docker": DockerRunner, "process": ProcessRunner}

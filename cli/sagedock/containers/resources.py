@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 ALL_GPUS = "all"

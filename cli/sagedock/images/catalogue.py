@@ -10,7 +10,7 @@ from typing import Any
 
 from sagedock.images.context import context_root
 from sagedock.images.engine import inspect_image
-from sagedock.spelling import command
+from sagedock.wording import command
 from sagedock_contract.errors import UserError
 
 JOBS = ("training", "inference")
@@ -130,8 +130,7 @@ class Image:
         """Every variable that the image sets, except PATH."""
         sections = [read_matrix()["common"], self.section, self.row]
         sections += [read_matrix()["gpu"]] if self.hardware == "gpu" else []
-        keys = ("environment", f"{self.job}-environment")
-        tables = (section.get(key, {}) for key in keys for section in sections)
+        tables = (section.get("environment", {}) for section in sections)
         found = {name: value for table in tables for name, value in table.items()}
         return found | {"SAGEDOCK_FRAMEWORK": self.framework, "SAGEDOCK_DEVICE": self.device}
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from sagedock.events import say
-from sagedock.spelling import option
 from sagedock.storage.leases import Lease
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"

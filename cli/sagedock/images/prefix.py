@@ -33,12 +33,8 @@ class Prefix:
             "PYTHONNOUSERSITE": "1",
             "SAGEDOCK_HOME": str(context_root()),
             **self._cuda_libraries,
-            **self._variables("inference"),
+            **Image(self.framework, "inference", self.device).environment,
         }
-
-    def environment_for(self, job: str) -> dict[str, str]:
-        """`environment`, plus what only the training or the inference image sets."""
-        return {**self.environment, **self._variables(job)}
 
     @property
     def _cuda_libraries(self) -> dict[str, str]:
@@ -48,9 +44,6 @@ class Prefix:
             return {}
         path = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
         return {"LD_LIBRARY_PATH": os.pathsep.join(path)}
-
-    def _variables(self, job: str) -> dict[str, str]:
-        return Image(self.framework, job, self.device).environment
 
 
 def ensure_prefix(framework: str, device: str = "cpu") -> Prefix:

@@ -10,10 +10,10 @@ from typing import Self
 from sagedock.containers import ContainerOptions
 from sagedock.events import progress, say
 from sagedock.images.catalogue import Image, model_suffixes
-from sagedock.spelling import option
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JOB_LOG, JOB_MODEL, JOB_RECORD, JobFolder, JobResult
 from sagedock.storage.stores import is_archive_name, job_record_beside, unpack
+from sagedock.wording import option
 from sagedock_contract import archives, aws
 from sagedock_contract.artifacts import HANDLER, MODEL_FOLDERS, read_layout
 from sagedock_contract.errors import UserError

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.containers import runner_named
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 

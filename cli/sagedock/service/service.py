@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from botocore.credentials import Credentials
 
-from sagedock import events, spelling
+from sagedock import events, wording
 from sagedock.containers import runner_named
 from sagedock.handle import Handle
 from sagedock.platform import cleaning
@@ -120,8 +120,8 @@ class ServiceHandle(Handle[None]):
         account.storage = backend.storage
         # This thread has a context of its own, which all the service's work inherits.
         leases.owner.set(str(options.home))
-        outer = spelling.speller.get()
-        spelling.speller.set(lambda name, value: _MEMBERS.get(name) or outer(name, value))
+        outer = wording.option_formatter.get()
+        wording.option_formatter.set(lambda name, value: _MEMBERS.get(name) or outer(name, value))
         console = Console(account, setting("console", secrets.token_urlsafe(16)))
         self.console = self.url + console.root
         self._front = Front(account, [self._key, self._container_key], backend, console)
@@ -179,7 +179,7 @@ def _require_engine_to_resume(account: Account) -> None:
     if waiting and (problem := runner_named(account.options.runner).problem()):
         raise UserError(
             f"{problem}, and {account.options.home} has jobs or endpoints to resume. "
-            f"Start Docker, or choose another {spelling.option('home')}."
+            f"Start Docker, or choose another {wording.option('home')}."
         )
 
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from sagedock import cancellation
 from sagedock.events import ThreadPool, progress, say
-from sagedock.spelling import some_of
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import some_of
 
 MAX_MANIFEST_BYTES = 100 * 2**20
 _ABOUT_THE_NAME = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EILSEQ)

@@ -23,10 +23,10 @@ from sagedock_contract.cache_entries import CacheEntry, statuses_below
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import cache_keys, environments, venvs
 from sagedock_contract.settings import read_float
+from sagedock_contract.text import some_of
 
 REFRESH_SETTING = "SAGEDOCK_REQUIREMENTS_REFRESH_HOURS"
 _RECORD, _SEAL, _BORROWER = "record.json", "seal.json", "borrower"
-_NAMES_SHOWN = 5
 
 
 class InstallReport(NamedTuple):
@@ -136,9 +136,7 @@ def _reuse(candidates: list[_Kept], recipe: Recipe, advice: str) -> Path | None:
             when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
             text = f"reusing {recipe.subject} from the cache, as installed at {when}"
             if unpinned := alike[0].record.unpinned:
-                more = len(unpinned) - _NAMES_SHOWN
-                names = ", ".join(unpinned[:_NAMES_SHOWN]) + (f" and {more} more" * (more > 0))
-                text += f". Not pinned: {names}. {advice}"
+                text += f". Not pinned: {some_of(unpinned, 5)}. {advice}"
             say(text)
             return root
     return None

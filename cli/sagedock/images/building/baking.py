@@ -14,7 +14,7 @@ from sagedock.images.catalogue import COMMANDS, Image
 from sagedock.images.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock.images.engine import NVIDIA_DEVICES, WITHOUT_GPUS, docker, inspect_image, variables_of
 from sagedock.images.pushing.names import check_name, check_tag
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in

@@ -6,8 +6,8 @@ import subprocess
 from sagedock.events import progress
 from sagedock.images.catalogue import PLATFORM
 from sagedock.images.engine import docker, inspect_image, platform_of, run_docker
-from sagedock.spelling import option
 from sagedock.storage.leases import temporary_folder
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 OFFICIAL = "debian:12-slim"

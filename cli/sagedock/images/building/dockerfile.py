@@ -17,7 +17,6 @@ def render(framework: str) -> str:
     devices = list(read_matrix()["frameworks"][framework]["devices"])
     inference, training = (Image(framework, job, devices[0]) for job in ("inference", "training"))
     training_steps = [
-        instruction("ENV", dict(training.environment.items() - inference.environment.items())),
         instruction("LABEL", dict(training.labels.items() - inference.labels.items())),
         f'CMD ["{COMMANDS["training"]}"]',
     ]
@@ -25,7 +24,7 @@ def render(framework: str) -> str:
         framework=framework,
         devices=", ".join(devices),
         rows="\n".join(_row(Image(framework, "inference", device)) for device in devices),
-        training_settings="\n".join(filter(None, training_steps)),
+        training_settings="\n".join(training_steps),
         **{f"{job}_packages": " ".join(names) for job, names in read_matrix()["debian"].items()},
     )
 

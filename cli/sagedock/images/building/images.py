@@ -15,9 +15,9 @@ from sagedock.images.building.log import BuildLog
 from sagedock.images.building.sbom import prepare_folder, write_sbom
 from sagedock.images.catalogue import JOBS, PLATFORM, Image
 from sagedock.images.engine import docker, inspect_image, platform_of, require_engine
-from sagedock.spelling import option
 from sagedock.storage.cache import cache_folder
 from sagedock.storage.leases import temporary_folder
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 _PRINT_VERSIONS = """

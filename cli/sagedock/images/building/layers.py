@@ -14,7 +14,7 @@ from typing import Any
 
 from sagedock.images.catalogue import PLATFORM
 from sagedock.images.engine import docker
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 

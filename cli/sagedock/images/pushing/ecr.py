@@ -11,7 +11,7 @@ from botocore import exceptions
 from sagedock.events import say
 from sagedock.images.pushing.client import Client, Login
 from sagedock.images.pushing.refusals import POLICY
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 _BAD_CREDENTIALS = {

@@ -2,7 +2,7 @@
 
 import re
 
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 _HOST = re.compile(r"([a-z0-9]([a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:]+\])(:[0-9]{1,5})?")

@@ -2,7 +2,7 @@
 
 import re
 
-from sagedock.spelling import option
+from sagedock.wording import option
 
 POLICY = "docs/aws.md has the policy"
 

@@ -11,7 +11,7 @@ from sagedock.images.pushing.client import Client, Login, client_for
 from sagedock.images.pushing.local import LocalImage, our_images
 from sagedock.images.pushing.names import check_tag
 from sagedock.images.pushing.registry import DockerRegistry
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 # SageMaker's CreateModel refuses OCI manifests and indexes.

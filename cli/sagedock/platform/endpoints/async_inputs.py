@@ -7,8 +7,8 @@ from typing import IO
 
 from sagedock.containers import quotas
 from sagedock.platform.endpoints.errors import ValidationError
-from sagedock.spelling import option
 from sagedock.storage import s3
+from sagedock.wording import option
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 

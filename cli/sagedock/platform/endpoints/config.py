@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from sagedock.platform.artifacts import ModelOptions
 from sagedock.platform.endpoints import headers
-from sagedock.spelling import option
 from sagedock.storage import s3
+from sagedock.wording import option
 from sagedock_contract import aws
 from sagedock_contract.errors import UserError
 

@@ -14,7 +14,7 @@ from sagedock.platform.endpoints.errors import (
     ServiceUnavailable,
     ValidationError,
 )
-from sagedock.spelling import option
+from sagedock.wording import option
 
 MAX_BUFFERED_BYTES = 256 * 2**20
 UPLOAD_SECONDS = 120

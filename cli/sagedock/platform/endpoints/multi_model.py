@@ -24,9 +24,9 @@ from sagedock.platform.endpoints.errors import (
 from sagedock.platform.endpoints.model_cache import CachedModel, ModelCache, with_model_name
 from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.model_folder import Stamp, requirements_notice, stamp
-from sagedock.spelling import as_flag, command
 from sagedock.storage import stores
 from sagedock.storage.s3 import Storage
+from sagedock.wording import as_flag, command
 from sagedock_contract.errors import UserError
 
 NO_ROOM = 507

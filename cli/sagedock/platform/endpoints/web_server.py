@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from sagedock.platform.endpoints.guards import BodyBudget
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 # Each endpoint has had its own time to answer by then.

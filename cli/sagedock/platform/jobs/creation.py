@@ -10,9 +10,9 @@ from pathlib import Path
 from sagedock.containers import Runner
 from sagedock.events import say
 from sagedock.platform.jobs.description import JobDescription
-from sagedock.spelling import command, option
 from sagedock.storage.job_folder import JobFolder, JobResult, Step, Unfinished, timestamp
 from sagedock.storage.leases import remove_folder
+from sagedock.wording import command, option
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
 

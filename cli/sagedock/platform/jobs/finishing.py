@@ -12,11 +12,12 @@ from sagedock.events import say
 from sagedock.platform.jobs.delivery import Delivery
 from sagedock.platform.jobs.metrics import Metrics
 from sagedock.platform.jobs.outputs import gather_outputs
-from sagedock.spelling import command, some_of
 from sagedock.storage.job_folder import JOB_RECORD, JobFolder, JobResult, Status, timestamp
 from sagedock.storage.leases import remove_folder
+from sagedock.wording import command
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
+from sagedock_contract.text import some_of
 
 _MESSAGE_BYTES = 1024
 _NEARLY_FULL_BYTES = 1 << 20

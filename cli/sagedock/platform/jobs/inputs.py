@@ -11,12 +11,12 @@ from sagedock.containers import Runner
 from sagedock.events import progress, say
 from sagedock.platform.jobs.description import JobInput
 from sagedock.platform.jobs.pipes import Pipes, shuffled
-from sagedock.spelling import some_of
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JobResult, is_job_folder
 from sagedock.storage.links import Entry, Walk, holds_links, is_plain_folder, link_or_copy
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import some_of
 
 File = TypeVar("File")
 

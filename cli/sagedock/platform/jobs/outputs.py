@@ -8,11 +8,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from sagedock.events import progress
-from sagedock.spelling import some_of
 from sagedock.storage.job_folder import JobFolder, JobOutput, Unfinished
 from sagedock.storage.links import Entry, Mounts, Walk, is_plain_folder, link_or_copy
 from sagedock.storage.packing import write_archive
 from sagedock_contract.paths import END_OF_JOB_MARKER
+from sagedock_contract.text import some_of
 
 
 def gather_outputs(folder: JobFolder, left: Unfinished) -> Iterator[str]:

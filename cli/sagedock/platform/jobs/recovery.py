@@ -9,7 +9,6 @@ from sagedock.containers import runner_named
 from sagedock.platform.jobs import finishing
 from sagedock.platform.jobs.delivery import Delivery
 from sagedock.platform.jobs.metrics import Metrics
-from sagedock.spelling import some_of
 from sagedock.storage.job_folder import (
     ARCHIVES,
     JOB_RECORD,
@@ -25,6 +24,7 @@ from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
+from sagedock_contract.text import some_of
 
 DIED = "Its command died"
 

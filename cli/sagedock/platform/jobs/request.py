@@ -9,8 +9,8 @@ from sagedock.containers import ContainerOptions
 from sagedock.containers.hosts import host_names
 from sagedock.platform.jobs.creation import check_name
 from sagedock.platform.jobs.hyperparameters import DISTRIBUTIONS
-from sagedock.spelling import option
 from sagedock.storage.job_folder import DEFAULT_JOBS_FOLDER
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from sagedock.cancellation import check_cancelled
 from sagedock.platform.artifacts import BYTECODE, ENVIRONMENTS, JOBS, ignored_kind_at
-from sagedock.spelling import option
 from sagedock.storage import s3
 from sagedock.storage.leases import temporary_folder
+from sagedock.wording import option
 from sagedock_contract import archives
 from sagedock_contract.code import copy_folder, is_code_archive
 from sagedock_contract.errors import UserError

@@ -12,7 +12,6 @@ from sagedock.platform.jobs.hyperparameters import distribution_settings, encode
 from sagedock.platform.jobs.request import TrainingJob
 from sagedock.platform.jobs.rules import hook_configs
 from sagedock.platform.jobs.source import choose_entry_point
-from sagedock.spelling import command, option
 from sagedock.storage import s3
 from sagedock.storage.job_folder import (
     ARCHIVES,
@@ -22,6 +21,7 @@ from sagedock.storage.job_folder import (
     find_job,
     shared_output,
 )
+from sagedock.wording import command, option
 from sagedock_contract import config
 from sagedock_contract.errors import UserError
 

@@ -11,15 +11,16 @@ from sagedock.platform.artifacts import PROGRAM, Artifact, Code, ModelOptions
 from sagedock.platform.packaging import loaders
 from sagedock.platform.packaging.selection import Files, Selection
 from sagedock.platform.packaging.wheels import FOLDER, gather_wheels
-from sagedock.spelling import option, some_of
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JOB_MODEL, JobResult
 from sagedock.storage.leases import temporary_folder
 from sagedock.storage.packing import write_archive
+from sagedock.wording import option
 from sagedock_contract import aws
 from sagedock_contract.artifacts import HANDLER, MANIFEST, MODEL_FOLDERS, read_layout
 from sagedock_contract.errors import UserError
 from sagedock_contract.scripts import default_script, find_script
+from sagedock_contract.text import some_of
 
 _CODE = "code/"
 _REQUIREMENTS = "requirements.txt"

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.platform.artifacts import BYTECODE, HIDDEN, JOBS, ignored_kind_at
-from sagedock.spelling import some_of
 from sagedock.storage.links import Walk
 from sagedock.storage.packing import is_reproducible
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import some_of
 
 Files = dict[str, Path]
 """For each name in the archive, the file or folder to put there."""

@@ -11,7 +11,7 @@ from sagedock.platform.transforms import json_counts, records
 from sagedock.platform.transforms.requests import TransformRequest
 from sagedock.platform.transforms.sender import Answer
 from sagedock.platform.transforms.settings import MIB
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract import media_types, tables
 from sagedock_contract.errors import UserError
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from sagedock.platform import media
 from sagedock.platform.transforms.settings import TransformJob
-from sagedock.spelling import option
 from sagedock.storage import s3
+from sagedock.wording import option
 from sagedock_contract import aws, media_types
 from sagedock_contract.errors import UserError
 

@@ -19,7 +19,7 @@ from sagedock.platform.transforms.progress import TransformProgress
 from sagedock.platform.transforms.requests import Requests, TransformRequest, header_advice
 from sagedock.platform.transforms.sender import Answer, Sender
 from sagedock.platform.transforms.settings import ExecutionParameters, TransformJob
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)

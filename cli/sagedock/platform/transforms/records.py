@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract import tables
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import detect_encoding

@@ -17,7 +17,7 @@ from sagedock.platform.transforms.settings import (
     ExecutionParameters,
     TransformJob,
 )
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract import archives, media_types, tables, text
 from sagedock_contract.errors import UserError
 

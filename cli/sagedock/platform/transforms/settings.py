@@ -9,7 +9,7 @@ from typing import Literal
 from sagedock.containers import client
 from sagedock.platform.artifacts import ModelOptions
 from sagedock.platform.transforms.jsonpath import compile_path
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 MIB = 2**20

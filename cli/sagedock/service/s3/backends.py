@@ -25,8 +25,8 @@ from sagedock.service.protocol.signatures import PRESIGNING
 from sagedock.service.s3.api import Download, S3Call
 from sagedock.service.s3.payloads import Payload
 from sagedock.service.state.objects import CHUNK_BYTES, Objects
-from sagedock.spelling import option
 from sagedock.storage.s3 import Storage
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 _TRANSFERS_AT_ONCE = 64

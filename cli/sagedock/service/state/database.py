@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from sagedock.service.state.migrations import MIGRATIONS, migrate
 from sagedock.service.state.reserve import Reserve, disk_full, is_disk_full
-from sagedock.spelling import option
+from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 Result = TypeVar("Result")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import some_of
 from sagedock_serving.logs import log
 
 Versions = dict[int, Path]
@@ -91,5 +92,4 @@ def _ambiguous(paths: list[Path], folder: Path) -> UserError:
 
 def _listing(paths: Iterable[Path], folder: Path) -> str:
     names = ["the top folder" if p == folder else str(p.relative_to(folder)) for p in paths]
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more or "nothing"
+    return some_of(names, _MAX_LISTED) or "nothing"

@@ -13,8 +13,8 @@ from sagedock.service.sagemaker.jobs import Job
 from sagedock.service.sagemaker.kinds import TRANSFORM
 from sagedock.service.sagemaker.states import TransformState
 from sagedock.service.state.records import Record
-from sagedock.spelling import some_of
 from sagedock.storage.marks import MarkingStorage
+from sagedock_contract.text import some_of
 
 _STRATEGIES = {"MultiRecord": "multi-record", "SingleRecord": "single-record"}
 

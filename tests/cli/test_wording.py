@@ -1,11 +1,11 @@
-"""How messages spell options and suggested commands."""
+"""How messages show options and suggested commands."""
 
 import shlex
 from pathlib import Path
 
 import pytest
 
-from sagedock.spelling import as_flag, command
+from sagedock.wording import as_flag, command
 
 
 @pytest.mark.parametrize(
