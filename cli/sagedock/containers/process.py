@@ -16,9 +16,9 @@ from sagedock.containers.runner import FoundImage, Instance, Launch, Runner, Run
 from sagedock.containers.venv import create_venv
 from sagedock.images.catalogue import Image
 from sagedock.images.prefix import Prefix, ensure_prefix
-from sagedock.spelling import option
 from sagedock.storage.leases import Lease, temporary_folder
 from sagedock.storage.links import THIS_MACHINE, Mounts
+from sagedock.wording import option
 from sagedock_contract import cuda
 from sagedock_contract.errors import UserError
 
@@ -36,7 +36,6 @@ class ProcessRunner(Runner):
             raise _needs_docker(f"can stand in only for sagedock's own images, not {image}")
         # Before the prefix is made, which takes minutes.
         _require_possible(options)
-        self._job = ours.job
         self._prefix = ensure_prefix(ours.framework, ours.device)
 
     def start(self, launch: Launch) -> Instance:
@@ -46,7 +45,7 @@ class ProcessRunner(Runner):
         _require_possible(launch)
         with ExitStack() as stack:
             launch = stack.enter_context(with_caches(launch, self.image, in_container=False))
-            return _ProcessInstance(self._prefix, self._job, launch, stack)
+            return _ProcessInstance(self._prefix, launch, stack)
 
     def base_as_seen(self, base: Path) -> PurePath:
         return base.resolve()
@@ -69,13 +68,13 @@ class ProcessRunner(Runner):
     def end(cls, lease: Lease, grace_seconds: int) -> None:
         """Stop the program's processes. Only their parent could have learnt an exit code."""
         family = {process.pid: process for process in _inheriting(_LEASE_VARIABLE, lease.name)}
-        for process in family.values():
-            if process.info["ppid"] not in family:
-                with suppress(psutil.NoSuchProcess):
-                    process.terminate()
+        firsts = {each for each in family.values() if each.info["ppid"] not in family}
+        for process in firsts:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
         deadline = time.monotonic() + grace_seconds
         while left := _inheriting(_LEASE_VARIABLE, lease.name):
-            for process in left if time.monotonic() > deadline else ():
+            for process in left if time.monotonic() > deadline or firsts.isdisjoint(left) else ():
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(0.1)
@@ -87,7 +86,7 @@ class ProcessRunner(Runner):
 
 
 class _ProcessInstance(ChildInstance):
-    def __init__(self, prefix: Prefix, job: str, launch: Launch, stack: ExitStack) -> None:
+    def __init__(self, prefix: Prefix, launch: Launch, stack: ExitStack) -> None:
         launch.base.mkdir(parents=True, exist_ok=True)
         for mount in launch.mounts:
             link = launch.base / mount.target
@@ -98,9 +97,10 @@ class _ProcessInstance(ChildInstance):
         scratch = stack.enter_context(temporary_folder())
         programs = create_venv(stack.enter_context(temporary_folder()), prefix)
         lease = Lease.take("process", base=launch.base.absolute())
-        stack.callback(lease.release)
+        # What the program leaves running ends with it, as in a container.
+        stack.callback(ProcessRunner.end, lease, 0)
         environment = {
-            **prefix.environment_for(job),
+            **prefix.environment,
             "PATH": f"{programs}{os.pathsep}{prefix.environment['PATH']}",
             # Jobs here share one network, where the usual fixed port would collide.
             "MASTER_PORT": str(_free_port()),
