@@ -18,7 +18,8 @@ def _addresses(account: Account, arn: str) -> list[str]:
         return [job["TransformOutput"]["S3OutputPath"]]
     if job := account.records.find(PROCESSING, arn):
         return [str(each.destination) for each in processing.outputs_of(job)]
-    if job := account.records.find(TRAINING, arn):
+    # One that completed is repeated only for its metrics, and its record names its model.
+    if (job := account.records.find(TRAINING, arn)) and TRAINING.status_of(job) != "Completed":
         outputs = outputs_of(job, account.records.state(TRAINING, arn).framework)
         synced = [str(each.destination) for each in outputs if each.shared]
         # The next attempt resumes from checkpoints, unless they are under this one's name.

@@ -34,7 +34,7 @@ class TrialJob:
     """Its entry in ListTrainingJobsForHyperParameterTuningJob."""
     trial: TuningTrial
     interrupted: bool
-    """It is run again: even one that completed while the service was down lacks its metrics."""
+    """The service ended before it had an objective, so it is run again."""
 
     @property
     def status(self) -> str:
@@ -142,13 +142,15 @@ class TuningWork(Work[TuningState]):
         if shared := request.get("CheckpointConfig"):  # or each trial would resume another
             request["CheckpointConfig"] = shared | {"S3Uri": job_address(request, shared["S3Uri"])}
         try:
+            # Or trials that fail at once would spend the budget, and the database's reserve.
+            self.account.records.require_room()
             if again:
                 withdraw(self.account, TRAINING.arn_of(again.summary))
             request = self.account.checked("CreateTrainingJob", request)
             creation.create_training_job(self.account, request | {"TuningJobArn": self.arn}, trial)
         except Cancelled:
             pass  # the next round sees why
-        except (ServiceError, UserError) as error:
+        except (ServiceError, UserError, OSError) as error:
             self._update(replace(self.state, failure=reason_for(error)))
         return True
 
@@ -189,7 +191,7 @@ def _trial_job(account: Account, tuning: Record, job: Record) -> TrialJob:
     if status == "Completed" and state.objective is not None:
         final = tuning[_CONFIG][_OBJECTIVE] | {"Value": state.objective}
         summary |= {"ObjectiveStatus": "Succeeded", _FINAL: final}
-    return TrialJob(summary, state.trial, state.interrupted)
+    return TrialJob(summary, state.trial, state.interrupted and _FINAL not in summary)
 
 
 def _score(trial: Record) -> float:
