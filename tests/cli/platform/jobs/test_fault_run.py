@@ -1,9 +1,7 @@
 """Each fault at each stage of a job. FAULT_SEED picks other runners and other moments."""
 
-import fcntl
 import io
 import os
-import random
 import shutil
 import signal
 import subprocess
@@ -18,7 +16,7 @@ from werkzeug.serving import make_server
 
 import sagedock as api
 from support.command import SAGEDOCK, files_in, sagedock
-from support.faults import labelled, leases, small_disk
+from support.faults import GATE, Gates, HeldFile, chance_for, labelled, leases, small_disk
 from support.files import write_tree
 from support.waiting import wait_until
 
@@ -26,8 +24,6 @@ pytestmark = pytest.mark.slow
 
 STAGES = ("downloading", "starting", "training", "stopping", "packing", "uploading")
 FAULTS = ("SIGINT", "SIGHUP", "SIGKILL", "full-disk")
-# A stage is held from when GATES/<stage> appears until GATES/<stage>.held is removed.
-GATE = 'gate() { touch "$GATES/$1"; while [ -e "$GATES/$1.held" ]; do sleep 0.02; done; }'
 SCRIPT = f"""
     {GATE}
     trap 'gate stopping; exit' TERM
@@ -40,25 +36,6 @@ DOCKER = f"""
     [ "$1" = create ] && gate starting
     exec {shutil.which("docker")} "$@"
 """
-
-
-class Gates:
-    def __init__(self, folder):
-        self.folder = write_tree(folder, {})
-
-    def hold(self, *stages):
-        write_tree(self.folder, {f"{stage}.held": "" for stage in stages})
-
-    def release(self, *stages):
-        for stage in stages:
-            (self.folder / f"{stage}.held").unlink(missing_ok=True)
-
-    def reached(self, stage):
-        return (self.folder / stage).exists()
-
-    def go_through(self, stage):
-        (self.folder / stage).touch()
-        wait_until(lambda: not (self.folder / f"{stage}.held").exists(), f"the end of {stage}")
 
 
 @pytest.fixture
@@ -88,12 +65,9 @@ def gated_s3(gates, bucket):
 
 
 def hold_packing(weights, gates):
-    """Whoever opens a file waits for the holder of a lease on it. Closing it lets them go on."""
-    file = weights.open()
-    fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # one that is ignored
-    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    file = HeldFile(weights)
     gates.release("training")
-    wait_until(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "packing")
+    wait_until(file.is_wanted, "packing")
     return file
 
 
@@ -102,7 +76,7 @@ def hold_packing(weights, gates):
 def test_nothing_is_lost_and_nothing_is_left(
     tmp_path, runtime, pytorch_training_image, bucket, gates, gated_s3, stage, fault
 ):
-    chance = random.Random(f"{os.environ.get('FAULT_SEED', 1)} {stage} {fault}")
+    chance = chance_for(stage, fault)
     runner = "docker" if stage == "starting" else chance.choice(["docker", "process"])
     write_tree(tmp_path, {"run.sh": SCRIPT, "bin/docker": DOCKER})
     (tmp_path / "bin/docker").chmod(0o755)
