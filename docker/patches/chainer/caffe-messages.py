@@ -1,6 +1,7 @@
 """Rewrite the Caffe messages, whose generated code current protobuf refuses to import.
 
 Chainer ships no .proto file, but the old code holds the serialized descriptor.
+Chainer is no longer developed, so this goes only with its image.
 """
 
 import ast

@@ -1,4 +1,7 @@
-"""Remove the plug-ins for Intel's GPUs and NPUs, 58 MiB that no SageMaker host can use."""
+"""Remove the plug-ins for Intel's GPUs and NPUs, 58 MiB that no SageMaker host can use.
+
+This can go once OpenVINO publishes a wheel without them.
+"""
 
 from pathlib import Path
 

@@ -1,6 +1,7 @@
 """Rewrite the generated protobuf modules in the style that protobuf 4 and later can load.
 
 The wheel ships no .proto files, but each module holds its own serialized descriptor.
+This can go once a release of smdebug is built with protobuf 4 or later.
 """
 
 import ast

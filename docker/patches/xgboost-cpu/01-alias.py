@@ -1,6 +1,7 @@
 """Also register the CPU build as `xgboost`, which smdebug looks up and requirements name.
 
 Otherwise such a requirement would install the CUDA build over it.
+This can go once a wheel can provide a second name to pip.
 """
 
 from pathlib import Path
