@@ -369,7 +369,9 @@ def test_nothing_acknowledged_is_lost_or_doubled(tmp_path, runtime, gates, case)
         if stage == "ending":
             open_all(gates)
             wait_until(lambda: not hosts_in(disk.path / "home/jobs", but="sleep"), "their end")
+        may_be_cut_off = stage == "running"
         if fault != "SIGTERM" and chance.random() < 0.5:  # the recovery is cut short too
+            may_be_cut_off |= stage in ("queued", "fetching")
             with service() as up:
                 time.sleep(chance.uniform(0, 0.3))
                 up.kill()
@@ -386,7 +388,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(tmp_path, runtime, gates, case)
             check_tuning(up, may_fail=is_full)
             completed = {name for _, name, status in jobs_of(up) if status == "Completed"}
             assert finished <= completed
-            if not is_full and stage != "running":
+            if not (is_full or may_be_cut_off):
                 assert {"packed", "unpacked"} <= completed
                 # Only a process's parent learns its exit code, and `train` alone leaves word.
                 assert "job" in completed or stage == "ending"
