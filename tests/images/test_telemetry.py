@@ -7,7 +7,7 @@ import pytest
 from support.containers import docker
 from support.files import write_tree
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 FILES = {
     "resolv.conf": "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n",
@@ -26,10 +26,10 @@ FILES = {
     """,
     "optimize.py": """
         import pathlib, torch
-        from sagedock_serving.optimization.calls import Call
+        from sagedock_serving.optimization.calls import ForwardCall
         from sagedock_serving.optimization.trial import Goal, Trial
 
-        module, samples = torch.nn.Linear(32, 32).eval(), [Call((torch.ones(1, 32),), {})]
+        module, samples = torch.nn.Linear(32, 32).eval(), [ForwardCall((torch.ones(1, 32),), {})]
         with torch.no_grad():
             trial = Trial("", module, pathlib.Path("/model"), samples, Goal(None, "int8", 0.1))
             assert sum(bool(each.seconds) for each in trial.run().measurements) == 3

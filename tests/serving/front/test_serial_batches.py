@@ -12,17 +12,17 @@ from support.endpoints import PUPPET, LocalEndpoint
 
 pytestmark = pytest.mark.slow
 WATCHED = f"""{PUPPET}
-from sagedock_serving.worker.service import Service
+from sagedock_serving.worker.service import ModelService
 
 def note(name, text):
     with open(name, "a") as notes:
         print(text, file=notes)
 
-def answer_serially(self, batch, front, real=Service.answer_serially):
+def answer_serially(self, batch, front, real=ModelService.answer_serially):
     note("batch", json.dumps([json.loads(request.body) for request in batch.requests]))
     real(self, batch, front)
 
-Service.answer_serially = answer_serially
+ModelService.answer_serially = answer_serially
 
 def transform_fn(model, body, content_type, accept):
     note("ran", json.loads(body))
