@@ -27,6 +27,7 @@ def faults_left_out(*options):
 
 
 @pytest.mark.usefixtures("pytorch_inference_image")
+@pytest.mark.rarely_changed
 def test_many_batched_models_under_a_memory_limit_meet_every_fault():
     mount = ["--mount-source"] if os.environ.get("SAGEDOCK_TEST_MOUNT_SOURCE") else []
     assert faults_left_out("--endpoint=multi-batched", *mount) == []

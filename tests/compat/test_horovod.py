@@ -10,6 +10,8 @@ import pytest
 from sagedock.images.prefix import ensure_prefix
 from support.jobs import ContainerJob
 
+pytestmark = pytest.mark.rarely_changed
+
 TWO_RANKS = {
     "sagemaker_program": "horovod_calls.py",
     "sagemaker_mpi_enabled": True,
@@ -161,7 +163,6 @@ def test_a_rank_does_not_wait_for_one_that_has_ended(ranks):
     assert "Rank 1 has ended, but rank 0 needs it" in ranks[0]["a step too many"]
 
 
-@pytest.mark.rarely_changed
 @pytest.mark.slow
 def test_a_lone_process_needs_no_mpi():
     program = """

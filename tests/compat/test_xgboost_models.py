@@ -88,6 +88,7 @@ def write_rows(folder, labels):
         ),
     ],
 )
+@pytest.mark.rarely_changed
 def test_algorithm_modes_model_and_checkpoint_do_too(
     run, runtime, tmp_path, given, labels, image, name
 ):
@@ -105,6 +106,7 @@ def test_algorithm_modes_model_and_checkpoint_do_too(
         np.testing.assert_allclose(answers, ours[name], rtol=1e-5)
 
 
+@pytest.mark.rarely_changed
 def test_rows_that_every_host_has_count_once(image_of, tmp_path):
     image_of("tabular", "training")
     job = sagedock.TrainingJob(

@@ -182,6 +182,7 @@ def test_it_stops_early_and_resumes(train, tmp_path):
     assert rounds_of(train(given=given, **kept)) == rounds_of(train(given=given))[5:]
 
 
+@pytest.mark.rarely_changed
 def test_hosts_share_the_work_and_one_may_have_no_rows(train, data, image_of, tmp_path):
     image_of("tabular", "training")
     lines = (data / "train.csv").read_text().splitlines(keepends=True)

@@ -185,6 +185,7 @@ def test_model_store(user, folder):
     assert user.installations_of("timm") == 1
 
 
+@pytest.mark.rarely_changed
 def test_pipeline(user, folder):
     with following(user, folder) as printed:
         first, second = printed["up"]

@@ -27,7 +27,7 @@ def classify(framework, endpoint, images):
 
 
 # Other tests take PyTorch's images from training to serving.
-@sample_frameworks("tensorflow", "chainer", among=having("classifier"))
+@sample_frameworks("chainer", among=having("classifier"))
 def test_two_hosts_train_a_model_that_serves_at_85_percent(
     framework, training_image, inference_image, fashion_mnist, tmp_path
 ):

@@ -153,6 +153,7 @@ def test_sizing_follows_the_containers_limits(
         assert (workers(endpoint), endpoint.evaluate(THREADS).json()) == workers_and_threads
 
 
+@pytest.mark.rarely_changed
 def test_shared_weights_count_as_memory_in_use(pytorch_inference_image, tmp_path):
     """Their files' pages look free to the kernel."""
     for number in range(8):
@@ -169,6 +170,7 @@ def test_shared_weights_count_as_memory_in_use(pytorch_inference_image, tmp_path
         endpoint.load(refused).json()
 
 
+@pytest.mark.rarely_changed
 def test_a_small_tmp_costs_only_the_sharing(pytorch_inference_image, tmp_path):
     model = write_tree(tmp_path / "model", weighing(50, 0))
     variables, options = {"SAGEMAKER_MODEL_SERVER_WORKERS": 2}, ["--tmpfs=/tmp:size=25m"]

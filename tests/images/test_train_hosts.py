@@ -10,7 +10,7 @@ import pytest
 
 from support.jobs import ContainerJob
 from support.ranks import AVERAGING, OBEDIENT, assert_averaged, order, start_obedient
-from support.selection import sample_frameworks
+from support.selection import sample, sample_frameworks
 
 MPI = {"sagemaker_mpi_enabled": True}
 TORCHRUN = {"sagemaker_torch_distributed_enabled": True}
@@ -45,7 +45,7 @@ def assert_reason(hosts, start):
         assert host.failure().startswith(start), host.name
 
 
-@pytest.mark.parametrize("launcher", PYTORCH_LAUNCHERS)
+@pytest.mark.parametrize("launcher", sample(PYTORCH_LAUNCHERS, "torch_distributed", "mpi"))
 def test_gradients_are_averaged_across_hosts(two_hosts, launcher):
     with two_hosts(AVERAGING, PYTORCH_LAUNCHERS[launcher]) as job:
         assert job.run() == [0, 0]

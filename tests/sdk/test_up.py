@@ -39,6 +39,7 @@ def launch(tmp_path, image_of):
     return run
 
 
+@pytest.mark.rarely_changed
 def test_v2_trains_pytorch_then_deploys_transforms_and_serves_a_store(launch):
     result, printed = launch("v2_pytorch.py")
     answer = [[7.5], [15]]
@@ -64,6 +65,7 @@ def test_v2_processes_tunes_and_deploys_each_kind_of_endpoint(launch):
     assert "Traceback" not in printed
 
 
+@pytest.mark.rarely_changed
 def test_v2_trains_an_xgboost_script_on_three_hosts_and_deploys_its_package(launch):
     result, printed = launch("v2_xgboost.py")
     assert (result["rule"], result["steps"]) == ("IssuesFound", 2)
@@ -72,6 +74,7 @@ def test_v2_trains_an_xgboost_script_on_three_hosts_and_deploys_its_package(laun
     assert "algo-3 has no training data" in printed
 
 
+@pytest.mark.rarely_changed
 def test_v3_trains_deploys_and_runs_a_pipeline(launch):
     result, _ = launch("v3.py")
     assert result == {

@@ -27,12 +27,9 @@ FAULTS = ("SIGTERM", "SIGKILL", "full-disk")
 CASES = [f"{stage} {fault}" for stage in STAGES for fault in FAULTS]
 CASES += ["ending SIGKILL"]  # the scripts end while the service is down
 SAMPLE = [
-    "queued SIGKILL",
-    "fetching SIGTERM",
     "running SIGTERM",
     "running full-disk",
     "saving SIGKILL",
-    "saving full-disk",
     "between SIGKILL",
     "ending SIGKILL",
 ]

@@ -88,6 +88,7 @@ def test_checkpoints_are_synchronized_and_their_links_delivered_or_named(tmp_pat
     assert "stray ->" in "".join(api.JobResult.load(handle.folder.path).warnings)
 
 
+@pytest.mark.rarely_changed
 def test_a_checkpoint_that_keeps_growing_is_not_uploaded_at_every_turn(tmp_path, runtime, bucket):
     script = """
         cd ../checkpoints && head -c 8000000 /dev/zero >log
