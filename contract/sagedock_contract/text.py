@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+GZIP = b"\x1f\x8b"
+
 detect_encoding = json.detect_encoding
 """The Unicode encoding that a text's first four bytes show, and otherwise UTF-8."""
 
@@ -12,7 +14,7 @@ def decode(data: bytes, charset: str = "", errors: str = "strict") -> str:
 
 
 def is_gzip(data: bytes) -> bool:
-    return data.startswith(b"\x1f\x8b")
+    return data.startswith(GZIP)
 
 
 def printable(text: str) -> str:

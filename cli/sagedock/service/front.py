@@ -26,8 +26,9 @@ from sagedock.service.protocol import xml
 from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
 from sagedock.service.s3.backends import Backend
 from sagedock.service.sagemaker.hosting.endpoints import invoke
-from sagedock.service.state.reserve import disk_full, is_disk_full
+from sagedock.service.state.reserve import disk_full
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import is_disk_full
 from sagedock_contract.json_files import MAX_DEPTH, exceeds_depth
 
 _TARGETS = {

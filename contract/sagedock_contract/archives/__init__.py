@@ -16,9 +16,9 @@ from sagedock_contract.archives import members, tar, xz
 from sagedock_contract.archives.extraction import UnportableMembers, extract
 from sagedock_contract.archives.members import Budget, Member, Refused
 from sagedock_contract.errors import UserError
+from sagedock_contract.text import GZIP
 
 __all__ = [
-    "GZIP",
     "SUFFIXES",
     "UnportableMembers",
     "check_zip",
@@ -29,7 +29,6 @@ __all__ = [
 ]
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip", ".mar")
-GZIP = b"\x1f\x8b"
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[io.BufferedReader], Any]] = {

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sagedock_contract.runtime.sklearn_versions import VERSION_KEY, require_same
+from sagedock_contract.text import is_gzip
 
 # After the key: perhaps a memo and a new frame, then a string with its length.
 _VERSION = re.compile(
@@ -62,4 +63,4 @@ def _open(path: Path) -> Any:
         return lzma.open(path)
     if start.startswith(b"BZh"):
         return bz2.open(path)
-    return gzip.open(path) if start.startswith(b"\x1f\x8b") else path.open("rb")
+    return gzip.open(path) if is_gzip(start) else path.open("rb")

@@ -1,7 +1,6 @@
 """Sends requests ahead, within and across files, and writes their answers in order."""
 
 import asyncio
-import errno
 import os
 import re
 import shutil
@@ -21,8 +20,8 @@ from sagedock.platform.transforms.sender import Answer, Sender
 from sagedock.platform.transforms.settings import ExecutionParameters, TransformJob
 from sagedock.wording import option
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import is_disk_full
 
-FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 # How our images name a line of the request.
 _LINE_OF_REQUEST = re.compile(r"(\bCSV line|\bJSON line|, but line) ([0-9]{1,9})")
 
@@ -223,7 +222,7 @@ async def _discard(requests: Sequence[_Sent]) -> None:
 
 def _cause(error: UserError | OSError) -> str:
     """Why a file failed. A full disk would fail the others too, so it is raised to end the job."""
-    if isinstance(error, OSError) and error.errno in FULL_DISK:
+    if is_disk_full(error):
         raise error
     return str(error)
 

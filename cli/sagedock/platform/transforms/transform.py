@@ -14,13 +14,14 @@ from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.platform.transforms.inputs import Input, find_inputs
 from sagedock.platform.transforms.outputs import OutputPlace, open_destination, set_aside
-from sagedock.platform.transforms.pipeline import FULL_DISK, Pipeline
+from sagedock.platform.transforms.pipeline import Pipeline
 from sagedock.platform.transforms.progress import TransformProgress, TransformResult
 from sagedock.platform.transforms.sender import Sender
 from sagedock.platform.transforms.settings import TransformJob, negotiate
 from sagedock.storage.leases import temporary_folder
 from sagedock.storage.s3 import Storage
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import is_disk_full
 
 _POLL_SECONDS = 0.1
 
@@ -98,7 +99,7 @@ class TransformHandle(Handle[TransformResult]):
                     cancellation.check_cancelled()
                 working.result()
         except OSError as error:
-            if error.errno not in FULL_DISK:
+            if not is_disk_full(error):
                 raise
             raise UserError(
                 f"The disk is full ({error.strerror}). {job.output} has the answers to "

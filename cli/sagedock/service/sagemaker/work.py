@@ -13,8 +13,8 @@ from sagedock.service.account import Account, Operation
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.sagemaker.kinds import named_in
 from sagedock.service.state.records import Record, RecordKind, State
-from sagedock.service.state.reserve import is_disk_full
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import is_disk_full
 
 INTERNAL_ERROR = "InternalServerError"
 INTERRUPTED = f"{INTERNAL_ERROR}: The service ended while the job was running. Run it again."

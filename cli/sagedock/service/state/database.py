@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from sagedock.service.state.migrations import MIGRATIONS, migrate
-from sagedock.service.state.reserve import Reserve, disk_full, is_disk_full
+from sagedock.service.state.reserve import Reserve, disk_full
 from sagedock.wording import option
 from sagedock_contract.errors import UserError
+from sagedock_contract.files import is_disk_full
 
 Result = TypeVar("Result")
 

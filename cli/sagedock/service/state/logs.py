@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from sagedock.events import say, start_thread
 from sagedock.service.state.database import Database
-from sagedock.service.state.reserve import is_disk_full
+from sagedock_contract.files import is_disk_full
 
 LATEST = 2**63 - 1
 _FLUSH_SECONDS = 0.25

@@ -5,6 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
+from sagedock_contract.files import is_disk_full
+
 _LARGEST = 8 * 2**20
 _CHUNK = 2**16
 
@@ -12,10 +14,6 @@ _CHUNK = 2**16
 def disk_full(home: Path) -> OSError:
     advice = "Delete objects, logs or other files"
     return OSError(errno.ENOSPC, f"No space left on the disk that holds {home}. {advice}")
-
-
-def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Reserve:
