@@ -1,17 +1,16 @@
 """Checks a CreateTrainingJob request, and fills in what SageMaker would."""
 
-import re
 from dataclasses import replace
 
 from sagedock.containers.hosts import host_names
-from sagedock.platform.jobs.metrics import MAX_METRICS, compile_patterns
+from sagedock.platform.jobs.metrics import compile_patterns
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker.addresses import require_bucket, require_objects
 from sagedock.service.sagemaker.images import place
 from sagedock.service.sagemaker.kinds import TRAINING
 from sagedock.service.sagemaker.states import TrainingState, TuningTrial
-from sagedock.service.sagemaker.training import rules
+from sagedock.service.sagemaker.training import rules, xgboost_metrics
 from sagedock.service.sagemaker.training.inputs import (
     hyperparameter,
     job_address,
@@ -22,28 +21,6 @@ from sagedock.service.sagemaker.training.job import Training, transition
 from sagedock.service.state.records import Record
 from sagedock_contract.config import validate_channel_name
 
-# SageMaker knows these for XGBoost's algorithm mode without being told.
-_XGBOOST_METRICS = [
-    "accuracy",
-    "auc",
-    "aucpr",
-    "balanced_accuracy",
-    "error",
-    "f1",
-    "f1_binary",
-    "f1_macro",
-    "logloss",
-    "mae",
-    "map",
-    "merror",
-    "mlogloss",
-    "mse",
-    "ndcg",
-    "precision",
-    "r2",
-    "recall",
-    "rmse",
-]
 _DAY = 86_400
 
 
@@ -67,7 +44,7 @@ def completed(account: Account, request: Record) -> tuple[Record, TrainingState]
     placement = place(account, image, "training", instance_type, hosts)
     is_algorithm = placement.asked and placement.asked.is_xgboost
     if is_algorithm and not hyperparameter(request, "sagemaker_program"):
-        algorithm = {"MetricDefinitions": _xgboost_metrics(request)} | algorithm
+        algorithm = {"MetricDefinitions": xgboost_metrics.metric_definitions(request)} | algorithm
     compile_patterns({m["Name"]: m["Regex"] for m in algorithm.get("MetricDefinitions", [])})
     # v2's `attach` reads the key even if it was never sent.
     output = {"KmsKeyId": "", "CompressionType": "GZIP"} | request["OutputDataConfig"]
@@ -108,16 +85,6 @@ def _check_channels(account: Account, record: Record) -> None:
         if is_changed != {"None"} and mode_of(record, channel) != "Pipe":
             raise invalid(f"In the channel {name}, compression and wrapping need Pipe mode.")
         require_objects(source["S3Uri"], account.storage)
-
-
-def _xgboost_metrics(request: Record) -> list[Record]:
-    objective = hyperparameter(request, "_tuning_objective_metric").partition(":")[2]
-    names = dict.fromkeys(filter(None, (objective, *_XGBOOST_METRICS)))
-    return [
-        {"Name": f"{channel}:{name}", "Regex": rf"#011{channel}-{re.escape(name)}:([-+.\w]+)"}
-        for name in names
-        for channel in ("train", "validation")
-    ][:MAX_METRICS]
 
 
 OPERATIONS = combined(by_name(create_training_job), Training.stopping())
