@@ -106,6 +106,7 @@ lint: setup ## Check style, types, import rules, Dockerfiles and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(PACKAGES) benchmarks examples/*.py tools
+	$(BIN)/mypy --python-version 3.10 --no-warn-return-any $(filter-out cli,$(PACKAGES))
 	$(BIN)/mypy docker/recipe
 	for program in entrypoints/*/*/train.py examples/*/src/inference.py examples/*/pipeline.py; do \
 		$(BIN)/mypy --config-file=entrypoints/mypy.ini "$${program%/*}" || exit; done

@@ -20,6 +20,7 @@ from sagedock.storage.leases import temporary_folder
 from sagedock.storage.links import link_or_copy
 from sagedock.wording import command, option
 from sagedock_contract.errors import UserError
+from sagedock_contract.programs import module_command
 
 ENGINES = ("onnxruntime", "openvino")
 PRECISIONS = ("float32", "int8")
@@ -170,7 +171,7 @@ def _replace(folder: Path, source: Path | None) -> None:
 def _run(runner: Runner, step: str, model: Path, base: Path) -> dict[str, Any]:
     report = base / "report.json"
     report.unlink(missing_ok=True)
-    arguments = ["python", "-P", "-m", _PROGRAM, step, str(runner.base_as_seen(base))]
+    arguments = [*module_command(_PROGRAM), step, str(runner.base_as_seen(base))]
     lines: list[bytes] = []
     launch = Launch(arguments, base, [Mount(model, "model")])
     with relayed(runner.start(launch), on_line=lines.append, echo=False) as instance:

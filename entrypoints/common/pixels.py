@@ -54,7 +54,7 @@ def channels_last(array: NDArray[Any]) -> NDArray[Any]:
     if array.ndim == 4 and array.shape[3] in (1, 3):
         return array
     if array.ndim == 4 and array.shape[1] in (1, 3):
-        return array.transpose(0, 2, 3, 1)
+        return np.moveaxis(array, 1, -1)
     raise InputError(
         f"an array of shape {array.shape} is not a stack of images. "
         "Use (N, height, width), or (N, height, width, 3) for colour."
@@ -70,7 +70,7 @@ def to_batch(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
     if array.shape in layouts or array.shape[1:] in layouts:
         return array.reshape(-1, *shape)
     if array.ndim <= 4 and array.shape[-3:] == (channels, height, width):
-        return array.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
+        return np.moveaxis(array.reshape(-1, channels, height, width), 1, -1)
     raise InputError(
         f"an array of shape {array.shape} does not hold images of {shape}. "
         f"Use (N, {height}, {width}, {channels}), or rows of {height * width * channels} values."

@@ -6,6 +6,8 @@ import logging
 import time
 
 log = logging.getLogger("sagedock")
+_LEVEL_NAMES = ("NOTSET", "DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL", "CRITICAL")
+LEVELS: dict[str, int] = {name: getattr(logging, name) for name in _LEVEL_NAMES}
 subject: dict[str, object] = {}
 """What this process is working on. Each JSON line carries it, a handler's own lines included."""
 

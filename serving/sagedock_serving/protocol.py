@@ -184,7 +184,7 @@ def error_response(status: int, message: str, request_id: str) -> HttpResponse:
 def frame(message: Message) -> bytearray:
     data = bytearray(_PREFIX)
     _encoder.encode_into(message, data, _PREFIX)
-    data[:_PREFIX] = (len(data) - _PREFIX).to_bytes(_PREFIX)
+    data[:_PREFIX] = (len(data) - _PREFIX).to_bytes(_PREFIX, "big")
     return data
 
 
@@ -197,7 +197,7 @@ class FrameReader:
     def feed(self, chunk: bytes) -> Iterator[Message]:
         buffer = self._buffer
         buffer += chunk
-        while len(buffer) >= (end := _PREFIX + int.from_bytes(buffer[:_PREFIX])):
+        while len(buffer) >= (end := _PREFIX + int.from_bytes(buffer[:_PREFIX], "big")):
             with memoryview(buffer) as view:
                 message = _decoder.decode(view[_PREFIX:end])
             del buffer[:end]

@@ -15,6 +15,7 @@ from sagedock_contract.runtime import limits
 from sagedock_contract.settings import read_bool, read_choice, read_float, read_int
 from sagedock_serving import negotiation
 from sagedock_serving.errors import HttpError
+from sagedock_serving.logs import LEVELS
 
 MIB = 2**20
 # Listed, not imported: the front must stay free of frameworks.
@@ -236,7 +237,7 @@ def _max_queued(batch_size: int) -> int:
 
 def _log_level() -> int:
     name = "SAGEMAKER_CONTAINER_LOG_LEVEL"
-    named_level = logging.getLevelNamesMapping().get(_text(name).upper())
+    named_level = LEVELS.get(_text(name).upper())
     return read_int(name, logging.INFO) if named_level is None else named_level
 
 

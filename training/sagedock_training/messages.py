@@ -5,33 +5,33 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum, auto
+from enum import Enum
 from typing import Any, NamedTuple
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-class MessageKind(StrEnum):
+class MessageKind(str, Enum):
     # From this host's own signals and processes.
-    SIGNAL = auto()
-    CHILD_ENDED = auto()
-    RANK_REQUESTED = auto()
-    DAEMON_REQUESTED = auto()
-    LEADER_LOST = auto()
+    SIGNAL = "signal"
+    CHILD_ENDED = "child_ended"
+    RANK_REQUESTED = "rank_requested"
+    DAEMON_REQUESTED = "daemon_requested"
+    LEADER_LOST = "leader_lost"
     # Reports to the leader.
-    JOINED = auto()
-    READY = auto()
-    FORWARD_DAEMON = auto()
-    STOPPING = auto()
-    FAILED = auto()
-    DONE = auto()
-    HOST_LOST = auto()
+    JOINED = "joined"
+    READY = "ready"
+    FORWARD_DAEMON = "forward_daemon"
+    STOPPING = "stopping"
+    FAILED = "failed"
+    DONE = "done"
+    HOST_LOST = "host_lost"
     # Orders from the leader.
-    PREPARE = auto()
-    START = auto()
-    START_DAEMON = auto()
-    STOP = auto()
-    END = auto()
+    PREPARE = "prepare"
+    START = "start"
+    START_DAEMON = "start_daemon"
+    STOP = "stop"
+    END = "end"
 
 
 ORDERS = frozenset(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from sagedock.checking.report import Finding
 from sagedock.checking.sample import Sample, check_reply
 from sagedock.containers.server import Container
 from sagedock.wording import command, option
+from sagedock_contract.programs import module_command
 from sagedock_contract.text import some_of
 
 _FINDINGS = "findings.jsonl"
-_INSPECT = 'python -P -m sagedock_serving.inspection "$0" "$1"'
+_INSPECT = shlex.join(module_command("sagedock_serving.inspection")) + ' "$0" "$1"'
 _WORKERS = re.compile(rb'^sagedock_workers\{model="model",state="(\w+)"\} (\d+)', re.MULTILINE)
 
 

@@ -14,6 +14,7 @@ from sagedock.events import say
 from sagedock.images.catalogue import Image
 from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
+from sagedock_contract.programs import module_command
 from sagedock_contract.rules import parse_rule
 
 Verdict = dict[str, Any]
@@ -66,7 +67,7 @@ def debugging(
         (base := scratch / "ml").mkdir()
         seen = runner.base_as_seen(base)
         mounts = [Mount(tensors, "tensors")]
-        command = ["python", "-P", "-m", "sagedock_debugger", str(seen / "tensors"), "--json"]
+        command = [*module_command("sagedock_debugger"), str(seen / "tensors"), "--json"]
         command += [f"--rule={_as_seen(rule, seen, mounts)}" for rule in rules]
         command += ["--follow"] if follow else []
         command += [f"--report={seen / _REPORT}"] if report else []

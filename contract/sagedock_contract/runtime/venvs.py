@@ -15,7 +15,7 @@ _WRAPPER = b"#!/bin/sh\n# Runs a program in this environment.\n"
 
 
 def site_packages(root: Path) -> Path:
-    return Path(sysconfig.get_path("purelib", "venv", {"base": str(root)}))
+    return Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(root)}))
 
 
 def create(root: Path, below: list[Path]) -> None:

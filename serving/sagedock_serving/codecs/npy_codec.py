@@ -88,7 +88,8 @@ def _read_header(header: bytes) -> _NpyHeader:
     """Parse a header. It is cached, since that takes longer than the rest of a small request."""
     stream = io.BytesIO(header)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             if (version := npy.read_magic(stream)) not in _VERSIONS:
                 raise ValueError(version)
             read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0

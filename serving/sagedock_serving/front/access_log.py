@@ -5,7 +5,6 @@ Using `logging`, with one write per line, would be among the slowest steps of a 
 
 import asyncio
 import contextlib
-import logging
 import select
 import sys
 import time
@@ -19,8 +18,7 @@ _BURST_SECONDS = 0.05
 
 class AccessLog:
     def __init__(self, settings: Settings) -> None:
-        levels = logging.getLevelNamesMapping()
-        self._levels = {name for name, level in levels.items() if level >= settings.log_level}
+        self._levels = {name for name, level in logs.LEVELS.items() if level >= settings.log_level}
         self._as_json = settings.json_logs
         self._held = ""
         self._in_burst = False

@@ -14,6 +14,7 @@ from sagedock_contract.runtime.children import adopt_orphans
 from sagedock_serving import protocol
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.children import Children, Exit, kill_group
+from sagedock_serving.front.timeouts import timeout
 from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.front.zygote import Zygote, request_fork
 from sagedock_serving.logs import log
@@ -114,7 +115,7 @@ class _Derived:
                 if self._has_refused:
                     return
                 try:
-                    async with asyncio.timeout(self._settings.load_timeout):
+                    async with timeout(self._settings.load_timeout):
                         await self._ensure_started(needs)
                         await self._ask(Import(modules, then_fork=False))
                 except (HttpError, OSError) as error:

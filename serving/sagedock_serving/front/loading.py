@@ -1,6 +1,5 @@
 """Forks a worker and loads a model in it, or explains why that failed."""
 
-import asyncio
 import errno
 
 from sagedock_contract.runtime import limits
@@ -8,6 +7,7 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.front.exits import ProcessDied
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.sizing import memory_reserve
+from sagedock_serving.front.timeouts import timeout
 from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.protocol import Load, Loaded, ZygoteWanted
 from sagedock_serving.settings import MIB, Settings
@@ -20,7 +20,7 @@ async def start_worker(
 ) -> tuple[WorkerHandle, Loaded]:
     earlier_kills = factory.oom_kills.count()
     try:
-        async with asyncio.timeout(settings.load_timeout):
+        async with timeout(settings.load_timeout):
             return await _fork_and_load(factory, order)
     except TimeoutError:
         raise HttpError(

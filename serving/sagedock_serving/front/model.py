@@ -13,6 +13,7 @@ from sagedock_serving.front.dispatch import Dispatcher
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.handler_leftovers import Leftovers
 from sagedock_serving.front.metrics import ModelMetrics
+from sagedock_serving.front.timeouts import timeout
 from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import Load, Loaded, SetThreads
@@ -72,7 +73,7 @@ class HostedModel:
     async def answer_callers(self, seconds: float | None) -> None:
         """Like `drain`, but with a timeout, and ignoring requests whose callers have left."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with timeout(seconds):
                 while self.dispatcher.has_callers:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
 

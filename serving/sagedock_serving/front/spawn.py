@@ -5,10 +5,11 @@ import socket
 import sys
 from typing import NamedTuple
 
+from sagedock_contract.programs import module_command
 from sagedock_contract.runtime.children import adopt_orphans
 from sagedock_serving import threadpool
 
-_ZYGOTE = (sys.executable, "-P", "-m", "sagedock_serving.worker.zygote")
+_ZYGOTE = module_command("sagedock_serving.worker.zygote", sys.executable)
 
 
 class SpawnedZygote(NamedTuple):

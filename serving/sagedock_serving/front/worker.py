@@ -121,7 +121,7 @@ class WorkerHandle(asyncio.Protocol):
         try:
             # How the socket closes tells whether the last order was read.
             await asyncio.wait_for(self._disconnected.wait(), 1)
-        except TimeoutError:
+        except asyncio.TimeoutError:
             self._transport.abort()
         self.assigned.close()
 

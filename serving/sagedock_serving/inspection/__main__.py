@@ -13,6 +13,7 @@ import msgspec
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
+from sagedock_contract.programs import module_command
 from sagedock_contract.requirement_files import RequirementsFile, pins
 from sagedock_contract.runtime import gpus, limits, origins, requirements
 from sagedock_serving.handling.artifact import OpenedArtifact
@@ -44,7 +45,7 @@ def main(findings: Findings, kind: str, scratch: Path) -> int:
     _report_requirements(findings, artifact, overlay)
 
     python = overlay.python if overlay else sys.executable
-    child = [python, "-P", "-m", f"{__package__}.handler", findings.path, kind]
+    child = [*module_command(f"{__package__}.handler", str(python)), findings.path, kind]
     code = subprocess.run([*map(str, child), msgspec.json.encode(order)]).returncode
     if findings.has("load"):
         return code

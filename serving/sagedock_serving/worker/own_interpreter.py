@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import msgspec
 
+from sagedock_contract.programs import module_command
 from sagedock_serving.protocol import Derive, Load
 from sagedock_serving.worker.environment import Variables
 from sagedock_serving.worker.front_socket import FrontSocket
@@ -19,7 +20,7 @@ def start(
     sys.stdout.flush()
     front.connection.set_inheritable(True)
     arguments = [front.connection.fileno(), oom_score, msgspec.json.encode(order).decode()]
-    program = [sys.executable, "-P", "-m", "sagedock_serving.worker.reexec"]
+    program = module_command("sagedock_serving.worker.reexec", sys.executable)
     os.execve(sys.executable, [*program, *map(str, arguments)], environment)
 
 

@@ -17,6 +17,7 @@ from sagedock.images.pushing.names import check_name, check_tag
 from sagedock.wording import option
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
+from sagedock_contract.programs import module_command
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
 
 _INPUTS = "/tmp/sagedock-bake"
@@ -72,10 +73,7 @@ def bake(image: Image, extras: Extras, name: str, folder: Path, log: BuildLog) -
         _copy([*requirements.local_paths(), *wheels_in(listing.parent)], inputs / "files")
         variables |= {key: os.environ[key] for key in requirements.variables() if key in os.environ}
         command = [
-            "python",
-            "-P",
-            "-m",
-            "sagedock_contract.runtime.baking",
+            *module_command("sagedock_contract.runtime.baking"),
             f"{_INPUTS}/files",
             str(listing),
         ]

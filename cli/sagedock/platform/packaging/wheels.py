@@ -8,6 +8,7 @@ from sagedock.containers.logs import relayed
 from sagedock.events import progress
 from sagedock.platform.packaging.selection import Files
 from sagedock_contract.errors import UserError
+from sagedock_contract.programs import module_command
 
 FOLDER = "wheels"
 
@@ -20,7 +21,7 @@ def gather_wheels(code: Files, options: ContainerOptions, base: Path) -> list[Pa
             (base / "code" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, base / "code" / name)
     seen = runner.base_as_seen(base)
-    program = ["python", "-P", "-m", "sagedock_contract.runtime.wheels"]
+    program = module_command("sagedock_contract.runtime.wheels")
     launch = Launch([*program, str(seen / "code"), str(seen / FOLDER)], base)
     lines: list[bytes] = []
     with (
