@@ -1,4 +1,4 @@
-# Builds, tests and pushes one framework's two images for one device.
+# Builds, tests and pushes one framework's two images for one row.
 # See docs/reference/building.md. `make generate` writes the list of builds.
 version: 0.2
 
@@ -7,12 +7,26 @@ batch:
   build-list:
     - identifier: pytorch_cpu
       env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu}}
+    - identifier: pytorch_2_6_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu, FRAMEWORK_VERSION: "2.6"}}
+    - identifier: pytorch_2_1_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu, FRAMEWORK_VERSION: "2.1"}}
+    - identifier: pytorch_1_13_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu, FRAMEWORK_VERSION: "1.13"}}
     - identifier: tensorflow_cpu
       env: {privileged-mode: true, variables: {FRAMEWORK: tensorflow, DEVICE: cpu}}
+    - identifier: tensorflow_2_14_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tensorflow, DEVICE: cpu, FRAMEWORK_VERSION: "2.14"}}
     - identifier: chainer_cpu
       env: {privileged-mode: true, variables: {FRAMEWORK: chainer, DEVICE: cpu}}
     - identifier: tabular_cpu
       env: {privileged-mode: true, variables: {FRAMEWORK: tabular, DEVICE: cpu}}
+    - identifier: tabular_1_4_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tabular, DEVICE: cpu, FRAMEWORK_VERSION: "1.4"}}
+    - identifier: tabular_1_2_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tabular, DEVICE: cpu, FRAMEWORK_VERSION: "1.2"}}
+    - identifier: tabular_1_0_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: tabular, DEVICE: cpu, FRAMEWORK_VERSION: "1.0"}}
     - identifier: pytorch_gpu
       env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: gpu}}
     - identifier: tensorflow_gpu
@@ -37,8 +51,10 @@ phases:
       - . .venv/bin/activate
   build:
     commands:
-      - sagedock build "$FRAMEWORK" --device "$DEVICE" --base-image "$BASE_IMAGE"
-      - sagedock check --image "sagedock/$FRAMEWORK-training:$DEVICE"
-      - sagedock check --image "sagedock/$FRAMEWORK-inference:$DEVICE"
+      - ROW="${FRAMEWORK_VERSION:+$FRAMEWORK_VERSION-}$DEVICE"
+      - CHOICE="--device $DEVICE ${FRAMEWORK_VERSION:+--framework-version $FRAMEWORK_VERSION}"
+      - sagedock build "$FRAMEWORK" $CHOICE --base-image "$BASE_IMAGE"
+      - sagedock check --image "sagedock/$FRAMEWORK-training:$ROW"
+      - sagedock check --image "sagedock/$FRAMEWORK-inference:$ROW"
       # Not in post_build, which CodeBuild runs even after a failure here.
-      - sagedock push "$FRAMEWORK" --device "$DEVICE" ${TAG:+--tag "$TAG-$DEVICE"}
+      - sagedock push "$FRAMEWORK" $CHOICE ${TAG:+--tag "$TAG-$ROW"}

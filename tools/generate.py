@@ -5,24 +5,23 @@ With --check it writes nothing, names what is out of date, and exits 1 if anythi
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from reference import commands, python_api, settings, table
 
+from sagedock.images import catalogue
 from sagedock.images.building import dockerfile
 from sagedock.images.catalogue import JOBS, Image, frameworks, read_matrix
 from sagedock.images.context import context_root, package_folders
+from sagedock_contract.rows import package_of
 
 ROOT = context_root()
 
 
 def rows(hardware: str) -> list[Image]:
-    found = (
-        Image(framework, "inference", device)
-        for framework in frameworks()
-        for device in read_matrix()["frameworks"][framework]["devices"]
-    )
+    found = (Image.of(row, "inference") for row in catalogue.rows())
     return [row for row in found if row.hardware == hardware]
 
 
@@ -30,20 +29,37 @@ def sizes() -> str:
     def line(row: Image) -> list[str]:
         python = "".join(row.locked_version("python").split(".")[:2])
         tag = f"`{row.locked_version(row.distribution)}-py{python}-{row.device}`"
-        return [row.section["title"], tag, *(f"{row.row['mebibytes'][job]:,}" for job in JOBS)]
+        facts = row.row.facts
+        return [facts["title"], f"`{row.tag}`", tag, *(f"{facts['mebibytes'][j]:,}" for j in JOBS)]
 
-    headings = ["Framework", "Second tag", "Training", "Inference"]
+    headings = ["Framework", "Tag", "Second tag", "Training", "Inference"]
     return table(headings, map(line, rows("cpu") + rows("gpu")))
 
 
-def contents() -> str:
-    def names(*sections: dict[str, dict[str, str]]) -> str:
-        listed = (name for s in sections for kind in ("conda", "pypi") for name in s.get(kind, ()))
-        return ", ".join(dict.fromkeys(re.split(r"[ \[]", name)[0] for name in listed))
+def versions() -> str:
+    def line(image: Image) -> list[str]:
+        facts = image.row.facts
+        libraries = dict.fromkeys([*facts["aws-repositories"].values(), "numpy", "pandas"])
+        served = (f"{name} up to {tags[-1]}" for name, tags in facts.get("serves", {}).items())
+        return [
+            f"{facts['title']} `{image.tag}`",
+            "; ".join(served) or "the rest",
+            image.row.python,
+            ", ".join(f"{name} {image.locked_version(name)}" for name in libraries),
+            ", ".join(image.row.lacks),
+        ]
 
-    debian = read_matrix()["debian"]
-    lines = [["All", names(read_matrix()["common"])]]
-    lines += [[row.section["title"], names(row.row, row.section)] for row in rows("cpu")]
+    return table(["Row", "AWS's tags", "Python", "Libraries", "Lacks"], map(line, rows("cpu")))
+
+
+def contents() -> str:
+    def names(section: Mapping[str, Any]) -> list[str]:
+        return [package_of(line) for kind in ("conda", "pypi") for line in section[kind]]
+
+    debian, common = read_matrix()["debian"], names(read_matrix()["common"])
+    lines = [["All", ", ".join(common)]]
+    for facts in (image.row.facts for image in rows("cpu") if not image.version):
+        lines.append([facts["title"], ", ".join(n for n in names(facts) if n not in common)])
     lines.append(["All, from Debian", ", ".join(debian["inference"])])
     lines.append(["Training images, from Debian", ", ".join(debian["training"])])
     return table(["In", "Packages"], lines)
@@ -53,13 +69,13 @@ def cuda() -> str:
     def line(row: Image) -> list[str]:
         versions = (row.locked_version(rf"nvidia-{name}-cu\d+") for name in ("cudnn", "nccl"))
         short = [".".join(version.split(".")[:3]) for version in versions]
-        return [f"{row.section['title']} `{row.device}`", row.row["cuda"], *short]
+        return [f"{row.row.facts['title']} `{row.device}`", row.row.facts["cuda"], *short]
 
     return table(["Image", "CUDA", "cuDNN", "NCCL"], map(line, rows("gpu")))
 
 
 def drivers() -> str:
-    in_use = {row.row["cuda"].partition(".")[0] for row in rows("gpu")}
+    in_use = {row.row.facts["cuda"].partition(".")[0] for row in rows("gpu")}
     keys = ("min-driver", "inference-ami", "transform-ami")
     lines = (
         [major, *(f"`{facts[key]}`" if key in facts else "none" for key in keys)]
@@ -71,7 +87,7 @@ def drivers() -> str:
 
 def instances() -> str:
     def verdict(row: Image, capability: float) -> str:
-        oldest, newest = row.row["capabilities"]
+        oldest, newest = row.row.facts["capabilities"]
         return "no" if capability < oldest else "yes" if capability < int(newest) + 1 else "warns"
 
     lines = (
@@ -79,22 +95,25 @@ def instances() -> str:
         + [verdict(row, gpu["capability"]) for row in rows("gpu")]
         for name, gpu in read_matrix()["gpus"].items()
     )
-    titles = [f"{row.section['title']} `{row.device}`" for row in rows("gpu")]
+    titles = [f"{row.row.facts['title']} `{row.device}`" for row in rows("gpu")]
     return table(["Instance types", "GPU", "Compute capability", *titles], lines)
 
 
 def builds() -> str:
-    return "".join(
-        f"    - identifier: {row.framework}_{row.device}\n"
-        f"      env: {{privileged-mode: true, "
-        f"variables: {{FRAMEWORK: {row.framework}, DEVICE: {row.device}}}}}\n"
-        for row in rows("cpu") + rows("gpu")
-    )
+    def entry(row: Image) -> str:
+        version = f', FRAMEWORK_VERSION: "{row.version}"' if row.version else ""
+        return (
+            f"    - identifier: {row.framework}_{re.sub('[.-]', '_', row.tag)}\n"
+            f"      env: {{privileged-mode: true, "
+            f"variables: {{FRAMEWORK: {row.framework}, DEVICE: {row.device}{version}}}}}\n"
+        )
+
+    return "".join(map(entry, rows("cpu") + rows("gpu")))
 
 
 def with_tables(path: Path) -> str:
     """Each generated part stands between two comments. The first names its function here."""
-    writers = (sizes, contents, cuda, drivers, instances, commands, settings, python_api)
+    writers = (sizes, versions, contents, cuda, drivers, instances, commands, settings, python_api)
     tables = {each.__name__: each for each in writers}
     pattern = r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda m: f"{m[1]}\n{tables[m[2]]()}\n\n{m[3]}", path.read_text())
@@ -111,7 +130,7 @@ def generated() -> Iterator[tuple[Path, str]]:
         spec,
         re.sub(r"(?s)(  build-list:\n).*?\n\n", rf"\1{builds()}\n", spec.read_text(), count=1),
     )
-    for page in sorted(ROOT.glob("docs/reference/*.md")):
+    for page in sorted(ROOT.glob("docs/**/*.md")):
         yield page, with_tables(page)
 
 

@@ -144,10 +144,16 @@ class Service:
         runner: str = "docker",
         slots: int | None = None,
         s3_endpoint: str | None = None,
+        current_versions: bool = False,
     ) -> None:
         self._home = home
         self._options = partial(
-            ServiceOptions, port=port, runner=runner, slots=slots, s3_endpoint=s3_endpoint
+            ServiceOptions,
+            port=port,
+            runner=runner,
+            slots=slots,
+            s3_endpoint=s3_endpoint,
+            current_versions=current_versions,
         )
 
     def __enter__(self) -> Self:

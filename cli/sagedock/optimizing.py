@@ -97,7 +97,8 @@ def optimize(
     artifact = packaging.identify(path, target, storage)
     with temporary_folder() as scratch:
         job = artifact.fetch_job(scratch, storage)
-        if (framework := options.following(job).framework) != "pytorch":
+        options = options.following(job)
+        if (framework := options.framework) != "pytorch":
             raise UserError(f"Only PyTorch's models can be optimized, and this is {framework}'s.")
         runner = options.make_runner("inference")
         artifact.fetch(scratch, storage)

@@ -9,16 +9,21 @@ VARIABLE = "SAGEDOCK_AWS_IMAGE"
 
 class AwsImage(NamedTuple):
     repository: str
+    """Empty if only a tag was given, and both scikit-learn's and XGBoost's images have it."""
     tag: str
 
     def __str__(self) -> str:
-        return f"{self.repository}:{self.tag}"
+        return f"{self.repository}:{self.tag}".removeprefix(":")
+
+    @classmethod
+    def parse(cls, text: str) -> "AwsImage":
+        repository, _, tag = text.rpartition("/")[2].rpartition(":")
+        return cls(repository, tag) if repository or tag[:1].isdigit() else cls(tag, "")
 
     @classmethod
     def from_environment(cls) -> "AwsImage":
         """The image that the variable names, or with no variable none in particular."""
-        repository, _, tag = os.environ.get(VARIABLE, "").rpartition("/")[2].partition(":")
-        return cls(repository, tag)
+        return cls.parse(os.environ.get(VARIABLE, ""))
 
     @property
     def is_xgboost(self) -> bool:

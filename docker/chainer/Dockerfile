@@ -2,8 +2,9 @@
 # From the repository's root: docker build -f docker/chainer/Dockerfile --target training .
 # Steps are few, because on the classic builder each costs as much as the image weighs.
 ARG BASE_IMAGE=debian:12-slim
-# DEVICE names a row of the matrix: cpu, gpu.
 ARG DEVICE=cpu
+# A row of the matrix: cpu, gpu.
+ARG ROW=${DEVICE}
 
 # hadolint ignore=DL3029
 FROM --platform=linux/amd64 ${BASE_IMAGE} AS base
@@ -18,10 +19,10 @@ RUN apt-install ca-certificates curl git jq unzip wget xz-utils \
 
 FROM tools AS builder
 COPY docker /build
-ARG DEVICE
+ARG ROW
 ARG PIP_INDEX_URL
 ARG SAGEDOCK_CONDA_CHANNEL
-RUN /build/stages/fill-prefix chainer "${DEVICE}"
+RUN /build/stages/fill-prefix chainer "${ROW}"
 
 FROM system AS for-cpu
 # hadolint ignore=DL3064
@@ -30,7 +31,8 @@ ENV PATH=/opt/python/bin:${PATH} \
     PIP_ROOT_USER_ACTION="ignore" \
     PYTHONUNBUFFERED="1" \
     SAGEDOCK_DEVICE="cpu" \
-    SAGEDOCK_FRAMEWORK="chainer"
+    SAGEDOCK_FRAMEWORK="chainer" \
+    SAGEDOCK_ROW="cpu"
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
     com.amazonaws.sagemaker.capabilities.multi-models="true" \
     sagedock.framework="chainer" \
@@ -48,7 +50,8 @@ ENV PATH=/opt/python/bin:${PATH} \
     PIP_ROOT_USER_ACTION="ignore" \
     PYTHONUNBUFFERED="1" \
     SAGEDOCK_DEVICE="gpu" \
-    SAGEDOCK_FRAMEWORK="chainer"
+    SAGEDOCK_FRAMEWORK="chainer" \
+    SAGEDOCK_ROW="gpu"
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
     com.amazonaws.sagemaker.capabilities.multi-models="true" \
     sagedock.framework="chainer" \
@@ -58,7 +61,7 @@ EXPOSE 8080
 CMD ["serve"]
 
 # hadolint ignore=DL3006
-FROM for-${DEVICE} AS runtime
+FROM for-${ROW} AS runtime
 COPY --from=builder /opt/python /opt/python
 
 FROM runtime AS code

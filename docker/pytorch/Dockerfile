@@ -2,8 +2,9 @@
 # From the repository's root: docker build -f docker/pytorch/Dockerfile --target training .
 # Steps are few, because on the classic builder each costs as much as the image weighs.
 ARG BASE_IMAGE=debian:12-slim
-# DEVICE names a row of the matrix: cpu, gpu.
 ARG DEVICE=cpu
+# A row of the matrix: cpu, gpu, 2.6-cpu, 2.1-cpu, 1.13-cpu.
+ARG ROW=${DEVICE}
 
 # hadolint ignore=DL3029
 FROM --platform=linux/amd64 ${BASE_IMAGE} AS base
@@ -18,10 +19,10 @@ RUN apt-install ca-certificates curl git jq unzip wget xz-utils \
 
 FROM tools AS builder
 COPY docker /build
-ARG DEVICE
+ARG ROW
 ARG PIP_INDEX_URL
 ARG SAGEDOCK_CONDA_CHANNEL
-RUN /build/stages/fill-prefix pytorch "${DEVICE}"
+RUN /build/stages/fill-prefix pytorch "${ROW}"
 
 FROM system AS for-cpu
 # hadolint ignore=DL3064
@@ -31,7 +32,8 @@ ENV PATH=/opt/python/bin:${PATH} \
     PIP_ROOT_USER_ACTION="ignore" \
     PYTHONUNBUFFERED="1" \
     SAGEDOCK_DEVICE="cpu" \
-    SAGEDOCK_FRAMEWORK="pytorch"
+    SAGEDOCK_FRAMEWORK="pytorch" \
+    SAGEDOCK_ROW="cpu"
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
     com.amazonaws.sagemaker.capabilities.multi-models="true" \
     sagedock.framework="pytorch" \
@@ -50,6 +52,7 @@ ENV PATH=/opt/python/bin:${PATH} \
     PYTHONUNBUFFERED="1" \
     SAGEDOCK_DEVICE="gpu" \
     SAGEDOCK_FRAMEWORK="pytorch" \
+    SAGEDOCK_ROW="gpu" \
     USERNAME="sagedock"
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
     com.amazonaws.sagemaker.capabilities.multi-models="true" \
@@ -59,8 +62,62 @@ LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
 EXPOSE 8080
 CMD ["serve"]
 
+FROM system AS for-2.6-cpu
+# hadolint ignore=DL3064
+ENV PATH=/opt/python/bin:${PATH} \
+    LANG="C.UTF-8" \
+    ORT_DISABLE_TELEMETRY="1" \
+    PIP_ROOT_USER_ACTION="ignore" \
+    PYTHONUNBUFFERED="1" \
+    SAGEDOCK_DEVICE="cpu" \
+    SAGEDOCK_FRAMEWORK="pytorch" \
+    SAGEDOCK_ROW="2.6-cpu"
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
+    com.amazonaws.sagemaker.capabilities.multi-models="true" \
+    sagedock.framework="pytorch" \
+    sagedock.role="inference" \
+    sagedock.row="2.6-cpu"
+EXPOSE 8080
+CMD ["serve"]
+
+FROM system AS for-2.1-cpu
+# hadolint ignore=DL3064
+ENV PATH=/opt/python/bin:${PATH} \
+    LANG="C.UTF-8" \
+    ORT_DISABLE_TELEMETRY="1" \
+    PIP_ROOT_USER_ACTION="ignore" \
+    PYTHONUNBUFFERED="1" \
+    SAGEDOCK_DEVICE="cpu" \
+    SAGEDOCK_FRAMEWORK="pytorch" \
+    SAGEDOCK_ROW="2.1-cpu"
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
+    com.amazonaws.sagemaker.capabilities.multi-models="true" \
+    sagedock.framework="pytorch" \
+    sagedock.role="inference" \
+    sagedock.row="2.1-cpu"
+EXPOSE 8080
+CMD ["serve"]
+
+FROM system AS for-1.13-cpu
+# hadolint ignore=DL3064
+ENV PATH=/opt/python/bin:${PATH} \
+    LANG="C.UTF-8" \
+    ORT_DISABLE_TELEMETRY="1" \
+    PIP_ROOT_USER_ACTION="ignore" \
+    PYTHONUNBUFFERED="1" \
+    SAGEDOCK_DEVICE="cpu" \
+    SAGEDOCK_FRAMEWORK="pytorch" \
+    SAGEDOCK_ROW="1.13-cpu"
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
+    com.amazonaws.sagemaker.capabilities.multi-models="true" \
+    sagedock.framework="pytorch" \
+    sagedock.role="inference" \
+    sagedock.row="1.13-cpu"
+EXPOSE 8080
+CMD ["serve"]
+
 # hadolint ignore=DL3006
-FROM for-${DEVICE} AS runtime
+FROM for-${ROW} AS runtime
 COPY --from=builder /opt/python /opt/python
 
 FROM runtime AS code

@@ -13,8 +13,8 @@ import rattler
 _OLDEST_SYSTEM = {"__glibc": "2.28", "__linux": "4.14", "__unix": "0"}
 
 
-def solve(specs: list[str]) -> str:
-    """The text of a lock that satisfies the specs."""
+def solve(specs: list[str], constraints: list[str]) -> str:
+    """The text of a lock that satisfies the specs. A constraint by itself brings no package."""
     system = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -23,7 +23,11 @@ def solve(specs: list[str]) -> str:
     ]
     records = asyncio.run(
         rattler.solve(
-            [_channel()], specs, platforms=["linux-64", "noarch"], virtual_packages=system
+            [_channel()],
+            specs,
+            platforms=["linux-64", "noarch"],
+            virtual_packages=system,
+            constraints=constraints,
         )
     )
     lines = []

@@ -1,4 +1,4 @@
-"""python -m recipe.install FRAMEWORK DEVICE PREFIX"""
+"""python -m recipe.install FRAMEWORK ROW PREFIX"""
 
 import gzip
 import os
@@ -23,7 +23,7 @@ UNUSED_IN_SITE_PACKAGES = [
     "*.dist-info/direct_url.json",
 ]
 # PyPI has these only for CUDA. torchaudio fails to import with them, and uses Python without them.
-UNUSABLE_ON_CPU = ["torchaudio/lib/*.so"]
+UNUSABLE_ON_CPU = ["torchaudio/lib/*.so", "torio/lib/*.so"]
 
 # Our code stays outside the prefix, so a change to it never rebuilds the heavy layer.
 # The guards come with that code, so they are absent while the prefix is being built.
@@ -34,18 +34,22 @@ PATH_FILE = (
     f"import os; os.path.isdir(os.path.join({HOME}, 'compat/sagedock_guards')) "
     "and __import__('sagedock_guards')\n"
 )
-PROGRAM = '#!/bin/sh\nexec "$(dirname "$0")/python" -P -c "{}" "$@"\n'
+# Python 3.10 has no -P to keep the working directory off the import path.
+PROGRAM = (
+    '#!/bin/sh\nexec "$(dirname "$0")/python" '
+    '-c "import sys; sys.path[:] = filter(None, sys.path); {}" "$@"\n'
+)
 PROGRAMS = {"train": "sagedock_training.main", "serve": "sagedock_serving.main"}
 
 
-def install(framework: str, device: str, prefix: Path) -> None:
+def install(framework: str, row: str, prefix: Path) -> None:
     python = prefix / "bin/python"
     locks = DOCKER / framework
     with tempfile.TemporaryDirectory() as scratch:
         _announce("Installing conda-forge packages")
-        conda.install((locks / f"{device}.conda.txt").read_text(), prefix, Path(scratch, "conda"))
+        conda.install((locks / f"{row}.conda.txt").read_text(), prefix, Path(scratch, "conda"))
         _announce("Installing PyPI packages")
-        pypi.install((locks / f"{device}.pypi.txt").read_text(), python, Path(scratch))
+        pypi.install((locks / f"{row}.pypi.txt").read_text(), python, Path(scratch))
     site_packages = next(prefix.glob("lib/python3.??/site-packages"))
     _remove(prefix, UNUSED)
     _remove(site_packages, UNUSED_IN_SITE_PACKAGES)

@@ -2,8 +2,9 @@
 # From the repository's root: docker build -f docker/tabular/Dockerfile --target training .
 # Steps are few, because on the classic builder each costs as much as the image weighs.
 ARG BASE_IMAGE=debian:12-slim
-# DEVICE names a row of the matrix: cpu.
 ARG DEVICE=cpu
+# A row of the matrix: cpu, 1.4-cpu, 1.2-cpu, 1.0-cpu.
+ARG ROW=${DEVICE}
 
 # hadolint ignore=DL3029
 FROM --platform=linux/amd64 ${BASE_IMAGE} AS base
@@ -18,10 +19,10 @@ RUN apt-install ca-certificates curl git jq unzip wget xz-utils \
 
 FROM tools AS builder
 COPY docker /build
-ARG DEVICE
+ARG ROW
 ARG PIP_INDEX_URL
 ARG SAGEDOCK_CONDA_CHANNEL
-RUN /build/stages/fill-prefix tabular "${DEVICE}"
+RUN /build/stages/fill-prefix tabular "${ROW}"
 
 FROM system AS for-cpu
 # hadolint ignore=DL3064
@@ -30,7 +31,8 @@ ENV PATH=/opt/python/bin:${PATH} \
     PIP_ROOT_USER_ACTION="ignore" \
     PYTHONUNBUFFERED="1" \
     SAGEDOCK_DEVICE="cpu" \
-    SAGEDOCK_FRAMEWORK="tabular"
+    SAGEDOCK_FRAMEWORK="tabular" \
+    SAGEDOCK_ROW="cpu"
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
     com.amazonaws.sagemaker.capabilities.multi-models="true" \
     sagedock.framework="tabular" \
@@ -39,8 +41,59 @@ LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
 EXPOSE 8080
 CMD ["serve"]
 
+FROM system AS for-1.4-cpu
+# hadolint ignore=DL3064
+ENV PATH=/opt/python/bin:${PATH} \
+    LANG="C.UTF-8" \
+    PIP_ROOT_USER_ACTION="ignore" \
+    PYTHONUNBUFFERED="1" \
+    SAGEDOCK_DEVICE="cpu" \
+    SAGEDOCK_FRAMEWORK="tabular" \
+    SAGEDOCK_ROW="1.4-cpu"
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
+    com.amazonaws.sagemaker.capabilities.multi-models="true" \
+    sagedock.framework="tabular" \
+    sagedock.role="inference" \
+    sagedock.row="1.4-cpu"
+EXPOSE 8080
+CMD ["serve"]
+
+FROM system AS for-1.2-cpu
+# hadolint ignore=DL3064
+ENV PATH=/opt/python/bin:${PATH} \
+    LANG="C.UTF-8" \
+    PIP_ROOT_USER_ACTION="ignore" \
+    PYTHONUNBUFFERED="1" \
+    SAGEDOCK_DEVICE="cpu" \
+    SAGEDOCK_FRAMEWORK="tabular" \
+    SAGEDOCK_ROW="1.2-cpu"
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
+    com.amazonaws.sagemaker.capabilities.multi-models="true" \
+    sagedock.framework="tabular" \
+    sagedock.role="inference" \
+    sagedock.row="1.2-cpu"
+EXPOSE 8080
+CMD ["serve"]
+
+FROM system AS for-1.0-cpu
+# hadolint ignore=DL3064
+ENV PATH=/opt/python/bin:${PATH} \
+    LANG="C.UTF-8" \
+    PIP_ROOT_USER_ACTION="ignore" \
+    PYTHONUNBUFFERED="1" \
+    SAGEDOCK_DEVICE="cpu" \
+    SAGEDOCK_FRAMEWORK="tabular" \
+    SAGEDOCK_ROW="1.0-cpu"
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port="true" \
+    com.amazonaws.sagemaker.capabilities.multi-models="true" \
+    sagedock.framework="tabular" \
+    sagedock.role="inference" \
+    sagedock.row="1.0-cpu"
+EXPOSE 8080
+CMD ["serve"]
+
 # hadolint ignore=DL3006
-FROM for-${DEVICE} AS runtime
+FROM for-${ROW} AS runtime
 COPY --from=builder /opt/python /opt/python
 
 FROM runtime AS code

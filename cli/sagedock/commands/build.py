@@ -7,6 +7,7 @@ from sagedock.commands import options
 from sagedock.images import catalogue
 from sagedock.images.building.images import build_images
 from sagedock.images.prefix import ensure_prefix
+from sagedock.images.versions import choose_image
 from sagedock_contract.errors import UserError
 
 
@@ -24,6 +25,7 @@ from sagedock_contract.errors import UserError
     show_default=True,
     help="Build the images for this device.",
 )
+@options.framework_version
 @click.option("--base-image", metavar="NAME", help="Build on this Debian 12 image.")
 @click.option(
     "--with-compiler", is_flag=True, help="Add g++ to the inference image, for torch.compile."
@@ -63,6 +65,7 @@ def build(frameworks: tuple[str, ...], runner: str, **settings: Any) -> None:
     \b
     Examples:
       sagedock build pytorch --device gpu
+      sagedock build tabular --framework-version 1.7-1
       sagedock build pytorch --requirements src/requirements.txt --apt ffmpeg --tag mine
     """
     for name in ("sbom", "requirements", "apt", "tag") if runner == "process" else ():
@@ -70,9 +73,12 @@ def build(frameworks: tuple[str, ...], runner: str, **settings: Any) -> None:
             raise UserError(f"--{name} needs an image, and --runner process builds none. Drop one.")
     if settings["tag"] and len(frameworks) != 1:
         raise UserError("Name one framework to bake into, as in: sagedock build pytorch --tag mine")
+    if (version := settings["framework_version"]) and len(frameworks) != 1:
+        raise UserError(f"Name the one framework whose version is {version}.")
     for framework in frameworks or catalogue.frameworks():
         if runner == "process":
-            click.echo(ensure_prefix(framework, settings["device"]).bin.parent)
+            row = choose_image(framework, "training", settings["device"], version)
+            click.echo(ensure_prefix(framework, row.device, row.version).bin.parent)
             continue
         for built in build_images(framework, **settings):
             version = f"on {built.version_name}" if settings["tag"] else built.version_name

@@ -56,6 +56,7 @@ _NARROWEST_DETAIL = 40
     help="How long to wait for each container to start.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@options.framework_version
 @options.device
 @options.runner
 @options.environment

@@ -75,6 +75,12 @@ framework = click.option(
     show_default=True,
     help="Use sagedock's image for this framework.",
 )
+framework_version = click.option(
+    "--framework-version",
+    metavar="VERSION",
+    help="Use the image for this version, as AWS's tags spell it: 1.13.1, 2.4, 1.7-1.  "
+    "[default: the current one]",
+)
 device = click.option(
     "--device",
     type=click.Choice(devices()),
@@ -138,7 +144,7 @@ attach = click.option(
 
 def container(command: Command) -> Command:
     """Add the options of `ContainerOptions`, apart from --attach."""
-    choosing = (runner, image, device, framework)
+    choosing = (runner, image, device, framework_version, framework)
     for option in (cache, network, volumes, gpus, cpus, memory, environment, *choosing):
         command = option(command)
     return command

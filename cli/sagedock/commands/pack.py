@@ -15,6 +15,7 @@ from sagedock.platform.packaging import run
 )
 @click.option("--torchserve", is_flag=True, help="Add a manifest and a handler for TorchServe.")
 @options.framework
+@options.framework_version
 @options.device
 @options.image
 @options.runner

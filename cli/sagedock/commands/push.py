@@ -21,6 +21,7 @@ from sagedock.images.pushing.run import Pushed, push_images
     type=click.Choice(catalogue.devices()),
     help="Push the images for this device.  [default: cpu]",
 )
+@options.framework_version
 @click.option("--image", metavar="NAME", help="Push this local image instead of sagedock's.")
 @click.option(
     "--tag",

@@ -52,6 +52,11 @@ class _PrintingService(ServiceHandle):
 @click.option(
     "--s3-endpoint", metavar="URL", help="Use this S3, with your credentials, and not our own."
 )
+@click.option(
+    "--current-versions",
+    is_flag=True,
+    help="Run every AWS image on the current version, whatever its tag, to rehearse an upgrade.",
+)
 @options.runner
 def up(command: tuple[str, ...], port: int | None, home: Path | None, **fields: Any) -> int:
     """Run SageMaker's API on this machine, so that code written for AWS runs against it.

@@ -97,6 +97,12 @@ class DockerRunner(Runner):
         return None
 
     @classmethod
+    def provide(cls, image: Image) -> None:
+        from sagedock.images.building.images import ensure_image  # most runs build nothing
+
+        ensure_image(image)
+
+    @classmethod
     def volume_as_seen(cls, folder: Path, wanted: PurePath) -> PurePath:
         return wanted
 

@@ -8,7 +8,8 @@ from sagedock.containers.process import ProcessRunner
 from sagedock.containers.resources import ResourceLimits, parse_gpus
 from sagedock.containers.runner import Runner, RunnerOptions
 from sagedock.containers.volumes import Volume
-from sagedock.images.catalogue import Image
+from sagedock.events import say
+from sagedock.images.versions import StandIn, choose_image, stand_in
 from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
@@ -28,6 +29,8 @@ class ContainerOptions:
 
     framework: str = "pytorch"
     """The framework whose sagedock image to use."""
+    framework_version: str | None = None
+    """The version to run, as AWS's tags spell it, such as 1.13.1 or 1.7-1. None is the current."""
     image: str | None = None
     """A SageMaker-compatible image to use instead of sagedock's."""
     runner: str = "docker"
@@ -53,10 +56,11 @@ class ContainerOptions:
 
     def __post_init__(self) -> None:
         parse_gpus(self.gpus)
-        if self.device and self.image:
-            raise UserError(
-                f"{option('device')} chooses among our images. Give that or {option('image')}."
-            )
+        for name in ("device", "framework_version"):
+            if self.image and getattr(self, name):
+                raise UserError(
+                    f"{option(name)} chooses among our images. Give that or {option('image')}."
+                )
         if self.network not in (None, "none"):
             raise UserError(f"Give {option('network', 'none')}, or leave {option('network')} out.")
 
@@ -67,8 +71,22 @@ class ContainerOptions:
 
     def image_for(self, job: str) -> str:
         """The name of the image to run, where `job` is "training" or "inference"."""
-        device = self.device or ("gpu" if self.gpus else "cpu")
-        return self.image or Image(self.framework, job, device).name
+        choice = (self.framework, job, self._device, self.framework_version)
+        return self.image or choose_image(*choice).name
+
+    def environment_for(self, job: str) -> dict[str, str]:
+        """The variables to set: `environment`, and those that the version implies."""
+        chosen = self._stand_in(job)
+        return {**(chosen.environment if chosen else {}), **self.environment}
+
+    def _stand_in(self, job: str) -> StandIn | None:
+        if self.framework_version is None:
+            return None
+        return stand_in(self.framework, job, self._device, self.framework_version)
+
+    @property
+    def _device(self) -> str:
+        return self.device or ("gpu" if self.gpus else "cpu")
 
     def make_runner(self, role: str) -> Runner:
         """A runner that applies these options. Raises UserError if it or the image is missing."""
@@ -76,7 +94,7 @@ class ContainerOptions:
         volumes = [self.volumes] if isinstance(self.volumes, str) else self.volumes
         attached = {"SAGEDOCK_ATTACH": "true"} if self.attach else {}
         options = RunnerOptions(
-            environment={**attached, **self.environment},
+            environment={**attached, **self.environment_for(role)},
             limits=self.limits,
             volumes=[Volume.parse(text) for text in volumes],
             isolated=bool(self.network),
@@ -84,4 +102,6 @@ class ContainerOptions:
             cached=self.cache and not self.network,
             streams="input" if self.attach else None,
         )
+        if chosen := self._stand_in(role):
+            say(str(chosen))
         return runner(self.image_for(role), options)

@@ -36,7 +36,7 @@ class ProcessRunner(Runner):
             raise _needs_docker(f"can stand in only for sagedock's own images, not {image}")
         # Before the prefix is made, which takes minutes.
         _require_possible(options)
-        self._prefix = ensure_prefix(ours.framework, ours.device)
+        self._prefix = ensure_prefix(ours.framework, ours.device, ours.version)
 
     def start(self, launch: Launch) -> Instance:
         launch = with_key(self._options.added_to(launch))
@@ -59,6 +59,10 @@ class ProcessRunner(Runner):
     @classmethod
     def find_image(cls, name: str) -> FoundImage | None:
         return FoundImage(ours, ours.labels) if (ours := Image.named(name)) else None
+
+    @classmethod
+    def provide(cls, image: Image) -> None:
+        ensure_prefix(image.framework, image.device, image.version)
 
     @classmethod
     def is_running(cls, lease: Lease) -> bool:

@@ -173,6 +173,11 @@ class Runner(ABC):
         """Look for an image to run. Raises UserError if there is a `problem`."""
 
     @classmethod
+    @abstractmethod
+    def provide(cls, image: Image) -> None:
+        """Make one of our images ready to run, if it is not. A stop cuts that short."""
+
+    @classmethod
     def volume_as_seen(cls, folder: Path, wanted: PurePath) -> PurePath:
         """Where a program can be shown a folder: at `wanted`, if the runner can arrange that."""
         return folder

@@ -3,7 +3,6 @@
 import functools
 import re
 import tomllib
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ from sagedock.images.context import context_root
 from sagedock.images.engine import inspect_image
 from sagedock.wording import command
 from sagedock_contract.errors import UserError
+from sagedock_contract.rows import Row, read_rows
 
 JOBS = ("training", "inference")
 PLATFORM = "linux/amd64"
 COMMANDS = {"training": "train", "inference": "serve"}
 PORT = 8080
 CAPABILITY = "com.amazonaws.sagemaker.capabilities."
-_IDENTITY = {"framework": "sagedock.framework", "job": "sagedock.role", "device": "sagedock.row"}
+_IDENTITY = {"framework": "sagedock.framework", "job": "sagedock.role", "tag": "sagedock.row"}
 
 
 @functools.cache
@@ -30,10 +30,19 @@ def frameworks() -> list[str]:
     return list(read_matrix()["frameworks"])
 
 
+def rows(framework: str | None = None) -> list[Row]:
+    """A framework's rows, or all. Its current row for CPUs comes first."""
+    return [row for row in _all_rows() if framework in (None, row.framework)]
+
+
+@functools.cache
+def _all_rows() -> list[Row]:
+    return read_rows(read_matrix())
+
+
 def devices() -> list[str]:
-    """The rows that any framework has: cpu, gpu, and any further CUDA variant."""
-    sections = read_matrix()["frameworks"].values()
-    return list(dict.fromkeys(device for section in sections for device in section["devices"]))
+    """Those that any framework has a row for: cpu, gpu, and any further CUDA variant."""
+    return list(dict.fromkeys(row.device for row in rows()))
 
 
 @functools.cache
@@ -51,26 +60,32 @@ class Image:
     framework: str
     job: str
     device: str = "cpu"
+    version: str | None = None
+    """An older row's version, or None for the current row."""
 
     def __post_init__(self) -> None:
         if self.framework not in frameworks():
             raise UserError(
                 f"There is no framework {self.framework!r}. Choose from {', '.join(frameworks())}."
             )
-        rows = read_matrix()["frameworks"][self.framework]["devices"]
-        if self.device not in rows:
+        tags = [row.tag for row in rows(self.framework) if self.version or row.is_current]
+        if self.tag not in tags:
             raise UserError(
-                f"{self.framework} has no {self.device!r} image. Choose from {', '.join(rows)}."
+                f"{self.framework} has no {self.tag!r} image. Choose from {', '.join(tags)}."
             )
+
+    @classmethod
+    def of(cls, row: Row, job: str) -> "Image":
+        return cls(row.framework, job, row.device, None if row.is_current else row.version)
 
     @classmethod
     def named(cls, name: str) -> "Image | None":
         """The image that `sagedock build` gives this name or version tag to."""
-        pattern = rf"sagedock/([\w-]+)-({'|'.join(JOBS)}):(?:\d[\w.]*-py\d+-)?([\w.-]+)"
-        if match := re.fullmatch(pattern, name):
-            with suppress(UserError):
-                return cls(*match.groups())
-        return None
+        pattern = rf"sagedock/([\w-]+)-({'|'.join(JOBS)}):(?:(\d+\.\d+)[\w.]*-py\d+-)?([\w.-]+)"
+        if not (match := re.fullmatch(pattern, name)):
+            return None
+        framework, job, version, tag = match.groups()
+        return cls._tagged(framework, job, f"{version}-{tag}") or cls._tagged(framework, job, tag)
 
     @classmethod
     def identify(cls, name: str) -> "Image | None":
@@ -82,40 +97,44 @@ class Image:
     def labelled(cls, inspected: dict[str, Any]) -> "Image | None":
         """The sagedock image that an inspected one's labels name."""
         labels = (inspected.get("Config") or {}).get("Labels") or {}
-        try:
-            return cls(**{field: labels[key] for field, key in _IDENTITY.items()})
-        except (KeyError, UserError):
-            return None
+        return cls._tagged(*(labels.get(key, "") for key in _IDENTITY.values()))
+
+    @classmethod
+    def _tagged(cls, framework: str, job: str, tag: str) -> "Image | None":
+        return next((cls.of(row, job) for row in rows(framework) if row.tag == tag), None)
 
     @property
     def repository(self) -> str:
         return f"sagedock/{self.framework}-{self.job}"
 
     @property
+    def tag(self) -> str:
+        return f"{self.version}-{self.device}" if self.version else self.device
+
+    @property
     def name(self) -> str:
-        return f"{self.repository}:{self.device}"
+        return f"{self.repository}:{self.tag}"
 
     @property
     def build_command(self) -> str:
-        return command(
-            "build", self.framework, device=None if self.device == "cpu" else self.device
-        )
+        device = None if self.device == "cpu" else self.device
+        return command("build", self.framework, device=device, framework_version=self.version)
 
     @property
     def distribution(self) -> str:
         """The package whose version is the framework's."""
-        return str(self.row["version_of"])
+        return str(self.row.facts["version-of"])
 
     def locked_version(self, package: str) -> str:
-        """The package's version in either of the row's locks."""
-        stem = context_root() / "docker" / self.framework / self.device
+        """The version of a package, or of its CPU build, in either of the row's locks."""
+        stem = context_root() / "docker" / self.framework / self.tag
         text = "".join(Path(f"{stem}.{kind}.txt").read_text() for kind in ("pypi", "conda"))
-        pattern = rf"(?m)^(?:{package}==|[\w-]+/(?:py)?{package}-)(\d[\d.]*)"
+        pattern = rf"(?m)^(?:{package}(?:-cpu)?==|[\w-]+/(?:py)?{package}-)(\d[\d.]*)"
         return str(re.findall(pattern, text)[0])
 
     @property
     def hardware(self) -> str:
-        return "gpu" if "cuda" in self.row else "cpu"
+        return "gpu" if "cuda" in self.row.facts else "cpu"
 
     @property
     def labels(self) -> dict[str, str]:
@@ -128,18 +147,13 @@ class Image:
     @property
     def environment(self) -> dict[str, str]:
         """Every variable that the image sets, except PATH."""
-        sections = [read_matrix()["common"], self.section, self.row]
-        sections += [read_matrix()["gpu"]] if self.hardware == "gpu" else []
-        tables = (section.get("environment", {}) for section in sections)
-        found = {name: value for table in tables for name, value in table.items()}
-        return found | {"SAGEDOCK_FRAMEWORK": self.framework, "SAGEDOCK_DEVICE": self.device}
+        return {
+            **self.row.facts["environment"],
+            "SAGEDOCK_FRAMEWORK": self.framework,
+            "SAGEDOCK_DEVICE": self.device,
+            "SAGEDOCK_ROW": self.tag,
+        }
 
     @property
-    def section(self) -> dict[str, Any]:
-        """What the matrix says of this framework."""
-        return dict(read_matrix()["frameworks"][self.framework])
-
-    @property
-    def row(self) -> dict[str, Any]:
-        """What the matrix says of this framework on this device."""
-        return dict(self.section["devices"][self.device])
+    def row(self) -> Row:
+        return next(row for row in rows(self.framework) if row.tag == self.tag)

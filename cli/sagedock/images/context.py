@@ -30,10 +30,10 @@ def code_files(framework: str) -> list[Path]:
     return [*(context_root() / name for name in names), *bundled]
 
 
-def recipe_files(framework: str, device: str) -> list[Path]:
+def recipe_files(framework: str, row: str) -> list[Path]:
     """Every file that decides what goes into this Python prefix, and no other."""
     docker = context_root() / "docker"
-    locks = [docker / framework / f"{device}.{source}.txt" for source in ("conda", "pypi")]
+    locks = [docker / framework / f"{row}.{source}.txt" for source in ("conda", "pypi")]
     packages = re.findall(r"^([\w-]+)==", locks[1].read_text(), re.MULTILINE)
     patches = [path for name in packages for path in sorted(docker.glob(f"patches/{name}/*.*"))]
     recipe = ("__init__.py", "conda.py", "install.py", "pypi.py", "tools.txt")
@@ -45,11 +45,11 @@ def recipe_files(framework: str, device: str) -> list[Path]:
     ]
 
 
-def builder_files(framework: str, device: str) -> list[Path]:
+def builder_files(framework: str, row: str) -> list[Path]:
     """The recipe's files, plus the scripts that run only when an image is built."""
     docker = context_root() / "docker"
     return [
-        *recipe_files(framework, device),
+        *recipe_files(framework, row),
         docker / "recipe/strip.py",
         docker / "stages/fill-prefix",
     ]

@@ -16,9 +16,8 @@ from sagedock_contract.errors import UserError
 
 @dataclass(frozen=True)
 class Prefix:
-    framework: str
+    image: Image
     bin: Path
-    device: str = "cpu"
 
     @property
     def environment(self) -> dict[str, str]:
@@ -33,7 +32,7 @@ class Prefix:
             "PYTHONNOUSERSITE": "1",
             "SAGEDOCK_HOME": str(context_root()),
             **self._cuda_libraries,
-            **Image(self.framework, "inference", self.device).environment,
+            **self.image.environment,
         }
 
     @property
@@ -46,27 +45,27 @@ class Prefix:
         return {"LD_LIBRARY_PATH": os.pathsep.join(path)}
 
 
-def ensure_prefix(framework: str, device: str = "cpu") -> Prefix:
-    """The prefix for the current locks, made on first use."""
+def ensure_prefix(framework: str, device: str = "cpu", version: str | None = None) -> Prefix:
+    """The prefix for a row's present locks, made on first use."""
+    image = Image(framework, "inference", device, version)
+    name = f"{framework}-{image.tag}"
 
     def fill(folder: Path) -> None:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise UserError("The process runner needs Linux on x86-64. Use Docker instead.")
-        with progress(f"Installing {framework} into {folder}, once"):
-            log = BuildLog(f"{framework}-{device}")
+        with progress(f"Installing {name} into {folder}, once"):
+            log = BuildLog(name)
             command: list[str | Path] = [
                 _tools(log) / "bin/python",
                 "-m",
                 "recipe.install",
                 framework,
-                device,
+                image.tag,
                 folder,
             ]
             log.run(command, folder=context_root() / "docker")
 
-    Image(framework, "inference", device)  # refuses a row that does not exist
-    folder = cached(f"{framework}-{device}", recipe_files(framework, device), fill)
-    return Prefix(framework, folder / "bin", device)
+    return Prefix(image, cached(name, recipe_files(framework, image.tag), fill) / "bin")
 
 
 def _tools(log: BuildLog) -> Path:

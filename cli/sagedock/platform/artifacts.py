@@ -9,13 +9,15 @@ from typing import Self
 
 from sagedock.containers import ContainerOptions
 from sagedock.events import progress, say
-from sagedock.images.catalogue import Image, model_suffixes
+from sagedock.images.catalogue import Image, model_suffixes, rows
+from sagedock.images.versions import StandIn, require_device
 from sagedock.storage import s3
 from sagedock.storage.job_folder import JOB_LOG, JOB_MODEL, JOB_RECORD, JobFolder, JobResult
 from sagedock.storage.stores import is_archive_name, job_record_beside, unpack
 from sagedock.wording import option
 from sagedock_contract import archives, aws
 from sagedock_contract.artifacts import HANDLER, MODEL_FOLDERS, read_layout
+from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import DEFAULT_BASE
 from sagedock_contract.scripts import Script, default_script, find_script, has_hooks, list_scripts
@@ -56,11 +58,26 @@ class ModelOptions(ContainerOptions):
         return bool(self.image) or not isinstance(self.framework, _DefaultName)
 
     def following(self, job: JobResult | None) -> Self:
-        """These options with the job's framework, unless the caller chose one."""
-        if job is None or self.names_framework:
+        """These options with the job's framework and row, as far as the caller chose none."""
+        if job is None or self.image:
             return self
         ours = Image.named(job.image) or Image.identify(job.image)
-        return replace(self, framework=ours.framework) if ours else self
+        if ours is None or (self.names_framework and self.framework != ours.framework):
+            return self
+        if self.framework_version:
+            return replace(self, framework=ours.framework)
+        # The job's row may have been the current one in an earlier release.
+        older = (row for row in rows(ours.framework) if not row.is_current)
+        row = next((row for row in older if row.version == job.row), None)
+        image = Image.of(row or ours.row, "inference")
+        as_tag = StandIn(image, AwsImage.parse(job.aws_image)).environment if job.aws_image else {}
+        followed = replace(
+            self, framework=ours.framework, environment={**as_tag, **self.environment}
+        )
+        if image.version is None:
+            return followed
+        require_device(image.row, self._device)
+        return replace(followed, image=image.name, device=None)
 
 
 @dataclass(frozen=True)

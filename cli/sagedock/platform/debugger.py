@@ -33,7 +33,7 @@ class RunningDebugger:
 def debugger_image(job_image: str | None) -> str:
     """Choose the debugger's image: the job's own, if that is known to hold smdebug."""
     ours = (Image.named(job_image) or Image.identify(job_image)) if job_image else None
-    if job_image and ours and "smdebug" in ours.section["pypi"]:
+    if job_image and ours and "smdebug" in ours.row.facts["pypi"]:
         return job_image
     return Image("pytorch", "training").name
 

@@ -25,6 +25,8 @@ class ServiceOptions:
     s3_endpoint: str | None = None
     slots: int | None = None
     """How many containers of jobs may run at once."""
+    current_versions: bool = False
+    """Whether the current rows stand in for every tag."""
     region: str = field(default_factory=_region)
 
     def __post_init__(self) -> None:

@@ -197,6 +197,10 @@ class JobResult:
     """The runner that ran the job: docker or process."""
     image_id: str | None = None
     """The image's ID, or None with the process runner."""
+    row: str | None = None
+    """The version of sagedock's row that the image is, or is built on, such as 1.13."""
+    aws_image: str | None = None
+    """The image of AWS's that it stood in for, if a version was asked for."""
     source: str | None = None
     """Where the job's code came from, or None for a program in the image."""
     entry_point: str | None = None

@@ -124,7 +124,7 @@ def _newer_driver() -> str:
 
 def _capabilities() -> tuple[float, float]:
     """The range of compute capabilities with kernels. It is unknown if CUDA was replaced."""
-    row = matrix.own_framework().get("devices", {}).get(os.environ.get("SAGEDOCK_DEVICE"), {})
+    row = own.facts if (own := matrix.own_row()) else {}
     is_own = row.get("cuda", "").partition(".")[0] == str(cuda_version())
     oldest, newest = row["capabilities"] if is_own else (0, 99)
     return oldest, newest

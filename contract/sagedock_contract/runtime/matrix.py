@@ -2,17 +2,32 @@
 
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any
+
+from sagedock_contract.rows import Row, read_rows
 
 
 @functools.cache
 def read() -> dict[str, Any]:
     # Most starts need nothing of it.
-    import tomllib
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
 
-    return tomllib.loads((Path(__file__).parents[3] / "docker/matrix.toml").read_text())
+    matrix: dict[str, Any] = tomllib.loads(
+        (Path(__file__).parents[3] / "docker/matrix.toml").read_text()
+    )
+    return matrix
 
 
-def own_framework() -> dict[str, Any]:
-    return dict(read()["frameworks"].get(os.environ.get("SAGEDOCK_FRAMEWORK"), {}))
+def rows() -> list[Row]:
+    """Those of this image's framework, with the current ones first and the oldest last."""
+    framework = os.environ.get("SAGEDOCK_FRAMEWORK")
+    return [row for row in read_rows(read()) if row.framework == framework]
+
+
+def own_row() -> Row | None:
+    return next((row for row in rows() if row.tag == os.environ.get("SAGEDOCK_ROW")), None)

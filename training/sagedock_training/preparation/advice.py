@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from sagedock_contract.config import JobConfig
 from sagedock_contract.paths import Layout
-from sagedock_contract.runtime import matrix
+from sagedock_contract.runtime import matrix, other_rows
 from sagedock_training import log
 
 if TYPE_CHECKING:
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 def about_the_job(layout: Layout, config: JobConfig, framework: str) -> None:
+    if lacks := other_rows.describe_lacks():
+        log.info(lacks)
     missing = [
         name
         for name, channel in config.channels.items()
@@ -34,7 +36,7 @@ def about_the_job(layout: Layout, config: JobConfig, framework: str) -> None:
 
 def about_the_overlay(overlay: "Overlay") -> None:
     replaced = overlay.replaced_distributions
-    modules = set(matrix.own_framework().get("modules", ()))
+    modules = {module for row in matrix.rows() for module in row.facts["modules"]}
     distributions = {name for name in replaced if name.replace("-", "_") in modules}
     changes = [
         f"{name} {replaced[name]} with {overlay.installed[name]}" for name in sorted(distributions)

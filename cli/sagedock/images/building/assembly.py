@@ -71,8 +71,8 @@ class Assembly:
     ) -> tuple[list[Layer], dict[str, Any], dict[str, str]]:
         """Every layer but our code's, the Debian image they start from, and their cache keys."""
         image, base = self.image, self.arguments["BASE_IMAGE"]
-        files = context.builder_files(image.framework, image.device)
-        python_key = _key([image.framework, image.device, *map(fingerprint, files)])
+        files = context.builder_files(image.framework, image.tag)
+        python_key = _key([image.framework, image.tag, *map(fingerprint, files)])
         earlier = _labelled(_PYTHON_KEY, python_key)
         # Debian's packages and Python's are installed side by side.
         filling = None if earlier else threads.submit(self._fill_prefix, files)
@@ -102,7 +102,7 @@ class Assembly:
     def _fill_prefix(self, files: list[Path]) -> Layer:
         tools = self._stage(self.arguments["BASE_IMAGE"], "base", "tools")["Id"]
         recipe = context.stage(files, self.folder / "recipe", with_certificates=True)
-        script = _FILL_PREFIX.format(self.image.framework, self.image.device)
+        script = _FILL_PREFIX.format(self.image.framework, self.image.tag)
         options = [f"--env={name}" for name in MIRROR_SETTINGS]
         # One volume, so that packages are linked into place and not copied.
         options += ["--mount=type=volume,target=/opt", "--env=TMPDIR=/opt"]

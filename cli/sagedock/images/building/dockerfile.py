@@ -3,7 +3,7 @@
 import re
 import string
 
-from sagedock.images.catalogue import COMMANDS, PORT, Image, read_matrix
+from sagedock.images.catalogue import COMMANDS, PORT, Image, read_matrix, rows
 from sagedock.images.context import context_root
 
 PYTHON_PATH = "/opt/python/bin"
@@ -14,16 +14,15 @@ class _Template(string.Template):
 
 
 def render(framework: str) -> str:
-    devices = list(read_matrix()["frameworks"][framework]["devices"])
-    inference, training = (Image(framework, job, devices[0]) for job in ("inference", "training"))
+    inference, training = (Image(framework, job) for job in ("inference", "training"))
     training_steps = [
         instruction("LABEL", dict(training.labels.items() - inference.labels.items())),
         f'CMD ["{COMMANDS["training"]}"]',
     ]
     return _Template((context_root() / "docker/Dockerfile.in").read_text()).substitute(
         framework=framework,
-        devices=", ".join(devices),
-        rows="\n".join(_row(Image(framework, "inference", device)) for device in devices),
+        tags=", ".join(row.tag for row in rows(framework)),
+        rows="\n".join(_row(Image.of(row, "inference")) for row in rows(framework)),
         training_settings="\n".join(training_steps),
         **{f"{job}_packages": " ".join(names) for job, names in read_matrix()["debian"].items()},
     )
@@ -44,7 +43,7 @@ def instruction(name: str, pairs: dict[str, str]) -> str:
 def _row(image: Image) -> str:
     variables = instruction(f"ENV PATH={PYTHON_PATH}:${{PATH}} \\\n   ", image.environment)
     steps = [
-        f"FROM system AS for-{image.device}",
+        f"FROM system AS for-{image.tag}",
         # hadolint takes a name such as USERNAME for a secret's.
         "# hadolint ignore=DL3064",
         variables,

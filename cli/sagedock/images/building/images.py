@@ -14,8 +14,9 @@ from sagedock.images.building.labels import oci_labels
 from sagedock.images.building.log import BuildLog
 from sagedock.images.building.sbom import prepare_folder, write_sbom
 from sagedock.images.catalogue import JOBS, PLATFORM, Image
-from sagedock.images.engine import docker, inspect_image, platform_of, require_engine
-from sagedock.storage.cache import cache_folder
+from sagedock.images.engine import docker, has_image, inspect_image, platform_of, require_engine
+from sagedock.images.versions import choose_image
+from sagedock.storage.cache import cache_folder, locked
 from sagedock.storage.leases import temporary_folder
 from sagedock.wording import option
 from sagedock_contract.errors import UserError
@@ -45,6 +46,7 @@ def build_images(
     *,
     job: str | None = None,
     device: str = "cpu",
+    framework_version: str | None = None,
     base_image: str | None = None,
     with_compiler: bool = False,
     sbom: Path | str | None = None,
@@ -60,7 +62,8 @@ def build_images(
     that tag, and those are returned. Each result has `name`, `version_name`, `mebibytes` and
     `sbom`.
     """
-    images = [Image(framework, name, device) for name in ([job] if job else JOBS)]
+    roles = [job] if job else JOBS
+    images = [choose_image(framework, each, device, framework_version) for each in roles]
     if bool(tag) != bool(requirements or apt):
         raise UserError(
             f"Baking takes {option('tag')} together with {option('requirements')}, "
@@ -75,7 +78,7 @@ def build_images(
     base_image = base_image or ensure_base_image()
     built = []
     for image, name in zip(images, names, strict=True):
-        log = BuildLog(f"{framework}-{image.job}-{device}")
+        log = BuildLog(f"{framework}-{image.job}-{image.tag}")
         # Not in /tmp, which is often too small for a GPU image's layer.
         with temporary_folder(cache_folder()) as folder:
             with progress(f"Building {image.name}"):
@@ -89,6 +92,18 @@ def build_images(
         bill = write_sbom(name, Path(sbom)) if sbom else None
         built.append(Built(name, version_name, size // 2**20, bill))
     return built
+
+
+def ensure_image(image: Image) -> None:
+    """Build the image unless it is here. Of those who need a row at once, one builds."""
+    if has_image(image.name):
+        return
+    waiting = f"Waiting for another build of {image.framework}'s {image.tag} row"
+    with locked(f"build-{image.framework}-{image.tag}", waiting):
+        if not has_image(image.name):
+            build_images(
+                image.framework, job=image.job, device=image.device, framework_version=image.version
+            )
 
 
 def _build(

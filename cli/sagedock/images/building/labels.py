@@ -12,7 +12,7 @@ PREFIX = "org.opencontainers.image."
 
 
 def oci_labels(image: Image, base_image: str) -> dict[str, str]:
-    hardware = f"CUDA {image.row['cuda']}" if image.hardware == "gpu" else "CPU"
+    hardware = f"CUDA {image.row.facts['cuda']}" if image.hardware == "gpu" else "CPU"
     labels = {
         "title": image.repository,
         "description": f"Amazon SageMaker {image.job} image for {image.framework} on {hardware}",

@@ -9,6 +9,7 @@ from typing import Self
 from sagedock.images.catalogue import JOBS, Image
 from sagedock.images.engine import inspect_image
 from sagedock.images.pushing.names import split_host
+from sagedock.images.versions import choose_image
 from sagedock_contract.errors import UserError
 
 # What Docker leaves out when it lists an image's names.
@@ -38,12 +39,16 @@ class LocalImage:
                 f"Name the image first: docker tag {shlex.quote(name)} NAME:TAG"
             )
         repository, _, tag = full_name.rpartition(":")
-        version = re.compile(rf"{re.escape(repository)}:(\d.*-py\d+.*-{re.escape(tag)})")
+        ours = Image.named(full_name)
+        device = ours.device if ours and ours.tag == tag else tag
+        version = re.compile(rf"{re.escape(repository)}:(\d.*-py\d+.*-{re.escape(device)})")
         versions = sorted(match[1] for match in map(version.fullmatch, names) if match)
         return cls(full_name, found["Id"], split_host(repository)[1], [*versions, tag])
 
 
-def our_images(frameworks: Sequence[str], job: str | None, device: str) -> list[LocalImage]:
-    roles = [job] if job else JOBS
-    images = [Image(each, role, device) for each in dict.fromkeys(frameworks) for role in roles]
+def our_images(
+    frameworks: Sequence[str], job: str | None, device: str, version: str | None
+) -> list[LocalImage]:
+    roles, chosen = [job] if job else JOBS, dict.fromkeys(frameworks)
+    images = [choose_image(each, role, device, version) for each in chosen for role in roles]
     return [LocalImage.find(image.name, f"Build it: {image.build_command}") for image in images]

@@ -49,6 +49,7 @@ def push_images(
     *frameworks: str,
     job: str | None = None,
     device: str | None = None,
+    framework_version: str | None = None,
     image: str | None = None,
     tags: Sequence[str] = (),
     region: str | None = None,
@@ -62,11 +63,13 @@ def push_images(
     `image` pushes that local image instead, and `registry` pushes to another registry. The other
     arguments are the options of `sagedock push`. `on_pushed` is called after each image.
     """
-    if image is not None and (frameworks or job or device):
+    if image is not None and (frameworks or job or device or framework_version):
         raise UserError(
-            f"{option('image')} takes no framework, {option('job')} or {option('device')}. "
-            "Give one or the other."
+            f"{option('image')} takes no framework, version, {option('job')} or "
+            f"{option('device')}. Give one or the other."
         )
+    if framework_version and len(frameworks) != 1:
+        raise UserError(f"Name the one framework whose version is {framework_version}.")
     if registry is None and (username or password):
         raise UserError(
             f"A user and a password need {option('registry')}. ECR takes AWS credentials."
@@ -86,7 +89,8 @@ def push_images(
     if problem := engine_problem():
         raise UserError(f"{problem}. Set Docker up: the images to push are in its engine.")
     if image is None:
-        images = our_images(frameworks or catalogue.frameworks(), job, device or "cpu")
+        chosen = frameworks or catalogue.frameworks()
+        images = our_images(chosen, job, device or "cpu", framework_version)
     else:
         images = [LocalImage.find(image)]
 

@@ -39,7 +39,8 @@ class EndpointConfig(ModelOptions):
             raise UserError("Only local files can be watched. Download them, or do not reload.")
         if self.async_input is not None:
             object.__setattr__(self, "async_input", _input_root(os.fspath(self.async_input)))
-        self.image_for("inference")
+        if self.names_framework or not self.framework_version:  # or a job may yet name it
+            self.image_for("inference")
 
 
 def _input_root(given: str) -> str:

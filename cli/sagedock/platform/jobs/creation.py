@@ -13,6 +13,7 @@ from sagedock.platform.jobs.description import JobDescription
 from sagedock.storage.job_folder import JobFolder, JobResult, Step, Unfinished, timestamp
 from sagedock.storage.leases import remove_folder
 from sagedock.wording import command, option
+from sagedock_contract import aws_images
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
 
@@ -52,6 +53,7 @@ def make_folder(job: JobDescription) -> None:
 def write_first_record(job: JobDescription, runner: Runner) -> JobResult:
     steps: list[Step] = ["run", "pack"]
     steps += ["upload"] if any(each.destination for each in job.outputs) else []
+    found = runner.find_image(runner.image)
     record = JobResult(
         job.folder,
         status="InProgress",
@@ -61,6 +63,8 @@ def write_first_record(job: JobDescription, runner: Runner) -> JobResult:
         image=runner.image,
         runner=job.options.runner,
         image_id=runner.image_id,
+        row=ours.row.version if (ours := found and found.sagedock_image) else None,
+        aws_image=job.options.environment_for("training").get(aws_images.VARIABLE),
         source=None if job.source is None else _absolute(job.source),
         hyperparameters={name: hidden(name, text) for name, text in job.hyperparameters.items()},
         channels={

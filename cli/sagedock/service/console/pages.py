@@ -97,6 +97,7 @@ class Console:
             charts |= {metric["Name"]: curves} if curves else {}
         return {
             "has_report": kind is kinds.TRAINING and records.state(kinds.TRAINING, name).has_report,
+            "notices": records.state(kind, name).notices,
             "chart": charts and line_charts(charts),
             "settings": {k: hidden(k, v) for k, v in record.get("HyperParameters", {}).items()},
             "log": self._log(f"/aws/sagemaker/{kind.name}s", f"{name}/"),
@@ -124,6 +125,7 @@ class Console:
         work = EndpointWork.running(self._account, kind.arn_of(record))
         variants = work.hosted.variants.values() if work else ()
         return {
+            "notices": work.notices if work else (),
             "variants": [self._account.loop.run(_describe(each)) for each in variants],
             "log": self._log(log_group(kind.name_of(record)), ""),
         }

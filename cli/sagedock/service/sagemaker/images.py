@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sagedock import events
 from sagedock.containers import Runner, runner_named
-from sagedock.images.catalogue import Image, frameworks, read_matrix
+from sagedock.images.catalogue import Image, rows
+from sagedock.images.versions import StandIn, nearest_row
 from sagedock.service.account import Access, Account
 from sagedock.service.errors import invalid
 from sagedock_contract import cuda
-from sagedock_contract.aws_images import VARIABLE, AwsImage
+from sagedock_contract.aws_images import AwsImage
 
 _ECR = re.compile(r"(\d{12})\.dkr\.ecr[.-][^/]+/([^:@]+)(?::([^@]+))?(@.+)?")
 _WITH_GPUS = re.compile(r"ml\.[gp]r?\d")
@@ -28,13 +30,22 @@ class Placement:
     gpus: int | None = None
     notices: list[str] = field(default_factory=list)
 
+    def provide(self, account: Account, *listeners: events.Listener) -> None:
+        """Tell the service's user what stands in, and build it if it is ours and is missing."""
+        for notice in self.notices:
+            account.say_once(notice)
+        if self.asked and (ours := self.sagedock_image) and ours.name == self.image:
+            with events.listening(*listeners, *account.listeners):
+                runner_named(account.options.runner).provide(ours)
+
     def options(
         self, account: Account, environment: Mapping[str, str], isolated: bool
     ) -> dict[str, Any]:
         """The fields of `ContainerOptions`."""
         access = Access({}, ()) if isolated else account.container_access()
         variables = {"AWS_REGION": account.options.region, **access.variables}
-        variables |= {VARIABLE: str(self.asked)} if self.asked else {}
+        if self.asked and self.sagedock_image:
+            variables |= StandIn(self.sagedock_image, self.asked).environment
         return {
             "image": self.image,
             "runner": account.options.runner,
@@ -48,24 +59,27 @@ class Placement:
 def aws_image(account: Account, uri: str) -> tuple[str, AwsImage] | None:
     """The framework that stands in for it. AWS's accounts vary, so the repository decides."""
     if (match := _ECR.fullmatch(uri)) and match[1] != account.id:
-        for framework in frameworks():
-            if match[2] in read_matrix()["frameworks"][framework].get("aws-repositories", ()):
-                return framework, AwsImage(match[2], match[3] or "latest")
+        for row in rows():
+            if match[2] in row.facts["aws-repositories"]:
+                return row.framework, AwsImage(match[2], match[3] or "latest")
     return None
 
 
 def place(
     account: Account, uri: str, role: str, instance_type: str = "", hosts: int = 1
 ) -> Placement:
-    """Choose the image and the GPUs. Raises if there is no such image here."""
+    """Choose the image and the GPUs. Raises if there is no such image here, nor one to build."""
     runner = runner_named(account.options.runner)
     wants_gpus = bool(_WITH_GPUS.match(instance_type))
     # Each host needs GPUs of its own.
     gpus = cuda.driver().gpus // hosts * hosts if wants_gpus else 0
-    if standing_in := aws_image(account, uri):
-        placement = _stand_in(runner, *standing_in, role, bool(gpus))
-    else:
+    if not (known := aws_image(account, uri)):
         placement = _named(runner, uri)
+    elif found := runner.find_image(uri):
+        notice = f"{uri} is on this machine, so that image runs and none of sagedock's"
+        placement = Placement(uri, found.sagedock_image, known[1], found.labels, notices=[notice])
+    else:
+        placement = _stand_in(*known, role, bool(gpus), account.options.current_versions)
     if gpus and (not placement.sagedock_image or placement.sagedock_image.hardware == "gpu"):
         placement.gpus = gpus
     elif wants_gpus:
@@ -75,17 +89,19 @@ def place(
 
 
 def _stand_in(
-    runner: type[Runner], framework: str, asked: AwsImage, role: str, has_gpus: bool
+    framework: str, asked: AwsImage, role: str, has_gpus: bool, is_upgrade: bool
 ) -> Placement:
-    rows = read_matrix()["frameworks"][framework]["devices"]
-    for device in ("gpu", "cpu") if has_gpus and "gpu" in rows else ("cpu",):
-        image = Image(framework, role, device)
-        if runner.find_image(image.name):
-            library = "scikit-learn" if "scikit-learn" in asked.repository else image.distribution
-            version = image.locked_version(library)
-            notice = f"{image.name} ({library} {version}) stands in for {asked}"
-            return Placement(image.name, image, asked, image.labels, notices=[notice])
-    raise invalid(f"{asked} needs {image.name}, which is not built. Run: {image.build_command}")
+    row = nearest = nearest_row(framework, asked)
+    current = {each.device: each for each in rows(framework) if each.is_current}
+    if has_gpus and "gpu" in current:
+        row = current["gpu"]
+    elif is_upgrade:
+        row = current["cpu"]
+    image = Image.of(row, role)
+    notices = [str(StandIn(image, asked))]
+    if not (is_upgrade or nearest.is_current or row is nearest):
+        notices.append(f"The {nearest.version} row is nearer, and runs for an instance with no GPU")
+    return Placement(image.name, image, asked, image.labels, notices=notices)
 
 
 def _named(runner: type[Runner], uri: str) -> Placement:

@@ -120,10 +120,12 @@ class Job(Work[State]):
             replace(self.state, started=True), **{f"{self.activity}StartTime": time.time()}
         )
 
-    def _announce_placement(self, placement: Placement) -> None:
+    def _provide(self, placement: Placement, *listeners: events.Listener) -> None:
+        """Say what stands in, and get the image ready."""
+        self._update(replace(self.state, notices=placement.notices))
         for notice in placement.notices:
             events.say(notice)
-            self.account.say_once(notice)
+        placement.provide(self.account, *events.listeners(), *listeners)
 
     def _attach(self, inner: Stoppable) -> None:
         """Pass stops and kills on to the platform's work."""

@@ -56,7 +56,7 @@ class ProcessingWork(PlatformJob[JobState]):
 
     def _describe(self, stack: ExitStack) -> JobDescription:
         record, hosts = self.record, len(self.hosts)
-        self._announce_placement(placement := _place(self.account, record))
+        self._provide(placement := _place(self.account, record))
         is_isolated = record.get("NetworkConfig", {}).get("EnableNetworkIsolation", False)
         options = placement.options(self.account, record.get("Environment", {}), is_isolated)
         program, *leading = record["AppSpecification"].get("ContainerEntrypoint") or [None]

@@ -47,6 +47,8 @@ class JobState:
     started: bool = False
     interrupted: bool = False
     """The service ended while it ran."""
+    notices: list[str] = field(default_factory=list)
+    """What stood in for its images and instances."""
 
 
 @dataclass(frozen=True, kw_only=True)

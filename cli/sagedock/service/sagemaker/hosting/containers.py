@@ -26,13 +26,12 @@ def describe_containers(
     environment: Mapping[str, str] | None = None,
     memory: int | None = None,
 ) -> list[ModelContainer]:
-    """Translate each container. `writers` holds the log stream of each."""
+    """Translate each container, and get its image ready. `writers` holds the log stream of each."""
     described, is_isolated = [], model.description["EnableNetworkIsolation"]
     memory = memory if runner_named(account.options.runner).can_limit else None
     for number, container in enumerate(model.containers):
         placement = place(account, container["Image"], "inference", instance_type)
-        for notice in placement.notices:
-            account.say_once(notice)
+        placement.provide(account, logging_to(writers[number]))
         variables = container.get("Environment", {}) | dict(environment or {})
         if len(model.containers) > 1:
             port = _FIRST_PORT + number * _PORTS_EACH

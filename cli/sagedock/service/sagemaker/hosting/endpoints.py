@@ -108,6 +108,8 @@ class EndpointWork(Work[EndpointState]):
     def __init__(self, account: Account, record: Record) -> None:
         super().__init__(account, record)
         self.hosted = HostedEndpoint(account.loop, _calls(account, record), self._killed)
+        self.notices: list[str] = []
+        """What stands in for its images and instances."""
         if record["EndpointStatus"] == "InService":
             self._update(EndpointStatus="SystemUpdating")
 
@@ -142,7 +144,9 @@ class EndpointWork(Work[EndpointState]):
             self.hosted.watch()
 
     def _deploy(self, config: ConfigCopy) -> None:
-        self.hosted.deploy(_translate(self.account, self.name, config))
+        self.hosted.deploy(spec := _translate(self.account, self.name, config))
+        containers = (each for variant in spec.variants for each in variant.containers)
+        self.notices = list(dict.fromkeys(text for each in containers for text in each.notices))
 
     def _replace(self, state: EndpointState) -> None:
         assert state.next_config

@@ -1,5 +1,7 @@
 """Transform jobs."""
 
+from dataclasses import replace
+
 from sagedock.platform.transforms.inputs import listed_inputs
 from sagedock.platform.transforms.settings import TransformJob
 from sagedock.platform.transforms.transform import TransformHandle
@@ -53,6 +55,7 @@ class Transform(Job[TransformState]):
             record["TransformResources"]["InstanceType"],
             environment=record.get("Environment", {}) | job.container_environment(),
         )
+        self._update(replace(self.state, notices=[n for c in containers for n in c.notices]))
         inputs = listed_inputs(objects, job, storage)
         handle = TransformHandle(
             job, storage, inputs=inputs, containers=containers, scratch=account.scratch

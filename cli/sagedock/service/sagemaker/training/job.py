@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from sagedock import events
 from sagedock.containers import ContainerOptions
 from sagedock.containers.hosts import TOO_LONG, host_names
 from sagedock.platform.jobs.description import JobDescription, JobInput
@@ -60,7 +61,7 @@ class Training(PlatformJob[TrainingState]):
         algorithm, is_isolated = record["AlgorithmSpecification"], record["EnableNetworkIsolation"]
         instance_type = record["ResourceConfig"]["InstanceType"]
         placement = place(account, algorithm["TrainingImage"], "training", instance_type, hosts)
-        self._announce_placement(placement)
+        self._provide(placement, self._on_building)
         self._enter("Downloading", "Downloading input data")
         code = hyperparameter(record, "sagemaker_submit_directory")
         program, *leading = algorithm.get("ContainerEntrypoint") or [None]
@@ -88,6 +89,16 @@ class Training(PlatformJob[TrainingState]):
             max_run=record["StoppingCondition"].get("MaxRuntimeInSeconds"),
             quiet=True,
         )
+
+    def _on_building(self, event: events.Event) -> None:
+        """Show each step of a build as the message of one status, which the SDK prints."""
+        if isinstance(event, events.Notice):
+            passed = self.record["SecondaryStatusTransitions"]
+            if passed[-1]["Status"] != "Starting":
+                self._enter("Starting", event.text.strip())
+            else:
+                latest = passed[-1] | {"StatusMessage": event.text.strip()}
+                self._update(SecondaryStatusTransitions=[*passed[:-1], latest])
 
     def _on_reading(self, metric: str, host: str, value: float) -> None:
         self._last_values[metric] = value

@@ -1,0 +1,110 @@
+"""Chooses the row that stands in for a version of a framework, as AWS's tags spell it."""
+
+import re
+from dataclasses import dataclass
+
+from sagedock.images.catalogue import Image, rows
+from sagedock.wording import option
+from sagedock_contract.aws_images import VARIABLE, AwsImage
+from sagedock_contract.errors import UserError
+from sagedock_contract.rows import Row, version_key
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """One of our images, in the place of one of AWS's."""
+
+    image: Image
+    asked: AwsImage
+
+    def __str__(self) -> str:
+        row = self.image.row
+        libraries = dict.fromkeys(row.facts["aws-repositories"].values())
+        held = (f"{name} {self.image.locked_version(name)}" for name in libraries)
+        versions = ", ".join([*held, f"Python {row.python}"])
+        return f"{self.image.name} ({versions}) stands in for {self.asked}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that make the image behave as the tag does."""
+        found = {VARIABLE: str(self.asked)}
+        for first, variables in self.image.row.facts.get("environment-from-tag", {}).items():
+            found |= variables if version_key(self.asked.tag) >= version_key(first) else {}
+        return found
+
+
+def choose_image(framework: str, job: str, device: str, version: str | None) -> Image:
+    """The image for a command's options. With no version it is the current one."""
+    if version is None:
+        return Image(framework, job, device)
+    return stand_in(framework, job, device, version).image
+
+
+def stand_in(framework: str, job: str, device: str, version: str) -> StandIn:
+    current = Image(framework, job, device)
+    asked = _parse(framework, str(version))
+    if (row := nearest_row(framework, asked)).is_current:
+        return StandIn(current, asked)
+    require_device(row, device)
+    return StandIn(Image.of(row, job), asked)
+
+
+def require_device(row: Row, device: str) -> None:
+    if row.device != device:
+        current = Image(row.framework, "inference", device).row
+        raise UserError(
+            f"{row.facts['title']} {row.version} has no {device} image. Run it on the CPU, or move "
+            f"to a newer version with {option('framework_version', current.version)}."
+        )
+
+
+def nearest_row(framework: str, asked: AwsImage) -> Row:
+    """The oldest row that serves this tag or a newer one, or else a current row."""
+    current, *_ = known = rows(framework)
+    repositories = current.facts["aws-repositories"]
+    library = repositories.get(asked.repository) or next(iter(repositories.values()))
+    # The repository `xgboost` is older than any version, whatever its tag.
+    wanted = (0,) if asked.repository == "xgboost" else version_key(asked.tag)[:2]
+    able = [
+        row
+        for row in known
+        if any(() < wanted <= version_key(tag)[:2] for tag in _served(row, library))
+    ]
+    return min(able, key=lambda row: version_key(row.version), default=current)
+
+
+def _parse(framework: str, version: str) -> AwsImage:
+    """REPOSITORY:TAG, or a tag alone. If two repositories have the tag, neither is named."""
+    known = rows(framework)
+    repositories: dict[str, str] = known[0].facts["aws-repositories"]
+    repository, _, tag = version.strip().lower().rpartition(":")
+    numbers = version_key(tag)
+    if repository in repositories:
+        return AwsImage(repository, tag)
+    first = {library: name for name, library in reversed(repositories.items())}
+    if len(numbers) > 1 and not repository:
+        is_known = numbers[:2] <= max(version_key(row.version) for row in known)
+        # Only the tabular images' tags have a number after a hyphen.
+        is_plain = len(first) == 1 and not re.match(r"[\d.]+-\d", tag)
+        if tag in (row.version for row in known) or (is_plain and is_known):
+            return AwsImage(next(iter(repositories)), tag)
+        # A library's own version, such as 1.7.4, is near enough to the tag 1.7-1.
+        for length in (3, 2) if len(first) > 1 else ():
+            if owners := [
+                name
+                for library, name in first.items()
+                for row in known
+                if numbers[:length] in (version_key(t)[:length] for t in _served(row, library))
+            ]:
+                return AwsImage(owners[0] if len(owners) == 1 else "", tag)
+    raise UserError(f"No {framework} image serves version {version!r}. {_choices(known)}")
+
+
+def _served(row: Row, library: str) -> list[str]:
+    return list(row.facts.get("serves", {}).get(library, ()))
+
+
+def _choices(known: list[Row]) -> str:
+    tags = {tag for row in known for each in row.facts.get("serves", {}).values() for tag in each}
+    ordered = sorted(tags | {row.version for row in known}, key=version_key)
+    return f"Give one such as {', '.join(ordered)}, or choose another {option('framework')}."
