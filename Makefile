@@ -7,11 +7,12 @@ SCRIPTS := .ci/run benchmarks/serving/install-peers compat/mpirun docker/stages/
 COMPILE := $(BIN)/uv pip compile --quiet --system-certs --python-version 3.11 \
 	--generate-hashes --no-header --no-annotate $(LOCK_OPTIONS)
 HAS_DOCKER = $(shell docker version >/dev/null 2>&1 && echo yes)
+OLDER_ROWS = $(patsubst docker/%-cpu.pypi.txt,%,$(wildcard docker/*/*-cpu.pypi.txt))
 
 .DEFAULT_GOAL := help
 .PHONY: help install setup images push demo test test-all test-rarely-changed test-fast \
 	test-gpu-images test-gpu bench soak audit lint format generate docs lock \
-	prefixes test-packages test-images
+	prefixes test-packages test-images older-images
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-20s %s\n", $$1, $$2}' Makefile
@@ -33,7 +34,7 @@ setup: .venv/.installed ## Install the development tools there too
 	$(BIN)/pip install --quiet --require-hashes -r tests/locks/dev.txt
 	@touch $@
 
-images: install ## Build the CPU images
+images: install ## Build the current CPU images
 	@tools/install-system-packages mmdebstrap
 	$(BIN)/sagedock build
 
@@ -47,6 +48,7 @@ demo: install ## Train two models on real data, and serve both from one endpoint
 test: ## Run lint, types and the tests of all that changes often
 test: MARKS := not rarely_changed
 test: PREFIXES := pytorch tensorflow tabular
+test: OLDER_ROWS := tabular/1.0
 
 test-all: ## Run lint, types and every test
 
@@ -55,7 +57,7 @@ test-rarely-changed: MARKS := rarely_changed
 
 # No step of the preparation keeps two cores busy, so they run side by side.
 test test-all test-rarely-changed: install
-	$(MAKE) --jobs=3 test-images lint prefixes PREFIXES="$(PREFIXES)"
+	$(MAKE) --jobs=3 test-images lint prefixes PREFIXES="$(PREFIXES)" OLDER_ROWS="$(OLDER_ROWS)"
 	@rm -rf .venv/coverage
 	$(BIN)/coverage run $(PYTEST) -m "$(MARKS)" $(PYTEST_OPTIONS)
 	@$(BIN)/coverage combine --quiet
@@ -71,12 +73,16 @@ prefixes: install
 	folders=$$($(BIN)/sagedock build $(PREFIXES) --runner process) && \
 	for folder in .venv $$folders; do "$$folder/bin/python" -m compileall -q $(PACKAGES); done
 
+older-images: images
+	for row in $(OLDER_ROWS); do \
+		$(BIN)/sagedock build "$${row%/*}" --framework-version "$${row#*/}" || exit; done
+
 test-packages:
 	@tools/install-system-packages chromium dataset-fashion-mnist openjdk-17-jre-headless \
 		$(if $(HAS_DOCKER),mmdebstrap)
 
 test-images: test-packages
-	$(if $(HAS_DOCKER),$(MAKE) $(BIN)/docker-registry images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
+	$(if $(HAS_DOCKER),$(MAKE) $(BIN)/docker-registry images older-images,@echo "No Docker engine: using the process runner, and skipping the tests of images.")
 
 test-gpu-images: setup ## Build the GPU images, and test what needs no GPU
 	@tools/install-system-packages dataset-fashion-mnist mmdebstrap
@@ -125,7 +131,7 @@ docs: setup ## Build the manual as a site, in site/
 	$(BIN)/mkdocs build
 
 lock: setup ## Rewrite the locks after a change to a list of packages
-	cd docker && ../$(BIN)/python -m recipe.lock $(LOCK_OPTIONS)
+	cd docker && ../$(BIN)/python -m recipe.lock $(LOCK_OPTIONS) $(LOCK_ROWS)
 	$(COMPILE) pyproject.toml --group dev --universal -o tests/locks/dev.txt
 	$(COMPILE) pyproject.toml --group demo --universal -c tests/locks/dev.txt -o tests/locks/command.txt
 	$(COMPILE) docker/recipe/tools.in --universal -o docker/recipe/tools.txt

@@ -13,6 +13,7 @@ nav:
       - reference/commands.md
       - reference/settings.md
       - reference/python-api.md
+      - reference/versions.md
       - reference/images.md
       - reference/building.md
       - reference/gpu.md

@@ -92,10 +92,11 @@ def docker_engine():
 
 
 @functools.cache
-def built(framework, job):
-    name = Image(framework, job).name
+def built(framework, job, version=None):
+    image = Image(framework, job, version=version)
+    name = image.name
     found = subprocess.run(["docker", "image", "inspect", name], capture_output=True)
-    assert found.returncode == 0, f"{name} is not built. Run: make images"
+    assert found.returncode == 0, f"{name} is not built. Run: {image.build_command}"
     return name
 
 
@@ -105,19 +106,25 @@ def framework(request):
 
 
 @pytest.fixture(scope="session")
+def version(request):
+    """That of an older row, or None for the current one. `sample_rows` varies it."""
+    return getattr(request, "param", None)
+
+
+@pytest.fixture(scope="session")
 def image_of(docker_engine):
     """image_of("pytorch", "training") is that image's name."""
     return built
 
 
 @pytest.fixture(scope="session")
-def training_image(image_of, framework):
-    return image_of(framework, "training")
+def training_image(image_of, framework, version):
+    return image_of(framework, "training", version)
 
 
 @pytest.fixture(scope="session")
-def inference_image(image_of, framework):
-    return image_of(framework, "inference")
+def inference_image(image_of, framework, version):
+    return image_of(framework, "inference", version)
 
 
 @pytest.fixture(scope="session")

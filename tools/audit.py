@@ -56,15 +56,15 @@ def locked_pins(docker: Path) -> dict[Pin, set[str]]:
     """Each Python package and version, with the images that hold it."""
     holders: dict[Pin, set[str]] = defaultdict(set)
     for lock in docker.glob("*/*.pypi.txt"):
-        device = lock.name.partition(".")[0]
+        tag = lock.name.removesuffix(".pypi.txt")
         pins = re.findall(r"(?m)^([\w.-]+)==(\S+)", lock.read_text())
-        for line in lock.with_name(f"{device}.conda.txt").read_text().splitlines():
+        for line in lock.with_name(f"{tag}.conda.txt").read_text().splitlines():
             name, version, build = line.split()[0].partition("/")[2].rsplit("-", 2)
             is_python = line.endswith("  python") or re.search(r"py3\d", build)
             if is_python and (pypi_name := PYPI_NAMES.get(name, name)):
                 pins.append((pypi_name, version))
         for name, version in pins:
-            holders[canonicalize_name(name), version].add(f"{lock.parent.name}:{device}")
+            holders[canonicalize_name(name), version].add(f"{lock.parent.name}:{tag}")
     return holders
 
 
@@ -132,6 +132,8 @@ def report(findings: list[Finding], exemptions: list[Exemption], pins: dict[Pin,
         latest = max(covering, key=lambda exemption: exemption.expires, default=None)
         if latest and latest.expires >= date.today():
             verdict = f"Excepted until {latest.expires}: {latest.reason}"
+        elif all(re.search(r":\d", holder) for holder in pins[finding.pin]):
+            verdict = "Only older rows hold it, for the code of its time."
         else:
             failures += 1
             verdict = f"Fixed in {', '.join(finding.fixed_in)}." if finding.fixed_in else "No fix."

@@ -11,7 +11,7 @@ from typing import Any
 from sagedock_contract import media_types
 from sagedock_contract.artifacts import HANDLER
 from sagedock_contract.errors import UserError
-from sagedock_contract.runtime import limits
+from sagedock_contract.runtime import limits, matrix
 from sagedock_contract.settings import read_bool, read_choice, read_float, read_int
 from sagedock_serving import negotiation
 from sagedock_serving.errors import HttpError
@@ -107,7 +107,7 @@ class Settings:
         batch_size = _batch_size()
         multi_model = read_bool("SAGEMAKER_MULTI_MODEL", False)
         settings = cls(
-            framework=read_choice("SAGEDOCK_FRAMEWORK", "pytorch", FRAMEWORKS),
+            framework=_read_adapter(),
             address=_text("SAGEDOCK_BIND_ADDRESS") or "0.0.0.0",
             port=read_int("SAGEMAKER_BIND_TO_PORT", 8080, minimum=1, maximum=65535),
             authorization_digest=_authorization_digest(),
@@ -157,6 +157,12 @@ class Settings:
         if self.attach:
             changes |= {"workers": 1, "request_timeout": _NEVER, "load_timeout": _NEVER}
         return replace(self, **changes)
+
+
+def _read_adapter() -> str:
+    if row := matrix.own_row():
+        return str(row.facts["adapter"])
+    return read_choice("SAGEDOCK_FRAMEWORK", "pytorch", FRAMEWORKS)
 
 
 def ignored_variables(settings: Settings) -> list[str]:

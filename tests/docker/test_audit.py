@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from tools import audit
 
+from sagedock.images.catalogue import rows
 from support.containers import CHECKOUT
 
 pytestmark = pytest.mark.rarely_changed
@@ -59,7 +60,7 @@ def test_every_locked_version_is_looked_up_and_a_finding_fails(database):
     assert line in done.stdout.splitlines()
     assert database.asked == {*audit.locked_pins(audit.DOCKER), audit.CANARY}
     names = [name for name, _ in database.asked]
-    assert names.count("torch") == 2  # conda-forge's and PyPI's
+    assert names.count("torch") == len(rows("pytorch"))  # conda-forge's and PyPI's
     assert "setuptools" in names
     assert not {"pytorch", "pytorch-cpu", "openssl"} & set(names)
 
@@ -119,3 +120,10 @@ def test_an_exception_needs_a_reason_and_a_date(rest, tmp_path):
     path.write_text(f'[[exceptions]]\npackage = "chainer"\nid = "CVE-0-1"\n{rest}')
     with pytest.raises(SystemExit, match=r"exceptions\.toml"):
         audit.read_exemptions(path)
+
+
+@pytest.mark.parametrize(("holders", "failures"), [({"a:1.0-cpu"}, 0), ({"a:1.0-cpu", "a:cpu"}, 1)])
+def test_a_finding_in_older_rows_alone_is_listed_and_passes(capsys, holders, failures):
+    finding = audit.Finding(("pillow", "9.5.0"), ("CVE-0-2",), ("10.0.1",))
+    assert audit.report([finding], [], {finding.pin: holders}) == failures
+    assert "CVE-0-2" in capsys.readouterr().out

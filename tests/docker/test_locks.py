@@ -4,7 +4,7 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from sagedock.images.catalogue import Image, frameworks, read_matrix
+from sagedock.images.catalogue import Image, rows
 from support.containers import CHECKOUT
 
 HASHED_LOCKS = [
@@ -15,18 +15,14 @@ HASHED_LOCKS = [
 ]
 
 
-ROWS = [
-    Image(framework, "inference", device)
-    for framework in frameworks()
-    for device in read_matrix()["frameworks"][framework]["devices"]
-]
+ROWS = [Image.of(row, "inference") for row in rows()]
 GPU_ROWS = [row for row in ROWS if row.hardware == "gpu"]
 # Their pickles, which artifacts hold, load reliably only in the version that wrote them.
 PICKLERS = ("pandas", "scikit-learn", "scipy")
 
 
-def pins_of(framework, device):
-    lock = CHECKOUT / "docker" / framework / f"{device}.pypi.txt"
+def pins_of(framework, tag):
+    lock = CHECKOUT / "docker" / framework / f"{tag}.pypi.txt"
     return dict(re.findall(r"(?m)^([\w-]+)==(\S+)", lock.read_text()))
 
 
@@ -42,31 +38,24 @@ def test_a_lock_holds_pins_and_hashes_and_no_address(lock):
         assert re.fullmatch(r"[\w.-]+==\S+( ; [^/]+?)?( +--hash=sha256:[0-9a-f]{64})+", entry)
 
 
-def test_the_locks_hold_what_the_matrix_lists(framework):
-    matrix = read_matrix()
-    own = matrix["frameworks"][framework]
-    for device, section in own["devices"].items():
-        stem = CHECKOUT / "docker" / framework / device
-        conda = stem.with_suffix(".conda.txt").read_text().splitlines()
-        assert all(re.fullmatch(r"[\w-]+/[^/ ]+  [0-9a-f]{64}(  python)?", line) for line in conda)
-        locked = {line.split()[0].split("/")[1].rsplit("-", 2)[0] for line in conda}
-        locked |= set(re.findall(r"(?m)^([\w-]+)==", stem.with_suffix(".pypi.txt").read_text()))
-        for part in (matrix["common"], own, section):
-            assert set(map(name_of, [*part.get("conda", []), *part.get("pypi", [])])) <= locked
-
-
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_the_pins_satisfy_the_matrix_and_only_gpu_rows_have_cuda(row):
-    pins = pins_of(row.framework, row.device)
-    for section in (read_matrix()["frameworks"][row.framework], row.row):
-        for requirement in map(Requirement, section.get("pypi", {})):
-            assert pins[requirement.name] in requirement.specifier
-    assert any(name.startswith("nvidia-") for name in pins) == (row.hardware == "gpu")
+@pytest.mark.parametrize("image", ROWS, ids=lambda image: image.name)
+def test_the_locks_hold_what_the_matrix_lists_and_only_gpu_rows_have_cuda(image):
+    conda = (CHECKOUT / f"docker/{image.framework}/{image.tag}.conda.txt").read_text().splitlines()
+    assert all(re.fullmatch(r"[\w-]+/[^/ ]+  [0-9a-f]{64}(  python)?", line) for line in conda)
+    files = (line.split()[0].split("/")[1].rsplit("-", 2) for line in conda)
+    locked = {name_of(name): version for name, version, _ in files}
+    locked |= pins_of(image.framework, image.tag)
+    facts = image.row.facts
+    assert set(map(name_of, [*facts["conda"], *facts["pypi"]])) <= locked.keys()
+    for line in image.row.requirements:
+        if "==" in line and (name := name_of(line)) in locked:
+            assert locked[name] in Requirement(" ".join(line.split()[:2])).specifier
+    assert any(name.startswith("nvidia-") for name in locked) == (image.hardware == "gpu")
 
 
 @pytest.mark.parametrize("row", GPU_ROWS, ids=lambda row: row.name)
 def test_a_gpu_lock_has_one_cuda_with_cudnn_and_nccl(row):
-    pins, cuda = pins_of(row.framework, row.device), row.row["cuda"]
+    pins, cuda = pins_of(row.framework, row.device), row.row.facts["cuda"]
     major = cuda.partition(".")[0]
     assert {match[1] for name in pins if (match := re.search(r"-cu(?:da)?(\d+)x?$", name))} == {
         major
@@ -80,11 +69,11 @@ def test_a_gpu_lock_has_one_cuda_with_cudnn_and_nccl(row):
     assert [pins[name] for name in PICKLERS] == [on_cpu[name] for name in PICKLERS]
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", [row for row in ROWS if not row.version], ids=lambda row: row.name)
 def test_the_measured_sizes_are_within_their_budgets(row):
-    assert "inference" in row.row["budget"]
-    for job, budget in row.row["budget"].items():
-        assert row.row["mebibytes"][job] <= budget
+    assert "inference" in row.row.facts["budget"]
+    for job, budget in row.row.facts["budget"].items():
+        assert row.row.facts["mebibytes"][job] <= budget
 
 
 def test_the_development_lock_holds_what_the_project_lists():

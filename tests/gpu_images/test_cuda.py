@@ -41,7 +41,7 @@ def test_cudnn_and_nccl_load_and_give_the_locked_versions(image):
 def test_the_framework_is_a_cuda_build_whose_compiler_works(gpu_pair):
     image = gpu_pair["inference"]
     reported = run(image, f"{image.framework}_cuda")
-    assert reported.pop("cuda") == image.row["cuda"]
+    assert reported.pop("cuda") == image.row.facts["cuda"]
     assert reported.items() <= as_numbers(image).items()
 
 

@@ -12,7 +12,7 @@ from support.datasets import csv, read_fashion_mnist, write_fashion_subset
 from support.endpoints import ContainerEndpoint
 from support.frameworks import FRAMEWORKS, having
 from support.jobs import ContainerJob
-from support.selection import sample_frameworks
+from support.selection import sample_rows
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def classify(framework, endpoint, images):
 
 
 # Other tests take PyTorch's images from training to serving.
-@sample_frameworks("chainer", among=having("classifier"))
+@sample_rows("chainer", among=having("classifier"))
 def test_two_hosts_train_a_model_that_serves_at_85_percent(
     framework, training_image, inference_image, fashion_mnist, tmp_path
 ):

@@ -6,16 +6,16 @@ from sagedock.images.catalogue import JOBS, Image
 from sagedock.images.certificates import host_certificates
 from support import image_checks
 from support.containers import Container, output_of
-from support.selection import sample_frameworks
+from support.selection import OLDER_IN_CI, every_row, sample_rows
 
 
 @pytest.fixture(params=JOBS)
-def image(request, framework, image_of):
-    image_of(framework, request.param)
-    return Image(framework, request.param)
+def image(request, framework, version, image_of):
+    image_of(framework, request.param, version)
+    return Image(framework, request.param, version=version)
 
 
-@pytest.mark.rarely_changed
+@sample_rows()
 def test_every_listed_package_imports_for_any_user(framework, inference_image):
     image_checks.check_imports(Image.named(inference_image))
 
@@ -47,8 +47,8 @@ def test_the_aws_command_copies_a_file(image_of, bucket, s3_server):
         assert (container.wait(), container.streams()[0]) == (0, b"1,2\n")
 
 
-@pytest.mark.rarely_changed
-def test_torchaudio_works_with_our_torch(pytorch_inference_image):
+@sample_rows(among=["pytorch"])
+def test_torchaudio_works_with_our_torch(inference_image):
     script = """
 import torch, torchaudio
 tone = torch.sin(2 * torch.pi * 1000 * torch.arange(8000) / 8000)
@@ -56,32 +56,35 @@ tone = torch.sin(2 * torch.pi * 1000 * torch.arange(8000) / 8000)
 kept = torchaudio.functional.lowpass_biquad(tone, 8000, 2000)
 print(torchaudio.transforms.Spectrogram(400)(kept).mean(1).argmax().item() * 8000 / 400)
 """
-    assert output_of(pytorch_inference_image, ["python", "-c", script]) == "1000.0\n"
+    assert output_of(inference_image, ["python", "-c", script]) == "1000.0\n"
 
 
-@pytest.mark.rarely_changed
+@sample_rows()
 def test_pip_check_passes(inference_image):
     assert "No broken requirements" in output_of(inference_image, ["pip", "check"])
 
 
+@every_row
 def test_a_pair_shares_its_python_prefix(training_image, inference_image):
     image_checks.check_shared_prefix(training_image, inference_image)
 
 
+@every_row
 def test_labels_command_and_environment(image):
     image_checks.check_configuration(image)
 
 
-@sample_frameworks("chainer")
+@sample_rows("chainer", OLDER_IN_CI)
 def test_the_version_tag_names_what_is_inside(image):
     image_checks.check_version_tag(image)
 
 
+@every_row
 def test_the_size_is_within_the_matrix_limit(image):
     image_checks.check_size(image)
 
 
-@sample_frameworks("chainer")
+@sample_rows("chainer")
 def test_no_copy_cache_private_key_or_host_certificate(training_image):
     """The inference image is this one without a layer of Debian's packages."""
     image_checks.check_files(training_image)
@@ -105,7 +108,7 @@ def test_the_survey_finds_what_is_planted(image_of):
     assert found["host bundles"] == ["/opt/bundle.pem"]
 
 
-@sample_frameworks("chainer")
+@sample_rows("chainer")
 def test_programs_and_leftovers(image):
     survey = """
         for program in aws curl git jq unzip wget g++ java mpirun sshd; do

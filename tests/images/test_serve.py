@@ -10,7 +10,7 @@ from support.endpoints import PUPPET, ContainerEndpoint
 from support.files import write_tree
 from support.frameworks import FRAMEWORKS
 from support.packages import wheel
-from support.selection import sample_frameworks
+from support.selection import every_row, sample_rows
 from support.waiting import wait_until
 
 LOCKED_DOWN = ["--user=54321:54321", "--read-only", "--tmpfs=/tmp:exec", "--cap-drop=ALL"]
@@ -70,6 +70,7 @@ def locked_down(inference_image, tmp_path_factory):
         yield endpoint.ready()
 
 
+@every_row
 def test_any_uid_with_a_read_only_root_installs_reaps_and_drains(framework, locked_down):
     endpoint = locked_down
     facts = "[os.getuid(), __import__('greeting').VERSION, __import__('farewell').VERSION]"
@@ -90,7 +91,7 @@ def test_any_uid_with_a_read_only_root_installs_reaps_and_drains(framework, lock
     assert endpoint.wait() == 0
 
 
-@sample_frameworks("pytorch")
+@sample_rows("pytorch")
 def test_a_model_that_cannot_load_ends_the_container(inference_image, tmp_path):
     model = write_tree(tmp_path / "model", {"code/inference.py": "import no_such_package"})
     with ContainerEndpoint(inference_image, model) as endpoint:
@@ -111,7 +112,7 @@ def test_torchvision_and_compile_work_for_a_uid_with_no_name(pytorch_inference_i
         assert "no C++ compiler" in endpoint.log()
 
 
-@sample_frameworks("pytorch")
+@sample_rows("pytorch")
 def test_a_load_that_exhausts_memory_gets_507_and_costs_no_worker(inference_image, tmp_path):
     # The model in place is the larger, and so the kernel's choice if the loader did nothing.
     write_tree(tmp_path / "store/large/model", holding(800))

@@ -6,13 +6,13 @@ from support.containers import output_of
 from support.files import write_tree
 from support.jobs import ContainerJob
 from support.packages import wheel
-from support.selection import sample_frameworks
+from support.selection import OLDER_IN_CI, sample_rows
 
 STRANGER = "23456:23456"
 LOCKED_DOWN = ["--read-only", "--tmpfs=/tmp:exec", "--cap-drop=ALL"]
 
 
-@sample_frameworks("pytorch")
+@sample_rows("pytorch", OLDER_IN_CI)
 def test_pid_1_reaps_orphans_and_passes_a_stop_on(training_image, tmp_path):
     script = """
         import os, signal, subprocess, sys, time
@@ -35,7 +35,7 @@ def test_pid_1_reaps_orphans_and_passes_a_stop_on(training_image, tmp_path):
         assert (host.tree / "checkpoints/saved").exists()
 
 
-@sample_frameworks("pytorch")
+@sample_rows("pytorch", OLDER_IN_CI)
 def test_an_unknown_user_installs_read_only_code_on_a_read_only_root(training_image, tmp_path):
     script = """
         import getpass, os, pathlib, extra, mine, sagemaker_containers

@@ -10,7 +10,7 @@ import pytest
 
 from support.jobs import ContainerJob
 from support.ranks import AVERAGING, OBEDIENT, assert_averaged, order, start_obedient
-from support.selection import sample, sample_frameworks
+from support.selection import sample, sample_rows
 
 MPI = {"sagemaker_mpi_enabled": True}
 TORCHRUN = {"sagemaker_torch_distributed_enabled": True}
@@ -52,7 +52,7 @@ def test_gradients_are_averaged_across_hosts(two_hosts, launcher):
         assert_averaged(job)
 
 
-@sample_frameworks("pytorch")
+@sample_rows("pytorch")
 def test_mpi_as_the_sdks_local_mode_would_run_it_under_an_unknown_user(training_image, tmp_path):
     hyperparameters = MPI | {
         "sagemaker_mpi_num_of_processes_per_host": 2,

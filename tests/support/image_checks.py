@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sagedock.images.building.labels import PREFIX
-from sagedock.images.catalogue import Image, read_matrix
+from sagedock.images.catalogue import Image
 from sagedock.images.certificates import host_certificates
 from support.containers import docker, output_of
 
@@ -36,8 +36,10 @@ def check_size(image):
     sizes = layer_sizes(image.name)
     size = sum(sizes) / MIB
     # The docs' table is made from the matrix, so a saving must be recorded too.
-    assert size == pytest.approx(image.row["mebibytes"][image.job], rel=0.05), f"{size:.0f} MiB"
-    assert size <= image.row["budget"].get(image.job, size), f"{size:.0f} MiB"
+    assert size == pytest.approx(image.row.facts["mebibytes"][image.job], rel=0.05), (
+        f"{size:.0f} MiB"
+    )
+    assert size <= image.row.facts.get("budget", {}).get(image.job, size), f"{size:.0f} MiB"
     assert sizes[-1] < 3 * MIB, "the last layer should hold only our own code"
 
 
@@ -66,10 +68,9 @@ def check_shared_prefix(training, inference):
 
 
 def check_imports(image):
-    matrix = read_matrix()
-    sections = [matrix["common"], matrix["frameworks"][image.framework], image.row]
-    modules = [module for section in sections for module in section.get("pypi", {}).values()]
-    modules += image.section["modules"]
+    facts = image.row.facts
+    dropped = [name.replace("-", "_") for name in facts.get("without", ())]
+    modules = [name for name in (*facts["pypi"].values(), *facts["modules"]) if name not in dropped]
     script = f"import sagemaker_containers, {', '.join(modules)}; print('imported')"
     # A job always has /opt/ml. Without it AWS's toolkit makes one in the home folder on import.
     options = ["--user=4242", "--read-only", "--tmpfs=/tmp", "--tmpfs=/opt/ml"]

@@ -2,7 +2,10 @@
 
 import pytest
 
+from sagedock.images.catalogue import rows
 from support.frameworks import FRAMEWORKS
+
+OLDER_IN_CI = "tabular:1.0"
 
 
 def sample(cases, *chosen):
@@ -16,6 +19,28 @@ def sample_frameworks(*chosen, among=FRAMEWORKS):
     """A mark that samples the `framework` fixture."""
     return pytest.mark.parametrize("framework", sample(among, *chosen), indirect=True)
 
+
+def sample_rows(*chosen, among=FRAMEWORKS):
+    """A mark that runs a test on each row for CPUs. An older one is named as in tabular:1.0."""
+    cases = {
+        row.framework if row.is_current else f"{row.framework}:{row.version}": row
+        for row in rows()
+        if row.device == "cpu" and row.framework in among
+    }
+    assert set(chosen) <= cases.keys() & {*FRAMEWORKS, OLDER_IN_CI}
+    parameters = [
+        pytest.param(
+            row.framework,
+            None if row.is_current else row.version,
+            id=name,
+            marks=() if name in chosen else pytest.mark.rarely_changed,
+        )
+        for name, row in cases.items()
+    ]
+    return pytest.mark.parametrize(("framework", "version"), parameters, indirect=True)
+
+
+every_row = sample_rows(*FRAMEWORKS, OLDER_IN_CI)
 
 # Samples the `runner` fixture, for a test of something that the runners share.
 sample_runners = pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from support.waiting import wait_until
 ROLE = "arn:aws:iam::111122223333:role/Any"
 REGISTRY = "111122223333.dkr.ecr.us-east-1.amazonaws.com"
 # This one starts quickest.
-SKLEARN = f"{REGISTRY}/sagemaker-scikit-learn:1.2-1-cpu-py3"
+SKLEARN = f"{REGISTRY}/sagemaker-scikit-learn:1.0-1-cpu-py3"
 XGBOOST = f"{REGISTRY}/sagemaker-xgboost:1.7-1"
 BUCKET = "work"
 FINAL = ("Completed", "Failed", "Stopped", "Succeeded", "InService")

@@ -42,7 +42,9 @@ def choose_image(framework: str, job: str, device: str, version: str | None) -> 
 
 def stand_in(framework: str, job: str, device: str, version: str) -> StandIn:
     current = Image(framework, job, device)
-    asked = _parse(framework, str(version))
+    if not isinstance(version, str):
+        raise UserError(f"Give {option('framework_version')} as text, since 2.10 is not 2.1.")
+    asked = _parse(framework, version)
     if (row := nearest_row(framework, asked)).is_current:
         return StandIn(current, asked)
     require_device(row, device)

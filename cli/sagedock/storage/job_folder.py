@@ -197,10 +197,6 @@ class JobResult:
     """The runner that ran the job: docker or process."""
     image_id: str | None = None
     """The image's ID, or None with the process runner."""
-    row: str | None = None
-    """The version of sagedock's row that the image is, or is built on, such as 1.13."""
-    aws_image: str | None = None
-    """The image of AWS's that it stood in for, if a version was asked for."""
     source: str | None = None
     """Where the job's code came from, or None for a program in the image."""
     entry_point: str | None = None
@@ -223,6 +219,10 @@ class JobResult:
     """The first 1 KB of what the program left in /opt/ml/output/message."""
     warnings: list[str] = field(default_factory=list)
     """What did not reach an output as it was: links, and files that differ between hosts."""
+    row: str | None = None
+    """The version of sagedock's row that the image is, or is built on, such as 1.13."""
+    aws_image: str | None = None
+    """The image of AWS's that the image stood in for, if a version was asked for."""
 
     @property
     def exit_code(self) -> int:

@@ -13,7 +13,7 @@ from sagedock.images.building.base_image import ensure_base_image
 from support.command import one_line_error, sagedock
 from support.containers import docker
 from support.files import write_tree
-from support.selection import sample_frameworks
+from support.selection import sample_rows
 
 LABEL = "com.amazonaws.sagemaker.capabilities"
 
@@ -146,12 +146,12 @@ TRAINING_CHECKS = {
 }
 
 
-@sample_frameworks("pytorch")
+@sample_rows("pytorch")
 @pytest.mark.parametrize(
     ("job", "checks"), [("training", TRAINING_CHECKS), ("inference", SERVING_CHECKS)]
 )
-def test_our_images_pass(image_of, framework, job, checks):
-    done = sagedock("check", "--image", image_of(framework, job), "--json")
+def test_our_images_pass(image_of, framework, version, job, checks):
+    done = sagedock("check", "--image", image_of(framework, job, version), "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     findings = json.loads(done.stdout)["findings"]
     assert {finding["check"] for finding in findings} == checks

@@ -57,6 +57,9 @@ def test_bad_options_are_refused_before_any_build(arguments, words):
     [
         ("sagedock/pytorch-training:cpu", Image("pytorch", "training")),
         ("sagedock/chainer-inference:7.8.1-py312-gpu", Image("chainer", "inference", "gpu")),
+        ("sagedock/pytorch-training:2.1-cpu", Image("pytorch", "training", "cpu", "2.1")),
+        ("sagedock/pytorch-training:2.1.2-py310-cpu", Image("pytorch", "training", "cpu", "2.1")),
+        ("sagedock/pytorch-training:2.13.0-py312-cpu", Image("pytorch", "training")),
         ("sagedock/pytorch-training:mine", None),
         ("sagedock/caffe-training:cpu", None),
     ],

@@ -14,7 +14,7 @@ def _answers_have_their_shapes():
 @pytest.fixture(scope="module")
 def up(tmp_path_factory, image_of):
     """A service that runs containers."""
-    image_of("tabular", "training")
+    image_of("tabular", "training", "1.0")
     with Up(tmp_path_factory.mktemp("up"), "--slots=3") as service:
         yield service
     assert "Traceback" not in service.log()

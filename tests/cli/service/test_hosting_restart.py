@@ -9,7 +9,7 @@ from support.hosting import OBEDIENT, plain_server
 from support.service import BUCKET, REGISTRY, Up, archive, refusal, unique
 from support.waiting import wait_until
 
-IMAGE = f"{REGISTRY}/pytorch-inference:2.6"
+IMAGE = f"{REGISTRY}/pytorch-inference:2.9"
 ASYNC = {"OutputConfig": {"S3OutputPath": f"s3://{BUCKET}/answers"}}
 
 

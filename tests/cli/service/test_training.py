@@ -12,7 +12,7 @@ from support.containers import docker
 from support.service import BUCKET, REGISTRY, Up, archive, channel, refusal, unique, waiting_for
 from support.waiting import wait_until
 
-PYTORCH = f"{REGISTRY}/pytorch-training:1.13-gpu-py39"
+PYTORCH = f"{REGISTRY}/pytorch-training:2.9-gpu-py312"
 LETTERS = "abcdefgh"
 REPORT = """
 import json, os, pathlib
@@ -307,7 +307,7 @@ class Never(Rule):
     assert b"loss_not_decreasing" in up.get(f"jobs/{job}/rule-output/report.html")
     log = "\n".join(up.lines("TrainingJobs", job))
     assert "(torch 2." in log
-    assert "stands in for pytorch-training:1.13-gpu-py39" in log
+    assert "stands in for pytorch-training:2.9-gpu-py312" in log
     assert "ml.p3.16xlarge runs on the CPU here" in log
     assert "the action sms" in up.log()
 
@@ -324,7 +324,7 @@ def test_tensorflows_model_dir_is_kept_in_s3(up, image_of):
     script = "import shutil, sys; shutil.copy(sys.argv[2] + '/earlier', sys.argv[2] + '/later')"
     job = up.train(
         script,
-        image=f"{REGISTRY}/tensorflow-training:2.11-cpu-py39",
+        image=f"{REGISTRY}/tensorflow-training:2.19-cpu-py312",
         HyperParameters={"model_dir": f'"s3://{BUCKET}/tf/model"'},
     )
     up.settled("TrainingJob", job, "Completed")

@@ -21,7 +21,7 @@ OLD = {"version": "470.82.01", "cuda": 11040}
 def prepared(variables):
     """The notices, the count and the children's variables. The asker must not load the driver."""
     inherited = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-    row = {"SAGEDOCK_FRAMEWORK": "tensorflow", "SAGEDOCK_DEVICE": "gpu"}
+    row = {"SAGEDOCK_FRAMEWORK": "tensorflow", "SAGEDOCK_ROW": "gpu"}
     environment = inherited | row | {"PREFIX": os.devnull} | variables
     done = subprocess.run([sys.executable, "-c", ASK], env=environment, capture_output=True)
     if done.returncode:

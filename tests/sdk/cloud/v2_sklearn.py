@@ -22,10 +22,10 @@ data = session.upload_data("line")
 image = sagemaker.image_uris.retrieve("xgboost", session.boto_region_name, "1.7-1")
 
 for processor, code in (
-    (SKLearnProcessor("1.2-1", instance_count=2, **common), {}),
+    (SKLearnProcessor("1.0-1", instance_count=2, **common), {}),
     (ScriptProcessor(image_uri=image, command=["python3"], instance_count=1, **common), {}),
     (
-        FrameworkProcessor(SKLearn, "1.2-1", instance_count=1, **common),
+        FrameworkProcessor(SKLearn, "1.0-1", instance_count=1, **common),
         {"code": "count.py", "source_dir": "scripts/sklearn"},
     ),
 ):
@@ -43,7 +43,7 @@ for processor, code in (
     result["counts"].append([job["ExitMessage"], *counts])
 
 metrics = [{"Name": "r2", "Regex": r"r2=(\S+)"}]
-estimator = SKLearn("scripts/sklearn/train.py", "1.2-1", metric_definitions=metrics, **common)
+estimator = SKLearn("scripts/sklearn/train.py", "1.0-1", metric_definitions=metrics, **common)
 ranges = {"alpha": ContinuousParameter(1e-4, 1e-2)}
 tuner = HyperparameterTuner(estimator, "r2", ranges, metrics, max_jobs=3, max_parallel_jobs=2)
 tuner.fit({"train": data})

@@ -4,13 +4,17 @@ import os
 import re
 import subprocess
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from sagedock.events import say
+import psutil
+
+from sagedock.cancellation import Cancelled, check_cancelled
+from sagedock.events import say, start_thread
 from sagedock.images.catalogue import PLATFORM
 from sagedock.images.engine import chosen_engine, docker, remove_leased
 from sagedock.storage.cache import cache_folder
@@ -21,6 +25,7 @@ MIRROR_SETTINGS = ("PIP_INDEX_URL", "SAGEDOCK_CONDA_CHANNEL")
 # How the recipe's scripts announce a step of their own. BuildKit puts a number and a time first.
 _STEP = re.compile(r"(?:#\d+ [\d.]+ )?==> (.*)")
 _SHOWN_LINES = 15
+_POLL_SECONDS = 0.2
 
 
 class BuildLog:
@@ -57,6 +62,7 @@ class BuildLog:
             self._running.add(process)
             if self._cancelled.is_set():
                 process.kill()
+            start_thread(lambda: self._cancel_on_stop(process))
             try:
                 for data in process.stdout or process.stderr or ():
                     log.write(line := data.decode(errors="replace"))
@@ -67,6 +73,7 @@ class BuildLog:
                 process.kill()
                 raise
         self._running.remove(process)
+        check_cancelled()
         if process.returncode:
             for line in () if self._cancelled.is_set() else tail:
                 say(f"| {line.rstrip()}")
@@ -75,11 +82,23 @@ class BuildLog:
                 f"a proxy or mirror, set SSL_CERT_FILE, {' and '.join(MIRROR_SETTINGS)}."
             )
 
+    def _cancel_on_stop(self, process: subprocess.Popen[bytes]) -> None:
+        try:
+            while process.returncode is None:
+                check_cancelled()
+                time.sleep(_POLL_SECONDS)
+        except Cancelled:
+            self.cancel()
+
     def cancel(self) -> None:
         """End the commands of other threads."""
         self._cancelled.set()
-        for process in list(self._running):
-            process.kill()
+        for process in [each for each in list(self._running) if each.poll() is None]:
+            # Its children would keep the output open, and go on writing in the cache.
+            with suppress(psutil.NoSuchProcess):
+                for each in (found := psutil.Process(process.pid), *found.children(recursive=True)):
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
 
 
 @contextmanager

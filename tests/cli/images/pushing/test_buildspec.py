@@ -10,9 +10,10 @@ import yaml
 
 import sagedock as api
 from sagedock.images.building.base_image import BOOTSTRAPPED, OFFICIAL
-from sagedock.images.catalogue import JOBS, read_matrix
+from sagedock.images.catalogue import JOBS, rows
 from sagedock.images.engine import has_image
 from sagedock.images.pushing.client import Login, client_for
+from sagedock.images.versions import choose_image
 from support.codebuild import batch_variables, run_build
 from support.containers import CHECKOUT, docker
 from support.datasets import write_fashion_subset
@@ -34,11 +35,12 @@ def build(ecr, image_of):
     return lambda **changes: run_build(SPEC, CHECKOUT, variables | changes)
 
 
-def test_the_batch_has_one_build_for_each_framework_and_device():
-    builds = [(build["FRAMEWORK"], build["DEVICE"]) for build in batch_variables(SPEC)]
-    frameworks = read_matrix()["frameworks"]
-    rows = [(name, device) for name in frameworks for device in frameworks[name]["devices"]]
-    assert sorted(builds) == sorted(rows)
+def test_the_batch_has_one_build_for_each_row():
+    chosen = [
+        choose_image(each["FRAMEWORK"], "training", each["DEVICE"], each.get("FRAMEWORK_VERSION"))
+        for each in batch_variables(SPEC)
+    ]
+    assert (len(chosen), {image.row for image in chosen}) == (len(rows()), set(rows()))
 
 
 @pytest.mark.rarely_changed
@@ -51,15 +53,26 @@ def test_the_stand_in_runs_post_build_after_a_failed_build(tmp_path):
     assert (done.returncode, done.stdout) == (1, "after 0\n")
 
 
-def test_each_device_pushes_its_own_images_under_a_tag_of_its_own(tmp_path):
+@pytest.mark.parametrize(
+    ("row", "options", "tag"),
+    [
+        ({"DEVICE": "gpu"}, "--device gpu", "gpu"),
+        (
+            {"DEVICE": "cpu", "FRAMEWORK_VERSION": "2.1"},
+            "--device cpu --framework-version 2.1",
+            "2.1-cpu",
+        ),
+    ],
+)
+def test_each_row_pushes_its_own_images_under_a_tag_of_its_own(tmp_path, row, options, tag):
     only_echoes = {"Makefile": "install:", ".venv/bin/activate": 'sagedock() { echo "$@"; }'}
-    variables = {"FRAMEWORK": "pytorch", "DEVICE": "gpu", "BASE_IMAGE": "base", "TAG": "v2"}
+    variables = {"FRAMEWORK": "pytorch", "BASE_IMAGE": "base", "TAG": "v2", **row}
     done = run_build(SPEC, write_tree(tmp_path, only_echoes), variables)
     assert done.stdout.splitlines()[-4:] == [
-        "build pytorch --device gpu --base-image base",
-        "check --image sagedock/pytorch-training:gpu",
-        "check --image sagedock/pytorch-inference:gpu",
-        "push pytorch --device gpu --tag v2-gpu",
+        f"build pytorch {options} --base-image base",
+        f"check --image sagedock/pytorch-training:{tag}",
+        f"check --image sagedock/pytorch-inference:{tag}",
+        f"push pytorch {options} --tag v2-{tag}",
     ]
 
 

@@ -9,7 +9,7 @@ import boto3
 import pytest
 
 import sagedock as api
-from sagedock.images.catalogue import Image, frameworks, read_matrix
+from sagedock.images.catalogue import Image, frameworks, rows
 from sagedock.images.pushing.client import Login, client_for
 from support.command import one_line_error, sagedock
 from support.containers import CHECKOUT, docker
@@ -184,7 +184,7 @@ def test_an_oci_manifest_never_gets_the_moving_tag(ecr, repository):
     assert list(ecr.tags(repository)) == [VERSION]
 
 
-@pytest.mark.parametrize("device", read_matrix()["frameworks"]["chainer"]["devices"])
+@pytest.mark.parametrize("device", [row.device for row in rows("chainer")])
 def test_nothing_is_pushed_until_every_image_is_built(
     ecr, our_names, namespace, tiny_image, device
 ):
