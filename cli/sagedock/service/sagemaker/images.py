@@ -31,11 +31,18 @@ class Placement:
     notices: list[str] = field(default_factory=list)
 
     def provide(self, account: Account, *listeners: events.Listener) -> None:
-        """Tell the service's user what stands in, and build it if it is ours and is missing."""
+        """Tell the service's user what stands in, and build it if it is ours and is missing.
+
+        `listeners` get the build's steps.
+        """
         for notice in self.notices:
             account.say_once(notice)
         if self.asked and (ours := self.sagedock_image) and ours.name == self.image:
-            with events.listening(*listeners, *account.listeners):
+
+            def announce(_: events.Event) -> None:
+                account.say_once(f"Building {self.image}, which takes a few minutes, once")
+
+            with events.listening(*listeners, announce):
                 runner_named(account.options.runner).provide(ours)
 
     def options(
