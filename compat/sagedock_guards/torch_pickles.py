@@ -25,6 +25,9 @@ _ZIP = b"PK\x03\x04"
 
 
 def guard(serialization: Any) -> None:
+    # An older torch unpickles any file, so it has no refusal to lift.
+    if torch.__version__ < "2.6":
+        return
     if own := OwnFiles.from_environment():
         serialization.save = _recording(serialization.save, own)
         serialization.load = _trusting(serialization.load, own)

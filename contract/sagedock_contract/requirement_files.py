@@ -8,17 +8,20 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import unquote
 
 from sagedock_contract import archives
 from sagedock_contract.code import copy_folder
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import decode
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _ReferenceKind = Literal["include", "links", "project"]
 
@@ -134,6 +137,14 @@ class RequirementsFile:
             elif line.kind == "links":
                 yield f"--find-links {shlex.quote(str(line.path))}"
 
+    def replace(self, changes: "Mapping[Requirement, str]") -> None:
+        """Put other lines in the place of these requirements, here and in what it includes."""
+        for number, line in enumerate(self._lines):
+            if isinstance(line, str) and (wanted := parse_requirement(_expanded(line))):
+                self._lines[number] = changes.get(wanted, line)
+            elif isinstance(line, _Reference) and line.included is not None:
+                line.included.replace(changes)
+
     def stage(self, folder: Path, editables: Path | None = None) -> Path:
         """Write an equivalent file in `folder`, with copies of the projects that pip must build.
 
@@ -188,23 +199,28 @@ def normalized(name: str) -> str:
     return canonicalize_name(name)
 
 
-def pins(lines: Iterable[str]) -> dict[str, bool]:
-    """For each name that these lines require of this Python, whether any fixes its version."""
+def parse_requirement(line: str) -> "Requirement | None":
+    """What a line requires of this Python, if it names anything."""
     from packaging.requirements import Requirement
 
+    # Options and bare addresses name nothing, and pip reports what is invalid.
+    with suppress(ValueError, KeyError):
+        wanted = Requirement(re.split(r"\s-", _EDITABLE.sub("", line))[0].strip())
+        if not wanted.marker or wanted.marker.evaluate():
+            return wanted
+    return None
+
+
+def pins(lines: Iterable[str]) -> dict[str, bool]:
+    """For each name that these lines require of this Python, whether any fixes its version."""
     found: dict[str, bool] = {}
-    for line in lines:
-        # Options and bare addresses name nothing, and pip reports what is invalid.
-        with suppress(ValueError, KeyError):
-            wanted = Requirement(re.split(r"\s-", _EDITABLE.sub("", line))[0].strip())
-            if not wanted.marker or wanted.marker.evaluate():
-                name = normalized(wanted.name)
-                is_exact = any(
-                    each.operator in ("==", "===") and "*" not in each.version
-                    for each in wanted.specifier
-                )
-                is_fixed = is_exact or bool(_FIXED_ADDRESS.search(wanted.url or ""))
-                found[name] = found.get(name, False) or is_fixed
+    for wanted in filter(None, map(parse_requirement, lines)):
+        name = normalized(wanted.name)
+        is_exact = any(
+            each.operator in ("==", "===") and "*" not in each.version for each in wanted.specifier
+        )
+        is_fixed = is_exact or bool(_FIXED_ADDRESS.search(wanted.url or ""))
+        found[name] = found.get(name, False) or is_fixed
     return found
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from sagedock_contract.runtime import version_errors
+
 _FIXES = {
     r"No module named 'sagemaker'": (
         "This image does not carry the SageMaker Python SDK. Add `sagemaker` to requirements.txt."
@@ -13,10 +15,6 @@ _FIXES = {
     r"No module named 'sagemaker_tensorflow'": (
         "This image has no PipeModeDataset. Give the channel the FastFile input mode, and read "
         "its files with tf.data."
-    ),
-    r"No module named 'tensorflow[._]estimator|cannot import name 'estimator' from 'tensorflow"
-    r"|module 'tensorflow[\w.]*' has no attribute 'estimator'": (
-        "TensorFlow removed tf.estimator in version 2.16. Port the model to Keras."
     ),
     r"No module named 'horovod\.torch|cannot import name 'torch' from 'horovod'": (
         "This image has no Horovod for PyTorch. Use torch's DistributedDataParallel, which works "
@@ -39,10 +37,12 @@ _ANY_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 
 
 def fix_for(text: str) -> str | None:
-    """What to do about the missing module that an error message or a traceback shows, if any."""
+    """What to do about what an error message shows to be missing, or of another version."""
     for pattern, fix in _FIXES.items():
         if re.search(pattern, text):
             return fix
+    if advice := version_errors.fix_for(text):
+        return advice
     if missing := _ANY_MODULE.search(text):
         return (
             f"Put {missing[1]} beside the script, or add the package that provides it to "

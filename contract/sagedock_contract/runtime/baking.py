@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile
-from sagedock_contract.runtime import opencv
+from sagedock_contract.runtime import old_pins, opencv
 from sagedock_contract.runtime.installer import Installer
 from sagedock_contract.runtime.requirements import BAKED, baked_record
 
@@ -19,11 +19,15 @@ def bake(root: Path, listing: Path, scratch: Path) -> None:
     folder, site_packages = listing.parent, Path(sysconfig.get_path("purelib"))
     requirements = RequirementsFile(listing, folder, root)
     record = baked_record(requirements)
+    if warning := old_pins.stand_in(requirements, folder):
+        print(f"Warning: {warning}")
     # An editable project would point at a folder that the image will not have.
     staged = requirements.stage(scratch / "staged")
     installer = Installer(Path(sys.executable), folder, scratch)
     opencv.declare_headless_as_desktop(site_packages)
-    installer.install("-r", str(staged), subject=listing.name)
+    installer.install(
+        *old_pins.pip_arguments(requirements), "-r", str(staged), subject=listing.name
+    )
     opencv.swap_desktop_builds(site_packages, installer, [*requirements.index_options()])
     # These hold the address of a direct requirement, with any token in it.
     for origin in site_packages.glob("*.dist-info/direct_url.json"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from sagedock_contract import archives, aws
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import wheels_in
+from sagedock_contract.runtime import old_pins
 from sagedock_contract.secrets import without_credentials
 
 _SHOWN_LINES, _LINE_CHARACTERS = 12, 300
@@ -136,7 +137,9 @@ def _explain(output: str, subject: str, index_unreachable: bool) -> str:
     errors = [by_pip or raised for by_pip, raised in _ERROR_LINE.findall(output)]
     cause = errors[0][:_LINE_CHARACTERS].rstrip(".") if errors else "pip failed"
     fix = f"Correct {subject}."
-    if index_unreachable:
+    if advice := old_pins.fix_for(culprit, "" if index_unreachable else output):
+        fix += f" {advice}"
+    elif index_unreachable:
         fix += (
             " The package index could not be reached: with no network,"
             " put the wheels in the code folder or in a folder directly inside it."

@@ -13,7 +13,15 @@ from pathlib import Path
 
 from sagedock_contract.code import copy_folder
 from sagedock_contract.requirement_files import RequirementsFile, fingerprint, normalized, wheels_in
-from sagedock_contract.runtime import cache_keys, environments, lending, opencv, origins, venvs
+from sagedock_contract.runtime import (
+    cache_keys,
+    environments,
+    lending,
+    old_pins,
+    opencv,
+    origins,
+    venvs,
+)
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 __all__ = ["BAKED", "Overlay", "RequirementsError", "baked_record", "install"]
@@ -40,14 +48,19 @@ class Overlay:
 
 
 def install(
-    code_dir: Path, *, package: bool = False, installing: Callable[[], object] = lambda: None
+    code_dir: Path,
+    *,
+    package: bool = False,
+    installing: Callable[[], object] = lambda: None,
+    warn: Callable[[str], object] = lambda _: None,
 ) -> Overlay | None:
     """Install `code_dir`'s requirements.txt and, with `package`, the folder itself.
 
     Returns None if the image already has all that is asked for, and raises RequirementsError.
     Callers in one run who ask for the same things share one environment, whichever folder they
     ask from.
-    `installing` is called once if the caller will have to wait for pip.
+    `installing` is called once if the caller will have to wait for pip. `warn` is told of pins that
+    other versions stand in for.
     """
     code_dir = code_dir.absolute()
     listing = code_dir / "requirements.txt"
@@ -59,6 +72,8 @@ def install(
             requirements = None
         if not requirements and not package:
             return None
+        if requirements and (warning := old_pins.stand_in(requirements, code_dir)):
+            warn(warning)
         if (
             requirements
             and persistent
@@ -109,7 +124,8 @@ class _Layers:
 
     def add_requirements(self, requirements: RequirementsFile) -> None:
         def arguments(root: Path, scratch: Path) -> list[str]:
-            return ["-r", str(requirements.stage(scratch / "staged", root / origins.EDITABLES))]
+            staged = requirements.stage(scratch / "staged", root / origins.EDITABLES)
+            return [*old_pins.pip_arguments(requirements), "-r", str(staged)]
 
         self._index_options = [*requirements.index_options()]
         settings = cache_keys.pip_settings(requirements.variables())

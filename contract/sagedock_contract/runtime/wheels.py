@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
-from sagedock_contract.runtime import lending, opencv, origins, requirements, venvs
+from sagedock_contract.runtime import lending, old_pins, opencv, origins, requirements, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 
@@ -21,6 +21,7 @@ def gather(code: Path, target: Path, scratch: Path) -> None:
     if overlay is None:
         return
     listing = RequirementsFile(code / "requirements.txt", code)
+    old_pins.stand_in(listing, code)
     pins = [pin for layer in overlay.layers for pin in _pins(layer)]
     own = wheels_in(code)
     # Fixed timestamps make the wheels that have to be built reproducible.

@@ -22,7 +22,8 @@ class TorchLearner:
         # The wrapper averages the gradients of all processes during each backward pass.
         is_distributed = torch.distributed.is_initialized()
         self.replica = DistributedDataParallel(model) if is_distributed else model
-        self.optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+        options = {"fused": True} if torch.__version__ >= "2.4" else {}
+        self.optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, **options)
 
     def learn(self, share: Split, weight: float, learning_rate: float) -> NDArray[np.float32]:
         images = torch.tensor(share.images, device=self.device)
@@ -44,7 +45,9 @@ class TorchLearner:
         torch.save(progress | state, stream)
 
     def read_checkpoint(self, stream: IO[bytes]) -> dict[str, Any]:
-        return dict(torch.load(stream, map_location="cpu", weights_only=True))
+        # Before 2.0, that mode cannot read a float.
+        weights_only = torch.__version__ >= "2.0"
+        return dict(torch.load(stream, map_location="cpu", weights_only=weights_only))
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         self.model.load_state_dict(checkpoint["model"])

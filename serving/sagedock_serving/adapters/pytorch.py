@@ -15,16 +15,18 @@ from typing import Any
 
 import numpy as np
 import torch
-
-# torch.load would import this afresh in every worker.
-import torch.utils.serialization
 from numpy.typing import NDArray
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import other_rows
 from sagedock_serving import linux
 from sagedock_serving.adapters import SMALLEST_SHARED, Adapter, Share
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
+
+# torch.load would import this afresh in every worker. Older versions have no such module.
+with contextlib.suppress(ImportError):
+    import torch.utils.serialization
 
 _MISFIT = re.compile(
     r"shapes cannot be multiplied|size mismatch|must match the size|invalid for input of size"
@@ -34,7 +36,9 @@ _MISFIT = re.compile(
 )
 _SHORTAGE = re.compile(r"can't allocate memory|not enough memory")
 _NEEDS_AUTOGRAD = re.compile(r"[Ii]nference ?([Mm]ode|tensor)|requires?.grad")
-_torch_compile = torch.compile
+_torch_compile: Any = getattr(torch, "compile", None)
+_CAN_SHARE = not other_rows.lacks("shared weights")
+_OutOfMemoryError: Any = getattr(torch.cuda, "OutOfMemoryError", ())
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
@@ -52,7 +56,7 @@ class PyTorch(Adapter):
         """Have modules ask NVML whether there is a GPU, since asking CUDA breaks it in forks."""
         was_set = _ASK_NVML in os.environ
         os.environ.setdefault(_ASK_NVML, "1")
-        torch.compile = _compile
+        _replace_compile()
         yield
         if not was_set:
             del os.environ[_ASK_NVML]
@@ -64,7 +68,7 @@ class PyTorch(Adapter):
     def start_worker(self, gpu: int | None) -> None:
         # Only the CPU's generator was seeded before the fork.
         torch.default_generator.seed()
-        torch.compile = _compile
+        _replace_compile()
         if gpu is not None:
             self._device = torch.device("cuda", gpu)
             torch.cuda.set_device(self._device)
@@ -81,13 +85,16 @@ class PyTorch(Adapter):
 
     def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
         """Move weights within their storage objects, so that ties and views stay as they are."""
+        if not _CAN_SHARE:
+            return  # The server said so as it started.
+        if not hasattr(torch, "_lazy_clone"):
+            raise RuntimeError(f"its torch, {torch.__version__}, is too old to share them")
         # One model's workers already share such a file, but another model has its own.
         mapped = linux.private_mappings(".safetensors") if among_models else []
-        for storage in _movable_storages(networks, mapped):
+        for storage, tensors in _movable_storages(networks, mapped):
             memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
             if (mapping := share(np.frombuffer(memory, np.uint8))) is not None:
-                # Private, until torch has a public way to give a storage other memory.
-                storage._swap_data_ptr_(torch.from_numpy(mapping).untyped_storage())
+                _move(storage, tensors, torch.from_numpy(mapping).untyped_storage())
 
     def load_model(self, folder: Path, named_file: str) -> Any:
         path = _model_file(folder, named_file)
@@ -146,7 +153,7 @@ class PyTorch(Adapter):
         return bool(_MISFIT.search(str(error).strip().rpartition("\n")[2]))
 
     def is_out_of_memory(self, error: BaseException) -> bool:
-        return isinstance(error, torch.OutOfMemoryError) or bool(_SHORTAGE.search(str(error)))
+        return isinstance(error, _OutOfMemoryError) or bool(_SHORTAGE.search(str(error)))
 
     def explain_load_error(self, error: BaseException) -> str | None:
         if isinstance(error, pickle.UnpicklingError) and "Unsupported global" in str(error):
@@ -155,6 +162,11 @@ class PyTorch(Adapter):
                 "If you trust it, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1."
             )
         return None
+
+
+def _replace_compile() -> None:
+    if _torch_compile:
+        torch.compile = _compile
 
 
 # It takes the place of torch.compile. That can end once torch runs eagerly with no compiler.
@@ -175,16 +187,31 @@ def _run_uncompiled() -> None:
         "There is no C++ compiler, so torch.compile leaves the model uncompiled. "
         "For an image with one, run: sagedock build pytorch --with-compiler"
     )
-    torch.compiler.set_stance("force_eager")
+    # Before 2.6 the eager backend does the same, after tracing the model.
+    if torch.__version__ >= "2.6":
+        torch.compiler.set_stance("force_eager")
 
 
-def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[Any]:
-    """Parameters' storages that nothing unknown refers to. Buffers stay, as they may be resized."""
-    # The counts of uses and a module's tables are private, and stay until torch can list what
-    # refers to a storage. A model's requirements may bring an older torch.
-    if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+def _move(storage: Any, tensors: list[Any], target: Any) -> None:
+    # Private, until torch has a public way to give a storage other memory.
+    if hasattr(storage, "_swap_data_ptr_"):
+        storage._swap_data_ptr_(target)
         return
+    for tensor in tensors:
+        with torch.inference_mode(tensor.is_inference()):
+            moved = torch.empty(0, dtype=tensor.dtype, device="cpu")
+            tensor.data = moved.set_(target, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[tuple[Any, list[Any]]]:
+    """Parameters' storages that nothing unknown refers to, and the tensors on each.
+
+    Buffers stay, as they may be resized.
+    """
+    # The counts of uses and a module's tables are private, and stay until torch can list what
+    # refers to a storage.
     users: dict[Any, dict[int, bool]] = {}
+    tensors: dict[int, Any] = {}
     weights: dict[Any, Any] = {}
     for network in networks:
         attributes = vars(network)
@@ -197,15 +224,18 @@ def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[Any]
         for tensor in filter(_is_large_and_plain, (*parameters, *buffers, *attributes.values())):
             known = users.setdefault(tensor.untyped_storage(), {})
             known[id(tensor)] = known.get(id(tensor)) or tensor._use_count() <= references
+            tensors[id(tensor)] = tensor
         weights |= {
             tensor.untyped_storage(): tensor for tensor in filter(_is_large_and_plain, parameters)
         }
-    for storage, tensor in weights.items():
+    # Each is let go in turn, so that its memory is freed before the next is copied.
+    for tensor in [weights.pop(storage) for storage in list(weights)]:
+        known = users.pop(storage := tensor.untyped_storage())
         # Besides the tensors, the storage's Python object counts as a use.
-        unknown = torch._C._storage_Use_Count(storage._cdata) - 1 - sum(users[storage].values())
+        unknown = torch._C._storage_Use_Count(storage._cdata) - 1 - sum(known.values())
         is_mapped = any(storage.data_ptr() in span for span in mapped)
         if not unknown and (is_mapped or _owns_its_memory(tensor)):
-            yield storage
+            yield storage, [tensors[each] for each in known]
 
 
 def _is_large_and_plain(value: Any) -> bool:

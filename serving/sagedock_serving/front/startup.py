@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from sagedock_contract.errors import UserError
-from sagedock_contract.runtime import gpus
+from sagedock_contract.runtime import gpus, other_rows
 from sagedock_serving.front.spawn import spawn_zygote
 from sagedock_serving.logs import log
 from sagedock_serving.settings import SILENCE_SECONDS, Settings
@@ -22,6 +22,8 @@ def run(settings: Settings) -> None:
         for notice in gpus.prepare():
             log.warning("%s", notice)
         zygote = spawn_zygote(settings.attach)
+        if lacks := other_rows.describe_lacks():
+            log.info("%s", lacks)
         # These imports now run beside the zygote's import of the framework.
         from sagedock_serving.front import server
 

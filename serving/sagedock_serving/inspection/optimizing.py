@@ -20,6 +20,7 @@ import msgspec
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
+from sagedock_contract.runtime import other_rows
 from sagedock_serving import linux
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.optimization import answers, stored, timing
@@ -241,6 +242,7 @@ def main(step: str, folder: Path) -> None:
     scratch = Path(tempfile.gettempdir(), f"sagedock-optimize-{os.getpid()}")
     scratch.mkdir(exist_ok=True)
     try:
+        other_rows.require("optimize")
         report = {"search": search, "confirm": confirm}[step](
             _load(folder, scratch), folder / "stored"
         )

@@ -28,6 +28,7 @@ def provide(order: Load, settings: Settings) -> tuple[OpenedArtifact, Overlay | 
     return artifact, requirements.install(
         artifact.requirements_folder,
         installing=lambda: log.info("Model %r: installing its requirements", order.name),
+        warn=lambda text: log.warning("Model %r: %s", order.name, text) if order.first else None,
     )
 
 

@@ -39,15 +39,16 @@ def of_load(error: BaseException, model: str, adapter: Adapter) -> LoadFailed:
         return LoadFailed(status, encodable(str(error)))
     log.error("Model %r raised an exception while loading", model, exc_info=error)
     cause = adapter.explain_load_error(error) or _explain(error)
-    fix = fix_for(cause)
-    return LoadFailed(status, encodable(f"{cause}. {fix}" if fix else cause))
+    return LoadFailed(status, encodable(_with_fix(cause)))
 
 
 def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpError:
     deliberate = as_http_error(error)
     if deliberate is None or deliberate.status >= 500:
         log.error("Request %s failed", request_id, exc_info=error)
-    return deliberate or HttpError(507 if _is_exhaustion(error, adapter) else 500, _explain(error))
+    if deliberate:
+        return deliberate
+    return HttpError(507 if _is_exhaustion(error, adapter) else 500, _with_fix(_explain(error)))
 
 
 def release_frames(error: BaseException | None) -> None:
@@ -65,6 +66,11 @@ def _explain(error: BaseException) -> str:
     if is_a(error, "bdb", "BdbQuit"):
         return "The debugger was quit, or had no input. breakpoint() needs SAGEDOCK_ATTACH=true."
     return describe(error)
+
+
+def _with_fix(cause: str) -> str:
+    fix = fix_for(cause)
+    return f"{cause.rstrip('.')}. {fix}" if fix else cause
 
 
 def _is_exhaustion(error: BaseException, adapter: Adapter) -> bool:

@@ -10,15 +10,16 @@ from sagedock_training.supervision.supervisor import Role
 def torch_distributed(group: HostGroup) -> Plan:
     processes = group.processes_per_host()
     environment = group.sharing_cores(processes)
+    # Torch 1.13 knows these flags only with underscores.
     arguments = [
         *(group.job.python, "-I", "-m", "torch.distributed.run"),
         f"--nnodes={len(group.hosts)}",
-        f"--node-rank={group.index}",
-        f"--nproc-per-node={processes}",
-        f"--master-addr={environment['MASTER_ADDR']}",
-        f"--master-port={environment['MASTER_PORT']}",
-        f"--log-dir={group.job.scratch / 'torchrun'}",
-        *("--no-python", *shim.COMMAND),
+        f"--node_rank={group.index}",
+        f"--nproc_per_node={processes}",
+        f"--master_addr={environment['MASTER_ADDR']}",
+        f"--master_port={environment['MASTER_PORT']}",
+        f"--log_dir={group.job.scratch / 'torchrun'}",
+        *("--no_python", *shim.COMMAND),
     ]
     return Plan(
         f"as {processes * len(group.hosts)} ranks under torchrun",

@@ -146,6 +146,7 @@ def _install_requirements(entry_point: EntryPoint) -> "Overlay | None":
         entry_point.folder,
         package=entry_point.is_package,
         installing=lambda: log.info(f"installing {' and '.join(wanted)}"),
+        warn=log.warn,
     )
     if overlay:
         advice.about_the_overlay(overlay)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf import empty_pb2, unknown_fields  # type: ignore[import-untyped]
+from google.protobuf import empty_pb2  # type: ignore[import-untyped]
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from sagedock_serving.adapters.tensorflow.signatures import DEFAULT_SIGNATURE, ModelSignature
@@ -56,6 +56,9 @@ def _run(request: bytes, kind: int, signatures: dict[str, ModelSignature]) -> No
 
 def _fields(message: bytes, number: int, *within: int) -> Iterator[bytes]:
     """Each value at this path of field numbers."""
+    # Not at the top, since old requirements often pin a protobuf that lacks it.
+    from google.protobuf import unknown_fields
+
     for field in unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message)):
         if field.field_number == number:
             yield from _fields(field.data, *within) if within else [field.data]
