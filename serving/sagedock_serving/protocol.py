@@ -37,7 +37,7 @@ class Load(_Message):
     home: str
     """Stands in for a HOME that cannot be written."""
     serial: int
-    """Spreads workers over the GPUs."""
+    """Which GPU to use, wrapped around those that the framework sees."""
     threads: int
     first: bool
     """Whether no worker has loaded this model yet."""
@@ -140,6 +140,7 @@ class RequestAnswer(_Message):
     response: HttpResponse
     streams: bool = False
     """The response's body is the first chunk. Others follow, and then an End."""
+    gpu_ran_out: bool = False
 
 
 class Chunk(_Message):
@@ -150,6 +151,7 @@ class Chunk(_Message):
 class End(_Message):
     id: str
     failure: int | None
+    gpu_ran_out: bool = False
 
 
 class ModuleCalls(_Message):

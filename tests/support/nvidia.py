@@ -7,9 +7,12 @@ from support.needs import need
 
 # Indexes count up to the first that names no GPU, as they do for the real driver.
 DRIVER = r"""
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static int visible(void) {
     char *list = getenv("CUDA_VISIBLE_DEVICES");
@@ -36,6 +39,39 @@ int cuGetErrorName(int status, const char **name) {
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Stand-in"); return 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 16UL << 30; return 0; }
 int nvmlInit_v2(void) { return 0; }
+
+/* A UUID begins with the card's number on the machine, and a handle is that plus one. */
+int cuDeviceGetUuid_v2(char *uuid, int device) {
+    char *list = getenv("CUDA_VISIBLE_DEVICES");
+    uuid[0] = list ? atoi(list + 2 * device) : device;
+    return 0;
+}
+int nvmlDeviceGetHandleByUUID(const char *name, size_t *handle) {
+    int card;
+    if (sscanf(name, "GPU-%2x", &card) != 1) return 6;
+    *handle = card + 1;
+    return 0;
+}
+/* A process takes memory with a file $CARDS/<card>-<pid> of that size, until it ends. */
+int nvmlDeviceGetMemoryInfo(size_t handle, unsigned long long *total_free_used) {
+    DIR *folder = getenv("CARDS") ? opendir(getenv("CARDS")) : NULL;
+    if (!folder) return 3;
+    unsigned long long used = 0;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        int card, pid;
+        char process[64];
+        struct stat file;
+        if (sscanf(entry->d_name, "%d-%d", &card, &pid) != 2 || card != handle - 1) continue;
+        sprintf(process, "/proc/%d/cwd", pid);
+        if (!access(process, F_OK) && !fstatat(dirfd(folder), entry->d_name, &file, 0))
+            used += file.st_size;
+    }
+    closedir(folder);
+    total_free_used[0] = 16UL << 30;
+    total_free_used[1] = used < 16UL << 30 ? (16UL << 30) - used : 0;
+    total_free_used[2] = used;
+    return 0;
+}
 """
 
 

@@ -25,6 +25,7 @@ class Driver:
     capabilities: Sequence[float] = ()
     """Each GPU's compute capability."""
     error: str = ""
+    uuids: Sequence[str] = ()
 
 
 def driver() -> Driver:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import re
+import uuid
 
 _NO_DEVICE = 100
 _MAJOR, _MINOR = 75, 76
@@ -23,6 +24,7 @@ def _ask() -> dict[str, object]:
         "gpus": gpus.value,
         "capabilities": list(filter(None, (_capability(driver, n) for n in range(gpus.value)))),
         "error": "" if status in (0, _NO_DEVICE) else _error_name(driver, status),
+        "uuids": [_uuid(driver, index) for index in range(gpus.value)],
     }
 
 
@@ -33,6 +35,14 @@ def _capability(driver: ctypes.CDLL, index: int) -> float:
         driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
         driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
     return float(f"{major.value}.{minor.value}")
+
+
+def _uuid(driver: ctypes.CDLL, index: int) -> str:
+    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+    with contextlib.suppress(AttributeError):
+        driver.cuDeviceGet(ctypes.byref(device), index)
+        driver.cuDeviceGetUuid_v2(raw, device)
+    return str(uuid.UUID(bytes=raw.raw))
 
 
 def _version() -> str:

@@ -46,6 +46,10 @@ class Adapter(ABC):
     def start_worker(self, gpu: int | None) -> None:
         """Choose the device and reseed, once the process has been forked."""
 
+    def free_gpu_cache(self) -> None:
+        """Return the GPU memory that the framework keeps for later, if it can."""
+        return
+
     def set_threads(self, threads: int) -> None:
         """Size the framework's own thread pools, besides those of OpenMP and BLAS."""
         return

@@ -28,6 +28,9 @@ class Chainer(Adapter):
         if gpu is not None:
             cuda.get_device_from_id(gpu).use()
 
+    def free_gpu_cache(self) -> None:
+        cuda.cupy.get_default_memory_pool().free_all_blocks()
+
     def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
         """Move each parameter's array, but not one that is held twice or has a view."""
         attributes = (value for link in networks for value in vars(link).values())

@@ -50,6 +50,8 @@ class AssignedCalls:
     on_idle: Callable[[], None]
     on_return: Callable[[list[QueuedCall]], None]
     """Given invocations that the worker has not started, and never will."""
+    on_shortage: Callable[[QueuedCall], bool]
+    """Given an invocation that ran out of GPU memory. Says whether it will run again."""
 
     def __init__(self, worker: WorkerControl, timeout: float) -> None:
         self.invocations: dict[str, QueuedCall] = {}
@@ -61,12 +63,20 @@ class AssignedCalls:
         self._worker = worker
         self.timeout = timeout
         self._loop = asyncio.get_running_loop()
-        self._started = self._last_progress = 0.0
+        self.started = self._last_progress = time.monotonic()
         self._count = 0
         self._start_by: float | None = None
         self._window_timer: asyncio.TimerHandle | None = None
         self._watchdog: asyncio.TimerHandle | None = None
         self._held_back = False
+
+    @property
+    def streaming(self) -> bool:
+        return any(invocation.call.streaming for invocation in self.invocations.values())
+
+    @property
+    def idle_for(self) -> float:
+        return 0 if self.invocations else time.monotonic() - self._last_progress
 
     def run_batch(self, invocations: list[QueuedCall]) -> None:
         self.shared = len(invocations) > 1
@@ -75,7 +85,7 @@ class AssignedCalls:
     def run_serially(self, invocations: list[QueuedCall]) -> None:
         self.shared = False
         requests = self._begin(invocations)
-        self._start_by = self._started + START_WINDOW_SECONDS
+        self._start_by = self.started + START_WINDOW_SECONDS
         self._window_timer = self._loop.call_later(START_WINDOW_SECONDS, self._check_window)
         self._worker.send(SerialBatch(requests, self._start_by))
 
@@ -89,13 +99,16 @@ class AssignedCalls:
         elif isinstance(message, Chunk):
             invocation.call.send_chunk(message.body)
         elif isinstance(message, End):
+            if message.gpu_ran_out:
+                self.on_shortage(invocation)
             invocation.call.end_stream(message.failure)
             self._finish(invocation)
             self._pace()
         elif message.streams:
             self._begin_stream(invocation.call, message.response)
         else:
-            invocation.call.reply(message.response)
+            if not (message.gpu_ran_out and self.on_shortage(invocation)):
+                invocation.call.reply(message.response)
             self._finish(invocation)
 
     def close(self) -> None:
@@ -107,7 +120,7 @@ class AssignedCalls:
     def _begin(self, invocations: list[QueuedCall]) -> list[HttpRequest]:
         self.invocations = {each.call.id: each for each in invocations}
         self._count = len(invocations)
-        self._started = self._last_progress = time.monotonic()
+        self.started = self._last_progress = time.monotonic()
         # One timer that checks the last progress is much cheaper than one for each request.
         self._watchdog = self._watchdog or self._loop.call_later(self.timeout, self._check_time)
         return [
@@ -123,7 +136,7 @@ class AssignedCalls:
         if self._window_timer:
             self._window_timer.cancel()
         self._window_timer = self._start_by = None
-        self.seconds_each = (self._last_progress - self._started) / max(self._count, 1)
+        self.seconds_each = (self._last_progress - self.started) / max(self._count, 1)
         self.on_idle()
 
     def _check_window(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import deque
+from collections.abc import Callable
 
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.assignment import START_WINDOW_SECONDS, AssignedCalls, QueuedCall
@@ -22,17 +23,24 @@ class Dispatcher:
         self.workers: set[WorkerHandle] = set()
         self.batch_size = 1
         self.cores_to_borrow = 0
+        self.on_wait: Callable[[], None] = lambda: None
+        """Called when a request finds no idle worker."""
         self._cores = cores
         self._settings = settings
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
         self._idle: list[WorkerHandle] = []
         self._queue: deque[QueuedCall] = deque()
+        self._postponed: set[QueuedCall] = set()
         metrics.queue = self._queue
 
     @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    @property
     def busy(self) -> bool:
-        return bool(self._queue) or any(worker.assigned.invocations for worker in self.workers)
+        return bool(self._unfinished())
 
     @property
     def has_callers(self) -> bool:
@@ -51,6 +59,8 @@ class Dispatcher:
         invocation = QueuedCall(call)
         call.on_leave = lambda: self._withdraw(invocation)
         self._queue.append(invocation)
+        if len(self._queue) > len(self._idle):
+            self.on_wait()
         if self.batch_size == 1:
             self._dispatch()
         elif self._idle:
@@ -61,11 +71,24 @@ class Dispatcher:
         self._queue.extendleft(each for each in reversed(invocations) if not each.call.done)
         self._dispatch()
 
+    def requeue_after(self, relief: asyncio.Task[None], invocation: QueuedCall) -> None:
+        def requeue(_: object) -> None:
+            self._postponed.remove(invocation)
+            self.requeue([invocation])
+
+        self._postponed.add(invocation)
+        relief.add_done_callback(requeue)
+
     def add(self, worker: WorkerHandle) -> None:
         self.workers.add(worker)
         worker.assigned.on_idle = lambda: self._offer(worker)
         worker.assigned.on_return = self.requeue
         self._offer(worker)
+
+    def release(self, worker: WorkerHandle) -> None:
+        """Give it no more requests, and have it exit once it is idle."""
+        worker.assigned.on_idle = worker.ask_to_exit
+        worker.ask_to_exit()
 
     def remove(self, worker: WorkerHandle) -> None:
         self.workers.discard(worker)
@@ -78,7 +101,7 @@ class Dispatcher:
 
     def _unfinished(self) -> list[QueuedCall]:
         running = (each for worker in self.workers for each in worker.assigned.invocations.values())
-        return [*self._queue, *running]
+        return [*self._queue, *self._postponed, *running]
 
     def _withdraw(self, invocation: QueuedCall) -> None:
         """Take an invocation out of the queue. One that has started is left to finish."""

@@ -3,9 +3,11 @@
 import asyncio
 
 from sagedock_serving.errors import HttpError
+from sagedock_serving.front.cards import Cards
 from sagedock_serving.front.derived_zygotes import DerivedZygotes
 from sagedock_serving.front.exits import OomKills
 from sagedock_serving.front.memory import Memory
+from sagedock_serving.front.shortages import Shortages
 from sagedock_serving.front.spare_cores import SpareCores
 from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.front.zygote import Zygote
@@ -17,6 +19,8 @@ class WorkerFactory:
     ) -> None:
         self.oom_kills = OomKills()
         self.spare_cores = SpareCores()
+        self.cards = Cards()
+        self.shortages = Shortages()
         self.derived = derived
         self.memory = memory
         self._zygote = zygote

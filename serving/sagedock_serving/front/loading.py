@@ -4,6 +4,7 @@ import errno
 
 from sagedock_contract.runtime import limits
 from sagedock_serving.errors import HttpError
+from sagedock_serving.front.cards import Card
 from sagedock_serving.front.exits import ProcessDied
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.sizing import memory_reserve
@@ -21,7 +22,8 @@ async def start_worker(
     earlier_kills = factory.oom_kills.count()
     try:
         async with timeout(settings.load_timeout):
-            return await _fork_and_load(factory, order)
+            with factory.cards.loading_on(order.serial):
+                return await _fork_and_load(factory, order)
     except TimeoutError:
         raise HttpError(
             504,
@@ -43,9 +45,19 @@ async def start_worker(
 
 
 def require_memory_reserve(available: int) -> None:
-    reserve = memory_reserve()
+    reserve = memory_reserve(limits.memory_limit())
     if available < reserve:
         raise _out_of_memory(f"Less than {reserve // MIB} MiB would be left for requests")
+
+
+def require_gpu_reserve(gpu: int, card: Card) -> None:
+    reserve = memory_reserve(card.total)
+    if card.free < reserve:
+        raise HttpError(
+            507,
+            f"Less than {reserve // MIB} MiB of GPU {gpu} would be left for requests "
+            f"(it has {card.total // MIB} MiB). Unload a model, or use a larger GPU.",
+        )
 
 
 async def _fork_and_load(

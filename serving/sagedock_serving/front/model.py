@@ -1,7 +1,8 @@
-"""One model's life: its first load, the replacement of its workers, and its end."""
+"""One model's life: its first load, which decides how many workers it gets, and its end."""
 
 import asyncio
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,13 +14,15 @@ from sagedock_serving.front.dispatch import Dispatcher
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.handler_leftovers import Leftovers
 from sagedock_serving.front.metrics import ModelMetrics
+from sagedock_serving.front.pool import WorkerPool
+from sagedock_serving.front.scaling import Scaler
+from sagedock_serving.front.sizing import Footprint
 from sagedock_serving.front.timeouts import timeout
 from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.logs import log
 from sagedock_serving.protocol import Load, Loaded, SetThreads
-from sagedock_serving.settings import Settings
+from sagedock_serving.settings import MIB, Settings
 
-_PAUSES_BEFORE_ATTEMPTS = (0, 0.5, 2)
 _DRAIN_POLL_SECONDS = 0.01
 _numbers = itertools.count()
 
@@ -39,19 +42,21 @@ class HostedModel:
         self.url = url
         self.dispatcher = Dispatcher(settings, metrics, factory.spare_cores)
         self.worker_count = 1
+        """How many it is to have, apart from those for streams."""
+        self.gpu: int | None = None
+        """Where its first worker is, if that card can be read."""
         self._settings = settings
         self._factory = factory
         self._metrics = metrics
-        self._on_lost = on_lost
-        self._number = next(_numbers)
-        self._scratch = scratch_root / f"model-{self._number}"
+        lose = functools.partial(on_lost, self)
+        self._pool = WorkerPool(name, self.dispatcher, factory, metrics, self._start_another, lose)
+        self._scratch = scratch_root / f"model-{next(_numbers)}"
         # What the single model downloads into its home outlasts a reload.
         self._home = (self._scratch if settings.multi_model else scratch_root) / "home"
         self._leftovers = Leftovers(self._scratch)
-        self._planned_workers = 0
         self._threads = sizing.threads_per_worker(settings, settings.wanted_workers())
         self._turns_to_load = asyncio.Semaphore()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._first_loads: list[asyncio.Task[None]] = []
 
     @property
     def can_answer(self) -> bool:
@@ -60,7 +65,7 @@ class HostedModel:
     async def load(self) -> None:
         """Load the model in one worker. The others follow, reusing what it unpacked."""
         first_load = asyncio.create_task(self._load())
-        self._tasks.append(first_load)
+        self._first_loads.append(first_load)
         await asyncio.wait([first_load])
         if first_load.cancelled():
             raise HttpError(503, "The server is stopping.")
@@ -81,59 +86,61 @@ class HostedModel:
         """Fail what is unanswered, and return when the model's memory and files are free."""
         self.dispatcher.fail_all(503, reason)
         await self._leftovers.survey()
-        for task in self._tasks:
+        for task in self._first_loads:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*map(self._retire, list(self.dispatcher.workers)))
+        await asyncio.gather(*self._first_loads, return_exceptions=True)
+        await self._pool.close()
         self.dispatcher.fail_all(503, reason)
-        self.worker_count = self._planned_workers = 0
-        self._count_workers()
         await self._leftovers.remove()
 
     async def _load(self) -> None:
-        first, loaded = await self._start_worker(0)
-        self._settings = replace(
+        cards = self._factory.cards
+        gpu, before = cards.choose([]), cards.read()
+        first, loaded = await self._start_worker(gpu, first=True)
+        settings = replace(
             self._settings, workers=loaded.workers, request_timeout=loaded.request_timeout
         )
-        available = self._factory.memory.available
-        self.worker_count, at_once = sizing.affordable_workers(self._settings, loaded, available)
+        is_measured = loaded.gpus == len(before) > 0 and all(card.total for card in before)
+        footprint = Footprint.of(loaded, cards.taken_since(before) if is_measured else None)
+        self._settings, self.gpu = settings, gpu if is_measured else None
+        needed, extra, at_once = sizing.affordable_workers(
+            settings, loaded.gpus, footprint, self._factory.memory.available, cards.read()
+        )
         self._turns_to_load = asyncio.Semaphore(at_once)
-        self._planned_workers = self.worker_count
+        self.worker_count = needed + extra
+        self._divide_cores(first)
+        self.dispatcher.batch_size = loaded.batch_size
+        self._pool.add(gpu, worker=first)
+        for _ in range(needed - 1):
+            self._pool.add(cards.choose([slot.gpu for slot in self._pool.slots]))
+        if is_measured:
+            log.info("Model %r counts as %d MiB on GPU %d", self.name, footprint.gpu // MIB, gpu)
+        more = f", and is loading {self.worker_count - 1} more" if self.worker_count > 1 else ""
+        message = "Model %r is ready (workers: 1, threads each: %d)%s"
+        log.info(message, self.name, self._threads, more)
+        if not settings.workers and (is_measured or not loaded.gpus):
+            Scaler(self._pool, self.dispatcher, self._factory, footprint, extra)
+
+    def _divide_cores(self, first: WorkerHandle) -> None:
         threads = sizing.threads_per_worker(self._settings, self.worker_count)
         if threads != self._threads:
             self._threads = threads
             first.send(SetThreads(threads))
-        if not (loaded.gpus or self._settings.threads):
+        if not self._settings.threads:
             self.dispatcher.cores_to_borrow = sizing.cores_to_borrow(threads)
-        self.dispatcher.batch_size = loaded.batch_size
-        self.dispatcher.add(first)
-        self._tasks += [
-            asyncio.create_task(self._keep_filled(slot, None if slot else first))
-            for slot in range(self.worker_count)
-        ]
-        self._count_workers()
-        more = f", and is loading {self.worker_count - 1} more" if self.worker_count > 1 else ""
-        log.info("Model %r is ready (workers: 1, threads each: %d)%s", self.name, threads, more)
 
-    def _count_workers(self) -> int:
-        """Bring the metrics up to date, and return how many can answer."""
-        ready = sum(worker.usable for worker in self.dispatcher.workers)
-        self._metrics.workers = {
-            "ready": ready,
-            "loading": self.worker_count - ready,
-            "failed": self._planned_workers - self.worker_count,
-        }
-        return ready
+    async def _start_another(self, gpu: int) -> WorkerHandle:
+        return (await self._start_worker(gpu, first=False))[0]
 
-    async def _start_worker(self, slot: int) -> tuple[WorkerHandle, Loaded]:
+    async def _start_worker(self, gpu: int, first: bool) -> tuple[WorkerHandle, Loaded]:
         order = Load(
             self.name,
             self.url,
             str(self._scratch),
             str(self._home),
-            serial=self._number + slot,
+            serial=gpu,
             threads=self._threads,
-            first=not self._planned_workers,
+            first=first,
             tag=self._leftovers.tag,
             weights=str(self._factory.memory.weights.root),
         )
@@ -141,68 +148,3 @@ class HostedModel:
             worker, loaded = await loading.start_worker(self._factory, order, self._settings)
         worker.module_calls = self._metrics.module_calls
         return worker, loaded
-
-    async def _keep_filled(self, slot: int, worker: WorkerHandle | None) -> None:
-        """Keep a worker in this slot, replacing it whenever it ends."""
-        try:
-            while True:
-                worker = worker or await self._fill(slot)
-                await worker.ended.wait()
-                self._count_workers()
-                await self._retire(worker)
-                self._handle_exit(worker)
-                worker = None
-        except HttpError as error:
-            self.worker_count -= 1
-            ready = self._count_workers()
-            if self.worker_count == 0:
-                self._on_lost(self, error.message)
-            else:
-                log.warning(
-                    "Model %r gave up on one of its %d workers (workers: %d)",
-                    self.name,
-                    self._planned_workers,
-                    ready,
-                )
-
-    async def _fill(self, slot: int) -> WorkerHandle:
-        for pause in _PAUSES_BEFORE_ATTEMPTS:
-            await asyncio.sleep(pause)
-            try:
-                worker, _ = await self._start_worker(slot)
-            except HttpError as error:
-                log.error("A worker of model %r could not load. %s", self.name, error.message)
-                failure = error
-            else:
-                self.dispatcher.add(worker)
-                log.info("Model %r gained a worker (workers: %d)", self.name, self._count_workers())
-                return worker
-        raise failure
-
-    async def _retire(self, worker: WorkerHandle) -> None:
-        await worker.dismiss()
-        await self._factory.release(worker)
-        self.dispatcher.remove(worker)
-
-    def _handle_exit(self, worker: WorkerHandle) -> None:
-        """Log a worker's end, and fail or requeue the requests that it held."""
-        ending = worker.ending
-        cause = (
-            "ran out of memory" if self._factory.oom_kills.explain(ending) else ending.description
-        )
-        log.error("Worker %d of model %r %s. Replacing it.", worker.pid, self.name, cause)
-        self._metrics.restarts += 1
-        # The handler never saw a request that reached a worker already dying.
-        unseen = worker.left_order_unread and not worker.timed_out
-        message = f"The model's worker {cause}. The request was not retried."
-        shared, again = worker.assigned.shared, []
-        for invocation in worker.assigned.invocations.values():
-            may_repeat = shared or ending.is_planned or (unseen and not invocation.requeued)
-            if invocation.call.streaming or not may_repeat:
-                invocation.call.fail(ending.status, message)
-            else:
-                invocation.requeued = invocation.requeued or unseen
-                invocation.suspect = invocation.suspect or shared
-                again.append(invocation)
-        worker.assigned.invocations.clear()
-        self.dispatcher.requeue(again)

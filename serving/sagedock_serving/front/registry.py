@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from sagedock_contract.paths import Layout
 from sagedock_contract.runtime import environments
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.front.factory import WorkerFactory
-from sagedock_serving.front.loading import require_memory_reserve
+from sagedock_serving.front.loading import require_gpu_reserve, require_memory_reserve
 from sagedock_serving.front.metrics import ServerMetrics
 from sagedock_serving.front.model import HostedModel
 from sagedock_serving.logs import log
@@ -95,14 +96,10 @@ class ModelRegistry:
                 raise HttpError(
                     409, f"The model {excerpt(name)} is already loaded. Unload it to replace it."
                 )
-            model = self._new_model(name, url)
             try:
-                require_memory_reserve(self._factory.memory.available)
-                await model.load()
-                require_memory_reserve(self._factory.memory.available)
+                model = await self._load_making_room(name, url)
             except HttpError as error:
                 self._metrics.of(name).loads["failed"] += 1
-                await self._close(model, error.message)
                 message = f"The model {excerpt(name)} could not load. {error.message}"
                 log.error("%s", message)
                 raise HttpError(error.status, message) from None
@@ -119,6 +116,26 @@ class ModelRegistry:
     async def close(self) -> None:
         self._closed = True
         await asyncio.gather(*(self._close(model, _STOPPING) for model in list(self._open)))
+
+    async def _load_making_room(self, name: str, url: str) -> HostedModel:
+        """Load one of many models. It matters more than the extra workers of others."""
+        while True:
+            model, began = self._new_model(name, url), time.monotonic()
+            try:
+                require_memory_reserve(self._factory.memory.available)
+                await model.load()
+                require_memory_reserve(self._factory.memory.available)
+                if model.gpu is not None and model.gpu in {m.gpu for m in self._loaded.values()}:
+                    require_gpu_reserve(model.gpu, self._factory.cards.read()[model.gpu])
+                return model
+            except HttpError as error:
+                await self._close(model, error.message)
+                relief = error.status == 507 and self._factory.shortages.relieve(began)
+                if not relief:
+                    raise
+            await asyncio.wait([relief])
+            if self._closed:
+                raise HttpError(503, _STOPPING)
 
     async def _load_single(self) -> None:
         model = self._loaded[SINGLE_MODEL]

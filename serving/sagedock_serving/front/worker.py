@@ -39,6 +39,7 @@ class WorkerHandle(asyncio.Protocol):
         self.ended = asyncio.Event()
         """Set when the worker can serve no more. It must still be stopped."""
         self.timed_out = False
+        self.is_dismissed = False
         self.left_order_unread = False
         self.borrowed_cores = 0
         self.module_calls: Counter[str] = Counter()
@@ -104,11 +105,17 @@ class WorkerHandle(asyncio.Protocol):
             return ProcessExit("stopped answering")
         return ProcessExit.of_exit(self._exit.result())
 
-    async def dismiss(self) -> None:
-        """Stop the worker, but first give an idle one a moment to exit by itself."""
+    def ask_to_exit(self) -> None:
+        """Have the worker exit by itself, if it is idle."""
         if self.usable and not self.assigned.invocations:
+            self.is_dismissed = True
             self._end()
             self._transport.write_eof()
+
+    async def dismiss(self) -> None:
+        """Stop the worker, but first give an idle one a moment to exit by itself."""
+        self.ask_to_exit()
+        if self.is_dismissed:
             await asyncio.wait([self._exit], timeout=_EXIT_SECONDS)
         await self.stop()
 

@@ -21,6 +21,13 @@ _GPU_SHORTAGE = re.compile(
     r"|CU[A-Z]+_STATUS_[A-Z_]{0,30}ALLOC(ATION)?_FAILED|Status: out of memory"
     r"|Dst tensor is not initialized"
 )
+# What cuBLAS and cuDNN say on a card that is nearly full, but for other causes too.
+_GPU_SHORTAGE_SYMPTOM = re.compile(
+    r"CU[A-Z]+_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)|unable to find an engine"
+    r"|valid cuDNN algorithm|Failed to get convolution algorithm|No algorithm worked"
+    r"|DNN library (initialization failed|is not found)|[Ff]ailed to (create|initialize) (cu)?BLAS"
+    r"|OOM when allocating|ResourceExhaustedError|OutOfMemoryError"
+)
 _FATAL_GPU_ERROR = re.compile(
     r"device-side assert|illegal memory access|unspecified launch failure|misaligned address"
     r"|uncorrectable ECC|CUDA_ERROR_(ILLEGAL_ADDRESS|LAUNCH_FAILED|ASSERT)"
@@ -60,6 +67,14 @@ def release_frames(error: BaseException | None) -> None:
 def is_fatal_to_gpu(error: BaseException) -> bool:
     """Whether CUDA now fails everything else that the process asks of it."""
     return as_http_error(error) is None and bool(_FATAL_GPU_ERROR.search(str(error)))
+
+
+def suggests_gpu_shortage(cause: BaseException | bytes | None) -> bool:
+    """Judge an error's body, or an exception with those that it was raised in place of."""
+    text = repr(cause) if isinstance(cause, bytes) else f"{type(cause).__name__}: {cause}"
+    if _GPU_SHORTAGE.search(text) or _GPU_SHORTAGE_SYMPTOM.search(text):
+        return True
+    return isinstance(cause, BaseException) and suggests_gpu_shortage(cause.__context__)
 
 
 def _explain(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Answers each request of a batch, however its handler ends."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -68,13 +69,16 @@ class ModelService:
             try:
                 if isinstance(outcome, Iterator):
                     return self._begin(exchange, outcome)
-                return RequestAnswer(exchange.id, self._responses.build(exchange, outcome))
+                response = self._responses.build(exchange, outcome)
+                # A handler may catch the exception, and answer with its text.
+                ran_out = self._gpu_ran_out(response.status, response.body)
+                return RequestAnswer(exchange.id, response, gpu_ran_out=ran_out)
             except (Exception, SystemExit) as error:
                 outcome = error
         failure = self._failure(outcome, exchange)
-        return RequestAnswer(
-            exchange.id, error_response(failure.status, failure.message, exchange.id)
-        )
+        response = error_response(failure.status, failure.message, exchange.id)
+        ran_out = self._gpu_ran_out(failure.status, outcome)
+        return RequestAnswer(exchange.id, response, gpu_ran_out=ran_out)
 
     def _begin(self, exchange: HandlerExchange, stream: Iterator[object]) -> RequestAnswer:
         try:
@@ -94,7 +98,9 @@ class ModelService:
                 return self._end(exchange, stream, None)
             chunk = Chunk(request_id, self._responses.chunk(piece))
         except (Exception, SystemExit) as error:
-            return self._end(exchange, stream, self._failure(error, exchange).status)
+            status = self._failure(error, exchange).status
+            self._end(exchange, stream, status)
+            return End(request_id, status, self._gpu_ran_out(status, error))
         self._streams[request_id] = exchange, stream
         return chunk
 
@@ -108,9 +114,20 @@ class ModelService:
 
     def _failure(self, error: BaseException, exchange: HandlerExchange) -> HttpError:
         failure = failures.of_request(error, exchange.id, self._adapter)
-        if self._context.system_properties["gpu_id"] is not None and failures.is_fatal_to_gpu(
-            error
-        ):
+        if self._is_on_gpu and failures.is_fatal_to_gpu(error):
             os._exit(protocol.GPU_UNUSABLE)
         failures.release_frames(error)
         return failure
+
+    def _gpu_ran_out(self, status: int, cause: BaseException | bytes) -> bool:
+        """Whether a request failed for lack of GPU memory. If so, free what it left cached."""
+        if status < 500 or not self._is_on_gpu:
+            return False
+        if ran_out := failures.suggests_gpu_shortage(cause):
+            with contextlib.suppress(Exception):
+                self._adapter.free_gpu_cache()
+        return ran_out
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self._context.system_properties["gpu_id"] is not None
