@@ -37,11 +37,7 @@ def predict(model: SavedModel, request: Document) -> Steps[Document]:
         outputs = yield from _run(signature, _named(request["inputs"], signature))
         columns = {name: tensors.to_json(name, tensor) for name, tensor in outputs.items()}
         return {"outputs": next(iter(columns.values())) if len(columns) == 1 else columns}
-    instances = _nonempty_list(request, "instances")
-    rows = [_named(instance, signature) for instance in instances]
-    outputs = yield from _run(
-        signature, {name: [row[name] for row in rows] for name in signature.inputs}
-    )
+    outputs = yield from _run(signature, _columns(request, signature))
     return {"predictions": _rows(outputs)}
 
 
@@ -87,6 +83,18 @@ def _nonempty_list(request: Document, key: str) -> list[Any]:
     if not isinstance(items, list) or not items:
         raise HttpError(400, f'The request has no {key}. Send at least one in the list "{key}".')
     return items
+
+
+def _columns(request: Document, signature: ModelSignature) -> dict[str, Any]:
+    """Each input's values in all the instances, which CSV gives as one array."""
+    instances, only = request["instances"], signature.only_input
+    if only and isinstance(instances, np.ndarray):
+        return {only.name: instances}
+    instances = _nonempty_list(request, "instances")
+    if only and dict not in map(type, instances):
+        return {only.name: instances}
+    rows = [_named(instance, signature) for instance in instances]
+    return {name: [row[name] for row in rows] for name in signature.inputs}
 
 
 def _named(value: Any, signature: ModelSignature) -> dict[str, Any]:

@@ -3,6 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from sagedock_contract.media_types import CSV, JSON, JSON_LINES_TYPES
 from sagedock_contract.tables import CsvLayout, Features
 from sagedock_serving import negotiation
@@ -13,6 +16,8 @@ from sagedock_serving.errors import HttpError, excerpt
 
 _TYPES = (JSON, *JSON_LINES_TYPES, CSV)
 _REQUEST_KEYS = {"instances", "inputs", "examples"}
+# From here on, float64 skips whole numbers.
+_EXACT = 2**53
 
 
 def to_request(
@@ -65,14 +70,32 @@ def _is_batch(value: Any, wanted: InputSpec | None) -> bool:
     return depth > 1 and not (wanted and wanted.shape and len(wanted.shape) == depth + 1)
 
 
-def _csv_instances(text: str, layout: CsvLayout, wanted: InputSpec | None) -> list[Any]:
+def _csv_instances(text: str, layout: CsvLayout, wanted: InputSpec | None) -> Any:
+    takes_rows = wanted and wanted.shape and len(wanted.shape) > 1
+    if wanted and (table := _csv_table(text, layout, wanted)) is not None:
+        return table if takes_rows or table.shape[1] > 1 else table[:, 0]
     rows: list[list[Any]]
     if wanted and wanted.dtype.hasobject:
         rows = csv_codec.text_rows(text, layout)
     else:
         rows = csv_codec.number_rows(text, layout, Features(_width(wanted)))
-    takes_rows = wanted and wanted.shape and len(wanted.shape) > 1
     return [row if takes_rows or len(row) > 1 else row[0] for row in rows]
+
+
+def _csv_table(text: str, layout: CsvLayout, wanted: InputSpec) -> NDArray[Any] | None:
+    """The rows as one array, if that holds each exactly. The slower way explains any fault."""
+    if wanted.dtype.kind not in "fiu":
+        return None
+    try:
+        table = csv_codec.decode(text, layout, Features(_width(wanted), needs_float64=True))
+    except HttpError:
+        return None
+    with np.errstate(all="ignore"):
+        typed = table.astype(wanted.dtype)
+    is_whole = wanted.dtype.kind != "f"
+    if not table.size or (is_whole and ((typed != table) | (abs(table) >= _EXACT)).any()):
+        return None
+    return typed if is_whole else table
 
 
 def _width(wanted: InputSpec | None) -> int:

@@ -1,7 +1,9 @@
 """Tensors to and from JSON values, as TensorFlow Serving writes them."""
 
 import base64
-import itertools
+import functools
+import operator
+import struct
 from typing import Any
 
 import numpy as np
@@ -20,20 +22,13 @@ def is_binary(value: Any) -> bool:
 
 def from_json(value: Any, wanted: InputSpec) -> NDArray[Any]:
     """A strictly read tensor. NumPy would take "1" for a number, null for NaN and 1.5 for 1."""
-    shape, leaves = _flatten(value, wanted)
-    if wanted.dtype.hasobject:
-        return np.array([_bytes(leaf, wanted) for leaf in leaves], object).reshape(shape)
-    kinds = set(map(type, leaves))
-    if wrong_kinds := kinds - ({bool} if wanted.dtype.kind == "b" else {int, float}):
-        raise _refusal(wanted, min(_JSON_NAMES.get(kind, "a number") for kind in wrong_kinds))
-    if wanted.dtype.kind in "iu" and float in kinds:
-        if any(isinstance(leaf, float) and not leaf.is_integer() for leaf in leaves):
-            raise _refusal(wanted, "a number that is not whole")
-        leaves = list(map(int, leaves))
     try:
         with np.errstate(over="raise"):
-            return np.array(leaves, wanted.dtype).reshape(shape)
-    except (FloatingPointError, OverflowError):
+            if isinstance(value, np.ndarray):
+                return value.astype(wanted.dtype, copy=False)
+            shape, leaves, kinds = _flatten(value, wanted)
+            return _of_leaves(leaves, kinds, wanted).reshape(shape)
+    except (FloatingPointError, OverflowError, struct.error):
         raise _refusal(wanted, "a number out of range") from None
 
 
@@ -44,7 +39,24 @@ def to_json(name: str, tensor: NDArray[Any]) -> Any:
     return np.array(strings, object).reshape(tensor.shape).tolist()
 
 
-def _flatten(value: Any, wanted: InputSpec) -> tuple[list[int], list[Any]]:
+def _of_leaves(leaves: list[Any], kinds: set[type], wanted: InputSpec) -> NDArray[Any]:
+    if wanted.dtype.hasobject:
+        return np.array([_bytes(leaf, wanted) for leaf in leaves], object)
+    if wrong_kinds := kinds - ({bool} if wanted.dtype.kind == "b" else {int, float}):
+        raise _refusal(wanted, min(_JSON_NAMES.get(kind, "a number") for kind in wrong_kinds))
+    if wanted.dtype.kind in "iu" and float in kinds:
+        if any(isinstance(leaf, float) and not leaf.is_integer() for leaf in leaves):
+            raise _refusal(wanted, "a number that is not whole")
+        leaves = list(map(int, leaves))
+    if wanted.dtype.kind not in "fiu":
+        return np.array(leaves, wanted.dtype)
+    # struct is twice as fast as NumPy. It also checks a whole number's range, as NumPy 1 does not.
+    code = "d" if wanted.dtype.kind == "f" else wanted.dtype.char
+    return np.frombuffer(struct.pack(f"{len(leaves)}{code}", *leaves), code).astype(wanted.dtype)
+
+
+def _flatten(value: Any, wanted: InputSpec) -> tuple[list[int], list[Any], set[type]]:
+    """The shape, the values in order, and their types."""
     shape: list[int] = []
     level = [value]
     while list in (kinds := set(map(type, level))):
@@ -53,8 +65,8 @@ def _flatten(value: Any, wanted: InputSpec) -> tuple[list[int], list[Any]]:
         if len(shape) == MAX_DIMENSIONS:
             raise _refusal(wanted, f"lists nested more than {MAX_DIMENSIONS} deep")
         shape.append(len(level[0]))
-        level = list(itertools.chain.from_iterable(level))
-    return shape, level
+        level = functools.reduce(operator.iadd, level, [])
+    return shape, level, kinds
 
 
 def _bytes(leaf: Any, wanted: InputSpec) -> bytes:
