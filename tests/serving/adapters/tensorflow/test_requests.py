@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from sagedock_serving.adapters.tensorflow import methods, shaping, tensors
 from sagedock_serving.adapters.tensorflow.api import Target
 from sagedock_serving.adapters.tensorflow.signatures import InputSpec, ModelSignature, SavedModel
+from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError
 from sagedock_serving.handling.handler import run_alone
 
@@ -51,7 +53,37 @@ def model_of(run, wanted):
     ],
 )
 def test_bodies_become_instances(body, content_type, wanted, instances):
-    assert shaping.to_request(body.encode(), content_type, wanted) == {"instances": instances}
+    request = shaping.to_request(body.encode(), content_type, wanted)
+    assert json.loads(json_codec.encode(request)) == {"instances": instances}
+
+
+CELLS = st.one_of(
+    st.integers(-300, 300).map(str),
+    st.integers(-(2**65), 2**65).map(str),
+    st.floats().map(repr),
+    st.sampled_from(["", "1e39", "3.0", " 7", "x", str(2**53 + 1)]),
+)
+
+
+@given(
+    st.integers(1, 3).flatmap(lambda n: st.lists(st.lists(CELLS, min_size=n, max_size=n))),
+    st.sampled_from(["float16", "float32", "float64", "uint8", "int32", "int64", "uint64"]),
+    st.sampled_from([None, (-1,), (-1, 2)]),
+)
+def test_csv_read_as_one_array_is_what_its_rows_give(rows, dtype, shape):
+    wanted, body = spec(dtype, shape), "\n".join(map(",".join, rows)).encode()
+
+    def outcome():
+        model = model_of(lambda feeds: {"y": feeds["x"]}, wanted)
+        try:
+            reply = run_alone(methods.predict(model, shaping.to_request(body, CSV, wanted)))
+        except HttpError as error:
+            return error.message
+        return json.dumps(reply)
+
+    quick = outcome()
+    with mock.patch.object(shaping, "_csv_table", return_value=None):
+        assert quick == outcome()
 
 
 @pytest.mark.parametrize(
@@ -81,6 +113,9 @@ def test_bad_bodies_are_refused(body, content_type, status, words):
         ([1e39], "float32", "out of range"),
         ([1.5], "int32", "not whole"),
         ([float("nan")], "int32", "not whole"),
+        ([10**400], "float64", "out of range"),
+        ([70000], "float16", "out of range"),
+        ([256], "uint8", "out of range"),
         ([-1], "uint8", "out of range"),
         ([1], "bool", "a number"),
         ([1], "object", "a number"),
