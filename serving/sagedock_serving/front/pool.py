@@ -85,7 +85,7 @@ class WorkerPool:
                 return ()
             return slot.worker.assigned.streaming, bool(slot.worker.assigned.invocations)
 
-        leaving = sorted(self.extras[::-1], key=delay)[: math.ceil(len(self.extras) / 2)]
+        leaving = sorted(self.extras, key=delay)[: math.ceil(len(self.extras) / 2)]
         self.remove(leaving, "as memory ran out")
         return [slot.task for slot in leaving]
 
