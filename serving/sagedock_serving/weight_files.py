@@ -54,6 +54,11 @@ def has_other_threads() -> bool:
     return sum(not isinstance(each, monitor) for each in threading.enumerate()) > 1
 
 
+def require_one_thread() -> None:
+    if has_other_threads():
+        raise RuntimeError("the handler has started a thread, which may be using them")
+
+
 @dataclass(frozen=True)
 class WeightFiles:
     root: Path

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import other_rows
-from sagedock_serving import linux
+from sagedock_serving import linux, weight_files
 from sagedock_serving.adapters import SMALLEST_SHARED, Adapter, Share
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
@@ -84,17 +85,24 @@ class PyTorch(Adapter):
             self._borrowed = count
 
     def share_weights(self, networks: list[Any], share: Share, among_models: bool) -> None:
-        """Move weights within their storage objects, so that ties and views stay as they are."""
+        """Move each storage with all its tensors, so that ties and views stay as they are."""
         if not _CAN_SHARE:
             return  # The server said so as it started.
         if not hasattr(torch, "_lazy_clone"):
             raise RuntimeError(f"its torch, {torch.__version__}, is too old to share them")
         # One model's workers already share such a file, but another model has its own.
         mapped = linux.private_mappings(".safetensors") if among_models else []
-        for storage, tensors in _movable_storages(networks, mapped):
+        for tensors in _movable_groups(networks, mapped):
+            storage = tensors[0].untyped_storage()
             memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
-            if (mapping := share(np.frombuffer(memory, np.uint8))) is not None:
-                _move(storage, tensors, torch.from_numpy(mapping).untyped_storage())
+            if (mapping := share(np.frombuffer(memory, np.uint8))) is None:
+                continue
+            target = torch.from_numpy(mapping).untyped_storage()
+            # Private, until torch has a public way to give a storage other memory.
+            if hasattr(storage, "_swap_data_ptr_"):
+                storage._swap_data_ptr_(target)
+            else:
+                _point(tensors, target)
 
     def load_model(self, folder: Path, named_file: str) -> Any:
         path = _model_file(folder, named_file)
@@ -192,27 +200,16 @@ def _run_uncompiled() -> None:
         torch.compiler.set_stance("force_eager")
 
 
-def _move(storage: Any, tensors: list[Any], target: Any) -> None:
-    # Private, until torch has a public way to give a storage other memory.
-    if hasattr(storage, "_swap_data_ptr_"):
-        storage._swap_data_ptr_(target)
-        return
-    for tensor in tensors:
-        with torch.inference_mode(tensor.is_inference()):
-            moved = torch.empty(0, dtype=tensor.dtype, device="cpu")
-            tensor.data = moved.set_(target, tensor.storage_offset(), tensor.shape, tensor.stride())
-
-
-def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[tuple[Any, list[Any]]]:
-    """Parameters' storages that nothing unknown refers to, and the tensors on each.
+def _movable_groups(networks: list[Any], mapped: list[range]) -> Iterator[list[Any]]:
+    """The tensors on each storage of parameters that nothing else refers to.
 
     Buffers stay, as they may be resized.
     """
     # The counts of uses and a module's tables are private, and stay until torch can list what
     # refers to a storage.
-    users: dict[Any, dict[int, bool]] = {}
-    tensors: dict[int, Any] = {}
-    weights: dict[Any, Any] = {}
+    users: dict[int, dict[int, Any]] = {}
+    weights: dict[int, Any] = {}
+    unshared: set[int] = set()
     for network in networks:
         attributes = vars(network)
         parameters, buffers = (
@@ -222,20 +219,39 @@ def _movable_storages(networks: list[Any], mapped: list[range]) -> Iterator[tupl
         # TorchScript holds a reference of its own.
         references = 2 if isinstance(network, torch.jit.ScriptModule) else 1
         for tensor in filter(_is_large_and_plain, (*parameters, *buffers, *attributes.values())):
-            known = users.setdefault(tensor.untyped_storage(), {})
-            known[id(tensor)] = known.get(id(tensor)) or tensor._use_count() <= references
-            tensors[id(tensor)] = tensor
-        weights |= {
-            tensor.untyped_storage(): tensor for tensor in filter(_is_large_and_plain, parameters)
-        }
-    # Each is let go in turn, so that its memory is freed before the next is copied.
-    for tensor in [weights.pop(storage) for storage in list(weights)]:
-        known = users.pop(storage := tensor.untyped_storage())
+            users.setdefault(tensor.untyped_storage()._cdata, {})[id(tensor)] = tensor
+            if tensor._use_count() <= references:
+                unshared.add(id(tensor))
+        for tensor in filter(_is_large_and_plain, parameters):
+            weights[tensor.untyped_storage()._cdata] = tensor
+    for storage, tensor in weights.items():
+        tensors = list(users[storage].values())
+        is_mapped = any(tensor.untyped_storage().data_ptr() in span for span in mapped)
+        is_own = unshared.issuperset(users[storage]) and (is_mapped or _owns_its_memory(tensor))
+        if is_own and _are_the_only_users(tensors):
+            yield tensors
+
+
+def _are_the_only_users(tensors: list[Any]) -> bool:
+    if hasattr(torch._C, "_storage_Use_Count"):
+        storage = tensors[0].untyped_storage()
         # Besides the tensors, the storage's Python object counts as a use.
-        unknown = torch._C._storage_Use_Count(storage._cdata) - 1 - sum(known.values())
-        is_mapped = any(storage.data_ptr() in span for span in mapped)
-        if not unknown and (is_mapped or _owns_its_memory(tensor)):
-            yield storage, [tensors[each] for each in known]
+        return bool(torch._C._storage_Use_Count(storage._cdata) == len(tensors) + 1)
+    # Torch 2.6 has no such count for CPUs. So leave for a copy, and return if the storage lives on.
+    weight_files.require_one_thread()
+    left = StorageWeakRef(tensors[0].untyped_storage())
+    _point(tensors, tensors[0].untyped_storage().clone())
+    if left.expired():
+        return True
+    _point(tensors, torch.UntypedStorage._new_with_weak_ptr(left.cdata))
+    return False
+
+
+def _point(tensors: list[Any], storage: Any) -> None:
+    for tensor in tensors:
+        with torch.inference_mode(tensor.is_inference()):
+            view = torch.empty(0, dtype=tensor.dtype, device="cpu")
+            tensor.data = view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _is_large_and_plain(value: Any) -> bool:
@@ -243,7 +259,7 @@ def _is_large_and_plain(value: Any) -> bool:
         type(value) in (torch.Tensor, torch.nn.Parameter)
         and value.is_cpu
         and value.layout == torch.strided
-        and not (value.is_quantized or value.is_nested)
+        and not (value.is_quantized or value.is_nested or value.is_conj() or value.is_neg())
         and value.untyped_storage().nbytes() >= SMALLEST_SHARED
     )
 

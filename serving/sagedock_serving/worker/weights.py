@@ -51,8 +51,7 @@ class _Sharer:
     def __call__(self, content: Bytes) -> Bytes | None:
         if content.size < SMALLEST_SHARED:
             return None
-        if weight_files.has_other_threads():
-            raise RuntimeError("the handler has started a thread, which may be using them")
+        weight_files.require_one_thread()
         if self.shared - self._trimmed > _TRIM_EVERY:
             # Otherwise the freed copies would stay with the allocator while the files grow.
             linux.return_free_memory()
