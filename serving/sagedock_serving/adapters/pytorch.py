@@ -74,6 +74,9 @@ class PyTorch(Adapter):
             self._device = torch.device("cuda", gpu)
             torch.cuda.set_device(self._device)
 
+    def free_gpu_cache(self) -> None:
+        torch.cuda.empty_cache()
+
     def set_threads(self, threads: int) -> None:
         torch.set_num_threads(threads)
         self._threads = threads
