@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile
-from sagedock_contract.runtime import old_pins, opencv
+from sagedock_contract.runtime import opencv, stand_ins
 from sagedock_contract.runtime.installer import Installer
 from sagedock_contract.runtime.requirements import BAKED, baked_record
 
@@ -19,15 +19,13 @@ def bake(root: Path, listing: Path, scratch: Path) -> None:
     folder, site_packages = listing.parent, Path(sysconfig.get_path("purelib"))
     requirements = RequirementsFile(listing, folder, root)
     record = baked_record(requirements)
-    if warning := old_pins.stand_in(requirements, folder):
-        print(f"Warning: {warning}")
-    # An editable project would point at a folder that the image will not have.
-    staged = requirements.stage(scratch / "staged")
+    own = stand_ins.use_the_images(requirements, folder)
     installer = Installer(Path(sys.executable), folder, scratch)
     opencv.declare_headless_as_desktop(site_packages)
-    installer.install(
-        *old_pins.pip_arguments(requirements), "-r", str(staged), subject=listing.name
-    )
+    # An editable project would point at a folder that the image will not have.
+    later = stand_ins.install(installer, requirements, None, subject=listing.name)
+    for warning in filter(None, (own, later)):
+        print(f"Warning: {warning}")
     opencv.swap_desktop_builds(site_packages, installer, [*requirements.index_options()])
     # These hold the address of a direct requirement, with any token in it.
     for origin in site_packages.glob("*.dist-info/direct_url.json"):

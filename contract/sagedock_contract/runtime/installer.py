@@ -43,12 +43,17 @@ _CHATTER = re.compile(
 class RequirementsError(UserError):
     """Something that the code asks for could not be installed. The first line says what."""
 
+    culprit = ""
+    """The requirement that failed, if pip named one."""
+    required_by: Sequence[str] = ()
+    """What led to it, the nearest first."""
+
 
 class Installer:
     def __init__(
         self, python: Path, code_dir: Path, scratch: Path, more_wheel_folders: Sequence[Path] = ()
     ) -> None:
-        self._python, self._code_dir, self._scratch = python, code_dir, scratch
+        self._python, self._code_dir, self.scratch = python, code_dir, scratch
         wheels = wheels_in(code_dir)
         for wheel in wheels:
             archives.check_zip(wheel)
@@ -73,11 +78,16 @@ class Installer:
         has_index = not (_is_unreachable(online.stdout) or os.environ.get("PIP_NO_INDEX"))
         needed_index = has_index and "No matching distribution" in offline.stdout
         output = offline.stdout if lacks_tools and not needed_index else online.stdout
-        raise RequirementsError(_explain(output, subject, _is_unreachable(online.stdout)))
+        raise _explain(output, subject, _is_unreachable(online.stdout))
 
     def install_alone(self, lines: Iterable[str]) -> None:
         """Install what these requirement lines name, without dependencies."""
         self.install("--no-deps", "-r", self._write_listing(lines), subject="requirements.txt")
+
+    def rehearse(self, lines: Iterable[str]) -> subprocess.CompletedProcess[str]:
+        """Have pip resolve these requirement lines, and install nothing."""
+        arguments = ["install", "--dry-run", *self._links, "-r", self._write_listing(lines)]
+        return self._pip(arguments, _index_variables())
 
     def make_wheels(self, lines: Iterable[str], target: Path) -> None:
         """Download or build a wheel for each requirement line, without dependencies."""
@@ -86,7 +96,7 @@ class Installer:
         done = self._pip(arguments, _index_variables())
         if done.returncode:
             unreachable = _is_unreachable(done.stdout)
-            raise RequirementsError(_explain(done.stdout, "requirements.txt", unreachable))
+            raise _explain(done.stdout, "requirements.txt", unreachable)
 
     def uninstall(self, name: str) -> None:
         done = self._pip(["uninstall", "--yes", name])
@@ -94,7 +104,7 @@ class Installer:
             raise RequirementsError(f"Cannot remove {name}.\n{done.stdout}")
 
     def _write_listing(self, lines: Iterable[str]) -> str:
-        listing = self._scratch / "wanted.txt"
+        listing = self.scratch / "wanted.txt"
         listing.write_text("\n".join(lines), encoding="utf-8-sig")
         return str(listing)
 
@@ -110,7 +120,7 @@ class Installer:
         return subprocess.run(
             [self._python, "-I", "-m", "pip", *arguments, *options],
             cwd=self._code_dir,
-            env=inherited | {"TMPDIR": str(self._scratch)} | (variables or {}),
+            env=inherited | {"TMPDIR": str(self.scratch)} | (variables or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -129,7 +139,7 @@ def _is_unreachable(output: str) -> bool:
     return "Retrying (" in output
 
 
-def _explain(output: str, subject: str, index_unreachable: bool) -> str:
+def _explain(output: str, subject: str, index_unreachable: bool) -> RequirementsError:
     output = _OLD_VERSIONS.sub("..., ", without_credentials(output))
     found = next((names for pattern in _CULPRITS if (names := pattern.findall(output))), None)
     # A staged project is named by its copy's path, of which the user knows only the last part.
@@ -147,4 +157,10 @@ def _explain(output: str, subject: str, index_unreachable: bool) -> str:
     summary = f"Cannot install {culprit}: {cause}. {fix}"
     rest = [line for line in output.splitlines() if not _CHATTER.match(line) and cause not in line]
     tail = "\n".join(line[:_LINE_CHARACTERS] for line in rest[-_SHOWN_LINES:])
-    return f"{summary}\n\npip also said:\n{tail}" if tail else summary
+    error = RequirementsError(f"{summary}\n\npip also said:\n{tail}" if tail else summary)
+    if found and not index_unreachable:
+        error.culprit = culprit
+        origin = rf"(?:Collecting|requirement) {re.escape(culprit)}\S* \(from (?!versions)([^\s)]+)"
+        chains = re.findall(origin, output, re.IGNORECASE)
+        error.required_by = chains[-1].split("->") if chains else ()
+    return error

@@ -17,9 +17,9 @@ from sagedock_contract.runtime import (
     cache_keys,
     environments,
     lending,
-    old_pins,
     opencv,
     origins,
+    stand_ins,
     venvs,
 )
 from sagedock_contract.runtime.installer import Installer, RequirementsError
@@ -27,6 +27,8 @@ from sagedock_contract.runtime.installer import Installer, RequirementsError
 __all__ = ["BAKED", "Overlay", "RequirementsError", "baked_record", "install"]
 
 BAKED = venvs.IMAGE / "baked-requirements.txt"
+_STAND_INS = "stand-ins.txt"
+"""In an environment, the warning that each of its users gets."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def install(
             requirements = None
         if not requirements and not package:
             return None
-        if requirements and (warning := old_pins.stand_in(requirements, code_dir)):
+        if requirements and (warning := stand_ins.use_the_images(requirements, code_dir)):
             warn(warning)
         if (
             requirements
@@ -84,6 +86,8 @@ def install(
         # Separate layers, so that editing the package does not reinstall the requirements.
         if requirements:
             layers.add_requirements(requirements)
+            if (note := layers.roots[0] / _STAND_INS).is_file():
+                warn(note.read_text())
         if package:
             layers.add_package()
         if persistent:
@@ -123,24 +127,29 @@ class _Layers:
         """The top one first."""
 
     def add_requirements(self, requirements: RequirementsFile) -> None:
-        def arguments(root: Path, scratch: Path) -> list[str]:
-            staged = requirements.stage(scratch / "staged", root / origins.EDITABLES)
-            return [*old_pins.pip_arguments(requirements), "-r", str(staged)]
+        subject = "requirements.txt"
+
+        def fill(root: Path, installer: Installer) -> None:
+            editables = root / origins.EDITABLES
+            if warning := stand_ins.install(installer, requirements, editables, subject=subject):
+                (root / _STAND_INS).write_text(warning)
 
         self._index_options = [*requirements.index_options()]
         settings = cache_keys.pip_settings(requirements.variables())
         wheels = map(fingerprint, wheels_in(self._code_dir))
         wanted = [requirements.fingerprint(), settings, *wheels]
-        self._add("requirements.txt", arguments, wanted, [*requirements.remote_lines()])
+        self._add(subject, fill, wanted, [*requirements.remote_lines()])
 
     def add_package(self) -> None:
-        def arguments(_: Path, scratch: Path) -> list[str]:
-            copy = scratch / "package" / self._code_dir.name
+        subject = "the package in the code folder"
+
+        def fill(_: Path, installer: Installer) -> None:
+            copy = installer.scratch / "package" / self._code_dir.name
             copy_folder(self._code_dir, copy)
-            return [str(copy)]
+            installer.install(str(copy), subject=subject)
 
         wanted = [fingerprint(self._code_dir), cache_keys.pip_settings(set())]
-        self._add("the package in the code folder", arguments, wanted, [])
+        self._add(subject, fill, wanted, [])
 
     def add_private(self) -> None:
         """Add an empty layer, so that what a script installs by itself reaches no other run."""
@@ -155,11 +164,11 @@ class _Layers:
     def _add(
         self,
         subject: str,
-        arguments: Callable[[Path, Path], list[str]],
+        fill: Callable[[Path, Installer], None],
         wanted: list[str],
         lines: list[str],
     ) -> None:
-        """Add a layer. `arguments` gives pip's, from the environment and a scratch folder."""
+        """Add a layer. `fill` installs into the environment that it is given."""
 
         def build(root: Path) -> lending.InstallReport:
             self._installing()
@@ -170,7 +179,7 @@ class _Layers:
             # Copies of requirements files and of projects may hold credentials.
             with environments.scratch_folder() as scratch:
                 installer = Installer(root / "bin/python", self._code_dir, scratch)
-                installer.install(*arguments(root, scratch), subject=subject)
+                fill(root, installer)
                 opencv.swap_desktop_builds(site_packages, installer, self._index_options)
             if self._persistent:
                 origins.remove_credentials(root)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sagedock_contract.errors import UserError
 from sagedock_contract.requirement_files import RequirementsFile, wheels_in
-from sagedock_contract.runtime import lending, old_pins, opencv, origins, requirements, venvs
+from sagedock_contract.runtime import lending, opencv, origins, requirements, stand_ins, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 
 
@@ -21,7 +21,7 @@ def gather(code: Path, target: Path, scratch: Path) -> None:
     if overlay is None:
         return
     listing = RequirementsFile(code / "requirements.txt", code)
-    old_pins.stand_in(listing, code)
+    stand_ins.use_the_images(listing, code)
     pins = [pin for layer in overlay.layers for pin in _pins(layer)]
     own = wheels_in(code)
     # Fixed timestamps make the wheels that have to be built reproducible.
@@ -56,10 +56,10 @@ def _check_offline_install(
     venvs.create(root, [])
     opencv.declare_headless_as_desktop(venvs.site_packages(root))
     os.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
-    staged = listing.stage(scratch / "staged", scratch / "editable")
     try:
         installer = Installer(root / "bin/python", code, scratch, [gathered])
-        installer.install("--dry-run", "-r", str(staged), subject="requirements.txt")
+        editables = scratch / "editable"
+        stand_ins.install(installer, listing, editables, "--dry-run", subject="requirements.txt")
     except RequirementsError as error:
         raise UserError(f"With these wheels and no package index: {error}") from None
 

@@ -15,7 +15,7 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.paths import Layout
 from sagedock_contract.programs import module_command
 from sagedock_contract.requirement_files import RequirementsFile, pins
-from sagedock_contract.runtime import gpus, limits, old_pins, origins, requirements
+from sagedock_contract.runtime import gpus, limits, origins, requirements
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.inspection.findings import Findings
 from sagedock_serving.protocol import Load
@@ -34,8 +34,12 @@ def main(findings: Findings, kind: str, scratch: Path) -> int:
         findings.add("settings", "warn", f"These have no effect here: {', '.join(ignored)}.")
     model, home, threads = Layout.from_environment().model, scratch / "home", limits.cpu_count()
     order = Load("model", str(model), str(scratch), str(home), 0, threads, first=True, tag=0)
+
+    def warn(text: str) -> None:
+        findings.add("requirements", "warn", text[0].upper() + text[1:])
+
     try:
-        artifact, overlay = environment.provide(order, settings)
+        artifact, overlay = environment.provide(order, settings, warn)
     except requirements.RequirementsError as error:
         findings.add("requirements", "fail", str(error).partition("\n")[0])
         return 1
@@ -63,12 +67,6 @@ def _report_requirements(
     findings: Findings, artifact: OpenedArtifact, overlay: requirements.Overlay | None
 ) -> None:
     listed = (artifact.requirements_folder / "requirements.txt").is_file()
-    if listed:
-        folder = artifact.requirements_folder
-        if warning := old_pins.stand_in(
-            RequirementsFile(folder / "requirements.txt", folder), folder
-        ):
-            findings.add("requirements", "warn", warning[0].upper() + warning[1:])
     if not listed and (artifact.folder / "requirements.txt").is_file():
         findings.add(
             "requirements", "warn", "requirements.txt is ignored where it is. Move it into code/."

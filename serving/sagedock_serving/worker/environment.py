@@ -5,7 +5,7 @@ import os
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,21 @@ Variables = dict[str, str | None]
 """Values of environment variables, with None for one that is unset."""
 
 
-def provide(order: Load, settings: Settings) -> tuple[OpenedArtifact, Overlay | None]:
+def provide(
+    order: Load, settings: Settings, warn: Callable[[str], object] | None = None
+) -> tuple[OpenedArtifact, Overlay | None]:
     """The first half of a load, which needs no framework: the model's files and requirements."""
     artifact = open_artifact(Path(order.path), Path(order.scratch), settings)
     ensure_home(Path(order.home))
+
+    def log_once(text: str) -> None:
+        if order.first:
+            log.warning("Model %r: %s", order.name, text)
+
     return artifact, requirements.install(
         artifact.requirements_folder,
         installing=lambda: log.info("Model %r: installing its requirements", order.name),
-        warn=lambda text: log.warning("Model %r: %s", order.name, text) if order.first else None,
+        warn=warn or log_once,
     )
 
 
