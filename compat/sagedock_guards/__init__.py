@@ -17,8 +17,12 @@ _GUARDS = {
     "sagemaker_inference.decoder": "npy_requests",
     "sagemaker_training.encoders": "npy_requests",
     "sklearn.base": "sklearn_pickles",
+    "sklearn.neighbors": "older_estimators",
+    "sklearn.preprocessing": "older_estimators",
     "torch.serialization": "torch_pickles",
+    "torch.utils.data._utils.worker": "torch_loaders",
     "xgboost.core": "xgboost_models",
+    "xgboost.sklearn": "xgboost_models",
 }
 
 

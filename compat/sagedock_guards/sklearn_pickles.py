@@ -8,16 +8,25 @@ scikit-learn refuses them itself.
 import functools
 from typing import Any
 
-from sagedock_contract.runtime.sklearn_versions import VERSION_KEY, require_same
+from sagedock_contract.model_versions import SKLEARN, SKLEARN_FOR_OLDER, SKLEARN_KEY, Writer
+from sagedock_guards import older_estimators
 
 
 def guard(base: Any) -> None:
-    restore = base.BaseEstimator.__setstate__
+    restore, running = base.BaseEstimator.__setstate__, base.__version__
 
     @functools.wraps(restore)
     def checked(estimator: Any, state: Any) -> None:
-        if isinstance(state, dict) and VERSION_KEY in state:
-            require_same(f"This {type(estimator).__name__}", state[VERSION_KEY], base.__version__)
+        if isinstance(state, dict) and (saved := state.get(SKLEARN_KEY, running)) != running:
+            kind = type(estimator)
+            if Writer(SKLEARN, saved).loads_in(running) and older_estimators.is_safe(kind, saved):
+                state = older_estimators.upgraded(kind, state) | {SKLEARN_KEY: running}
+            else:
+                from sagedock_contract.runtime.sklearn_versions import refuse
+
+                refuse(f"This {kind.__name__}", saved, running)
         restore(estimator, state)
 
     base.BaseEstimator.__setstate__ = checked
+    if running == SKLEARN_FOR_OLDER:
+        older_estimators.accept_newer_generators()

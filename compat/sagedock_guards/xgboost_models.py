@@ -1,116 +1,139 @@
-"""Saves models so that XGBoost before 3.1, as in AWS's images, answers alike or refuses them.
+"""Loads another version's model so that it answers alike, or says which version to run.
 
-Those versions take a list of intercepts for 0.5, and overlook the weights of DART's trees, both in
-silence. This can go once no AWS image has such a version.
+Left alone, XGBoost cannot unpickle what 0.90 saved, and misreads four kinds of intercept in
+silence. This can go when no model from AWS's images before 3.0-5 is left.
 """
 
 import functools
 import json
-import re
+import math
+import os
+import struct
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sagedock_contract.errors import UserError
+from sagedock_contract import model_versions
+from sagedock_contract.model_versions import UNNUMBERED_XGBOOST, XGBOOST, Writer
+from sagedock_contract.rows import read_rows, version_key
+from sagedock_contract.tables import NAMES_ATTRIBUTE
+from sagedock_guards import xgboost_saving
+from sagedock_guards.older_estimators import defaults_of
+
+# Each format has its version at one end.
+_END_BYTES = 512
 
 
-def guard(core: Any) -> None:
-    import xgboost
-
-    version = Path(xgboost.__file__).with_name("VERSION").read_text()
-    if tuple(map(int, version.split(".")[:2])) < (3, 1):
+def guard(module: Any) -> None:
+    # A requirements file may bring any version. Those before 1.6 have too few of these calls.
+    if version_key(_running()) < (1, 6):
         return
-    booster = core.Booster
-    create, save_raw = booster.__init__, booster.save_raw
-
-    @functools.wraps(create)
-    def with_one_intercept(
-        self: Any, params: Any = None, cache: Any = None, model_file: Any = None
-    ) -> None:
-        """Classes share an intercept, as in AWS's versions, which can hold only one."""
-        create(self, params, cache, model_file)
-        given = dict(params or {})
-        has_classes = str(given.get("objective")).startswith("multi:")
-        if has_classes and model_file is None and given.get("base_score") is None:
-            self.set_param("base_score", 0.5)
-
-    @functools.wraps(save_raw)
-    def portable_raw(self: Any, raw_format: str = "ubj") -> bytearray:
-        return portable(save_raw(self, raw_format))
-
-    @functools.wraps(booster.save_model)
-    def portable_file(self: Any, fname: Any) -> None:
-        _note_classes(self)
-        path = Path(fname).expanduser()
-        path.write_bytes(self.save_raw("json" if path.suffix.lower() == ".json" else "ubj"))
-
-    # Not __getstate__, which XGBoost also uses to copy a model in memory.
-    def portable_pickle(self: Any, protocol: int) -> Any:
-        reduced: Any = object.__reduce_ex__(self, protocol)
-        if (state := reduced[2])["handle"] is not None:
-            state["handle"] = portable(state["handle"])
-        return reduced
-
-    booster.__init__, booster.__reduce_ex__ = with_one_intercept, portable_pickle
-    booster.save_raw, booster.save_model = portable_raw, portable_file
+    if module.__name__ == "xgboost.sklearn":
+        _guard_estimators(module)
+        return
+    _guard_loading(module.Booster)
+    if version_key(_running()) >= (3, 1):
+        xgboost_saving.guard(module.Booster)
 
 
-def _note_classes(booster: Any) -> None:
-    """Without their number, 1.7's XGBClassifier takes every model for one of two classes."""
-    notes = json.loads(booster.attr("scikit_learn") or "{}")
-    if notes.get("_estimator_type") == "classifier":
-        count = json.loads(booster.save_config())["learner"]["learner_model_param"]["num_class"]
-        booster.set_attr(scikit_learn=json.dumps(notes | {"n_classes_": max(2, int(count))}))
+@functools.cache
+def _running() -> str:
+    return Path(str(import_module("xgboost").__file__)).with_name("VERSION").read_text().strip()
 
 
-def portable(saved: bytearray) -> bytearray:
-    """Edits the bytes, since XGBoost offers no way to set these, and a model can be large."""
-    form = _Json if saved.startswith(b'{"') else _Ubjson
-    lead = form.key(b"learner_model_param") + b"{" + form.key(b"base_score")
-    found = re.search(re.escape(lead) + rb'(?:"|SL.{8})\[([^]]*)]"?', saved, re.DOTALL)
-    if not found:
-        return saved
-    first, *others = set(bytes(found[1]).split(b","))
-    if not others:
-        saved = saved.replace(found[0], lead + form.text(first))
+def _guard_loading(booster: Any) -> None:
+    load_model, restore = booster.load_model, booster.__setstate__
 
-    booster = form.key(b"gradient_booster") + b"{"
-    model, name = form.key(b"model") + b"{", form.key(b"name")
-    last = b"}" + form.comma + name + form.text(b"gbtree") + b"}"
-    start, end = saved.find(booster + model) + len(booster), saved.rfind(last)
-    if end < start and others:
-        raise UserError(
-            "This linear model has an intercept for each target, which XGBoost before 3.1 would "
-            "lose in silence. Train it with base_score=0.5."
-        )
-    weights = saved.rfind(form.key(b"weight_drop"), start, max(start, end))
-    if weights < 0 and not others:
-        return saved
-    # DART's former layout, which every version knows. Old ones refuse it if it has no weights.
-    outer = b"" if others else form.comma + saved[weights:end]
-    end += len(last)
-    dart = form.key(b"gbtree") + b"{" + saved[start:end] + form.comma + name + form.text(b"dart")
-    return saved[:start] + dart + outer + b"}" + saved[end:]
+    @functools.wraps(load_model)
+    def load(self: Any, fname: Any) -> None:
+        is_file = isinstance(fname, str | os.PathLike) and os.path.isfile(os.path.expanduser(fname))
+        content = bytearray(Path(fname).expanduser().read_bytes()) if is_file else fname
+        if isinstance(content, bytearray):
+            _load(self, content, lambda new: load_model(self, fname if new is content else new))
+        else:
+            load_model(self, fname)
 
+    @functools.wraps(restore)
+    def unpickle(self: Any, state: dict[str, Any]) -> None:
+        if state["handle"] is None:
+            restore(self, state)
+            return
 
-class _Json:
-    comma = b","
+        def fill(content: bytearray) -> None:
+            if _version_of(content) == UNNUMBERED_XGBOOST:  # whose pickle holds a model's file
+                load_model(loaded := booster(), content)
+                content = loaded.__getstate__()["handle"]
+            restore(self, state | {"handle": content})
 
-    @staticmethod
-    def key(name: bytes) -> bytes:
-        return b'"%s":' % name
+        _load(self, state["handle"], fill)
+        # Before 1.4 the names were kept beside the model, and were made up if there were none.
+        names = state.get("feature_names")
+        if names and list(names) != [f"f{number}" for number in range(len(names))]:
+            self.set_attr(**{NAMES_ATTRIBUTE: json.dumps(list(map(str, names)))})
 
-    @staticmethod
-    def text(value: bytes) -> bytes:
-        return b'"%s"' % value
+    booster.load_model, booster.__setstate__ = load, unpickle
 
 
-class _Ubjson:
-    comma = b""
+def _version_of(content: bytearray) -> str | None:
+    return model_versions.xgboost_version(bytes(content[:_END_BYTES] + content[-_END_BYTES:]))
 
-    @staticmethod
-    def key(name: bytes) -> bytes:
-        return b"L" + len(name).to_bytes(8, "big") + name
 
-    @staticmethod
-    def text(value: bytes) -> bytes:
-        return b"S" + _Ubjson.key(value)
+def _load(booster: Any, content: bytearray, fill: Callable[[bytearray], None]) -> None:
+    version = _version_of(content) or _running()
+    saved, running = version_key(version)[:2], version_key(_running())[:2]
+    if running < (3, 1) <= saved:
+        content = xgboost_saving.portable(content)
+    elif saved < (1, 4) and running >= (3, 1):  # which takes such a linear model for untrained
+        content = content.replace(b'"model":{"weights"', b'"model":{"boosted_rounds":1,"weights"')
+    try:
+        fill(content)
+    except ValueError as error:  # as XGBoost's own is
+        if saved == running:
+            raise
+        raise _refusal(Writer(XGBOOST, version)) from error
+    if saved < (1, 3):
+        _correct_intercept(booster, saved, bytes(content[:_END_BYTES]))
+
+
+def _correct_intercept(booster: Any, saved: tuple[int, ...], start: bytes) -> None:
+    learner = json.loads(booster.save_config())["learner"]
+    objective, header = learner["objective"]["name"], model_versions.binary_header(start)
+    if objective == "binary:hinge" and saved < (1,) and header:  # XGBoost has rounded it to a class
+        booster.set_param("base_score", struct.unpack_from("<f", header)[0])
+    elif objective == "binary:logitraw" and saved >= (1,):  # these saved it as a probability
+        chance = float(learner["learner_model_param"]["base_score"].strip("[]"))
+        booster.set_param("base_score", math.log(chance / (1 - chance)))
+
+
+def _refusal(writer: Writer) -> Exception:
+    """Of XGBoost's own class, which a script may catch in order to try another format."""
+    from sagedock_contract.runtime import matrix
+
+    fix = model_versions.advice([writer], read_rows(matrix.read()))
+    if writer.loads_in(_running()):
+        fix = "It may be damaged, or use what XGBoost has dropped. Train it again."
+    error: Exception = import_module("xgboost.core").XGBoostError(
+        f"This model was saved by {writer}, and XGBoost {_running()} cannot load it. {fix}"
+    )
+    return error
+
+
+def _guard_estimators(module: Any) -> None:
+    """An older XGBClassifier lacks the parameters that came later, and would fail at a request."""
+
+    def unpickle(self: Any, state: dict[str, Any]) -> None:
+        if state.get("missing", 0) is None:
+            state["missing"] = math.nan
+        for kind in type(self).__mro__:
+            if issubclass(kind, module.XGBModel):
+                state = defaults_of(kind) | state
+        vars(self).update(state)
+
+    class OldLabelEncoder:
+        def __setstate__(self, state: object) -> None:
+            raise _refusal(Writer(XGBOOST, "1.7 or earlier"))
+
+    module.XGBModel.__setstate__ = unpickle
+    # XGBoost 2 dropped it, and would answer with the numbers of the classes.
+    vars(import_module("xgboost.compat")).setdefault("XGBoostLabelEncoder", OldLabelEncoder)

@@ -17,6 +17,8 @@ _FIRST_PORT = 9099
 _WAIT_SECONDS = 900
 # XGBoost pauses two seconds longer before each, so these last about an hour.
 _CONNECT_ATTEMPTS = 60
+# XGBoost 2.1 rewrote the tracker, and renamed the settings of its workers.
+_IS_OLD = not hasattr(RabitTracker, "wait_for")
 
 
 def wait_hostname_resolution(sm_hosts: Sequence[str]) -> None:
@@ -61,19 +63,22 @@ def _collective(hosts: list[str], current_host: str, port: int, attempts: int) -
         return
     address, tracker = _address_of(hosts[0]), None
     if current_host == hosts[0]:
-        tracker = RabitTracker(len(hosts), address, port, sortby="task")
-        tracker.start()
+        tracker = RabitTracker(n_workers=len(hosts), host_ip=address, port=port, sortby="task")
+        tracker.start(*[len(hosts)] * _IS_OLD)
     # It is normal for a host to come before the tracker.
     warnings.filterwarnings("ignore", ".*(Failed to connect|Retrying connection)", module="xgboost")
+    settings = {
+        "dmlc_tracker_uri": address,
+        "dmlc_tracker_port": port,
+        "dmlc_task_id": f"{hosts.index(current_host):04}",
+        "dmlc_worker_connect_retry" if _IS_OLD else "dmlc_retry": attempts,
+    }
     with collective.CommunicatorContext(
-        dmlc_tracker_uri=address,
-        dmlc_tracker_port=port,
-        dmlc_task_id=f"{hosts.index(current_host):04}",
-        dmlc_retry=attempts,
+        **{name.upper() if _IS_OLD else name: value for name, value in settings.items()}
     ):
         yield
     if tracker:
-        tracker.wait_for()
+        (tracker.join if _IS_OLD else tracker.wait_for)()
 
 
 def _address_of(host: str) -> str:

@@ -2,7 +2,10 @@
 
 import os
 import re
+import sys
 from typing import NamedTuple
+
+from sagedock_contract.rows import version_key
 
 VARIABLE = "SAGEDOCK_AWS_IMAGE"
 
@@ -29,10 +32,22 @@ class AwsImage(NamedTuple):
     def is_xgboost(self) -> bool:
         return self.repository in ("sagemaker-xgboost", "xgboost")
 
-    def is_xgboost_up_to(self, *version: int) -> bool:
-        """Whether it is AWS's XGBoost image, of this version or an earlier one.
+    @property
+    def is_scikit_learn(self) -> bool:
+        """Whether it may be AWS's scikit-learn image. A row's own version, such as 1.2, is none."""
+        is_tag = bool(re.match(r"[\d.]+-\d|0\.20", self.tag))
+        return is_tag and self.repository in ("sagemaker-scikit-learn", "")
 
-        Tag 1.2-1 is (1, 2, 1). The repository `xgboost` is older than any such tag.
+    def for_algorithm(self) -> "AwsImage":
+        """As algorithm mode takes it. Only XGBoost's image has that, so a bare tag is XGBoost's."""
+        return self if self.repository or not self.tag else AwsImage("sagemaker-xgboost", self.tag)
+
+    @property
+    def xgboost_version(self) -> tuple[int, ...]:
+        """(1, 2, 1) for XGBoost's tag 1.2-1. With no such tag, it is above any version.
+
+        The repository `xgboost` counts as the oldest version.
         """
-        numbers = tuple(map(int, re.findall(r"\d{1,9}", self.tag)[:3]))
-        return self.repository == "xgboost" or (self.is_xgboost and () < numbers <= version)
+        if self.repository == "xgboost":
+            return (0,)
+        return (self.is_xgboost and version_key(self.tag)) or (sys.maxsize,)

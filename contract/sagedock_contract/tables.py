@@ -114,7 +114,7 @@ class CsvLayout(NamedTuple):
 UNKNOWN_LAYOUT = CsvLayout()
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int
     """Where it begins."""
     text: str
@@ -135,7 +135,7 @@ def number(cell: str) -> float:
 
 
 class Table(NamedTuple):
-    header: Row | None
+    header: CsvRow | None
     records: Iterator[tuple[int, list[str]]]
     """Each record's line number and its `width` cells, as written."""
     width: int = 0
@@ -168,7 +168,7 @@ def read(
     source = io.StringIO(text, newline="")
     separator = find_separator(source, default=default_separator)
 
-    def rows_from(line: int) -> Iterator[Row]:
+    def rows_from(line: int) -> Iterator[CsvRow]:
         source.seek(0)
         return rows(itertools.islice(source, line - 1, None), separator, line)
 
@@ -258,7 +258,7 @@ def find_separator(lines: Iterable[str], candidates: str = SEPARATORS, default: 
 
 def rows(
     lines: Iterable[str], separator: str, start: int = 1, keeps_spaces: bool = False
-) -> Iterator[Row]:
+) -> Iterator[CsvRow]:
     """Each row that is not a blank line. Separators alone make a row."""
     taken: list[str] = []
     ended = False
@@ -278,7 +278,7 @@ def rows(
             text = "".join(taken)
             is_blank = (len(cells) < 2 or separator == " ") and not text.strip(_BLANK)
             if not is_blank and not (line == 1 and _EXCEL_HINT.fullmatch(text)):
-                yield Row(line, text, cells)
+                yield CsvRow(line, text, cells)
             line += len(taken)
             taken.clear()
     except _csv.Error as error:
@@ -287,7 +287,7 @@ def rows(
         ) from None
 
 
-def detect_header(top: list[Row], features: Features = UNKNOWN_FEATURES) -> Header:
+def detect_header(top: list[CsvRow], features: Features = UNKNOWN_FEATURES) -> Header:
     """Whether the first row is a header: it has the model's names, or is names above numbers."""
     if top and features.names:
         known = set(_trimmed(features.names)).intersection(_trimmed(top[0].cells))
@@ -315,7 +315,7 @@ def detect_header(top: list[Row], features: Features = UNKNOWN_FEATURES) -> Head
     return "present" if are_names and any(map(_is_number, second)) else "absent"
 
 
-def count_columns(all_rows: Iterable[Row]) -> int:
+def count_columns(all_rows: Iterable[CsvRow]) -> int:
     """The rows' width. 0 if each ends with an empty cell, since only a model can then tell."""
     fewest, most = _possible_widths(all_rows)
     return most if fewest == most else 0
@@ -328,7 +328,7 @@ def filled_width(cells: Sequence[str]) -> int:
     return width
 
 
-def _possible_widths(all_rows: Iterable[Row]) -> tuple[int, int]:
+def _possible_widths(all_rows: Iterable[CsvRow]) -> tuple[int, int]:
     """The least and the greatest width that fit the rows, which are read until those are equal."""
     fewest, most = 0, sys.maxsize
     for row in all_rows:
@@ -339,7 +339,7 @@ def _possible_widths(all_rows: Iterable[Row]) -> tuple[int, int]:
     return fewest, most
 
 
-def _below_titles(all_rows: Iterator[Row], features: Features, header: str) -> list[Row]:
+def _below_titles(all_rows: Iterator[CsvRow], features: Features, header: str) -> list[CsvRow]:
     """The first two rows, past any titles above a header. With no header, a word is a bad row."""
     top = list(itertools.islice(all_rows, 2))
     candidates = top
@@ -354,7 +354,7 @@ def _below_titles(all_rows: Iterator[Row], features: Features, header: str) -> l
 
 
 def _equal_width(
-    records: Iterable[Row], width: int, first_line: int, allows_empty: bool
+    records: Iterable[CsvRow], width: int, first_line: int, allows_empty: bool
 ) -> Iterator[tuple[int, list[str]]]:
     for line, _, cells in records:
         filled = filled_width(cells)

@@ -55,7 +55,7 @@ def read_csv(text: str, header: str = "", width: int = 0) -> NDArray[np.float64]
     return np.array(rows)
 
 
-def _require_order(header: tables.Row) -> None:
+def _require_order(header: tables.CsvRow) -> None:
     """Columns are read by position, so names such as pixel7 must not come out of order."""
     numbers = [[int(digits) for digits in re.findall(r"\d{1,9}", name)] for name in header.cells]
     if all(numbers) and numbers != sorted(numbers):

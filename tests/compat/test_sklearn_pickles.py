@@ -1,17 +1,13 @@
 """Pickles from another version of scikit-learn. pickles/make.py made them."""
 
-import bz2
-import gzip
-import lzma
-import pickle
-import random
+import json
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from sagedock.images.prefix import ensure_prefix
-from sagedock_serving.handling import pickles
+from support.aws_libraries import run_with_libraries_of
 from support.checks import assert_row, checked
 from support.endpoints import LocalEndpoint
 from support.files import write_tree
@@ -19,6 +15,7 @@ from support.jobs import LocalJob
 
 OLD = {path.name: path.read_bytes() for path in Path(__file__).with_name("pickles").glob("t*")}
 ALLOW = "SAGEDOCK_ALLOW_SKLEARN_MISMATCH"
+ADVICE = "--framework-version 1.2-1"
 START = "import joblib, pickle, warnings\nwarnings.simplefilter('ignore')\n"
 EAGER = f"{START}def model_fn(folder): return pickle.load(open(folder + '/text.pkl', 'rb'))"
 # A tree's class has changed, so this one fails before its version is read.
@@ -39,7 +36,7 @@ def words(runtime):
     """What every refusal must name."""
     command = [runtime.bin / "python", "-m", "pip", "show", "scikit-learn"]
     shown = subprocess.check_output(command, env=runtime.environment, text=True)
-    return "1.2.1", shown.partition("Version: ")[2].split()[0], ALLOW
+    return "1.2.1", shown.partition("Version: ")[2].split()[0], ALLOW, ADVICE
 
 
 @pytest.mark.slow
@@ -56,7 +53,9 @@ def test_serve_refuses_them_in_any_hook(runtime, words, tmp_path):
 def test_check_fails_even_before_a_request_would_load_one(runtime, words, tmp_path):
     write_tree(tmp_path, {"code/inference.py": LAZY, "text.joblib": OLD["text.joblib"]})
     options = (tmp_path, "--runner=process", "--framework=tabular")
-    assert_row(checked(*options)["load"], "fail", "text.joblib", *words)
+    rows = checked(*options)
+    assert_row(rows["version"], "pass", "text.joblib", "scikit-learn 1.2.1", ADVICE)
+    assert_row(rows["load"], "fail", "text.joblib", *words)
     assert_row(checked(*options, "-e", f"{ALLOW}=true")["load"], "pass")
 
 
@@ -79,17 +78,19 @@ print(joblib.load("text.joblib").classes_)
     assert allowed.stdout == "[7.]\n[0 1]\n"
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
-def test_the_version_is_found_wherever_a_pickle_has_it(tmp_path, monkeypatch, compress):
-    monkeypatch.setattr(pickles, "_PIECE_BYTES", 64)
-    draw, path = random.Random(0), tmp_path / "model"
-    for _ in range(60):
-        version = draw.choice(["0.23.2", "1.2.1", "1.10.0", "1.6.dev0"])
-        state = {str(n): draw.randbytes(3) for n in range(draw.randrange(300))}
-        protocol = draw.randint(2, 5)
-        path.write_bytes(compress(pickle.dumps(state | {"_sklearn_version": version}, protocol)))
-        assert pickles.version_in(path) == version
-        path.write_bytes(compress(pickle.dumps(state, protocol))[: draw.randrange(999)])
-        assert pickles.version_in(path) is None
-    path.write_bytes(compress(OLD["tree.joblib"]))
-    assert pickles.version_in(path) == "1.2.1"
+@pytest.mark.slow
+@pytest.mark.rarely_changed
+@pytest.mark.parametrize(
+    ("image", "refused"), [("sagemaker-scikit-learn:0.23-1", 14), ("sagemaker-xgboost:1.3-1", 4)]
+)
+def test_each_estimator_from_before_1_0_answers_alike_or_is_refused(tmp_path, image, refused):
+    program, row = Path(__file__).with_name("programs") / "sklearn_estimators.py", "1.0"
+    printed = run_with_libraries_of(image, program, "write", cwd=tmp_path).splitlines()
+    assert [line for line in printed if line.isidentifier()] == ["PatchExtractor"]  # takes images
+    runtime = ensure_prefix("tabular", version=row)
+    command = [runtime.bin / "python", "-W", "ignore", program, "read"]
+    subprocess.run(command, cwd=tmp_path, env=runtime.environment, check=True)
+    outcomes = json.loads((tmp_path / "outcomes.json").read_text())
+    assert [each for each in outcomes if each[2].startswith(("differs", "fails"))] == []
+    assert len({name for name, _, outcome in outcomes if outcome.startswith("refused")}) == refused
+    assert len({name for name, _, outcome in outcomes if outcome == "alike"}) > 140

@@ -123,7 +123,8 @@ FORMATS = ("parquet", "csv", "libsvm")
 
 def test_the_version_that_was_asked_for_decides_the_formats(train, data, direct, tmp_path):
     old = {"environment": {"SAGEDOCK_AWS_IMAGE": "sagemaker-xgboost:1.2-1"}}
-    pickled, native = train("libsvm", **old), train("libsvm")
+    current_defaults = {"tree_method": "hist", "base_score": 227 / 400}  # the labels' mean
+    pickled, native = train("libsvm", given=current_defaults, **old), train("libsvm")
     assert "Booster" in [argument for _, argument, _ in pickletools.genops(model_of(pickled))]
     rows, one_line = (data / "request.csv").read_bytes(), ",".join(map(str, direct["scores"]))
     with sagedock.Endpoint(pickled.folder.path, runner="process", **old) as endpoint:

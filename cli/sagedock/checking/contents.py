@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from sagedock.checking.report import Finding
+from sagedock.checking.report import Finding, Status
 from sagedock.containers import Mount
 from sagedock.events import progress
-from sagedock.images.catalogue import read_matrix
+from sagedock.images.catalogue import read_matrix, rows
 from sagedock.platform import artifacts
 from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions
 from sagedock.platform.model_folder import ModelFolder
 from sagedock.storage import s3, stores
 from sagedock.storage.job_folder import JobResult
 from sagedock.wording import command
-from sagedock_contract import archives
+from sagedock_contract import archives, model_versions
 from sagedock_contract.artifacts import MODEL_FOLDERS, ArtifactLayout, read_layout
 from sagedock_contract.errors import UserError
 
@@ -41,7 +41,7 @@ class Contents:
     def mount(self, target: str = "model", *, writable: bool = False) -> Mount:
         return Mount(self.folder, f"{target}/code" if self.is_code else target, writable)
 
-    def guess_framework(self) -> str:
+    def guess_framework(self, has_version: bool = False) -> str:
         """The framework that wrote one of the files, or else one that the scripts import."""
         sections, names = read_matrix()["frameworks"], _names(self.folder)
         for framework, section in sections.items():
@@ -53,7 +53,9 @@ class Contents:
                 with script.open("rb") as file:
                     imported |= {name.decode() for name in _IMPORT.findall(file.read(_READ_BYTES))}
         found = (name for name, section in sections.items() if imported & set(section["modules"]))
-        return str(next(found, next(iter(sections))))
+        # Every image has scikit-learn, but only the tabular ones are chosen by its version.
+        is_tabular = has_version and any(model_versions.writers_in(self.folder))
+        return str(next(found, "tabular" if is_tabular else next(iter(sections))))
 
 
 def examine(
@@ -106,6 +108,7 @@ def examine(
     else:
         findings.append(_layout(extra, names))
     findings += _saved_models(_names(local / extra))
+    findings += _versions(local / extra)
     if not code:
         return Contents(local / extra, is_code=False), findings
     if not options.code:
@@ -179,3 +182,13 @@ def _saved_models(names: list[str]) -> Iterator[Finding]:
             "does. Move it, with variables/ and assets/, into a numbered folder such as "
             f"{folders[0] / '1'}/.",
         )
+
+
+def _versions(folder: Path) -> Iterator[Finding]:
+    """Which scikit-learn and XGBoost saved the model. Only the files' bytes are searched."""
+    files = {writer: name for name, writer in reversed(list(model_versions.writers_in(folder)))}
+    if files:
+        saved = "; ".join(f"{name} was saved by {writer}" for writer, name in files.items())
+        tabular = rows("tabular")
+        status: Status = "pass" if model_versions.fitting_row(files, tabular) else "warn"
+        yield Finding("version", status, f"{saved}. {model_versions.advice(files, tabular)}")

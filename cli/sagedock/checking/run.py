@@ -75,7 +75,8 @@ def _artifacts(request: CheckRequest, storage: s3.Storage) -> dict[str, Artifact
 
 def _load(request: CheckRequest, subject: str, contents: Contents, scratch: Path) -> list[Finding]:
     if not request.names_framework:
-        request = replace(request, framework=contents.guess_framework())
+        framework = contents.guess_framework(bool(request.framework_version))
+        request = replace(request, framework=framework)
     harness = Harness(request.make_runner("inference"), scratch, request.startup_timeout)
     with progress(f"Loading {subject} in {harness.runner.image}"):
         return check_in_image(harness, contents, request.sample)

@@ -24,11 +24,16 @@ def checkpoints_in(folder: Path) -> list[Path]:
 
 
 class Progress(xgboost.callback.TrainingCallback):
-    def __init__(self, checkpoints: Path, stop: StopRequest) -> None:
+    """It calls `early_stopping` itself, since XGBoost 1.7 orders callbacks anew on each host."""
+
+    def __init__(self, checkpoints: Path, stop: StopRequest, early_stopping: Any) -> None:
         super().__init__()
-        self._checkpoints, self._stop = checkpoints, stop
+        self._checkpoints, self._stop, self._early_stopping = checkpoints, stop, early_stopping
         self._saved = time.monotonic()
         self.was_stopped = False
+
+    def before_training(self, model: Any) -> Any:
+        return self._early_stopping.before_training(model) if self._early_stopping else model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         # The hosts must stop in the same round, or the rest would wait for ever.
@@ -43,12 +48,13 @@ class Progress(xgboost.callback.TrainingCallback):
             print(f"[{model.num_boosted_rounds() - 1}]", *values, sep="\t")
             if time.monotonic() > self._saved + _CHECKPOINT_SECONDS:
                 self._save(model)
-        return self.was_stopped
+        early = self._early_stopping
+        return bool(early and early.after_iteration(model, epoch, evals_log)) or self.was_stopped
 
     def after_training(self, model: Any) -> Any:
         if collective.get_rank() == 0 and model.num_boosted_rounds():
             self._save(model)
-        return model
+        return self._early_stopping.after_training(model) if self._early_stopping else model
 
     def _save(self, model: Any) -> None:
         with published(

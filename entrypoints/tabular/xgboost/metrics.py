@@ -27,6 +27,8 @@ _OF_CLASSES: dict[str, Callable[..., float]] = {
     "recall": partial(metrics.recall_score, zero_division=0),
 }
 EXTRA_METRICS = (*_OF_CLASSES, "mse", "r2")
+UNWEIGHTED_METRICS = ("mae", "rmse")
+"""XGBoost has these, but from 1.3-1 AWS computes them itself, without the rows' weights."""
 _HIGHER_IS_BETTER = (*_OF_CLASSES, "r2", "auc", "aucpr", "map", "ndcg", "pre")
 
 
@@ -50,12 +52,15 @@ def evaluate(
         seen = np.flatnonzero(counts)
         for name in of_classes:
             found[name] = _OF_CLASSES[name](*divmod(seen, classes), sample_weight=counts[seen])
-    if {"mse", "r2"} & set(names):
-        count, total = _total([len(labels), labels.sum()])
+    if len(of_classes) < len(names):
+        count, total, absolute = _total(
+            [len(labels), labels.sum(), abs(labels - predictions).sum()]
+        )
         error, spread = _total(
             [np.sum((labels - each) ** 2) for each in (predictions, total / count)]
         )
         found |= {"mse": error / count, "r2": 1 - error / spread if spread else 0}
+        found |= {"mae": absolute / count, "rmse": (error / count) ** 0.5}
     return [(name, float(found[name])) for name in names]
 
 

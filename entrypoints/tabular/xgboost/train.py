@@ -1,6 +1,7 @@
 """XGBoost's algorithm mode: trains on the `train` channel, and writes xgboost-model."""
 
 import json
+import os
 import pickle
 import re
 import sys
@@ -12,52 +13,38 @@ import numpy as np
 import scipy.sparse
 import xgboost
 from sagedock_contract.aws_images import AwsImage
-from sagedock_contract.config import JobConfig, read_config
+from sagedock_contract.config import read_config
 from sagedock_contract.errors import UserError
 from sagedock_contract.files import published
 from sagedock_contract.paths import Layout
+from sagedock_contract.rows import version_key
 from sagedock_contract.tables import NAMES_ATTRIBUTE
-from sagemaker_xgboost_container.data_utils import Rows, read_rows
+from sagemaker_xgboost_container.data_utils import Rows
 from sagemaker_xgboost_container.distributed import rabit_run
 from xgboost import collective
 
 import metrics
 from callbacks import Progress, checkpoints_in
+from channels import read_channels
 from common import job
+from defaults import with_defaults
 from settings import Settings, read_settings
-
-_CHANNELS = ("train", "validation")
-_BY_SUFFIX = {".csv": "csv", ".parquet": "parquet"}
 
 
 def main() -> None:
-    stop, image = job.StopRequest(), AwsImage.from_environment()
-    if image.repository and not image.is_xgboost:
+    stop, image = job.StopRequest(), AwsImage.from_environment().for_algorithm()
+    if image.is_scikit_learn:
         raise UserError(f"{image} has no algorithm of its own. Give the job a script.")
-    config = read_config(Layout.from_environment())
-    settings = read_settings(config.hyperparameters, image)
-    if "train" not in job.channels() or job.channels().keys() - _CHANNELS:
-        found = ", ".join(job.channels()) or "none"
-        raise UserError(f"The channels must be train and perhaps validation, but are: {found}.")
-    data = {
-        name: _read(name, config, settings, image) for name in _CHANNELS if name in job.channels()
-    }
+    layout = Layout.from_environment()
+    # A request to SageMaker's API is taken at its word. `sagedock train` has no ARN: it writes
+    # hyperparameters as JSON, and cannot name a content type.
+    is_literal = image.is_xgboost and "TRAINING_JOB_ARN" in os.environ
+    config, settings = read_config(layout), read_settings(layout, image, is_literal)
+    data = read_channels(config, settings.has_weights, image, is_literal)
     hosts, host = config.resources.hosts, config.resources.current_host
     is_sharded = config.channels["train"].get("S3DistributionType") == "ShardedByS3Key"
     work = partial(_train, data, is_sharded, settings, image, stop)
     rabit_run(work, {}, data["train"] is not None, hosts, host)
-
-
-def _read(name: str, config: JobConfig, settings: Settings, image: AwsImage) -> Rows | None:
-    channel, folder = config.channels[name], job.channels()[name]
-    if channel["TrainingInputMode"] == "Pipe":
-        raise UserError(f"The channel {name} is in Pipe mode. Use File or FastFile.")
-    content_type = channel.get("ContentType")
-    # AWS's images take a channel with no type for LIBSVM, but `sagedock train` cannot name one.
-    if not content_type and not image.is_xgboost:
-        suffixes = (path.suffix.lower() for path in sorted(folder.rglob("[!._]*")))
-        content_type = next((_BY_SUFFIX[each] for each in suffixes if each in _BY_SUFFIX), None)
-    return read_rows(folder, content_type, settings.has_weights)
 
 
 def _train(
@@ -77,8 +64,9 @@ def _train(
     done = 0 if booster is None else booster.num_boosted_rounds()
     if earlier:
         print(f"Resuming from {earlier[0].name}, after {done} rounds")
-    progress, parameters = Progress(folder, stop), settings.parameters
-    extra = [name for name in settings.metrics if name in metrics.EXTRA_METRICS]
+    progress = Progress(folder, stop, _early_stopping(settings, image, [*matrices][-1]))
+    extra = settings.extra_metrics
+    parameters = with_defaults(settings.parameters, image, matrices["train"].num_row())
     classes = max(2, int(str(parameters.get("num_class", 2))))
     evaluate = partial(metrics.evaluate, extra, str(parameters.get("objective")), classes)
     booster = xgboost.train(
@@ -89,15 +77,25 @@ def _train(
         custom_metric=evaluate if extra else None,
         xgb_model=booster,
         verbose_eval=False,
-        callbacks=[progress, *_early_stopping(settings, "validation" in matrices)],
+        callbacks=[progress],
     )
     if names:  # With XGBoost's own feature_names, a script's model would refuse rows without them.
         booster.set_attr(**{NAMES_ATTRIBUTE: json.dumps(names[1:])})
+    # On every host, since XGBoost consults the others before it saves a model that was cut.
+    content = _serialized(booster, image)
     if collective.get_rank() == 0 and (settings.saves_when_stopped or not progress.was_stopped):
         with published(job.model_dir() / "xgboost-model") as file:
-            is_pickled = image.is_xgboost_up_to(1, 2, 2)
-            # sagedock_guards makes either form one that AWS's older XGBoost reads rightly.
-            file.write(pickle.dumps(booster) if is_pickled else booster.save_raw("ubj"))
+            file.write(content)
+
+
+def _serialized(booster: Any, image: AwsImage) -> Any:
+    """In the tag's format. sagedock_guards makes it one that AWS's older XGBoost reads rightly."""
+    if image.xgboost_version < (1, 3):
+        if best := booster.attr("best_iteration"):  # XGBoost 2 dropped this, which marks the best
+            booster.best_ntree_limit = getattr(booster, "best_ntree_limit", int(best) + 1)
+        return pickle.dumps(booster, protocol=4)
+    is_binary = max(image.xgboost_version, version_key(xgboost.__version__)) < (2,)
+    return booster.save_raw("deprecated" if is_binary else "ubj")
 
 
 def _matrices(data: dict[str, Rows | None], is_sharded: bool) -> dict[str, Any]:
@@ -126,20 +124,23 @@ def _own_share(rows: Rows) -> Rows:
     return rows.dealt(collective.get_rank(), hosts) if extremes[0] == -extremes[1] else rows
 
 
-def _early_stopping(settings: Settings, has_validation: bool) -> list[Any]:
+def _early_stopping(settings: Settings, image: AwsImage, last_channel: str) -> Any:
     if not settings.early_stopping_rounds:
-        return []
-    if not (has_validation and settings.metrics):
+        return None
+    # These tags leave it to XGBoost, which watches whatever comes last, and keeps every round.
+    is_old = image.xgboost_version < (1, 3)
+    if not (is_old or (last_channel == "validation" and settings.stopping_metric)):
         print("early_stopping_rounds has no effect without a validation channel and an eval_metric")
-        return []
-    stopping = xgboost.callback.EarlyStopping(
+        return None
+    name = settings.stopping_metric
+    return xgboost.callback.EarlyStopping(
         rounds=settings.early_stopping_rounds,
-        metric_name=settings.metrics[-1],
-        data_name="validation",
-        maximize=metrics.is_maximized(settings.metrics[-1]),
-        save_best=settings.parameters.get("booster") != "gblinear",  # which cannot be cut
+        metric_name=name,
+        data_name=last_channel,
+        maximize=metrics.is_maximized(name) if name else None,
+        # A linear model cannot be cut.
+        save_best=not is_old and settings.parameters.get("booster") != "gblinear",
     )
-    return [stopping]
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from sagedock_serving.errors import HttpError, excerpt
 
 _AWS_TYPES = (JSON, CSV, NPY)
 _ENCODERS: dict[str, Callable[[Any], bytes]] = {
-    JSON: json_codec.encode,
+    JSON: json_codec.encode_spaced,
     CSV: csv_codec.encode,
     NPY: npy_codec.encode,
     **dict.fromkeys(JSON_LINES_TYPES, json_codec.encode_lines),

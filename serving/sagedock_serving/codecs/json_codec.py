@@ -22,6 +22,7 @@ MAX_DIMENSIONS = 32
 _EXAMPLE = "Send an array of numbers, such as [[1, 2], [3, 4]]."
 _UNEVEN = "The JSON's rows differ in length. Make them all alike."
 _TWO_LINES = re.compile(r"\s*[\[{][^\r\n]*[\]}] *[\r\n]+ *[\[{]")
+_SEPARATOR = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|[,:]')
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -111,6 +112,17 @@ def encode(value: Any) -> bytes:
         if body:
             return body
         raise
+
+
+def encode_spaced(value: Any) -> bytes:
+    """With a space after each comma and colon, as AWS writes it. Some callers split on those."""
+    body = encode(value)
+    if b"\\" in body:
+        return _SEPARATOR.sub(lambda found: found[1] or found[0] + b" ", body)
+    # With no escapes, every other part lies outside the strings.
+    parts = body.split(b'"')
+    parts[::2] = b'"'.join(parts[::2]).replace(b",", b", ").replace(b":", b": ").split(b'"')
+    return b'"'.join(parts)
 
 
 def _finite(numeral: str) -> float:

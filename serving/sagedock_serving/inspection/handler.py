@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 
 from sagedock_contract.errors import UserError
+from sagedock_contract.runtime import sklearn_versions
 from sagedock_contract.runtime.absent_modules import fix_for
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.errors import describe
-from sagedock_serving.handling import pickles, scripts
+from sagedock_serving.handling import scripts
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.hooks import ALL_HOOKS, LOAD_HOOKS
 from sagedock_serving.inspection import imports
@@ -52,7 +53,7 @@ def inspect(findings: Findings, has_model: bool, order: Load) -> bool:
     if entries:
         imports.report(findings, entries, artifact)
     try:
-        pickles.require_own_version(artifact.folder)
+        sklearn_versions.require_loadable(artifact.folder)
     except UserError as refusal:
         findings.add("load", "fail", str(refusal))
         return False

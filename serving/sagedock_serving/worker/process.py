@@ -14,9 +14,10 @@ from typing import NoReturn
 
 import numpy.random
 
+from sagedock_contract.runtime import sklearn_versions
 from sagedock_serving import adapters, linux, logs, optimization, threadpool
 from sagedock_serving.adapters import Adapter
-from sagedock_serving.handling import pickles, stacking
+from sagedock_serving.handling import stacking
 from sagedock_serving.handling.artifact import OpenedArtifact, open_artifact
 from sagedock_serving.handling.context import Context
 from sagedock_serving.protocol import (
@@ -231,7 +232,7 @@ class WorkerProcess:
                 handler = resolution.load_handler(artifact, context, self.adapter, self.settings)
         except Exception:
             # An old pickle may fail on a changed class, with an error that names no version.
-            pickles.require_own_version(artifact.folder)
+            sklearn_versions.require_loadable(artifact.folder)
             raise
         if order.first and self.settings.batch_size > 1 and not handler.batches:
             logs.log.warning(

@@ -202,3 +202,15 @@ def output_fn(prediction, accept):
 )
 def test_what_cannot_load_says_what_to_add(stage, files, message):
     assert message in stage(files).load().error(500)
+
+
+@pytest.mark.rarely_changed
+def test_one_row_of_csv_has_one_dimension_in_a_hook_for_a_scikit_learn_tag(single):
+    tag = {"SAGEDOCK_AWS_IMAGE": "sagemaker-scikit-learn:1.2-1"}
+    with single(SUM + "def predict_fn(rows, model): return rows.shape", **tag) as endpoint:
+        ask = endpoint.ready().invoke
+        shapes = [ask(body, "text/csv").json() for body in ("1,2", "1,2\n3,4")]
+        assert shapes == [[2], [2, 2]]
+    with single(SUM, **tag) as endpoint:
+        assert endpoint.ready().invoke("3,1", "text/csv").json() == pytest.approx([4])
+        assert "one dimension" in endpoint.log()

@@ -230,9 +230,9 @@ FRAME = pd.DataFrame({"label": ["a,b", None], "count": [1, 2], "score": [0.5, 0.
         (np.array([b"cat"]), CSV, "cat\n"),
         (FRAME[["count", "score"]], CSV, "1,0.5\n2,0.25\n"),
         (FRAME.astype({"label": "string"}), CSV, '"a,b",1,0.5\n,2,0.25\n'),
-        (FRAME[:1], JSON, '[{"label":"a,b","count":1,"score":0.5}]'),
-        (pd.DataFrame([[1, 2]]), JSON, "[[1,2]]"),
-        ({"on": pd.DataFrame({"day": [pd.NaT]})}, JSON, '{"on":[{"day":null}]}'),
+        (FRAME[:1], JSON, '[{"label": "a,b", "count": 1, "score": 0.5}]'),
+        (pd.DataFrame([[1, 2]]), JSON, "[[1, 2]]"),
+        ({"on": pd.DataFrame({"day": [pd.NaT]})}, JSON, '{"on": [{"day": null}]}'),
         (pd.Series([pd.Timestamp("2026-01-02")]), JSON, '["2026-01-02T00:00:00"]'),
         (np.eye(2), JSON_LINES, "[1.0,0.0]\n[0.0,1.0]\n"),
         (FRAME[["count"]], JSON_LINES, '{"count":1}\n{"count":2}\n'),
@@ -322,7 +322,7 @@ def test_json_that_is_no_array_of_numbers_is_refused(body, message):
 
 
 def test_json_keeps_nan_and_null_apart():
-    assert codecs.encode([np.float32([np.nan, -np.inf]), None], JSON) == b"[[NaN,-Infinity],null]"
+    assert codecs.encode([np.float32([np.nan, -np.inf]), None], JSON) == b"[[NaN, -Infinity], null]"
 
 
 @pytest.mark.parametrize(

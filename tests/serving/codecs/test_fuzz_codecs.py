@@ -196,3 +196,14 @@ def test_any_bytes_give_numbers_or_a_client_error(body):
     for media_type in (JSON, CSV, NPY):
         decoded = outcome(body, media_type)
         assert decoded is None or decoded.dtype == "f4"
+
+
+@given(
+    st.recursive(
+        st.integers(-9, 9) | st.booleans() | st.text(',:" \\a[', max_size=5),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text(',:"a', max_size=3), inner),
+        max_leaves=8,
+    )
+)
+def test_json_is_written_with_the_spaces_that_the_standard_library_writes(value):
+    assert codecs.encode(value, JSON).decode() == json.dumps(value)

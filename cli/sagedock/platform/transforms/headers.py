@@ -10,12 +10,12 @@ _SAMPLE_ROWS = 1000
 _NAME = re.compile(r"[^\W\d][\w./()%#-]{0,39}(?: [\w./()%#-]{1,20}){0,2}(?<!\.)")
 
 
-def is_all_words(row: tables.Row) -> bool:
+def is_all_words(row: tables.CsvRow) -> bool:
     filled = [cell.strip() for cell in row.cells if cell.strip()]
     return bool(filled) and all(cell[0].isalpha() or cell[0] == "_" for cell in filled)
 
 
-def may_be_header(rows: Iterator[tables.Row]) -> bool:
+def may_be_header(rows: Iterator[tables.CsvRow]) -> bool:
     """Whether the first row could be names, none of which is like a cell below it."""
     first = next(rows).cells
     names = [cell.strip() for cell in first if cell.strip()]

@@ -34,7 +34,7 @@ class DataProcessing:
     def of(cls, job: TransformJob, is_csv: bool) -> "DataProcessing | None":
         return cls(job, is_csv) if job.processes_data else None
 
-    def prepare(self, row: tables.Row) -> tuple[str, str]:
+    def prepare(self, row: tables.CsvRow) -> tuple[str, str]:
         """What to send of a record, and what to keep for the join."""
         place = f"Line {row.line}"
         record = self._cells(row) if self._is_csv else _parse(row.text, place)
@@ -43,7 +43,7 @@ class DataProcessing:
         kept = json.dumps([row.line, record]) + "\n" if self._joins else ""
         return self._write(self._filter("input", record, place)), kept
 
-    def names_sent(self, header: tables.Row) -> tuple[str, ...]:
+    def names_sent(self, header: tables.CsvRow) -> tuple[str, ...]:
         """The names of the columns that the input filter keeps."""
         kept = self._filter("input", self._cells(header), "The header")
         return tuple(kept) if isinstance(kept, list) else (kept,)
@@ -66,7 +66,7 @@ class DataProcessing:
                 "cannot be matched. Have it answer each with one line, in the input's format."
             )
 
-    def _cells(self, row: tables.Row) -> list[str]:
+    def _cells(self, row: tables.CsvRow) -> list[str]:
         if not self.columns:
             return row.cells
         return row.cells[: max(self.columns, tables.filled_width(row.cells))]

@@ -82,17 +82,17 @@ def text_lines(file: io.BufferedReader, longest: int, skip: int, note: Note) -> 
     text.detach()
 
 
-def json_rows(lines: Iterable[str], start: int, note: Note) -> Iterator[tables.Row]:
+def json_rows(lines: Iterable[str], start: int, note: Note) -> Iterator[tables.CsvRow]:
     for number, line in enumerate(lines, start):
         if line.strip(" \t\n\x1a"):
-            yield tables.Row(number, line, [])
+            yield tables.CsvRow(number, line, [])
         else:
             note("left out blank lines")
 
 
 def csv_rows(
     lines: Iterable[str], separator: str, start: int, longest: int, note: Note
-) -> Iterator[tables.Row]:
+) -> Iterator[tables.CsvRow]:
     held = 0
     expected = start
 

@@ -47,7 +47,7 @@ class _Survey:
     separator: str = ","
     header: str = "absent"
     columns: int = 0
-    first: tables.Row | None = None
+    first: tables.CsvRow | None = None
     names: tuple[str, ...] = ()
 
 
@@ -89,7 +89,7 @@ class Requests:
                 f"Raise {option('max_payload_mb')}, or use {option('split', 'line')}."
             )
         if self.processing:
-            row = tables.Row(1, text.decode(path.read_bytes(), errors=UNDECODABLE), [])
+            row = tables.CsvRow(1, text.decode(path.read_bytes(), errors=UNDECODABLE), [])
             [batch] = records.batches([self._record(row)], 2 * self._payload, single_record=True)
             return TransformRequest(bytes(batch.body), batch, 1)
         told = {}
@@ -164,12 +164,12 @@ class Requests:
             names = self.processing.names_sent(top[0]) if names else ()
         return _Survey(separator, header, columns, top[0], names)
 
-    def _read_rows(self, path: Path, gzipped: bool, separator: str) -> Iterator[tables.Row]:
+    def _read_rows(self, path: Path, gzipped: bool, separator: str) -> Iterator[tables.CsvRow]:
         with records.opened(path, gzipped) as (contents, _):
             lines = records.text_lines(contents, self._payload, self._job.skip_lines, _ignore_note)
             yield from self._rows(lines, separator, _ignore_note)
 
-    def _announce(self, first: tables.Row, header: str, rows: Iterator[tables.Row]) -> None:
+    def _announce(self, first: tables.CsvRow, header: str, rows: Iterator[tables.CsvRow]) -> None:
         """Say what was judged of the first row, and refuse to score one that may be a header."""
         name, line = self._source.name, first.line
         if header == "present":
@@ -186,13 +186,13 @@ class Requests:
             raise UserError(f"{doubt} {header_advice()}")
         say(f"{name}: {doubt} It is sent as it is")
 
-    def _rows(self, lines: Iterator[str], separator: str, note: Note) -> Iterator[tables.Row]:
+    def _rows(self, lines: Iterator[str], separator: str, note: Note) -> Iterator[tables.CsvRow]:
         start = self._job.skip_lines + 1
         if self._source.is_csv:
             return records.csv_rows(lines, separator, start, self._payload, note)
         return records.json_rows(lines, start, note)
 
-    def _record(self, row: tables.Row) -> Record:
+    def _record(self, row: tables.CsvRow) -> Record:
         sent, kept = self.processing.prepare(row) if self.processing else (row.text, "")
         return row.line, sent.encode(errors=UNDECODABLE), kept.encode(errors=UNDECODABLE)
 

@@ -1,5 +1,6 @@
 """Script mode. Its hooks get arrays, or a DMatrix where the model is XGBoost's own."""
 
+import functools
 import re
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +11,7 @@ import xgboost
 
 from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.errors import UserError
+from sagedock_contract.media_types import CSV, essence
 from sagedock_contract.tables import Features
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.tabular import boosters
@@ -34,6 +36,7 @@ class Tabular(Adapter):
         self._booster: Any = None
         self._features = Features()
         self._gives_dmatrix = self._gives_rows = self._gives_frame = False
+        self._is_xgboost_tag = self._squeezes = self._predicts = False
 
     def gpu_count(self) -> int:
         return 0
@@ -63,9 +66,12 @@ class Tabular(Adapter):
     def note_model(self, model: Any, settings: Settings) -> None:
         self._booster = model if isinstance(model, xgboost.Booster) else None
         # Such as a dictionary of boosters, which the script's predict_fn takes apart.
-        holds_boosters = AwsImage.from_environment().is_xgboost and not hasattr(model, "predict")
+        image = AwsImage.from_environment()
+        holds_boosters = image.is_xgboost and not hasattr(model, "predict")
         self._gives_dmatrix = self._booster is not None or holds_boosters
         self._gives_rows = settings.multi_model
+        self._is_xgboost_tag = self._gives_dmatrix and image.for_algorithm().is_xgboost
+        self._squeezes = image.is_scikit_learn and not (self._gives_dmatrix or self._gives_rows)
         if self._booster is not None:
             self._features = boosters.features_of(model)
         else:
@@ -78,6 +84,7 @@ class Tabular(Adapter):
                 f"model_fn returned {type(model).__name__}, which has no predict method. "
                 "Return the model, or define predict_fn."
             )
+        self._predicts = True
         return model
 
     def body_type(self, settings: Settings) -> type[bytes] | type[bytearray]:
@@ -85,11 +92,19 @@ class Tabular(Adapter):
         return bytearray if settings.multi_model else bytes
 
     def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
-        return boosters.decode(body, content_type, file_layout, self._features)
+        rows = boosters.decode(
+            body, content_type, file_layout, self._features, self._is_xgboost_tag
+        )
+        # AWS's scikit-learn image gives one row or one column of CSV a single dimension.
+        if self._squeezes and 1 in rows.shape and essence(content_type or "") == CSV:
+            if not self._predicts:
+                return rows.squeeze()
+            _warn_of_one_dimension()
+        return rows
 
     def from_numpy(self, array: Any) -> Any:
         if self._gives_dmatrix:
-            return boosters.to_dmatrix(array, self._booster)
+            return boosters.to_dmatrix(array, self._features.width)
         is_text = array.dtype.kind in "OU"
         # To a model with no columns, such as a vectorizer, each text is a record.
         if self._gives_rows and array.ndim == 1 and (self._features.width or not is_text):
@@ -118,6 +133,14 @@ class Tabular(Adapter):
         import pandas
 
         return pandas.DataFrame(data, columns=names).infer_objects()
+
+
+@functools.cache
+def _warn_of_one_dimension() -> None:
+    log.warning(
+        "AWS's image would give this CSV of one row or column to predict() with one dimension, "
+        "which most estimators refuse. This is logged only once."
+    )
 
 
 def _features_of(model: Any) -> Features:

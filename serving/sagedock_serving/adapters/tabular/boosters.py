@@ -8,7 +8,7 @@ import scipy.sparse
 import xgboost
 
 from sagedock_contract import libsvm, media_types
-from sagedock_contract.tables import NAMES_ATTRIBUTE, Features, TableError
+from sagedock_contract.tables import NAMES_ATTRIBUTE, CsvLayout, Features, TableError
 from sagedock_serving import codecs, negotiation
 from sagedock_serving.errors import HttpError
 
@@ -19,10 +19,13 @@ def features_of(booster: Any) -> Features:
 
 
 def decode(
-    body: bytes, content_type: str | None, file_layout: str | None, features: Features
+    body: bytes, content_type: str | None, file_layout: str | None, features: Features, as_aws: bool
 ) -> Any:
-    """An array, or sparse rows for LIBSVM."""
-    if media_types.essence(content_type or "") not in media_types.LIBSVM_TYPES:
+    """An array, or sparse rows for LIBSVM. AWS's XGBoost image takes a header for a row."""
+    essence = media_types.essence(content_type or "")
+    if as_aws and essence == media_types.CSV and file_layout is None:
+        file_layout = CsvLayout("absent").to_header()
+    if essence not in media_types.LIBSVM_TYPES:
         return codecs.decode(body, content_type, file_layout, features)
     text = negotiation.decode_text(body, negotiation.parse(content_type or ""))
     try:
@@ -33,11 +36,11 @@ def decode(
     return scipy.sparse.csr_matrix((rows.values, rows.indexes, rows.starts), shape)
 
 
-def to_dmatrix(rows: Any, booster: Any = None) -> Any:
+def to_dmatrix(rows: Any, width: int) -> Any:
     """The rows as a DMatrix. Too few columns are refused: XGBoost would take them for missing."""
     is_sparse = scipy.sparse.issparse(rows)
     rows = rows if is_sparse else np.atleast_2d(rows)
-    width = rows.shape[-1] if booster is None else booster.num_features()
+    width = width or rows.shape[-1]
     if is_sparse and rows.shape[1] < width:
         rows.resize(rows.shape[0], width)
     if rows.ndim != 2 or rows.shape[1] != width:
