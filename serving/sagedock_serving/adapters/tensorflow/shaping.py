@@ -1,5 +1,6 @@
 """Makes a TensorFlow Serving request of a JSON, JSON Lines or CSV body."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -47,6 +48,10 @@ def _json_values(text: str) -> list[Any]:
         return [json_codec.parse(text)]
     except HttpError as error:
         whole = error
+    # Most bodies need no more than this, which takes half the time.
+    with contextlib.suppress(HttpError):
+        if values := list(map(json_codec.parse, filter(None, text.split("\n")))):
+            return values
     values = []
     for number, line in json_codec.numbered_lines(text):
         try:
@@ -87,7 +92,8 @@ def _csv_table(text: str, layout: CsvLayout, wanted: InputSpec) -> NDArray[Any] 
     if wanted.dtype.kind not in "fiu":
         return None
     try:
-        table = csv_codec.decode(text, layout, Features(_width(wanted), needs_float64=True))
+        features = Features(_width(wanted), needs_float64=wanted.dtype != np.float32)
+        table = csv_codec.decode(text, layout, features)
     except HttpError:
         return None
     with np.errstate(all="ignore"):
