@@ -11,7 +11,7 @@ OLDER_ROWS = $(patsubst docker/%-cpu.pypi.txt,%,$(wildcard docker/*/*-cpu.pypi.t
 
 .DEFAULT_GOAL := help
 .PHONY: help install setup images push demo test test-all test-rarely-changed test-fast \
-	test-gpu-images test-gpu bench soak audit lint format generate docs lock \
+	test-gpu-images test-gpu wheels bench soak audit lint format generate docs lock \
 	prefixes test-packages test-images older-images
 
 help: ## List these targets
@@ -91,6 +91,9 @@ test-gpu-images: setup ## Build the GPU images, and test what needs no GPU
 test-gpu: setup ## Run the tests that need a GPU
 	$(BIN)/pytest tests/gpu $(PYTEST_OPTIONS)
 
+wheels: setup ## Gather what the GPU tests and benchmark need on a machine with no network
+	$(BIN)/python tools/wheelhouse.py --python-version $(or $(FOR_PYTHON),3.12) $(WHEELS_OPTIONS)
+
 # Only unpacked: installing the package would start a registry on port 5000, now and at each boot.
 # With package lists of its own, apt needs no root. The tests say so if the program is missing.
 $(BIN)/docker-registry: | install
@@ -137,6 +140,8 @@ lock: setup ## Rewrite the locks after a change to a list of packages
 	$(COMPILE) docker/recipe/tools.in --universal -o docker/recipe/tools.txt
 	$(COMPILE) benchmarks/serving/peers.in --no-deps -o benchmarks/serving/peers.txt
 	$(COMPILE) examples/*/src/requirements.txt --no-deps -o benchmarks/serving/libraries.txt
+	$(COMPILE) pyproject.toml tests/locks/wheelhouse.in --override tests/locks/wheelhouse-overrides.in \
+		-c docker/pytorch/gpu.pypi.txt -o tests/locks/wheelhouse.txt
 	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \
 		$(COMPILE) $$sdk.in --excludes tests/locks/sdk-excludes.in -o $$sdk.txt || exit; done
 	$(MAKE) generate

@@ -18,7 +18,10 @@ from sagedock.commands.main import sagedock as group
 from sagedock.images.context import context_root, package_folders
 
 # Passed between our own processes.
-_INTERNAL_VARIABLES = {"SAGEDOCK_LEASE", "SAGEDOCK_OWN_FILES", "SAGEDOCK_SHIM_SOCKET"}
+_INTERNAL_VARIABLES = {
+    *("SAGEDOCK_LEASE", "SAGEDOCK_OWN_FILES", "SAGEDOCK_SHIM_SOCKET"),
+    *("SAGEDOCK_PREFIX", "SAGEDOCK_SITE_PACKAGES"),
+}
 # Public by name, and so kept working, but of use only to sagedock.
 _INTERNAL_MEMBERS = {"container_environment", "following", "make_runner", "save", "send", "tell"}
 

@@ -1,5 +1,6 @@
 """Checks that need a GPU. With --rehearse, two processes on the CPU stand in for two GPUs."""
 
+import functools
 import subprocess
 from dataclasses import dataclass
 
@@ -11,16 +12,11 @@ from sagedock.images.engine import engine_problem, has_image
 from sagedock_contract import cuda
 from support.frameworks import FRAMEWORKS, having
 
-LACKING = """
-import importlib.util, sys
-print(*(module for module in sys.argv[1:] if not importlib.util.find_spec(module)))
-"""
-
 
 def pytest_addoption(parser):
     parser.addoption("--rehearse", action="store_true", help="run the GPU checks on the CPU")
     parser.addoption("--gpu-runner", choices=["docker", "process"], default="docker")
-    parser.addoption("--gpu-python", default="python3", help="the Python that has a framework")
+    parser.addoption("--gpu-python", help="run on this interpreter, with the process runner")
 
 
 @dataclass(frozen=True)
@@ -49,11 +45,15 @@ def machine(pytestconfig):
 @pytest.fixture(scope="session")
 def options_for(pytestconfig, machine):
     """The keywords that put a job or an endpoint on every GPU, or on none."""
-    runner = pytestconfig.getoption("gpu_runner")
+    python = pytestconfig.getoption("gpu_python")
+    runner = "process" if python else pytestconfig.getoption("gpu_runner")
 
     def choose(framework, job, on_gpus=True):
         wanted = "all" if on_gpus and not machine.is_rehearsal else None
-        options = {"framework": framework, "runner": runner, "gpus": wanted}
+        options = {"framework": framework, "runner": runner, "gpus": wanted, "python": python}
+        module = FRAMEWORKS[framework]["gpu"]["modules"][machine.is_rehearsal]
+        if python and not has_module(python, module):
+            pytest.skip(f"{python} lacks {module}")
         image = ContainerOptions(**options).image_for(job)
         if runner == "docker" and (engine_problem() or not has_image(image)):
             pytest.skip(f"needs {image} in Docker, or --gpu-runner=process")
@@ -62,18 +62,10 @@ def options_for(pytestconfig, machine):
     return choose
 
 
-@pytest.fixture(scope="session")
-def python_with(pytestconfig):
-    """The machine's own Python, if it has the framework and these other modules."""
-    python = pytestconfig.getoption("gpu_python")
-
-    def find(framework, *modules):
-        command = [python, "-c", LACKING, FRAMEWORKS[framework]["gpu"]["modules"][0], *modules]
-        if missing := subprocess.check_output(command, text=True).strip():
-            pytest.skip(f"{python} lacks {missing}. Name another with --gpu-python")
-        return python
-
-    return find
+@functools.cache
+def has_module(python, module):
+    program = f"import importlib.util as util; print(bool(util.find_spec({module!r})))"
+    return "True" in subprocess.check_output([python, "-c", program], text=True)
 
 
 @pytest.fixture(scope="session")

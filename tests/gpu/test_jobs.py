@@ -9,6 +9,7 @@ import pytest
 
 import sagedock
 from support.averaging import PROGRAMS, assert_alike
+from support.files import write_tree
 from support.frameworks import FRAMEWORKS
 
 # TF32 would round too coarsely for weights to be compared.
@@ -71,6 +72,20 @@ def test_a_bundled_program_trains_on_gpus_and_serves_on_either_device(
     for on_gpus in (True, False):
         options = options_for(framework, "inference", on_gpus)
         assert served_accuracy(folder.model, quadrants, options) > 0.9
+
+
+def test_we_count_the_gpus_that_the_framework_does(options_for, machine, framework, tmp_path):
+    counts = FRAMEWORKS[framework]["gpu"]["count"].replace("print(", "found = (")
+    script = f"{counts}\nimport os\nprint('counted', found, 'of', os.environ['SM_NUM_GPUS'])"
+    source = write_tree(tmp_path / "source", {"count.py": script})
+    job = sagedock.TrainingJob(
+        source=source,
+        entry_point="count.py",
+        jobs_folder=tmp_path,
+        **options_for(framework, "training"),
+    )
+    gpus = 0 if machine.is_rehearsal else machine.gpu_count
+    assert f"counted {gpus} of {gpus}" in sagedock.train(job).folder.log.read_text()
 
 
 def test_a_job_resumes_on_gpus(train, framework, quadrants, tmp_path):

@@ -6,9 +6,9 @@ the tests that need it:
 [classifier]  The bundled program. With that many `images`, its `settings` clear 85% by about two
               points. `across-hosts` chooses a launcher.
 [sdk]         SDK v2's `estimator` and its `arguments`, for tests/sdk/scripts/<name>.
-[gpu]         The `device-names` of a first GPU and of the CPU, the `modules` that the classifier
-              needs, and a program to `count` GPUs. In `arithmetic`, `ones` makes that many on the
-              worker's device, `total` adds up those at some indexes, and `place` names the device.
+[gpu]         The `device-names` of a first GPU and of the CPU, the `modules` that each needs,
+              and a program to `count` GPUs. In `arithmetic`, `ones` makes that many on the worker's
+              device, `total` adds up those at some indexes, and `place` names the device.
 """
 
 import tomllib

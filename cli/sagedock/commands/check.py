@@ -59,6 +59,7 @@ _NARROWEST_DETAIL = 40
 @options.framework_version
 @options.device
 @options.runner
+@options.python
 @options.environment
 @options.memory
 @options.cpus

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from sagedock.commands import options
 from sagedock.events import say
 from sagedock.platform.debugger import (
     Verdict,
@@ -45,6 +46,7 @@ from sagedock_contract.text import printable
     type=click.Choice(["docker", "process"]),
     help="Run the debugger in a container or as a local process.  [default: the job's, or docker]",
 )
+@options.python
 def debug(
     job: Path,
     rules: tuple[str, ...],
@@ -52,6 +54,7 @@ def debug(
     as_json: bool,
     image: str | None,
     runner: str | None,
+    python: str | None,
 ) -> int:
     """Evaluate rules on the tensors that a job's smdebug hook saved, and write an HTML report.
 
@@ -67,6 +70,7 @@ def debug(
     debugger = debugger_runner(
         runner or (result.runner if result else "docker"),
         image or debugger_image(result.image if result else None),
+        python,
     )
 
     verdicts: list[Verdict] = []

@@ -51,6 +51,7 @@ from sagedock_contract.text import printable
 @model_options.code
 @options.image
 @options.runner
+@options.python
 @options.environment
 @options.memory
 @options.cpus

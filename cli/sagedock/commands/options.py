@@ -96,6 +96,11 @@ runner = click.option(
     show_default=True,
     help="Use containers or local processes. `process` needs no Docker, and has no isolation.",
 )
+python = click.option(
+    "--python",
+    metavar="PATH",
+    help="With --runner process, use this interpreter and its packages, and install nothing.",
+)
 environment = click.option(
     "-e",
     "--env",
@@ -144,7 +149,7 @@ attach = click.option(
 
 def container(command: Command) -> Command:
     """Add the options of `ContainerOptions`, apart from --attach."""
-    choosing = (runner, image, device, framework_version, framework)
+    choosing = (python, runner, image, device, framework_version, framework)
     for option in (cache, network, volumes, gpus, cpus, memory, environment, *choosing):
         command = option(command)
     return command

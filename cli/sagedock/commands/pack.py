@@ -19,6 +19,7 @@ from sagedock.platform.packaging import run
 @options.device
 @options.image
 @options.runner
+@options.python
 @options.environment
 @options.volumes
 @options.cache

@@ -1,5 +1,6 @@
 """The options that every job and endpoint has: which image runs, how, and with what."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -35,6 +36,8 @@ class ContainerOptions:
     """A SageMaker-compatible image to use instead of sagedock's."""
     runner: str = "docker"
     """Either "docker", or "process", which needs no Docker and has no isolation."""
+    python: str | os.PathLike[str] | None = None
+    """For the process runner, an interpreter with your framework, in place of sagedock's own."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables to set in the container."""
     memory: int | None = None
@@ -61,6 +64,13 @@ class ContainerOptions:
                 raise UserError(
                     f"{option(name)} chooses among our images. Give that or {option('image')}."
                 )
+        if self.python and self.runner != "process":
+            raise UserError(f"{option('python')} needs {option('runner', 'process')}.")
+        if self.python and self.framework_version:
+            raise UserError(
+                f"An interpreter has its own versions. "
+                f"Give {option('python')} or {option('framework_version')}."
+            )
         if self.network not in (None, "none"):
             raise UserError(f"Give {option('network', 'none')}, or leave {option('network')} out.")
 
@@ -101,6 +111,7 @@ class ContainerOptions:
             # What was fetched earlier would hide that it cannot be fetched.
             cached=self.cache and not self.network,
             streams="input" if self.attach else None,
+            python=os.fspath(self.python) if self.python else None,
         )
         if chosen := self._stand_in(role):
             say(str(chosen))

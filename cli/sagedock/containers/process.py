@@ -15,6 +15,7 @@ from sagedock.containers.resources import ALL_GPUS
 from sagedock.containers.runner import FoundImage, Instance, Launch, Runner, RunnerOptions
 from sagedock.containers.venv import create_venv
 from sagedock.images.catalogue import Image
+from sagedock.images.interpreter import borrow_prefix
 from sagedock.images.prefix import Prefix, ensure_prefix
 from sagedock.storage.leases import Lease, temporary_folder
 from sagedock.storage.links import THIS_MACHINE, Mounts
@@ -36,7 +37,10 @@ class ProcessRunner(Runner):
             raise _needs_docker(f"can stand in only for sagedock's own images, not {image}")
         # Before the prefix is made, which takes minutes.
         _require_possible(options)
-        self._prefix = ensure_prefix(ours.framework, ours.device, ours.version)
+        if options.python:
+            self._prefix = borrow_prefix(options.python, ours)
+        else:
+            self._prefix = ensure_prefix(ours.framework, ours.device, ours.version)
 
     def start(self, launch: Launch) -> Instance:
         launch = with_key(self._options.added_to(launch))

@@ -62,6 +62,8 @@ class RunnerOptions:
     isolated: bool
     cached: bool
     streams: Literal["input"] | None
+    python: str | None = None
+    """An interpreter of this machine's, in place of the image's."""
 
     def added_to(self, launch: Launch) -> Launch:
         return replace(

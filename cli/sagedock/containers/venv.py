@@ -1,6 +1,7 @@
 """A virtual environment for one local process, so that its `pip install` spares the prefix."""
 
 import shlex
+import shutil
 from pathlib import Path
 
 from sagedock.images.prefix import Prefix
@@ -13,9 +14,16 @@ def create_venv(root: Path, prefix: Prefix) -> Path:
     """Make one without starting an interpreter, and return its folder of programs."""
     programs = root / "bin"
     programs.mkdir()
-    (root / "pyvenv.cfg").write_text(f"home = {prefix.bin}\ninclude-system-site-packages = true\n")
-    for packages in prefix.bin.parent.glob("lib/python3.??/site-packages"):
-        (root / packages.relative_to(prefix.bin.parent)).mkdir(parents=True)
+    base = prefix.bin.parent
+    if (base / "pyvenv.cfg").exists():
+        # One environment cannot be based on another, but this one holds only paths.
+        shutil.copy(base / "pyvenv.cfg", root)
+        shutil.copytree(base / "lib", root / "lib")
+    else:
+        settings = f"home = {prefix.bin}\ninclude-system-site-packages = true\n"
+        (root / "pyvenv.cfg").write_text(settings)
+        for packages in base.glob("lib/python3.??/site-packages"):
+            (root / packages.relative_to(base)).mkdir(parents=True)
     for program in prefix.bin.iterdir():
         own = programs / program.name
         if program.name in _ENTRY_POINTS or program.name.rstrip("0123456789.") == "python":

@@ -1,6 +1,7 @@
 """Starts the debugger on a folder of tensors, and passes on its verdicts."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,8 +39,9 @@ def debugger_image(job_image: str | None) -> str:
     return Image("pytorch", "training").name
 
 
-def debugger_runner(kind: str, image: str) -> Runner:
-    return ContainerOptions(runner=kind, image=image, cache=False).make_runner("training")
+def debugger_runner(kind: str, image: str, python: str | os.PathLike[str] | None) -> Runner:
+    options = ContainerOptions(runner=kind, image=image, python=python, cache=False)
+    return options.make_runner("training")
 
 
 def check_rules(rules: Sequence[str]) -> None:

@@ -22,10 +22,11 @@ def digest(*parts: object) -> str:
 
 def python_packages() -> str:
     """A digest of the image's Python packages, the same for both of a framework's images."""
-    prefix, site_packages = venvs.IMAGE, venvs.site_packages(venvs.IMAGE)
-    listed = sorted([*site_packages.glob("*-info"), *prefix.glob("conda-meta/*.json")])
+    prefix, folders = venvs.IMAGE, venvs.image_packages()
+    infos = sorted(path for folder in folders for path in folder.glob("*-info"))
+    listed = sorted([*infos, *prefix.glob("conda-meta/*.json")])
     # A RECORD has the hash of each file, so it tells two builds of one version apart.
-    records = [fingerprint(path) for path in sorted(site_packages.glob("*.dist-info/RECORD"))]
+    records = [fingerprint(record) for path in infos for record in path.glob("RECORD")]
     return digest(str(prefix), sys.version, [path.name for path in listed], records)
 
 

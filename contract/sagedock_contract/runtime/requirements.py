@@ -199,7 +199,7 @@ class _Layers:
 
 def _describe(roots: list[Path]) -> Overlay:
     top, folders = roots[0], [venvs.site_packages(root) for root in roots]
-    image = venvs.site_packages(venvs.IMAGE)
+    image = venvs.image_packages()
     # The record that stands in for opencv-python has no installer, and holds nothing.
     installed = {
         normalized(found.name): found.version
@@ -209,16 +209,17 @@ def _describe(roots: list[Path]) -> Overlay:
     replaced = {
         name: found.version
         for name in installed
-        for found in metadata.distributions(name=name, path=[str(image)])
+        for found in metadata.distributions(name=name, path=[*map(str, reversed(image))])
     }
-    modules = _top_level_modules(image) & set().union(*map(_top_level_modules, folders))
+    modules = _top_level_modules(image) & _top_level_modules(folders)
     return Overlay(top / "bin/python", top / "bin", folders[0], roots, installed, replaced, modules)
 
 
-def _top_level_modules(site_packages: Path) -> frozenset[str]:
+def _top_level_modules(folders: list[Path]) -> frozenset[str]:
     names = (
         entry.name if entry.is_dir() else entry.name.partition(".")[0]
-        for entry in site_packages.iterdir()
+        for folder in folders
+        for entry in folder.iterdir()
         if entry.is_dir() or entry.suffix in (".py", ".so")
     )
     return frozenset(name for name in names if name.isidentifier() and name != "__pycache__")

@@ -9,7 +9,8 @@ import venv
 from pathlib import Path
 
 # Not sys.prefix, which is an environment itself once a worker has restarted in it.
-IMAGE = Path(sys.base_prefix)
+# The process runner names another where it has borrowed an interpreter of the machine's.
+IMAGE = Path(os.environ.get("SAGEDOCK_PREFIX") or sys.base_prefix)
 _PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec')?.*python")
 _WRAPPER = b"#!/bin/sh\n# Runs a program in this environment.\n"
 
@@ -18,10 +19,17 @@ def site_packages(root: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(root)}))
 
 
+def image_packages() -> list[Path]:
+    """The folders that hold the image's packages."""
+    borrowed = os.environ.get("SAGEDOCK_SITE_PACKAGES", "").split(os.pathsep)
+    return [site_packages(IMAGE), *map(Path, filter(None, borrowed))]
+
+
 def create(root: Path, below: list[Path]) -> None:
     """Make an environment that sees those `below`, the first on top. pip changes none of them."""
-    venv.create(root, system_site_packages=True, symlinks=True)
-    if below:
+    is_system = Path(sys.base_prefix) == IMAGE
+    venv.create(root, system_site_packages=is_system, symlinks=True)
+    if below := below if is_system else [*below, IMAGE]:
         calls = [f"site.addsitedir({str(site_packages(each))!a})" for each in below]
         (site_packages(root) / "sagedock-layers.pth").write_text(f"import site; {'; '.join(calls)}")
 

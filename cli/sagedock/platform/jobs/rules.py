@@ -72,7 +72,8 @@ def watching(
         if rule_set.stops_job(verdict) and verdict["status"] == "fired":
             stop(describe(verdict))
 
-    runner = debugger_runner(job.options.runner, debugger_image(job.options.image_for("training")))
+    image = debugger_image(job.options.image_for("training"))
+    runner = debugger_runner(job.options.runner, image, job.options.python)
     with closing(AppendedFile(folder.path / VERDICTS)) as record, ExitStack() as stack:
         record.write(b"")
         debuggers = [
