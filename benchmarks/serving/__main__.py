@@ -1,6 +1,7 @@
 """Measure our images beside their peers. docs/reference/performance.md has the method."""
 
 import argparse
+import os
 import signal
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.serving import machine, results, supplies
 from benchmarks.serving.chart import chart
-from benchmarks.serving.parts import PARTS
+from benchmarks.serving.parts import GPU_PARTS, PARTS
 from benchmarks.serving.publishing import CHART, publish
 from benchmarks.serving.rig import Rig
 from benchmarks.serving.servers import SERVERS
@@ -26,11 +27,12 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.serving", description=__doc__)
     add = parser.add_argument
     for option, names in (("--only", PARTS), ("--servers", SERVERS)):
-        add(option, type=_some_of(names), default=[*names], metavar="A,B", help=", ".join(names))
+        add(option, type=_some_of(names), metavar="A,B", help=", ".join(names))
     add("--rounds", type=_positive, default=5, metavar="N", help="default: 5")
-    add(
-        "--cores", type=_positive, default=2, metavar="N", help="for servers and client; default: 2"
-    )
+    add("--cores", type=_positive, metavar="N", help="default: 2, or with --gpu all")
+    add("--gpu", action="store_true", help="run the parts for GPUs, which need no Docker")
+    add("--rehearse", action="store_true", help="run those on the CPU, and keep no figure")
+    add("--python", metavar="PATH", help="run those on this interpreter, which has the peers")
     add(
         "--mount-source",
         nargs="?",
@@ -56,7 +58,16 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     )
     add("--report", action="store_true", help="run nothing, and report all that is in --results")
     add("--publish", action="store_true", help="put all that is in --results into docs/")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    options.gpu = options.gpu or options.rehearse
+    if options.python and not options.gpu:
+        parser.error("argument --python: it needs --gpu")
+    if options.rehearse and options.publish:
+        parser.error("argument --publish: a rehearsal has no figures to publish")
+    options.cores = options.cores or (len(os.sched_getaffinity(0)) if options.gpu else 2)
+    usual = [part for part in PARTS if options.report or (part in GPU_PARTS) == options.gpu]
+    options.only, options.servers = options.only or usual, options.servers or [*SERVERS]
+    return options
 
 
 def _some_of(names: Collection[str]) -> Callable[[str], list[str]]:
@@ -85,17 +96,26 @@ def _setting(text: str) -> tuple[str, str]:
 
 def run(options: argparse.Namespace) -> tuple[list[str], list[str]]:
     """The parts that gave figures, and those that failed. One failure does not stop the rest."""
-    if problem := engine_problem():
+    if any(PARTS[part].needs_docker for part in options.only) and (problem := engine_problem()):
         raise UserError(f"{problem}. The benchmark runs in containers, so set Docker up.")
     cores = machine.take_cores(options.cores)
     changes = [f"`{name}={value}`" for name, value in options.env]
+    changes += ["`--rehearse`, so smaller networks and no GPU"] if options.rehearse else []
     measured, failed = [], []
     with tempfile.TemporaryDirectory(prefix="sagedock-bench-") as scratch:
         source = Path(scratch, "source") if options.mount_source else None
         if source:
             supplies.copy_source(options.mount_source, source)
             changes.append("a checkout mounted over the image's code")
-        rig = Rig(cores, options.rounds, options.servers, dict(options.env), source)
+        rig = Rig(
+            cores,
+            options.rounds,
+            options.servers,
+            dict(options.env),
+            source,
+            options.python,
+            options.rehearse,
+        )
         for part in options.only:
             try:
                 result = _measure(part, rig, " and ".join(changes))
@@ -117,11 +137,19 @@ def _measure(part: str, rig: Rig, changes: str) -> results.Result:
         samples = PARTS[part].measure(rig)
     seconds, now = time.monotonic() - began, datetime.now(UTC).isoformat(timespec="seconds")
     say(f"{part} took {seconds:.0f} s" if samples.series else f"{part} uses none of --servers")
-    return results.Result(samples, machine.describe(rig.cores), changes, busy_share, now, seconds)
+    on_gpus = part in GPU_PARTS and not rig.is_rehearsal
+    where = machine.describe(rig.cores, PARTS[part].needs_docker, on_gpus)
+    return results.Result(samples, where, changes, busy_share, now, seconds)
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
+    with tempfile.TemporaryDirectory(prefix="sagedock-bench-") as scratch:
+        options.results = Path(scratch) if options.rehearse else options.results
+        return _run_and_report(options)
+
+
+def _run_and_report(options: argparse.Namespace) -> int:
     try:
         with printing():
             measured, failed = (options.only, []) if options.report else run(options)

@@ -1,5 +1,6 @@
 """Requests whose answers are known, and the check that every reply goes through."""
 
+import itertools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +21,13 @@ class Case:
     content_type: str
     body: bytes
     answer: Any
+    tolerance: float = TOLERANCE
 
     def check(self, status: int, reply: bytes) -> None:
         if status != 200:
             raise BadAnswer(f"{self.path} gave status {status}: {reply[:300]!r}")
         try:
-            right = matches(json.loads(reply), self.answer)
+            right = matches(json.loads(reply), self.answer, self.tolerance)
         except ValueError:
             right = False
         if not right:
@@ -35,32 +37,34 @@ class Case:
             )
 
 
-def matches(given: Any, wanted: Any) -> bool:
+def matches(given: Any, wanted: Any, tolerance: float = TOLERANCE) -> bool:
     """Whether the nesting is the same, and every number is within the tolerance."""
     if isinstance(wanted, dict):
         return (
             isinstance(given, dict)
             and given.keys() == wanted.keys()
-            and all(matches(given[key], wanted[key]) for key in wanted)
+            and all(matches(given[key], wanted[key], tolerance) for key in wanted)
         )
     if isinstance(wanted, list):
         return (
             isinstance(given, list)
             and len(given) == len(wanted)
-            and all(map(matches, given, wanted))
+            and all(map(matches, given, wanted, itertools.repeat(tolerance)))
         )
-    return type(given) in (int, float) and abs(given - wanted) <= TOLERANCE
+    return type(given) in (int, float) and abs(given - wanted) <= tolerance
 
 
 def read_cases(folder: Path, path: str = "/invocations") -> list[Case]:
     listed = json.loads((folder / "cases.json").read_text())
-    answers = listed["answers"]
-    if any(matches(one, other) for at, one in enumerate(answers) for other in answers[:at]):
+    answers, tolerance = listed["answers"], listed.get("tolerance") or TOLERANCE
+    if any(matches(*pair, tolerance) for pair in itertools.combinations(answers, 2)):
         raise UserError(
             f"Two requests in {folder} have the same answer, so one that went to the wrong caller "
             "would pass. Make their inputs differ more."
         )
     return [
-        Case(path, listed["content_type"], (folder / f"{index}.body").read_bytes(), answer)
+        Case(
+            path, listed["content_type"], (folder / f"{index}.body").read_bytes(), answer, tolerance
+        )
         for index, answer in enumerate(answers)
     ]

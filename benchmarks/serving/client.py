@@ -27,6 +27,7 @@ class Load:
     median_seconds: float
     p99_seconds: float
     client_seconds: float  # of CPU, for each request
+    requests: int  # timed or not
 
 
 class _Caller:
@@ -158,4 +159,5 @@ def drive(port: int, cases: Sequence[Case], callers: int, seconds: float, lead: 
         median_seconds=statistics.median(times),
         p99_seconds=sorted(times)[int(len(times) * 0.99)],
         client_seconds=cpu / sent,
+        requests=sent,
     )

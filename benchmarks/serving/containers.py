@@ -5,6 +5,7 @@ import signal
 import tempfile
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,8 +33,7 @@ _REMOVAL_TRIES = 10
 
 
 @dataclass(frozen=True)
-class Container:
-    name: str
+class Program(ABC):
     output: Path
 
     def log(self) -> str:
@@ -41,6 +41,14 @@ class Container:
 
     def started_at(self) -> float:
         return float(self.log().partition("\n")[0])
+
+    @abstractmethod
+    def running(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Container(Program):
+    name: str
 
     def running(self) -> bool:
         return docker("inspect", "--format={{.State.Running}}", self.name) == "true"
@@ -83,7 +91,7 @@ def started(
     if not has_image(image):
         raise UserError(f"There is no image {image} here. Get it with: make images")
     with tempfile.NamedTemporaryFile(prefix="sagedock-bench-") as output:
-        container = Container(f"sagedock-bench-{uuid.uuid4().hex[:12]}", Path(output.name))
+        container = Container(Path(output.name), f"sagedock-bench-{uuid.uuid4().hex[:12]}")
         try:
             with _uninterrupted():
                 docker(
@@ -125,7 +133,7 @@ def _remove(name: str) -> None:
 
 
 @contextmanager
-def blamed(name: str, container: Container) -> Iterator[None]:
+def blamed(name: str, container: Program) -> Iterator[None]:
     """Say whose failure it was, and what that container last wrote."""
     try:
         yield

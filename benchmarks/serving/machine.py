@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,10 +26,14 @@ def take_cores(count: int) -> list[int]:
     return allowed[:count]
 
 
-def describe(cores: Sequence[int]) -> str:
+def describe(cores: Sequence[int], in_docker: bool = True, on_gpus: bool = False) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    engine = docker("info", "--format=Docker {{.ServerVersion}} on {{.Driver}}")
-    return f"{len(cores)} cores of {processor[1] if processor else 'an unnamed CPU'}, {engine}"
+    facts = [f"{len(cores)} cores of {processor[1] if processor else 'an unnamed CPU'}"]
+    if on_gpus:
+        names = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        facts += subprocess.check_output(names, text=True).splitlines()
+    engine = "--format=Docker {{.ServerVersion}} on {{.Driver}}"
+    return ", ".join([*facts, docker("info", engine) if in_docker else "as local processes"])
 
 
 def busy_share(cores: Sequence[int]) -> float:

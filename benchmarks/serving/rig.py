@@ -8,31 +8,27 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.serving import supplies
+from benchmarks.serving import processes, supplies
 from benchmarks.serving.answers import Case
 from benchmarks.serving.client import request
-from benchmarks.serving.containers import Container, blamed, mount, started
+from benchmarks.serving.containers import PACKAGE_ROOT, Container, Program, blamed, mount, started
 from benchmarks.serving.servers import PEERS, SERVERS, Server
 from sagedock.images.catalogue import Image
+from sagedock.images.prefix import Prefix
 from sagedock_contract.errors import UserError
 
 STORE = "/opt/ml/models"
 _START_PATIENCE_SECONDS = 300
 _POLL_SECONDS = 0.01
+_CHECKOUT = str(supplies.CHECKOUT)
 _ports_given: set[int] = set()
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Listening:
     name: str
-    container: Container
+    container: Program
     port: int
-
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """It is paused between turns, so that its idle work costs the others nothing."""
-        with blamed(self.name, self.container), self.container.resumed():
-            yield
 
     def await_answer(self, case: Case) -> float:
         """Seconds from the start of its program to its first right answer."""
@@ -65,12 +61,25 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
+class Endpoint(Listening):
+    container: Container
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """It is paused between turns, so that its idle work costs the others nothing."""
+        with blamed(self.name, self.container), self.container.resumed():
+            yield
+
+
+@dataclass(frozen=True)
 class Rig:
     cores: Sequence[int]
     rounds: int
     servers: Collection[str]
     settings: Mapping[str, str]  # more for our own programs
     source: Path | None  # to mount over the image's code
+    python: str | None = None  # for the parts on GPUs
+    is_rehearsal: bool = False
 
     def chosen(self, *names: str) -> list[str]:
         return [name for name in names if name in self.servers]
@@ -97,20 +106,53 @@ class Rig:
     ) -> Iterator[Endpoint]:
         """`folder` is one model, or with `multi_model` a store of them."""
         server = SERVERS[name]
-        port, *spare = (_free_port() for _ in range(4))
-        settings = {
-            key: value.format(port=port, spare=spare, cores=len(self.cores))
-            for key, value in server.settings.items()
-        }
-        settings["SAGEMAKER_MULTI_MODEL"] = str(multi_model).lower()
-        paths = [each["PYTHONPATH"] for each in (settings, variables) if "PYTHONPATH" in each]
-        settings |= variables | ({"PYTHONPATH": ":".join(paths)} if paths else {})
+        port, settings = _settings(server, len(self.cores), multi_model, variables)
         # The host's loopback, because a published port goes through a proxy on the same cores.
         options = ["--network=host", mount(folder, STORE if multi_model else "/opt/ml/model")]
         options.append(mount(supplies.libraries(), supplies.LIBRARIES))
         image = Image(framework, "inference")
         with self.run(replace(server, settings=settings), image, options) as container:
             yield Endpoint(name, container, port)
+
+    @contextmanager
+    def serve_here(
+        self,
+        name: str,
+        prefix: Prefix,
+        folder: Path,
+        multi_model: bool = False,
+        cores: Sequence[int] = (),
+        **variables: str,
+    ) -> Iterator[Listening]:
+        """Like `serve`, but as a process. An interpreter of the machine's must have the peers."""
+        server, cores = SERVERS[name], cores or self.cores
+        port, settings = _settings(server, len(cores), multi_model, variables)
+        installs = server.needs_peers and not self.python
+        peers = supplies.installed("peers.txt", prefix) if installs else "/nonexistent"
+        settings = {
+            key: value.replace(f"{PEERS}/python", str(peers)).replace(PACKAGE_ROOT, _CHECKOUT)
+            for key, value in settings.items()
+            if key != "JAVA_HOME"
+        }
+        settings["PATH"] = f"{peers}/bin:{prefix.environment['PATH']}"
+        settings |= self.settings if server.ours else {}
+        mounts = {"models" if multi_model else "model": folder}
+        with processes.started(prefix, server.command, settings, cores, mounts) as process:
+            yield Listening(name, process, port)
+
+
+def _settings(
+    server: Server, cores: int, multi_model: bool, variables: dict[str, str]
+) -> tuple[int, dict[str, str]]:
+    """A free port, and the variables with which the server listens there."""
+    port, *spare = (_free_port() for _ in range(4))
+    settings = {
+        key: value.format(port=port, spare=spare, cores=cores)
+        for key, value in server.settings.items()
+    }
+    settings["SAGEMAKER_MULTI_MODEL"] = str(multi_model).lower()
+    paths = [each["PYTHONPATH"] for each in (settings, variables) if "PYTHONPATH" in each]
+    return port, settings | variables | ({"PYTHONPATH": ":".join(paths)} if paths else {})
 
 
 @contextmanager

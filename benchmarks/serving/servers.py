@@ -76,6 +76,9 @@ SERVERS = {
     "mosec": _mosec("mosec", _MOSEC),
     "mosec-batch": _mosec("mosec, batching", _MOSEC_BATCH),
     "mosec-converted": _mosec("mosec, hand-converted", _MOSEC),
+    "mosec-rewritten": Server(
+        "mosec, rewritten", program("mosec_rewritten"), _MOSEC_BATCH, needs_peers=True
+    ),
     "floor": Server("The floor", program("floor"), _FLOOR),
 }
 

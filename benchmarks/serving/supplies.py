@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import sagedock
+from benchmarks.serving import processes
 from benchmarks.serving.answers import Case
 from benchmarks.serving.containers import (
     PACKAGE,
@@ -19,6 +21,7 @@ from benchmarks.serving.containers import (
 from sagedock.events import progress, say
 from sagedock.images.catalogue import Image
 from sagedock.images.certificates import CERTIFICATE_SETTINGS, host_certificates
+from sagedock.images.prefix import Prefix
 from sagedock.storage.cache import cached
 from sagedock_contract import archives
 from sagedock_contract.errors import UserError
@@ -76,16 +79,47 @@ def models(kind: str) -> Path:
     return cached(f"bench-{kind}", [*inputs, *sorted(programs.glob("handlers/*.py"))], fill)
 
 
-def optimized(folder: Path, cases: Sequence[Case], target: Path) -> str:
+def installed(lock: str, prefix: Prefix) -> Path:
+    """The packages of one of our locks, for a process on this machine."""
+
+    def fill(folder: Path) -> None:
+        options = ["--no-deps", "--no-build-isolation", f"--target={folder}"]
+        with progress(f"Installing {lock} into {folder}, once"):
+            command = ["python", "-m", "pip", "install", *options, "-r", str(PACKAGE / lock)]
+            processes.run(prefix, command, {})
+
+    return cached(f"bench-{Path(lock).stem}-here", [PACKAGE / lock, _PYTHON], fill)
+
+
+def gpu_models(prefix: Prefix, variables: Mapping[str, str], are_small: bool) -> Path:
+    path = os.pathsep.join(filter(None, [str(CHECKOUT), variables.get("PYTHONPATH")]))
+    settings = {"PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "", "REHEARSAL": "1" * are_small}
+    return _made_here("rehearsal" if are_small else "gpu", prefix, ["make_gpu"], settings)
+
+
+def formats(library: str, prefix: Prefix) -> Path:
+    return _made_here(library, prefix, ["formats", "write", library], {}) / library
+
+
+def _made_here(name: str, prefix: Prefix, command: list[str], variables: dict[str, str]) -> Path:
+    def fill(folder: Path) -> None:
+        with progress(f"Making {name} models in {folder}, once"):
+            whole = [*program(command[0]), *command[1:]]
+            processes.run(prefix, whole, variables | {"OUT": str(folder)})
+
+    inputs = [*sorted(PACKAGE.glob("programs/**/*.py")), PACKAGE / "libraries.txt"]
+    return cached(f"bench-{name}-for-{prefix.bin.parent.name}", inputs, fill)
+
+
+def optimized(folder: Path, cases: Sequence[Case], target: Path, **options: Any) -> str:
     """Unpack there what `sagedock optimize` makes of the first two cases. Returns the engine."""
     archive = target.with_suffix(".tar.gz")
-    result = sagedock.optimize(
-        folder,
-        archive,
-        [sagedock.Sample(case.body, case.content_type) for case in cases[:2]],
-        volumes=[f"{libraries()}:{LIBRARIES}:ro"],
-        environment={"PYTHONPATH": f"{LIBRARIES}/site-packages"},
-    )
+    options = options or {
+        "volumes": [f"{libraries()}:{LIBRARIES}:ro"],
+        "environment": {"PYTHONPATH": f"{LIBRARIES}/site-packages"},
+    }
+    samples = [sagedock.Sample(case.body, case.content_type) for case in cases[:2]]
+    result = sagedock.optimize(folder, archive, samples, **options)
     if not (engine := result.modules[0].engine):
         raise UserError(f"{folder} was left eager: {result.modules[0].reason}")
     archives.unpack(archive, target)

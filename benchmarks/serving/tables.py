@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from benchmarks.serving.machine import BUSY
 from benchmarks.serving.parts import PARTS
+from benchmarks.serving.parts.formats import ALLOWANCE_MS
 from benchmarks.serving.results import Result
 from benchmarks.serving.samples import Samples, spread
 from benchmarks.serving.servers import SERVERS, title
@@ -11,12 +12,17 @@ from benchmarks.serving.targets import TARGETS
 
 HEADINGS = {
     "per_second": "Requests a second, 16 callers",
+    "per_second_32": "Requests a second, 32 callers",
     "median_ms": "Median for one caller, ms",
+    "cpu_ms": "Server's CPU a request, ms",
+    "direct_ms": "The direct call's CPU, ms",
+    "ratio": f"Served, less {ALLOWANCE_MS} ms, ÷ direct",
     "crowded_p99_ms": "p99 for 16 callers, ms",
     "client_us": "Client's CPU a request, µs",
     "rotating_ms": "The same, calling every model in turn",
     "load_ms": "Load and first answer, ms",
     "mebibytes": "Memory, MiB",
+    "gpu_mebibytes": "GPU memory, MiB",
     "seconds": "Seconds",
     "model_fn_ms": "`model_fn`, ms",
     "beyond_ms": "The rest of the load, ms",

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchmarks.serving.parts import REAL_MODELS
+from benchmarks.serving.parts.formats import DIRECT
+from benchmarks.serving.parts.gpu import ONE_WORKER
 from benchmarks.serving.parts.multi_model import UNSHARED
 from benchmarks.serving.parts.sharing import LIBRARIES
 from benchmarks.serving.samples import Samples, paired_ratios
@@ -50,6 +52,18 @@ class Target:
         return word if agreeing == len(values) else f"{word} in {agreeing} of {len(values)} rounds"
 
 
+class Worst(Target):
+    """A bound on whichever series has the greatest median."""
+
+    def by_round(self, *parts: Samples) -> list[float]:
+        figures = (parts[0].of(name, self.measure) for name in parts[0].series)
+        return max(figures, key=statistics.median)
+
+
+def _on_gpu(title: str, bound: float, peer: str, series: str) -> Target:
+    return Target(_GPU, title, "per_second_32", "at least", bound, peer, series)
+
+
 def _rate(parts: tuple[str, ...], title: str, bound: float, peer: str, series: str) -> Target:
     return Target(parts, title, "per_second", "at least", bound, peer, series)
 
@@ -67,6 +81,7 @@ def _many(title: str, measure: str) -> Target:
 
 
 _REAL, _SMALL, _FAST = tuple(REAL_MODELS), ("small",), "sagedock-optimized"
+_GPU = ("gpu-pictures", "gpu-text")
 TARGETS = [
     _rate(_REAL, "Real models, optimized: throughput ÷ tuned AWS", 2, "aws-tuned", _FAST),
     _rate(_REAL, "The same ÷ mosec", 1.8, "mosec", _FAST),
@@ -121,5 +136,27 @@ TARGETS = [
     _many("Latency", "median_ms"),
     Target(
         ("train",), "`train` ÷ the toolkit's PyTorch mode", "seconds", "at most", 0.15, "aws-stock"
+    ),
+    Worst(("formats",), "The worst format: served, less 0.4 ms, ÷ direct", "ratio", "at most", 1.5),
+    Target(("transform",), "A transform ÷ the library", "seconds", "at most", 1.5, DIRECT),
+    _on_gpu("GPU: throughput ÷ tuned AWS", 1, "aws-tuned", "sagedock"),
+    _on_gpu("GPU, optimized: throughput ÷ mosec, rewritten", 2, "mosec-rewritten", _FAST),
+    _on_gpu("The same ÷ stock AWS", 10, "aws-stock", _FAST),
+    Target(
+        _GPU,
+        "The same: one caller's median ÷ one plain worker",
+        "median_ms",
+        "under",
+        0.75,
+        ONE_WORKER,
+        _FAST,
+    ),
+    Target(
+        ("gpu-one-more",),
+        "One more ResNet-50, optimized: GPU memory, MiB",
+        "gpu_mebibytes",
+        "under",
+        150,
+        series=_FAST,
     ),
 ]

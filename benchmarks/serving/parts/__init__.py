@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.serving.parts import load, multi_model, sharing, start
+from benchmarks.serving.parts import formats, gpu, load, multi_model, sharing, start
 from benchmarks.serving.rig import Rig
 from benchmarks.serving.samples import Samples
 
@@ -13,12 +13,18 @@ from benchmarks.serving.samples import Samples
 class Part:
     title: str
     measure: Callable[[Rig], Samples]
+    needs_docker: bool = True
 
 
 REAL_MODELS = {
     "resnet": "ResNet-18 on JPEG",
     "mobilenet": "MobileNetV3 on JPEG",
     "minilm": "MiniLM on text",
+}
+GPU_PARTS = {
+    "gpu-pictures": Part("ResNet-50 on JPEG, on a GPU", partial(gpu.load, "pictures/0"), False),
+    "gpu-text": Part("BERT-base on text, on a GPU", partial(gpu.load, "text"), False),
+    "gpu-one-more": Part("One more ResNet-50 on a GPU", gpu.one_more, False),
 }
 PARTS = {
     **{name: Part(title, partial(load.real, name)) for name, title in REAL_MODELS.items()},
@@ -32,4 +38,7 @@ PARTS = {
     "tensorflow": Part("One more TensorFlow model", multi_model.tensorflow),
     "many-models": Part("500 models beside 10", multi_model.many),
     "train": Part("`train` to the script's first line", start.train),
+    "formats": Part("Each format, beside the library", formats.requests, False),
+    "transform": Part("A transform of a million rows", formats.transform, False),
+    **GPU_PARTS,
 }

@@ -31,7 +31,7 @@ class Plan:
 
 
 def small(rig: Rig) -> Samples:
-    servers = tuple(name for name in SERVERS if name != "mosec-converted")
+    servers = tuple(name for name in SERVERS if name not in ("mosec-converted", "mosec-rewritten"))
     plan = Plan(servers, warm_up=1, jvm_warm_up=17, lead=0.15, alone=0.5, crowded=1.5)
     return _measure(rig, supplies.models("pytorch") / "small", plan)
 

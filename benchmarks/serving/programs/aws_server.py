@@ -12,4 +12,6 @@ if __name__ == "__main__":
         edited = Path("log4j2.xml").absolute()
         edited.write_text(re.sub(r'level="(info|all)"', f'level="{level}"', stock))
         torchserve.DEFAULT_TS_LOG_FILE = str(edited)
+    # Outside a container, /etc is not ours to write in.
+    torchserve.TS_CONFIG_FILE = os.path.abspath("sagemaker-ts.properties")
     serving.main()

@@ -17,6 +17,7 @@ from sklearn.datasets import load_sample_images  # type: ignore[import-not-found
 from sklearn.ensemble import RandomForestRegressor  # type: ignore[import-not-found]
 from torchvision import models
 
+from benchmarks.serving.programs import case_files
 from benchmarks.serving.programs.case_files import JSON, OUT, write_cases, write_code
 from benchmarks.serving.programs.handlers import forest, pictures, text, wide
 
@@ -51,12 +52,8 @@ def photographs(count: int) -> Iterator[bytes]:
 
 
 def calibrated(network: Any) -> Any:
-    """With untrained statistics, a deep network's activations all but vanish."""
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-    network.train()(torch.cat([pictures.input_fn(body, "") for body in photographs(16)]))
-    return network.eval()
+    inputs = torch.cat([pictures.input_fn(body, "") for body in photographs(16)])
+    return case_files.calibrated(network, inputs)
 
 
 def write_classifier(name: str, kind: str, network: Any, count: int, after: str = "") -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 import torch
 
-MODEL = "/opt/ml/model"
+from benchmarks.serving.programs import MODEL
 
 
 class Work:
