@@ -100,4 +100,6 @@ def check_version_tag(image):
     [(version, python)] = [match.groups() for tag in tags if (match := re.fullmatch(pattern, tag))]
     folder = f"/opt/python/lib/python3.{python}/site-packages"
     listing = output_of(image.name, ["ls", folder]).split()
-    assert f"{image.distribution.replace('-', '_')}-{version}.dist-info" in listing
+    name = f"{image.distribution.replace('-', '_')}-{version}"
+    assert any(re.fullmatch(rf"{name}(\.post\d+)?(\.dist|-py3.\d+\.egg)-info", f) for f in listing)
+    assert version == image.locked_version(image.distribution)

@@ -22,8 +22,9 @@ from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
 _PRINT_VERSIONS = """
-import importlib.metadata, sys
-print(importlib.metadata.version(sys.argv[1]).partition("+")[0], "py%d%d" % sys.version_info[:2])
+import importlib.metadata, packaging.version, sys
+version = packaging.version.Version(importlib.metadata.version(sys.argv[1]))
+print(version.base_version, "py%d%d" % sys.version_info[:2])
 """
 
 
