@@ -19,9 +19,10 @@ TWO_RANKS = {
 }
 
 
-@pytest.fixture(scope="module")
-def host(image_of, tmp_path_factory):
-    image, programs = image_of("tensorflow", "training"), Path(__file__).with_name("programs")
+@pytest.fixture(scope="module", params=[None, "2.14"])
+def host(request, image_of, tmp_path_factory):
+    image = image_of("tensorflow", "training", request.param)
+    programs = Path(__file__).with_name("programs")
     folder, env = tmp_path_factory.mktemp("horovod"), {"SAGEDOCK_COLLECTIVES": "tensorflow"}
     with ContainerJob(image, folder, programs, TWO_RANKS, env=env) as job:
         assert job.run() == [0]

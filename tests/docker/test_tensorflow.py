@@ -1,4 +1,4 @@
-"""The patches to tf-keras, and the choice between Keras 2 and 3."""
+"""The patches to tf-keras and Keras 2.14, and the choice between Keras 2 and 3."""
 
 import json
 import subprocess
@@ -11,19 +11,20 @@ from sagedock.images.prefix import ensure_prefix
 pytestmark = [pytest.mark.slow, pytest.mark.rarely_changed]
 
 
-def python(*arguments, **variables):
-    prefix = ensure_prefix("tensorflow")
+def python(*arguments, row=None, **variables):
+    prefix = ensure_prefix("tensorflow", version=row)
     command = [prefix.bin / "python", *arguments]
     return subprocess.check_output(command, env=prefix.environment | variables, text=True)
 
 
-@pytest.fixture(scope="module")
-def results():
-    return json.loads(python(Path(__file__).with_name("programs") / "optimizers.py"))
+@pytest.fixture(scope="module", params=[None, "2.14"])
+def results(request):
+    program = Path(__file__).with_name("programs") / "optimizers.py"
+    return json.loads(python(program, row=request.param)) | {"row": request.param}
 
 
 def test_keras_2_is_the_default(results):
-    assert results["keras"] == "tf_keras"
+    assert results["keras"] == ("keras" if results["row"] else "tf_keras")
 
 
 def test_keras_3_can_be_chosen():

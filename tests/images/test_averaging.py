@@ -34,9 +34,16 @@ def test_tensorflow_averages_gradients(image_of, tmp_path, env, ways, proof):
     assert f"Trained with {proof}" in log
 
 
+def test_tensorflow_2_14_averages_gradients(image_of, tmp_path):
+    image = image_of("tensorflow", "training", "2.14")
+    prove_averaging(image, tmp_path, "tensorflow_ranks.py", SMDISTRIBUTED, ways=6)
+
+
 def test_chainermn_averages_gradients(image_of, tmp_path):
     prove_averaging(image_of("chainer", "training"), tmp_path, "chainer_ranks.py", {}, ways=1)
 
 
-def test_smdistributed_averages_pytorch_gradients(pytorch_training_image, tmp_path):
-    prove_averaging(pytorch_training_image, tmp_path, "pytorch_ranks.py", SMDISTRIBUTED, ways=2)
+@pytest.mark.parametrize("row", [None, "1.13"])
+def test_smdistributed_averages_pytorch_gradients(image_of, row, tmp_path):
+    image = image_of("pytorch", "training", row)
+    prove_averaging(image, tmp_path, "pytorch_ranks.py", SMDISTRIBUTED, ways=2)

@@ -104,7 +104,7 @@ _NEEDS_KERAS_2 = re.compile(
 _NEEDS_KERAS_3 = re.compile(
     r"parent module (tf_)?keras\.src\.models|Unrecognized keyword arguments: \['batch_shape'"
     r"|using config=\{'batch_shape'|cannot import name '(ops|random|tree)' from '[\w.]*keras"
-    r"|module '[\w.]*keras[\w.]*' has no attribute '(ops|random|tree|TFSMLayer)'"
+    r"|module '[\w.]*keras[\w.]*' has no attribute '(ops|random|tree|TFSMLayer|Variable)'"
 )
 _MIXES_KERAS = re.compile(
     r"(must be an instance of class Layer|Only instances of `keras\.Layer`|optimizer identifier)"

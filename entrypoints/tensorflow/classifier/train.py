@@ -2,6 +2,9 @@
 
 import argparse
 
+import keras_2  # noqa: F401
+
+# isort: split
 import smdistributed.dataparallel.tensorflow as sdp
 import tensorflow as tf
 

@@ -122,7 +122,9 @@ def arguments():
         "unscaled": [
             tape_with(**unscaled),
             optimizer_with(new.SGD(1.0), **unscaled),
-            optimizer_with(keras.optimizers.SGD(1.0), keras.Variable, **unscaled),
+            optimizer_with(
+                keras.optimizers.SGD(1.0), getattr(keras, "Variable", tf.Variable), **unscaled
+            ),
         ],
         "compressed": [tape_with(**half), optimizer_with(new.SGD(1.0), **half)],
         "divided to nothing": [tape_with(gradient_predivide_factor=1e9, **half)],

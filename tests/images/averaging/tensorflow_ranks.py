@@ -16,7 +16,7 @@ halves = [tf.config.LogicalDeviceConfiguration()] * 2
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 assert len(tf.config.list_logical_devices("CPU")) == 2
 keras = tf.keras
-KERAS_2 = os.environ["TF_USE_LEGACY_KERAS"] == "1"
+KERAS_2 = os.environ.get("TF_USE_LEGACY_KERAS") != "0"
 STEPS, BATCH = 4, 8
 
 random = np.random.default_rng(0)

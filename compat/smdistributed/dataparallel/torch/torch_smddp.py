@@ -19,4 +19,5 @@ def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any
 
 
 # One kind only: where a backend claims the CPU, torch sends objects and barriers through it.
-dist.Backend.register_backend("smddp", _create_backend, devices=["cuda" if _HAS_GPU else "cpu"])
+_options = {"devices": ["cuda" if _HAS_GPU else "cpu"]} if torch.__version__ >= "2.1" else {}
+dist.Backend.register_backend("smddp", _create_backend, **_options)
