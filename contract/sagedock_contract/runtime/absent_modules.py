@@ -32,6 +32,14 @@ _FIXES = {
         "This image has no SageMaker model parallel library. Use torch's FSDP under the "
         "torch_distributed distribution."
     ),
+    r"numpy\.dtype size changed|numpy\.core\.multiarray failed to import": (
+        "A package was compiled for another NumPy. In requirements.txt, pin numpy to a version of "
+        "that package's time, such as numpy<2."
+    ),
+    r"undefined symbol: _ZN(5torch|2at|3c10)": (
+        "That package was compiled for another build of torch than this image's, which for CPUs is "
+        "conda-forge's. Pin another release of torch, which then comes from PyPI."
+    ),
 }
 _ANY_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 

@@ -16,6 +16,8 @@ MISSING = "ModuleNotFoundError: No module named "
         (MISSING + "'horovod.torch'", "DistributedDataParallel"),
         (MISSING + "'tensorflow_serving'", "rest_uri"),
         ("OSError: libfabric.so.1: cannot open shared object file", "EFA"),
+        ("ValueError: numpy.dtype size changed, may indicate binary incompatibility", "numpy<2"),
+        ("OSError: libtorchtext.so: undefined symbol: _ZN5torch6detail10class_base", "conda-forge"),
         (MISSING + "'timm'", "Put timm beside the script"),
     ],
 )
