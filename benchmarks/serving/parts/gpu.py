@@ -1,10 +1,10 @@
 """Ordinary handlers on the GPUs. One server runs at a time, since each may want their memory."""
 
-import itertools
 import json
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -119,18 +119,22 @@ def one_more(rig: Rig) -> Samples:
             }
             with bench.serve(name, Path(scratch), {}, multi_model=True) as endpoint:
                 endpoint.await_ping()
-                used = [_load(bench, endpoint, *pair) for pair in models.items()]
-        for before, after in itertools.pairwise(used):
-            samples.add(name, gpu_mebibytes=after - before)
+                loads = [_load(bench, endpoint, *pair) for pair in models.items()]
+        for figures in loads[1:]:
+            samples.add(name, **figures)
     return samples
 
 
-def _load(bench: Bench, endpoint: Listening, folder: Path, model: Path) -> float:
+def _load(bench: Bench, endpoint: Listening, folder: Path, model: Path) -> dict[str, float]:
+    cases = read_cases(folder, f"/models/{folder.name}/invoke")
     order = {"model_name": folder.name, "url": str(model)}
+    before, began = _mebibytes_used() if bench.gpus else 0, time.perf_counter()
     demand(endpoint.port, "POST", "/models", json.dumps(order).encode())
-    for case in read_cases(folder, f"/models/{folder.name}/invoke"):
+    ask(endpoint.port, cases[0])
+    figures = {"load_ms": (time.perf_counter() - began) * 1e3}
+    for case in cases:
         ask(endpoint.port, case)
-    return _mebibytes_used() if bench.gpus else 0
+    return figures | ({"gpu_mebibytes": _mebibytes_used() - before} if bench.gpus else {})
 
 
 def _mebibytes_used() -> float:
