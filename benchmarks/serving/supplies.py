@@ -83,12 +83,14 @@ def installed(lock: str, prefix: Prefix) -> Path:
     """The packages of one of our locks, for a process on this machine."""
 
     def fill(folder: Path) -> None:
-        options = ["--no-deps", "--no-build-isolation", f"--target={folder}"]
+        options = ["--no-deps", "--no-build-isolation", f"--target={folder}/site-packages"]
         with progress(f"Installing {lock} into {folder}, once"):
             command = ["python", "-m", "pip", "install", *options, "-r", str(PACKAGE / lock)]
             processes.run(prefix, command, {})
 
-    return cached(f"bench-{Path(lock).stem}-here", [PACKAGE / lock, _PYTHON], fill)
+    # By that name `optimize` tells a library's code from the user's.
+    name = f"bench-local-{Path(lock).stem}"
+    return cached(name, [PACKAGE / lock, _PYTHON], fill) / "site-packages"
 
 
 def gpu_models(prefix: Prefix, variables: Mapping[str, str], are_small: bool) -> Path:
