@@ -6,6 +6,8 @@ scikit-learn's reader takes no weights and no row without a label, and names no 
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
+from operator import contains
 
 from sagedock_contract.tables import TableError
 
@@ -48,11 +50,18 @@ def _add(rows: SparseRows, words: list[str], labelled: bool) -> None:
         rows.weights.append(float(weight) if separator else 1)
     if words and words[0].startswith("qid:"):
         rows.groups.append(int(words.pop(0)[4:]))
-    pairs = (word.partition(":") for word in words)
-    cells = sorted({int(index): float(value) for index, _, value in pairs}.items())
-    if len(cells) < len(words) or (cells and not 0 <= cells[0][0] <= cells[-1][0] < LARGEST_INDEX):
+    # With no loop over the words in Python, which would take twice as long.
+    parts = ":".join(words).split(":") if words else []
+    if len(parts) != 2 * len(words) or not all(map(contains, words, repeat(":"))):
         raise ValueError
-    rows.indexes.extend(index for index, _ in cells)
-    rows.values.extend(value for _, value in cells)
+    indexes, values = list(map(int, parts[::2])), list(map(float, parts[1::2]))
+    if indexes != (ordered := sorted(set(indexes))):
+        if len(ordered) < len(indexes):
+            raise ValueError
+        values = [value for _, value in sorted(zip(indexes, values, strict=True))]
+    if ordered and not 0 <= ordered[0] <= ordered[-1] < LARGEST_INDEX:
+        raise ValueError
+    rows.indexes.fromlist(ordered)
+    rows.values.fromlist(values)
     rows.starts.append(len(rows.values))
-    rows.width = max(rows.width, cells[-1][0] + 1 if cells else 0)
+    rows.width = max(rows.width, ordered[-1] + 1 if ordered else 0)

@@ -31,7 +31,9 @@ def test_any_line_is_read_or_refused(line, labelled):
         assert all(0 <= index < rows.width for index in rows.indexes)
 
 
-@pytest.mark.parametrize("line", ["1,2,3", "1 2:3 2:4", "1 -1:3", "1 999999999999:1", "1 2"])
+@pytest.mark.parametrize(
+    "line", ["1,2,3", "1 2:3 2:4", "1 -1:3", "1 999999999999:1", "1 2", "1 2:3:4 5"]
+)
 def test_an_error_names_its_line(line):
     with pytest.raises(TableError, match="line 2"):
         libsvm.read(["1 0:1", line], labelled=True)

@@ -5,11 +5,11 @@ import csv
 import functools
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from sagedock_contract import tables
@@ -20,7 +20,7 @@ from sagedock_serving.logs import log
 from sagedock_serving.negotiation import MediaType
 
 _WHOLE = re.compile(r"[-+]?\d{1,20} *")
-_COLUMN_NUMBERS = re.compile(r" *0 *, *1 *(, *2\b|[\r\n])")
+_COLUMN_NUMBERS = re.compile(r" *0 *, *1 *(, *2\b|[, ]*[\r\n])| *, *0 *[,\r\n]")
 _COUNT = re.compile(r"[0-9]{1,9}")
 # Each request of a transform repeats its file's names.
 _file_layout = functools.lru_cache(maxsize=16)(CsvLayout.from_header)
@@ -42,7 +42,7 @@ def layout_of(media: MediaType, of_file: str | None = None) -> CsvLayout:
 
 def decode(text: str, layout: CsvLayout, features: Features) -> NDArray[Any]:
     may_be_plain = layout.header == "absent" or not (layout.header or _may_be_named(text, features))
-    if may_be_plain and (plain := _plain_table(text, features)) is not None:
+    if may_be_plain and (plain := _plain_table(text, layout, features)) is not None:
         try:
             order = tables.column_order(layout.names, plain.shape[1], features)
         except tables.TableError as error:
@@ -88,20 +88,26 @@ def _may_be_named(text: str, features: Features) -> bool:
     return bool(_COLUMN_NUMBERS.match(text))
 
 
-def _plain_table(text: str, features: Features) -> NDArray[Any] | None:
-    """Read bare numbers in even rows, as most bodies are. orjson is several times as fast."""
-    if not text.isascii():
+def _plain_table(text: str, layout: CsvLayout, features: Features) -> NDArray[Any] | None:
+    """Read bare numbers in even rows, as most bodies are. NumPy is several times as fast."""
+    if not text.isascii() or text.encode().translate(None, b"0123456789.eE+-, \r\n"):
         return None
-    body = text.encode().replace(b"\r\n", b"\n").rstrip(b"\n")
-    separators = body.translate(None, b"0123456789.eE+- ") + b"\n"
-    width = separators.index(b"\n") + 1
-    if separators != (b"," * (width - 1) + b"\n") * (len(separators) // width):
-        return None
-    try:
-        numbers = orjson.loads(b"[%s]" % body.replace(b"\n", b","))
-    except orjson.JSONDecodeError:
-        return None
-    return as_floats(numbers, features).reshape(-1, width)
+    lines = text.rstrip("\r\n").split("\n")
+    # Only at the model's own width is an empty cell sure to be a missing value, and not padding.
+    width = lines[0].count(",") + 1
+    readings: list[Iterable[str]] = [lines]
+    if 1 < width == features.width and layout.columns in (0, width):
+        readings.append(map(_with_nan, lines))
+    for reading in readings if text.strip() else ():
+        with suppress(ValueError):
+            numbers = np.loadtxt(reading, delimiter=",", comments=None, ndmin=2)
+            return None if np.isinf(numbers).any() else as_floats(numbers, features)
+    return None
+
+
+def _with_nan(line: str) -> str:
+    cells = "," + line.removesuffix("\r") + ","
+    return cells.replace(",,", ",nan,").replace(",,", ",nan,")[1:-1]
 
 
 def _numbers(

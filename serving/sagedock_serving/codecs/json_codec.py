@@ -58,6 +58,8 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def decode_lines(text: str, features: Features) -> NDArray[Any]:
     """Read each line as a row. As in CSV, a lone number is a row of one, and a text a record."""
+    if not features.needs_float64 and (plain := _plain_lines(text)) is not None:
+        return plain
     rows: list[NDArray[Any]] = []
     for number, line in numbered_lines(text):
         try:
@@ -123,6 +125,17 @@ def encode_spaced(value: Any) -> bytes:
     parts = body.split(b'"')
     parts[::2] = b'"'.join(parts[::2]).replace(b",", b", ").replace(b":", b": ").split(b'"')
     return b'"'.join(parts)
+
+
+def _plain_lines(text: str) -> NDArray[np.float32] | None:
+    """Read even lists of numbers, as most bodies are, without an array for each line."""
+    if "\r" in text.replace("\r\n", ""):
+        return None
+    try:
+        rows = list(map(orjson.loads, text.rstrip("\r\n").split("\n")))
+    except orjson.JSONDecodeError:
+        return None
+    return _pack(rows, [len(rows), len(rows[0])]) if rows[0] and type(rows[0]) is list else None
 
 
 def _finite(numeral: str) -> float:

@@ -6,7 +6,7 @@ import json
 import math
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -207,3 +207,27 @@ def test_any_bytes_give_numbers_or_a_client_error(body):
 )
 def test_json_is_written_with_the_spaces_that_the_standard_library_writes(value):
     assert codecs.encode(value, JSON).decode() == json.dumps(value)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["", "", "0", "1", "2", "2.5", " "]), min_size=3, max_size=3),
+        min_size=1,
+    ),
+    st.sampled_from(["\n", "\n", "\r\n", "\n\n", ",\n", "\r"]),
+    st.integers(0, 4),
+)
+def test_empty_cells_are_read_alike_whether_or_not_the_rest_is_plain(rows, line_end, width):
+    text, found = line_end.join(map(",".join, rows)), []
+    for body in (text, f"\t\n{text}"):
+        try:
+            found.append(repr(codecs.decode(body, CSV, None, Features(width)).tolist()))
+        except HttpError:
+            found.append(None)
+    assert found[0] == found[1]
+
+
+@given(pieces("[1,2]", "[3, 4.5]", "[true,1e39]", "[", "]", "1", '"ab"', "{}", "\n", "\r\n", "\r"))
+def test_json_lines_are_read_alike_whether_or_not_they_are_plain(text):
+    assert_same(outcome(text, JSON_LINES), outcome(f"\n{text}", JSON_LINES))
