@@ -13,6 +13,7 @@ import sagedock
 from recipe import pypi
 from sagedock.images.prefix import ensure_prefix
 from sagedock.storage.cache import cached
+from sagedock_contract.model_versions import writers_in
 from support.containers import CHECKOUT
 from support.jobs import LocalJob
 
@@ -59,7 +60,7 @@ def test_a_scripts_model_answers_alike_there_or_does_not_load(run, tmp_path):
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_classifier_notes_how_many_classes_it_has(runtime, tmp_path, count):
-    """XGBoost 1.7 needs that, and is too large to install for a test."""
+    """XGBoost 1.7 needs that."""
     program = f"""
 import numpy as np, xgboost
 xgboost.XGBClassifier(n_estimators=1).fit(np.eye({count}), np.arange({count})).save_model("a.json")
@@ -68,6 +69,34 @@ xgboost.XGBClassifier(n_estimators=1).fit(np.eye({count}), np.arange({count})).s
     subprocess.run(command, cwd=tmp_path, env=runtime.environment, check=True)
     attributes = json.loads((tmp_path / "a.json").read_text())["learner"]["attributes"]
     assert json.loads(attributes["scikit_learn"])["n_classes_"] == count
+
+
+def test_rows_load_each_others_models_rightly_or_name_the_version(runtime, tmp_path):
+    def python(prefix, program):
+        command = [
+            prefix.bin / "python",
+            "-W",
+            "ignore",
+            "-c",
+            f"import pickle, xgboost\n{program}",
+        ]
+        return subprocess.check_output(command, cwd=tmp_path, env=prefix.environment, text=True)
+
+    train = "rows = xgboost.DMatrix([[0], [1]], [100, 102]); model = xgboost.train({}, rows, 1)\n"
+    # As XGBoost saves it without our guard, with an intercept that 1.7 would take for 0.5.
+    plain = "open('new.ubj', 'wb').write(model.save_raw.__wrapped__(model))\n"
+    expected = python(runtime, f"{train}{plain}print(model.predict(rows))")
+    saves = "[model.save_model(name) for name in ('old', 'old.json', 'old.ubj')]\n"
+    saves += "pickle.dump(model, open('old.pkl', 'wb'))\n"
+    loads = "print(xgboost.Booster(model_file='new.ubj').predict(rows))"
+    assert python(ensure_prefix("tabular", version="1.0"), train + saves + loads) == expected
+    found = {name: writer.version for name, writer in writers_in(tmp_path)}
+    assert found.pop("new.ubj").startswith("3.")
+    assert found == {"old": "1.7", **dict.fromkeys(("old.json", "old.pkl", "old.ubj"), "1.7.4")}
+    refused = (
+        "try: xgboost.Booster(model_file='old')\nexcept xgboost.core.XGBoostError as e: print(e)"
+    )
+    assert "--framework-version 1.7-1" in python(runtime, refused)
 
 
 def write_rows(folder, labels):

@@ -312,3 +312,19 @@ def test_a_script_has_the_helpers_that_aws_examples_use(tmp_path):
     ) as job:
         assert job.run() == [0, 0]
         assert "[3. 5.]" in job.leader.stdout()
+
+
+@pytest.mark.rarely_changed
+@pytest.mark.parametrize("tag", ["1.7-1", "3.0-5"])
+def test_the_debuggers_hook_saves_metrics_on_an_older_row(tmp_path, tag):
+    rows = "".join(f"{2 * x + 0.5},{x}\n" for x in range(30))
+    channels, saved = {"train": write_tree(tmp_path / "data", {"a": rows})}, tmp_path / "tensors"
+    collections = [{"CollectionName": name} for name in ("metrics", "feature_importance")]
+    config = {"LocalPath": str(saved), "CollectionConfigurations": collections}
+    path = write_tree(tmp_path, {"hook.json": json.dumps(config)}) / "hook.json"
+    code, runtime = CHECKOUT / "tests/sdk/scripts/xgboost", row_of(tag)
+    options = {"hosts": own_hosts(2), "env": {"SMDEBUG_CONFIG_FILE_PATH": path}}
+    with LocalJob(runtime, tmp_path, code, {}, channels, **options) as job:
+        assert job.run() == [0, 0]
+    events = b"".join(each.read_bytes() for each in saved.rglob("*.tfevents"))
+    assert b"train-rmse" in events

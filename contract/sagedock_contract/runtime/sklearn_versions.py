@@ -33,7 +33,7 @@ def refuse(subject: str, pickled_by: str, running: str) -> None:
         # There is no build of the older ones for these Pythons.
         pin = f", or put scikit-learn=={pickled_by} in requirements.txt" * (pickled_by[:2] != "0.")
         row = advice([writer], read_rows(matrix.read()))
-        fix = f"{row} Otherwise train it again with {running}{pin}."
+        fix = f"{row} You can train it again with {running}{pin}."
     raise UserError(
         f"{subject} was pickled by {writer}, and may give wrong answers in {running}, which runs "
         f"here. {fix} To accept the risk, set {_ALLOW}=true."

@@ -33,8 +33,11 @@ def save_estimator(name, model, rows, labels, **options):
     model.fit(rows, labels, **options)
     is_frame = hasattr(rows, "iloc")
     request = rows[:30].to_dict("records") if is_frame else np.asarray(rows[:30]).tolist()
-    folder = folder_of(name, request, model.predict(rows[:30]))
-    joblib.dump(model, folder / "model.joblib", compress=3 * is_frame)
+    save_with_handler(model, folder_of(name, request, model.predict(rows[:30])), 3 * is_frame)
+
+
+def save_with_handler(model, folder, compression=0):
+    joblib.dump(model, folder / "model.joblib", compress=compression)
     (folder / "code").mkdir()
     (folder / "code/inference.py").write_text(HANDLER)
 
@@ -74,6 +77,13 @@ def save_xgboost():
         pickled.write_bytes(pickle.dumps(model))
         if xgboost.__version__ > "1.2":
             model.save_model(str(folder_of(f"{name}-json", request, answers) / "model.json"))
+    named = pd.DataFrame(ROWS, columns=list("abc"))
+    model = xgboost.train({"verbosity": 0}, xgboost.DMatrix(named, SCORES), 5)
+    request, answers = (
+        named.iloc[:30, ::-1].to_dict("records"),
+        model.predict(xgboost.DMatrix(named)),
+    )
+    save_with_handler(model, folder_of("named", request, answers[:30]))
     is_new = xgboost.__version__ > "1.6"
     labels = np.digitize(SCORES, [-0.5, 0.5]) * (1 if is_new else 10)
     save_estimator("classifier", xgboost.XGBClassifier(n_estimators=5), ROWS, labels)
