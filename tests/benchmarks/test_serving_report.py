@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks.serving import results, supplies
-from benchmarks.serving.__main__ import main
+from benchmarks.serving.__main__ import main, parse
+from benchmarks.serving.parts import GPU_PARTS, PARTS
 from benchmarks.serving.rig import turns
 from benchmarks.serving.samples import Samples, figure
-from benchmarks.serving.targets import Target
+from benchmarks.serving.targets import Target, Worst
 from support.containers import CHECKOUT
 
 pytestmark = pytest.mark.rarely_changed
@@ -44,6 +45,18 @@ def test_several_parts_give_a_geometric_mean_and_an_excess_is_a_difference():
 )
 def test_the_median_decides_and_dissent_is_shown(relation, values, verdict):
     assert Target((), "", "", relation, 2).verdict(values) == verdict
+
+
+def test_the_worst_series_decides_for_the_formats():
+    samples = Samples({"CSV": {"ratio": [1, 9, 1]}, "JSON": {"ratio": [2, 3, 2]}})
+    assert Worst((), "", "ratio", "at most", 1.5).by_round(samples) == [2, 3, 2]
+
+
+def test_the_parts_for_gpus_run_only_when_asked_for():
+    assert parse(["--rehearse"]).only == parse(["--gpu"]).only == [*GPU_PARTS]
+    assert {*parse([]).only} == PARTS.keys() - GPU_PARTS.keys()
+    with pytest.raises(SystemExit, match="2"):
+        parse(["--rehearse", "--publish"])
 
 
 def test_figures_have_three_significant_digits():
