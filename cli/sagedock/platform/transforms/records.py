@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +17,12 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.text import detect_encoding
 
 # A record is a tuple, since there may be hundreds of millions: its first line, the bytes to send,
-# and the bytes to join its answer to, if any.
-Record = tuple[int, bytes, bytes]
+# the bytes to join its answer to, if any, and a count. Above 1, it is a run of one-line records.
+Record = tuple[int, bytes, bytes, int]
 Note = Callable[[str], None]
 # With this, bytes that are not UTF-8 reach the container as they are.
 UNDECODABLE = "surrogateescape"
+_RUN_CHARACTERS = 1 << 16
 
 
 @dataclass
@@ -55,7 +57,7 @@ def raw_lines(file: IO[bytes], longest: int, skip: int) -> Iterator[Record]:
         if len(line) > longest:
             raise _too_long(number, longest)
         if number > skip:
-            yield number, line, b""
+            yield number, line, b"", 1
 
 
 def text_lines(file: io.BufferedReader, longest: int, skip: int, note: Note) -> Iterator[str]:
@@ -80,6 +82,33 @@ def text_lines(file: io.BufferedReader, longest: int, skip: int, note: Note) -> 
     if text.newlines not in (None, "\n"):
         note("ended lines with LF instead of CR or CRLF")
     text.detach()
+
+
+def runs(
+    lines: Iterator[str],
+    start: int,
+    is_csv: bool,
+    one_by_one: Callable[[Iterator[str], int], Iterator[Record]],
+) -> Iterator[Record]:
+    """Take records many at a time, up to the first that may be other than one line.
+
+    The first two come singly, for those who look at a file's top.
+    """
+    run: list[str] = []
+    size, number = 0, start
+    for line in itertools.chain(lines, [""]):
+        if line:
+            run.append(line)
+            if (size := size + len(line)) < _RUN_CHARACTERS and number > start + 1:
+                continue
+        text = "".join(run)
+        is_marked = is_csv and ('"' in text or (number == 1 and "=" in text))
+        if is_marked or "\x1a" in text or not all(map(str.strip, run)):
+            yield from one_by_one(itertools.chain(run, lines if line else ()), number)
+            return
+        if run:
+            yield number, text.encode(errors=UNDECODABLE), b"", len(run)
+        run, size, number = [], 0, number + len(run)
 
 
 def json_rows(lines: Iterable[str], start: int, note: Note) -> Iterator[tables.CsvRow]:
@@ -121,7 +150,16 @@ def csv_rows(
 
 def batches(records: Iterable[Record], payload: int, single_record: bool) -> Iterator[Batch]:
     batch = Batch()
-    for line, sent, source in records:
+
+    def fitted() -> Iterator[Record]:
+        for record in records:
+            first, run, _, count = record
+            if count > 1 and (single_record or len(batch.body) + len(run) > payload):
+                yield from ((n, each, b"", 1) for n, each in enumerate(io.BytesIO(run), first))
+            else:
+                yield record
+
+    for line, sent, source, count in fitted():
         if len(sent) > payload:
             raise _too_long(line, payload)
         is_full = len(batch.body) + len(sent) > payload or len(batch.source) > payload
@@ -130,7 +168,7 @@ def batches(records: Iterable[Record], payload: int, single_record: bool) -> Ite
             batch = Batch()
         batch.body += sent
         batch.source += source
-        batch.records += 1
+        batch.records += count
         batch.lines.extend(range(line, line + sent.count(b"\n", 0, -1) + 1))
     if batch.records:
         yield batch

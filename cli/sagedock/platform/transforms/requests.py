@@ -109,10 +109,10 @@ class Requests:
             is_json = media_types.essence(self._source.content_type) == media_types.JSON
             if self._source.is_text or is_json or self.processing:
                 lines = records.text_lines(contents, self._payload, job.skip_lines, self._note)
-                rows = self._rows(lines, survey.separator, self._note)
+                found = self._records(lines, survey.separator)
                 if self.processing and header == "present":
-                    rows, header = itertools.islice(rows, 1, None), "absent"
-                found: Iterator[Record] = map(self._record, rows)
+                    rows = self._rows(lines, survey.separator, self._note)
+                    found, header = map(self._record, itertools.islice(rows, 1, None)), "absent"
             else:
                 found = records.raw_lines(contents, self._payload, job.skip_lines)
             columns = 0 if job.input_filter not in (None, "$") else survey.columns
@@ -186,15 +186,26 @@ class Requests:
             raise UserError(f"{doubt} {header_advice()}")
         say(f"{name}: {doubt} It is sent as it is")
 
-    def _rows(self, lines: Iterator[str], separator: str, note: Note) -> Iterator[tables.CsvRow]:
+    def _records(self, lines: Iterator[str], separator: str) -> Iterator[Record]:
+        def one_by_one(rest: Iterator[str], start: int) -> Iterator[Record]:
+            return map(self._record, self._rows(rest, separator, self._note, start))
+
         start = self._job.skip_lines + 1
+        if self.processing:
+            return one_by_one(lines, start)
+        return records.runs(lines, start, self._source.is_csv, one_by_one)
+
+    def _rows(
+        self, lines: Iterator[str], separator: str, note: Note, start: int | None = None
+    ) -> Iterator[tables.CsvRow]:
+        start = start or self._job.skip_lines + 1
         if self._source.is_csv:
             return records.csv_rows(lines, separator, start, self._payload, note)
         return records.json_rows(lines, start, note)
 
     def _record(self, row: tables.CsvRow) -> Record:
         sent, kept = self.processing.prepare(row) if self.processing else (row.text, "")
-        return row.line, sent.encode(errors=UNDECODABLE), kept.encode(errors=UNDECODABLE)
+        return row.line, sent.encode(errors=UNDECODABLE), kept.encode(errors=UNDECODABLE), 1
 
 
 def header_advice() -> str:

@@ -81,3 +81,28 @@ def test_a_clean_file_needs_no_note():
 def test_what_cannot_be_split_is_explained(data, message):
     with pytest.raises(UserError, match=message):
         rows_of(data)
+
+
+@given(
+    st.lists(st.sampled_from(["1,2\n"] * 12 + ["é\n", " \n", '"a\nb"\n', "\x1a\n", "sep=,\n"])),
+    st.sampled_from(["", "3,4"]),
+    st.integers(8, 40),
+    st.booleans(),
+    st.booleans(),
+)
+def test_runs_make_the_same_batches_as_single_rows(pieces, last, payload, single, is_csv):
+    lines, notes = "".join([*pieces, last]).splitlines(keepends=True), set()
+
+    def one_by_one(rest, start):
+        if is_csv:
+            rows = records.csv_rows(rest, ",", start, 1000, notes.add)
+        else:
+            rows = records.json_rows(rest, start, notes.add)
+        return ((row.line, row.text.encode(), b"", 1) for row in rows)
+
+    expected, said = list(records.batches(one_by_one(lines, 1), payload, single)), set(notes)
+    notes.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(records, "_RUN_CHARACTERS", 14)
+        found = records.runs(iter(lines), 1, is_csv, one_by_one)
+        assert (list(records.batches(found, payload, single)), notes) == (expected, said)
