@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from sagedock.checking.report import Finding, Status
+from sagedock.checking.report import Finding
 from sagedock.containers import Mount
 from sagedock.events import progress
 from sagedock.images.catalogue import read_matrix, rows
@@ -190,5 +190,9 @@ def _versions(folder: Path) -> Iterator[Finding]:
     if files:
         saved = "; ".join(f"{name} was saved by {writer}" for writer, name in files.items())
         tabular = rows("tabular")
-        status: Status = "pass" if model_versions.fitting_row(files, tabular) else "warn"
-        yield Finding("version", status, f"{saved}. {model_versions.advice(files, tabular)}")
+        detail = f"{saved}. {model_versions.advice(files, tabular)}"
+        if model_versions.fitting_row(files, tabular):
+            yield Finding("version", "pass", detail)
+        else:
+            fix = "Unless requirements.txt can pin that version, train it again."
+            yield Finding("version", "warn", f"{detail} {fix}")

@@ -1,6 +1,8 @@
 """What `sagedock check` tells from an artifact's files, with no image."""
 
+import pickle
 import shutil
+import sys
 import tarfile
 
 import pytest
@@ -114,3 +116,12 @@ def test_an_archive_is_judged_by_sagemakers_rules_and_not_by_our_unpackers(look,
 def test_the_archivers_own_top_folder_passes(look, tmp_path):
     files = {"net/MAR-INF/MANIFEST.json": "{}", "net/handler.py": ""}
     assert_row(look(packed(tmp_path, files))["layout"], "pass", "inside net/")
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "words"),
+    [("0.24.1", "pass", "--framework-version 1.0-1"), ("1.1.3", "warn", "requirements.txt")],
+)
+def test_a_pickles_version_is_read_without_running_it(look, tmp_path, version, status, words):
+    content = pickle.dumps([sys.exit, {"_sklearn_version": version}]).replace(b"sys", b"xyz")
+    assert_row(look(packed(tmp_path, {"model.pkl": content}))["version"], status, version, words)
