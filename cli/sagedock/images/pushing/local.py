@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from sagedock.images.catalogue import JOBS, Image
+from sagedock.images.catalogue import JOBS, rows
 from sagedock.images.engine import inspect_image
 from sagedock.images.pushing.names import split_host
 from sagedock.images.versions import choose_image
@@ -39,8 +39,7 @@ class LocalImage:
                 f"Name the image first: docker tag {shlex.quote(name)} NAME:TAG"
             )
         repository, _, tag = full_name.rpartition(":")
-        ours = Image.named(full_name)
-        device = ours.device if ours and ours.tag == tag else tag
+        device = next((row.device for row in rows() if row.tag == tag), tag)
         version = re.compile(rf"{re.escape(repository)}:(\d.*-py\d+.*-{re.escape(device)})")
         versions = sorted(match[1] for match in map(version.fullmatch, names) if match)
         return cls(full_name, found["Id"], split_host(repository)[1], [*versions, tag])

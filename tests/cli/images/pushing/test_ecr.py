@@ -178,6 +178,14 @@ def test_a_repository_that_another_build_has_just_made_is_used(ecr, repository):
     assert set(ecr.tags(repository)) == {"cpu", VERSION}
 
 
+def test_an_older_row_goes_under_its_own_tags(ecr, our_names, namespace, tiny_image):
+    repository, tags = f"{namespace}/pytorch-training", ["1.13.1-py310-cpu", "1.13-cpu"]
+    tiny_image(*(f"{repository}:{tag}" for tag in tags))
+    tiny_image(f"{repository}:cpu")
+    [pushed] = api.push_images("pytorch", framework_version="1.8.1", job="training")
+    assert ecr.tags(repository) == dict.fromkeys(tags, pushed.digest)
+
+
 def test_an_oci_manifest_never_gets_the_moving_tag(ecr, repository):
     ecr.media_type = "application/vnd.oci.image.index.v1+json"
     assert f"as {ecr.media_type}, but SageMaker needs" in failure(image=f"{repository}:cpu")
