@@ -25,7 +25,7 @@ def bake(root: Path, listing: Path, scratch: Path) -> None:
     # An editable project would point at a folder that the image will not have.
     later = stand_ins.install(installer, requirements, None, subject=listing.name)
     for warning in filter(None, (own, later)):
-        print(f"Warning: {warning}")
+        print(f"==> Warning: {warning}")  # the command shows only lines with this mark
     opencv.swap_desktop_builds(site_packages, installer, [*requirements.index_options()])
     # These hold the address of a direct requirement, with any token in it.
     for origin in site_packages.glob("*.dist-info/direct_url.json"):
