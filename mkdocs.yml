@@ -26,6 +26,7 @@ nav:
       - reference/serving-tensorflow.md
       - reference/limits.md
       - reference/pack.md
+      - reference/executor.md
       - reference/tensorflow.md
       - reference/chainer.md
       - reference/tabular.md

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable
@@ -11,16 +10,16 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.soak import faults, resources, shutdown
-from benchmarks.soak.client import Reply
 from benchmarks.soak.inside.terms import PAYLOAD_LIMIT
 from benchmarks.soak.ledger import Ledger, Promise
-from benchmarks.soak.questions import Model, http
+from benchmarks.soak.questions import Model
 from benchmarks.soak.resources import Usage
 from benchmarks.soak.server import serving
 from benchmarks.soak.session import GOOD, PADDINGS, Caller, Session, one_of_many
 from sagedock.containers.quotas import INVOCATION_SECONDS, PING_SECONDS, STARTUP_SECONDS
+from sagedock_contract.runtime import limits
 
-ENDPOINTS = ("multi", "multi-batched", "single", "single-batched")
+ENDPOINTS = ("multi", "multi-batched", "multi-optimized", "single", "single-batched")
 _CALLERS = 30
 _SINGLE_WORKERS = 2
 _WARM_UP_REQUESTS = 2_000
@@ -37,6 +36,7 @@ _MANY = [
     one_of_many("killable-a", "puppet", killable=True),
     one_of_many("killable-b", "puppet", killable=True),
 ]
+_OPTIMIZED = [*(one_of_many(f"joined-{name}", "joined") for name in "abcdef"), _MANY[-1]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Outcome:
 
 async def soak(endpoint: str, options: Options, folder: Path) -> Outcome:
     multi_model, batching = endpoint.startswith("multi"), endpoint.endswith("batched")
+    optimized = endpoint.endswith("optimized")
+    models = _OPTIMIZED if optimized else _MANY if multi_model else _SINGLE
     settings = {
         "SAGEMAKER_MULTI_MODEL": str(multi_model).lower(),
         "SAGEMAKER_MODEL_SERVER_WORKERS": str(1 if multi_model else _SINGLE_WORKERS),
@@ -70,14 +72,15 @@ async def soak(endpoint: str, options: Options, folder: Path) -> Outcome:
         **dict.fromkeys(("TS_MAX_REQUEST_SIZE", "TS_MAX_RESPONSE_SIZE"), str(PAYLOAD_LIMIT)),
         "SAGEMAKER_TS_BATCH_SIZE": str(8 if batching else 1),
     }
+    if optimized:
+        # Each call takes every core, so that calls must wait however many cores there are.
+        settings["OMP_NUM_THREADS"] = str(limits.cpu_count())
     ledger = Ledger(batching=batching, ping_seconds=PING_SECONDS if options.timed else math.inf)
     outcome, started = Outcome(endpoint, ledger), time.monotonic()
     timeout = INVOCATION_SECONDS if options.timed else STARTUP_SECONDS
     try:
-        async with serving(options.runner, options.source, settings, folder) as server:
-            session = Session(
-                server, ledger, _MANY if multi_model else _SINGLE, multi_model, timeout
-            )
+        async with serving(options.runner, options.source, settings, folder, optimized) as server:
+            session = Session(server, ledger, models, multi_model, timeout)
             await _run(session, options, outcome)
             if batching != (outcome.mean_batch > 1):
                 ledger.breach(Promise.EXERCISED, f"the mean batch held {outcome.mean_batch:.2f}")
@@ -99,6 +102,8 @@ async def _run(session: Session, options: Options, outcome: Outcome) -> None:
         outcome.before = await resources.at_rest(probe)
     await _under_load(session, random, _inject(session, plan, options.requests))
     outcome.mean_batch = await _mean_batch(session)
+    if session.optimized and not await session.metric(r'executor_calls_total\S*joined="true"'):
+        session.ledger.breach(Promise.EXERCISED, "the executor joined no calls")
     outcome.after = await resources.returned(probe, outcome.before, session.timeout / 4)
     for difference in outcome.after.differences(outcome.before):
         session.ledger.breach(Promise.RESOURCES, difference)
@@ -111,7 +116,7 @@ async def _run(session: Session, options: Options, outcome: Outcome) -> None:
 
 async def _start(session: Session) -> None:
     async with asyncio.timeout(STARTUP_SECONDS):
-        while (await _get(session, "/ping")).status != 200:
+        while (await session.get("/ping")).status != 200:
             await asyncio.sleep(0.1)
     for model in session.models if session.multi_model else ():
         await Caller(session, GOOD, model, Random()).load(200)
@@ -150,7 +155,7 @@ async def _call(caller: Caller, over: asyncio.Event) -> None:
 
 async def _keep_pinging(session: Session, over: asyncio.Event) -> None:
     while not over.is_set():
-        session.ledger.judge_ping(await _get(session, "/ping"))
+        session.ledger.judge_ping(await session.get("/ping"))
         await asyncio.sleep(0.1)
 
 
@@ -183,18 +188,4 @@ async def _reach(session: Session, number: int) -> None:
 
 
 async def _mean_batch(session: Session) -> float:
-    page = (await _get(session, "/metrics")).body.decode()
-    requests, batches = (
-        sum(map(float, re.findall(rf"(?m)^sagedock_batch_size_{part}\S* (\S+)", page)))
-        for part in ("sum", "count")
-    )
-    return requests / max(batches, 1)
-
-
-async def _get(session: Session, route: str) -> Reply:
-    """Uses a new connection, and counts the time to connect in the reply's time."""
-    started = time.monotonic()
-    async with session.connected() as connection:
-        reply = await connection.send(http("GET", route))
-    reply.sent = started
-    return reply
+    return await session.metric("batch_size_sum") / max(await session.metric("batch_size_count"), 1)

@@ -14,9 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sagedock.checking.sample import Sample
 from sagedock.images.catalogue import Image
 from sagedock.images.engine import has_image, require_engine, run_docker
 from sagedock.images.prefix import ensure_prefix
+from sagedock.optimizing import optimize
+from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 
 MEMORY_LIMIT = 1 << 30
@@ -28,7 +31,7 @@ _STARTUP_SECONDS = 300
 class Process(NamedTuple):
     pid: int
     role: str
-    """front, zygote, worker or other"""
+    """front, zygote, worker, executor or other"""
     busy: bool
     started: int
     memory: int
@@ -72,10 +75,12 @@ class Server:
 
 @asynccontextmanager
 async def serving(
-    runner: str, source: Path | None, settings: Mapping[str, str], folder: Path
+    runner: str, source: Path | None, settings: Mapping[str, str], folder: Path, optimized: bool
 ) -> AsyncIterator[Server]:
     """A server that is listening, though perhaps not ready. It logs to serve.log in `folder`."""
     base, port = _write_models(folder / "ml"), _free_port()
+    if optimized:
+        await asyncio.to_thread(_optimize, base / "models/joined", runner, source)
     settings = {
         **settings,
         "SAGEDOCK_BIND_ADDRESS": "127.0.0.1",
@@ -149,12 +154,23 @@ def _environment(base: Path, source: Path | None, settings: Mapping[str, str]) -
 
 
 def _write_models(base: Path) -> Path:
-    scripts = {f"models/{name}": name for name in ("plain", "puppet", "greedy", "messy")}
+    scripts = {f"models/{name}": name for name in ("plain", "puppet", "greedy", "messy", "joined")}
     for folder, script in {**scripts, "model": "puppet"}.items():
         code = base / folder / "code"
         shutil.copytree(_INSIDE, code / "inside", ignore=shutil.ignore_patterns("__pycache__"))
         (code / "inference.py").write_text(f"from inside.{script} import *\n")
     return base
+
+
+def _optimize(model: Path, runner: str, source: Path | None) -> None:
+    samples = [
+        Sample(json.dumps([[0, *range(width)]]).encode(), "application/json") for width in (4, 12)
+    ]
+    archive = model.with_suffix(".tar.gz")
+    mounts = [f"{source}:/opt/sagedock:ro"] if source and runner == "docker" else []
+    optimize(model, archive, samples, engine="onnxruntime", runner=runner, volumes=mounts)
+    shutil.rmtree(model)
+    archives.unpack(archive, model)
 
 
 async def _await_port(port: int, program: asyncio.subprocess.Process) -> None:

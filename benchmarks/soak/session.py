@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import re
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from random import Random
@@ -31,6 +33,23 @@ class Session:
     pause: float = 0
     """Seconds between one caller's good requests."""
     locks: dict[str, asyncio.Lock] = field(default_factory=dict)
+
+    @property
+    def optimized(self) -> list[Model]:
+        return [model for model in self.models if model.script == "joined"]
+
+    async def get(self, route: str) -> Reply:
+        """Uses a new connection, and counts the time to connect in the reply's time."""
+        started = time.monotonic()
+        async with self.connected() as connection:
+            reply = await connection.send(questions.http("GET", route))
+        reply.sent = started
+        return reply
+
+    async def metric(self, series: str) -> float:
+        """The sum of the series whose names and labels begin like this pattern."""
+        page = (await self.get("/metrics")).body.decode()
+        return sum(map(float, re.findall(rf"(?m)^sagedock_{series}\S* (\S+)", page)))
 
     def lock(self, subject: str) -> asyncio.Lock:
         return self.locks.setdefault(subject, asyncio.Lock())

@@ -22,8 +22,9 @@ from sagedock.wording import command, option
 from sagedock_contract.errors import UserError
 from sagedock_contract.programs import module_command
 
-ENGINES = ("onnxruntime", "openvino")
-PRECISIONS = ("float32", "int8")
+ENGINES = ("onnxruntime", "openvino", "pytorch")
+PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+_ONLY_ENGINE = {"bfloat16": "pytorch", "float16": "pytorch", "int8": "onnxruntime"}
 TOLERANCE = 1e-4
 _PROGRAM = "sagedock_serving.inspection.optimizing"
 _QUOTED_LINES = 10
@@ -41,6 +42,8 @@ class Measurement:
     """The largest error, as a fraction of the largest output value."""
     fault: str
     """Why this engine cannot be used, or an empty string."""
+    joined_seconds: float | None = None
+    """The module's time for each call of a batch, or None if calls would not be joined."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class ModuleResult:
     precision: str | None
     reason: str
     """Why no engine was kept."""
+    joins: bool = False
+    """Whether calls that wait at the same time are run as one batch."""
+    pads: bool = False
+    """Whether that includes sequences of different lengths."""
+    joining_reason: str = ""
+    """Why calls are not joined, or not padded."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +93,22 @@ def optimize(
     tolerance: float | None = None,
     **settings: Any,
 ) -> OptimizeResult:
-    """Write an artifact that serves a PyTorch model faster on CPUs, as `sagedock optimize` does.
+    """Write an artifact that serves a PyTorch model faster, as `sagedock optimize` does.
 
     Each module that the handler calls for `samples` runs on the fastest engine whose results match
     PyTorch's within `tolerance`, if that makes the whole request faster. `settings` takes `code`
-    and the container options, such as `image`, `runner` and `environment`.
+    and the container options, such as `image`, `runner` and `environment`. With `device="gpu"`, the
+    artifact is for a GPU, which this machine need not have.
     """
-    order = _order(samples, engine, precision, tolerance)
     options, target = ModelOptions(**settings), packaging.target_of(str(output))
+    if options.gpus or options.device not in (None, "cpu"):
+        if engine not in (None, "pytorch") or precision == "int8":
+            raise UserError(
+                f"A GPU runs only the pytorch engine, and no int8. Leave out {option('engine')}, "
+                f"and choose another {option('precision')}."
+            )
+        engine = "pytorch"
+    order = _order(samples, engine, precision, tolerance)
     selection = Selection(None if s3.is_address(target) else Path(target))
     storage = s3.users_storage()
     artifact = packaging.identify(path, target, storage)
@@ -112,6 +129,7 @@ def optimize(
         with progress(f"Exporting and timing the model's modules in {runner.image}"):
             found = _run(runner, "search", model, base)
         result = OptimizeResult(target, list(map(_module, found["modules"])))
+        result = _without(result, found["refused"])
         stored = model / found["folder"]
         if any(module.engine for module in result.modules):
             _replace(stored, base / "stored")
@@ -137,8 +155,8 @@ def _order(
             f"{option('precision', precision)} changes the answers. Say by how much they may "
             f"change, as with {option('tolerance', 0.02)} for 2% of the largest value."
         )
-    if precision != "float32" and engine == "openvino":
-        raise UserError(f"Only onnxruntime runs {precision} here. Leave out {option('engine')}.")
+    if engine and (only := _ONLY_ENGINE.get(precision, engine)) != engine:
+        raise UserError(f"Only {only} runs {precision} here. Leave out {option('engine')}.")
     if tolerance is not None and not 0 <= tolerance < 1:
         raise UserError(
             f"{option('tolerance')} is a share of the largest value: from 0 to below 1."
@@ -181,7 +199,7 @@ def _run(runner: Runner, step: str, model: Path, base: Path) -> dict[str, Any]:
         ending = b"\n".join(lines[-_QUOTED_LINES:]).decode(errors="replace").strip()
         if code == 127 or "No module named" in ending.rpartition("\n")[2]:
             raise UserError(
-                f"{runner.image} cannot optimize. Use sagedock's PyTorch image for CPUs, or "
+                f"{runner.image} cannot optimize. Use sagedock's PyTorch image, or "
                 f"rebuild it: {command('build', 'pytorch')}"
             )
         cause = " (killed, perhaps for lack of memory)" if code in (137, -9) else ""
@@ -197,12 +215,18 @@ def _module(fields: dict[str, Any]) -> ModuleResult:
     return ModuleResult(**fields)
 
 
-def _confirmed(result: OptimizeResult, report: dict[str, Any]) -> OptimizeResult:
-    refused = report.pop("refused")
+def _without(result: OptimizeResult, refused: dict[str, str]) -> OptimizeResult:
     modules = [
-        replace(each, engine=None, precision=None, reason=refused[each.path])
+        replace(
+            each, engine=None, precision=None, joins=False, pads=False, reason=refused[each.path]
+        )
         if each.path in refused
         else each
         for each in result.modules
     ]
-    return replace(result, modules=modules, **report if any(m.engine for m in modules) else {})
+    return replace(result, modules=modules)
+
+
+def _confirmed(result: OptimizeResult, report: dict[str, Any]) -> OptimizeResult:
+    result = _without(result, report.pop("refused"))
+    return replace(result, **report if any(each.engine for each in result.modules) else {})

@@ -14,7 +14,7 @@ ZYGOTE_READY = b"\0"
 GPU_UNUSABLE = 86
 """The exit code of a worker after a CUDA error from which it cannot recover."""
 STARTING_OVER = 87
-"""The exit code of a worker that finds, during a request, that its model cannot share imports."""
+"""The exit code of a worker that finds, during a request, that its model must load otherwise."""
 _PREFIX = 4
 
 
@@ -86,6 +86,8 @@ class Loaded(_Message):
     """Like `workers`, the endpoint's setting unless the model has its own."""
     imported: list[str] = []
     """The modules that a derived zygote could have imported for it, and had not."""
+    joins: bool = False
+    """Whether its workers wait for the executor, which gains from having many calls at once."""
 
 
 class LoadFailed(_Message):
@@ -158,6 +160,8 @@ class ModuleCalls(_Message):
     """The latest calls of optimized modules, by the engine that answered them."""
 
     counts: dict[str, int]
+    batches: list[tuple[int, bool]] = []
+    """For each that the executor ran, the calls in its batch and whether that was captured."""
 
 
 class Cancel(_Message):

@@ -25,11 +25,11 @@ def allow(threads: int) -> None:
         threadpoolctl.threadpool_limits(threads)
 
 
-def drop_registration() -> None:
+def drop_registration(pid: int | None = None) -> None:
     """Remove the file that LLVM's OpenMP makes in each fork, which only a normal exit removes.
 
     Workers have none, so an endpoint that keeps loading models would fill /dev/shm.
     """
     for folder in ("/dev/shm", "/tmp"):
         with contextlib.suppress(OSError):
-            os.unlink(f"{folder}/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
+            os.unlink(f"{folder}/__KMP_REGISTERED_LIB_{pid or os.getpid()}_{os.getuid()}")

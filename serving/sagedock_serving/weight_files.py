@@ -12,13 +12,17 @@ import re
 import shutil
 import sys
 import threading
+import weakref
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+Store = Callable[[memoryview], Path | None]
+"""Gives a file that holds these bytes, and lasts as long as the worker, or declines."""
 _IN_MEMORY = ("tmpfs", "ramfs")
 _LINK = re.compile(r"/worker-\d+/\d+-[0-9a-f]{8}( \(deleted\))?$")
-_MAP_FIXED = 0x10
+_MAP_FIXED, _CLOSE_ON_EXEC = 0x10, 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_ssize_t
@@ -45,6 +49,26 @@ def map_privately(descriptor: int, size: int, at: int | None = None) -> int:
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return address
+
+
+def mapped(path: Path, size: int) -> memoryview:
+    """A file's bytes, which are shared until they are written."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size != size:
+            raise OSError(f"{path} was changed")
+        address = map_privately(file.fileno(), size)
+    memory = (ctypes.c_ubyte * size).from_address(address)
+    # A handler's atexit functions may still use the model.
+    weakref.finalize(memory, libc.munmap, address, size).atexit = False
+    return memoryview(memory)
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a new file in memory. conda-forge's Python lacks os.memfd_create."""
+    descriptor: int = libc.memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def has_other_threads() -> bool:

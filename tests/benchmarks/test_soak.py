@@ -30,11 +30,23 @@ def faults_left_out(*options):
 @pytest.mark.rarely_changed
 def test_many_batched_models_under_a_memory_limit_meet_every_fault():
     mount = ["--mount-source"] if os.environ.get("SAGEDOCK_TEST_MOUNT_SOURCE") else []
-    assert faults_left_out("--endpoint=multi-batched", *mount) == []
+    assert faults_left_out("--endpoint=multi-batched", *mount) == ["executor killed"]
 
 
 @pytest.mark.rarely_changed
 @pytest.mark.usefixtures("runtime")
 def test_one_model_in_a_plain_process_meets_all_but_those_of_loads():
     left_out = faults_left_out("--endpoint=single", "--runner=process")
-    assert left_out == ["load races unload", "load leaves files", "load exhausts memory"]
+    assert left_out == [
+        "executor killed",
+        "load races unload",
+        "load leaves files",
+        "load exhausts memory",
+    ]
+
+
+@pytest.mark.rarely_changed
+@pytest.mark.usefixtures("runtime")
+def test_optimized_models_outlast_their_executor():
+    left_out = faults_left_out("--endpoint=multi-optimized", "--runner=process")
+    assert left_out == ["load exhausts memory"]

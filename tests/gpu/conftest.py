@@ -1,15 +1,21 @@
 """Checks that need a GPU. With --rehearse, two processes on the CPU stand in for two GPUs."""
 
 import functools
+import json
 import subprocess
+from contextlib import ExitStack
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
-from sagedock.containers import ContainerOptions
+from sagedock.containers import ContainerOptions, Mount
+from sagedock.containers.keys import authorization
+from sagedock.containers.server import Server
 from sagedock.images.engine import engine_problem, has_image
 from sagedock_contract import cuda
+from support.endpoints import Client
 from support.frameworks import FRAMEWORKS, having
 
 
@@ -66,6 +72,32 @@ def options_for(pytestconfig, machine):
 def has_module(python, module):
     program = f"import importlib.util as util; print(bool(util.find_spec({module!r})))"
     return "True" in subprocess.check_output([python, "-c", program], text=True)
+
+
+class ServerClient(Client):
+    def __init__(self, server):
+        self.http_port, self.store = server.container.instance.port, server.base / "models"
+        self._key = {"Authorization": authorization(urlsplit(server.url).netloc.partition("@")[0])}
+
+    def request(self, method, path, body=None, headers=()):
+        return super().request(method, path, body, self._key | dict(headers))
+
+
+@pytest.fixture
+def start(options_for):
+    """Starts `serve` on a folder that holds one model, or a store of them."""
+    with ExitStack() as running:
+
+        def start_server(framework, folder, is_store=False, **variables):
+            options = ContainerOptions(**options_for(framework, "inference"))
+            server = Server(
+                options.make_runner("inference"),
+                [Mount(folder, "models" if is_store else "model")],
+                {"SAGEMAKER_MULTI_MODEL": json.dumps(is_store), **variables},
+            )
+            return ServerClient(running.enter_context(server))
+
+        yield start_server
 
 
 @pytest.fixture(scope="session")

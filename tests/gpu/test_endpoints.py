@@ -1,18 +1,11 @@
 """`serve` on every GPU of the machine."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import pytest
 
-from sagedock.containers import ContainerOptions, Mount
-from sagedock.containers.keys import authorization
-from sagedock.containers.server import Server
 from sagedock_contract.runtime import limits
 from sagedock_serving.front.cards import Cards
-from support.endpoints import Client
 from support.files import write_tree
 from support.frameworks import FRAMEWORKS
 from support.waiting import wait_until
@@ -46,37 +39,21 @@ def transform_fn(values, body, content_type, accept, context):
 """
 
 
-class ServerClient(Client):
-    def __init__(self, server):
-        self.http_port, self.store = server.container.instance.port, server.base / "models"
-        self._key = {"Authorization": authorization(urlsplit(server.url).netloc.partition("@")[0])}
-
-    def request(self, method, path, body=None, headers=()):
-        return super().request(method, path, body, self._key | dict(headers))
-
-
 @pytest.fixture
-def serve(options_for, tmp_path):
+def serve(start, tmp_path):
     """Starts `serve` on one model of this many values, or on a store of {name: count}."""
-    with ExitStack() as running:
 
-        def start(framework, models, **variables):
-            is_store = isinstance(models, dict)
-            for name, count in models.items() if is_store else [("", models)]:
-                handler = FRAMEWORKS[framework]["gpu"]["arithmetic"] + HANDLER
-                files = {"code/inference.py": handler, "count": str(count)}
-                write_tree(tmp_path / name / "model", files)
-            # Each model has its own temporary folder, and all must find this file.
-            variables["PLACES"] = str(tmp_path / "places")
-            options = ContainerOptions(**options_for(framework, "inference"))
-            server = Server(
-                options.make_runner("inference"),
-                [Mount(tmp_path, "models") if is_store else Mount(tmp_path / "model", "model")],
-                {"SAGEMAKER_MULTI_MODEL": json.dumps(is_store), **variables},
-            )
-            return ServerClient(running.enter_context(server))
+    def write_and_start(framework, models, **variables):
+        is_store = isinstance(models, dict)
+        for name, count in models.items() if is_store else [("", models)]:
+            handler = FRAMEWORKS[framework]["gpu"]["arithmetic"] + HANDLER
+            files = {"code/inference.py": handler, "count": str(count)}
+            write_tree(tmp_path / name / "model", files)
+        # Each model has its own temporary folder, and all must find this file.
+        variables["PLACES"] = str(tmp_path / "places")
+        return start(framework, tmp_path if is_store else tmp_path / "model", is_store, **variables)
 
-        yield start
+    return write_and_start
 
 
 def every_device(machine, framework):

@@ -13,7 +13,7 @@ class Fault(NamedTuple):
     inject: Callable[[Caller], Awaitable[None]]
     every: int
     """Once in this many requests, on average. An endpoint gets each fault at least once."""
-    target: Literal["any", "puppet", "killable", "new"] = "any"
+    target: Literal["any", "puppet", "killable", "new", "joined"] = "any"
     needs_limit: bool = False
 
     @property
@@ -22,7 +22,8 @@ class Fault(NamedTuple):
 
     def applies_to(self, session: Session) -> bool:
         can_load = session.multi_model or self.target != "new"
-        return can_load and (session.server.limited or not self.needs_limit)
+        is_possible = can_load and (self.target != "joined" or bool(session.optimized))
+        return is_possible and (session.server.limited or not self.needs_limit)
 
     def suits(self, model: Model) -> bool:
         if self.target == "killable":
@@ -53,6 +54,7 @@ FAULTS = (
     Fault(processes.child_lingers, 20_000, "killable"),
     Fault(processes.handler_leaks, 80_000, "killable"),
     Fault(processes.zygote_killed, 100_000, "killable"),
+    Fault(processes.executor_killed, 10_000, "joined"),
     Fault(loads.load_races_unload, 3_000, "new"),
     Fault(loads.load_leaves_files, 10_000, "new"),
     Fault(loads.load_exhausts_memory, 80_000, "new", needs_limit=True),

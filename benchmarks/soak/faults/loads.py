@@ -9,7 +9,8 @@ from benchmarks.soak.session import Caller, one_of_many
 
 async def load_races_unload(caller: Caller) -> None:
     """Any order is allowed, but each load that succeeds must be undone by exactly one unload."""
-    caller = _for_a_new_model(caller, caller.random.choice(("plain", "puppet")))
+    scripts = sorted({model.script for model in caller.session.models})
+    caller = _for_a_new_model(caller, caller.random.choice(scripts))
 
     random = caller.random
     loaded = 0

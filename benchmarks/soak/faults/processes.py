@@ -1,7 +1,8 @@
-"""Workers that crash, hang, leak, fork or are killed, and a killed zygote."""
+"""Workers that crash, hang, leak, fork or are killed, and a killed zygote or executor."""
 
 import asyncio
 import contextlib
+import dataclasses
 import signal
 from collections.abc import AsyncIterator
 
@@ -81,6 +82,31 @@ async def zygote_killed(caller: Caller) -> None:
         async with asyncio.timeout(session.timeout):
             while not _has_forked_again(await probe.census(), zygotes[0]):
                 await asyncio.sleep(0.2)
+
+
+async def executor_killed(caller: Caller) -> None:
+    """No request may fail. It is over when the next executor answers for every model."""
+    session, probe = caller.session, caller.session.server.probe
+    async with session.lock("memory"), asyncio.timeout(session.timeout):
+        await _await_executor(caller)
+        executors = [each for each in await probe.census() if each.role == "executor"]
+        if len(executors) != 1 or not await probe.signal(executors[0].pid, signal.SIGKILL):
+            session.ledger.breach(Promise.EXERCISED, f"found {len(executors)} executors to kill")
+        # Calls that it had answered may not have been counted yet.
+        for model in session.optimized:
+            own = dataclasses.replace(caller, model=model)
+            await own.ask(own.invocation())
+        await _await_executor(caller)
+
+
+async def _await_executor(caller: Caller) -> None:
+    for model in caller.session.optimized:
+        own = dataclasses.replace(caller, model=model)
+        series = rf'executor_calls_total\S*model="{model.name}"'
+        before = await caller.session.metric(series)
+        while await caller.session.metric(series) == before:
+            await own.ask(own.invocation())
+            await asyncio.sleep(0.05)
 
 
 @contextlib.asynccontextmanager

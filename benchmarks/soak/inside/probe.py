@@ -37,7 +37,8 @@ def _describe(pid: int, stat: list[str], front: int) -> dict[str, int | str]:
         if int(stat[_SESSION]) == pid:
             role = "worker"
         elif int(stat[_GROUP]) == pid:
-            role = "zygote"
+            is_executor = b"serving.executor" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            role = "executor" if is_executor else "zygote"
     status = Path(f"/proc/{pid}/status").read_text().splitlines()
     return {
         "pid": pid,

@@ -31,14 +31,15 @@ from sagedock_contract.text import printable
 @click.option(
     "--engine",
     type=click.Choice(optimizing.ENGINES),
-    help="Use this engine if its results match PyTorch's, even if it is not faster here.",
+    help="Use this engine if its results match PyTorch's, even if it is not faster here. "
+    "pytorch is the one for GPUs.",
 )
 @click.option(
     "--precision",
     type=click.Choice(optimizing.PRECISIONS),
     default="float32",
     show_default=True,
-    help="int8 also tries quantized matrix products, and needs --tolerance.",
+    help="Also try matrix products at this lower precision. It needs --tolerance.",
 )
 @click.option(
     "--tolerance",
@@ -49,6 +50,8 @@ from sagedock_contract.text import printable
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @model_options.code
+@options.framework_version
+@options.device
 @options.image
 @options.runner
 @options.python
@@ -66,12 +69,13 @@ def optimize(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Write an artifact that serves a PyTorch model faster on CPUs, with the same handler.
+    """Write an artifact that serves a PyTorch model faster, with the same handler.
 
     PATH is a job folder, an archive or a model's folder, on disk or in S3. Each module that the
     handler calls for the samples is timed on ONNX Runtime and OpenVINO. The fastest engine whose
-    results match PyTorch's is kept, if it makes the whole request faster. Other model servers
-    ignore the added files.
+    results match PyTorch's is kept, if it makes the whole request faster. With --device gpu the
+    artifact is for a GPU, which this machine need not have. Where it is proven harmless, the
+    server joins calls into batches. Other model servers ignore the added files.
 
     \b
     Examples:
@@ -91,10 +95,12 @@ def _describe(result: OptimizeResult) -> Iterator[str]:
     for module in result.modules:
         yield f"{module.path} ({module.kind})"
         if module.eager_seconds:
-            yield f"  {'eager':<17}{module.eager_seconds * 1000:9.2f} ms"
+            yield f"  {'eager':<18}{module.eager_seconds * 1000:9.2f} ms"
         yield from (_row(module, measurement) for measurement in module.measurements)
         if not module.engine:
             yield f"  Left eager: {module.reason}."
+        else:
+            yield f"  {_joining(module)}."
         yield ""
     if not result.modules:
         yield "The handler called no torch.nn.Module that it had loaded."
@@ -102,17 +108,28 @@ def _describe(result: OptimizeResult) -> Iterator[str]:
         yield "Nothing was optimized, so the artifact is as fast as it was."
         return
     yield (
-        f"A request takes {result.seconds * 1000:.2f} ms of CPU, from "
-        f"{result.eager_seconds * 1000:.2f} ({result.eager_seconds / result.seconds:.1f}x). "
-        f"Each worker holds {(result.added_memory or 0) / 2**20:,.0f} MiB more."
+        f"A lone request takes {result.seconds * 1000:.2f} ms of CPU here, from "
+        f"{result.eager_seconds * 1000:.2f} ({result.eager_seconds / result.seconds:.1f}x)."
     )
+    if result.added_memory:
+        yield f"Each worker holds {result.added_memory / 2**20:,.0f} MiB more."
+
+
+def _joining(module: ModuleResult) -> str:
+    if not module.joins:
+        return f"Calls are not joined: {module.joining_reason}"
+    if module.pads:
+        return "Calls are joined, and shorter ones are padded"
+    return ": ".join(filter(None, ["Calls of equal shape are joined", module.joining_reason]))
 
 
 def _row(module: ModuleResult, each: Measurement) -> str:
     name = each.engine if each.precision == "float32" else f"{each.engine} {each.precision}"
-    cells = [f"  {name:<17}"]
+    cells = [f"  {name:<18}"]
     if each.seconds and module.eager_seconds:
         cells.append(f"{each.seconds * 1000:9.2f} ms {module.eager_seconds / each.seconds:5.1f}x")
+    if each.joined_seconds and module.eager_seconds:
+        cells.append(f", joined {module.eager_seconds / each.joined_seconds:.1f}x")
     if each.error is not None:
         cells.append(f"  error {each.error:.0e}")
     is_kept = (each.engine, each.precision) == (module.engine, module.precision)

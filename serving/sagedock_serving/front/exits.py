@@ -32,7 +32,7 @@ class ProcessExit:
         if code == GPU_UNUSABLE:
             return cls("hit an unrecoverable CUDA error")
         if code == STARTING_OVER:
-            return cls("cannot share its imports", is_planned=True)
+            return cls("must start over", is_planned=True)
         return cls(describe_exit(code), may_be_sigkill=code == -signal.SIGKILL)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sized
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from sagedock_serving.protocol import HttpResponse
+from sagedock_serving.protocol import HttpResponse, ModuleCalls
 
 # A model that comes and goes keeps its counts, and a scraper sees a model's last requests.
 MAX_GONE_MODELS = 100
@@ -32,6 +32,22 @@ class _Histogram:
         return list(zip(names, itertools.accumulate(self._counts), strict=True)), self._sum
 
 
+class ModuleMetrics:
+    """The calls of one model's optimized modules."""
+
+    def __init__(self) -> None:
+        self.by_engine: Counter[str] = Counter()
+        self.batch_sizes = _Histogram(_BATCH_SIZES)
+        self.in_executor: Counter[tuple[bool, bool]] = Counter()
+        """By whether they were joined, and whether they were captured."""
+
+    def add(self, report: ModuleCalls) -> None:
+        self.by_engine.update(report.counts)
+        for size, was_captured in report.batches:
+            self.batch_sizes.observe(size)
+            self.in_executor[size > 1, was_captured] += 1
+
+
 class ModelMetrics:
     """One model's counts, as plain numbers, since the library's own counters each take a lock."""
 
@@ -42,7 +58,7 @@ class ModelMetrics:
         self.queue: Sized = ()
         self.loads = {"loaded": 0, "failed": 0}
         self.restarts = 0
-        self.module_calls: Counter[str] = Counter()
+        self.module_calls = ModuleMetrics()
         self.workers: dict[str, int] = {}
 
 
@@ -90,9 +106,17 @@ class ServerMetrics:
         restarts = CounterMetricFamily("sagedock_worker_restarts", "Workers lost", labels=by)
         workers = GaugeMetricFamily("sagedock_workers", "Workers", labels=[*by, "state"])
         calls = CounterMetricFamily("sagedock_module_calls", "By engine", labels=[*by, "engine"])
+        executed = CounterMetricFamily(
+            "sagedock_executor_calls", "Answered there", labels=[*by, "joined", "captured"]
+        )
+        joined = HistogramMetricFamily("sagedock_executor_batch_size", "By call", labels=by)
         for name, model in dict(self._models).items():
-            for engine, count in dict(model.module_calls).items():
+            for engine, count in dict(model.module_calls.by_engine).items():
                 calls.add_metric([name, engine], count)
+            for ways, count in dict(model.module_calls.in_executor).items():
+                executed.add_metric([name, *(str(each).lower() for each in ways)], count)
+            if model.module_calls.in_executor:
+                joined.add_metric([name], *model.module_calls.batch_sizes.read())
             for state, count in model.workers.items():
                 workers.add_metric([name, state], count)
             for status, count in dict(model.statuses).items():
@@ -104,3 +128,4 @@ class ServerMetrics:
             queued.add_metric([name], len(model.queue))
             restarts.add_metric([name], model.restarts)
         yield from (requests, seconds, queued, batches, loads, restarts, workers, calls)
+        yield from (executed, joined)

@@ -53,7 +53,7 @@ class Scaler:
         if (wanted := self._wanted()) > 0:
             for _ in range(min(wanted, self._room())):
                 taken = [slot.gpu for slot in pool.slots]
-                gpu = self._factory.cards.choose(taken, True) if self._footprint.gpu else 0
+                gpu = self._factory.cards.choose(taken, only_those=bool(self._footprint.gpu))
                 pool.add(gpu, is_extra=True)
         if self._dispatcher.waiting or len(pool.extras) > self._usual_extras:
             self._review_soon()

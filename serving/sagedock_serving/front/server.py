@@ -12,6 +12,7 @@ from sagedock_contract.errors import UserError
 from sagedock_serving.front.access_log import AccessLog
 from sagedock_serving.front.children import Children
 from sagedock_serving.front.derived_zygotes import DerivedZygotes
+from sagedock_serving.front.executors import ExecutorHandle
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.http.server import HttpServer
 from sagedock_serving.front.memory import Memory
@@ -53,6 +54,8 @@ async def _serve(
     zygote = Zygote(children, spawned, settings)
     derived = DerivedZygotes(zygote, children, scratch, settings)
     factory = WorkerFactory(zygote, derived, Memory(scratch), keep_spare=settings.multi_model)
+    numbers = range(len(factory.cards.read()) or 1)
+    executors = [ExecutorHandle(children, factory, scratch, number) for number in numbers]
     metrics, access_log = ServerMetrics(), AccessLog(settings)
     registry = ModelRegistry(settings, factory, metrics, scratch, on_fatal=end)
     routes = Routes(settings, registry, metrics, access_log)
@@ -75,5 +78,6 @@ async def _serve(
         # Time for the last refusals to be written.
         await asyncio.wait([stopping], timeout=1)
         await factory.stop()
+        await asyncio.gather(*(each.stop() for each in executors))
         children.close()
         access_log.flush()

@@ -11,6 +11,7 @@ from sagedock_serving.settings import MIB, Settings
 # The rest of the free memory is left for what requests allocate.
 _SHARE_FOR_COPIES = 0.75
 _SHARE_OF_A_CARD = 0.5
+_CALLS_IN_A_BATCH, _ENOUGH_FOR_A_GPU = 8, 32
 # A CUDA context alone takes about this, and a handler may first touch the GPU in a request.
 _SMALLEST_ON_A_CARD = 256 * MIB
 # Each worker keeps the threads that it has once started, and there may be hundreds of workers.
@@ -24,18 +25,20 @@ class Footprint(NamedTuple):
     lasting: int
     gpu: int
     """0 if the model is on no GPU, or on one that cannot be read."""
+    joins: bool = False
+    """Whether its workers wait for an executor that joins their calls, and so need no core each."""
 
     @classmethod
     def of(cls, first: Loaded, taken_on_cards: int | None) -> "Footprint":
         lasting = max(first.lasting_memory, MIB)
         gpu = 0 if taken_on_cards is None else max(taken_on_cards, _SMALLEST_ON_A_CARD)
-        return cls(max(first.peak_memory, lasting), lasting, gpu)
+        return cls(max(first.peak_memory, lasting), lasting, gpu, first.joins)
 
 
 class WorkerCounts(NamedTuple):
     needed: int
     extra: int
-    """More, to keep a GPU busy while others decode and encode."""
+    """More, to keep a GPU busy while others decode and encode, or to fill batches."""
     at_once: int
     """How many may load at once."""
 
@@ -44,8 +47,11 @@ def affordable_workers(
     settings: Settings, gpus: int, footprint: Footprint, available: int, cards: list[Card]
 ) -> WorkerCounts:
     needed = wanted = settings.wanted_workers(gpus)
-    if footprint.gpu and not (settings.workers or settings.multi_model):
-        wanted = max(needed, min(limits.cpu_count(), needed + room_on_cards(footprint, cards)))
+    cores, is_ours_to_choose = limits.cpu_count(), not (settings.workers or settings.multi_model)
+    if is_ours_to_choose and footprint.gpu:
+        wanted = max(needed, min(cores, needed + room_on_cards(footprint, cards)))
+    elif is_ours_to_choose and footprint.joins:
+        wanted = min(_CALLS_IN_A_BATCH * cores, max(_ENOUGH_FOR_A_GPU, 2 * cores))
     room = int(available * _SHARE_FOR_COPIES)
     lasting, transient = footprint.lasting, footprint.peak - footprint.lasting
     count = wanted if settings.workers else min(wanted, 1 + max(room - transient, 0) // lasting)

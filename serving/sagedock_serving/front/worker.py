@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import socket
 import termios
-from collections import Counter
 from typing import cast
 
 import msgspec
@@ -14,6 +13,7 @@ from sagedock_serving.errors import HttpError
 from sagedock_serving.front.assignment import AssignedCalls
 from sagedock_serving.front.children import Children, Exit, kill_group
 from sagedock_serving.front.exits import ProcessDied, ProcessExit
+from sagedock_serving.front.metrics import ModuleMetrics
 from sagedock_serving.protocol import (
     Load,
     Loaded,
@@ -42,7 +42,7 @@ class WorkerHandle(asyncio.Protocol):
         self.is_dismissed = False
         self.left_order_unread = False
         self.borrowed_cores = 0
-        self.module_calls: Counter[str] = Counter()
+        self.module_calls = ModuleMetrics()
         self._connection = connection
         self._disconnected = asyncio.Event()
         self._reader = protocol.FrameReader()
@@ -141,7 +141,7 @@ class WorkerHandle(asyncio.Protocol):
                 if isinstance(message, Progress):
                     self.assigned.deliver(message)
                 elif isinstance(message, protocol.ModuleCalls):
-                    self.module_calls.update(message.counts)
+                    self.module_calls.add(message)
                 else:
                     self._reports.put_nowait(message)
         except msgspec.DecodeError:

@@ -40,6 +40,8 @@ from sagedock_serving.worker.service import ModelService
 
 # How much faster the engines must make a request, together and each.
 _WORTHWHILE, _NOTICEABLE = 1.1, 1.02
+# Workers that leave the GPU to the executor run all other modules on the CPU.
+_MOST_LEFT_TO_CPU = 0.1
 
 
 class _Sample(msgspec.Struct):
@@ -102,7 +104,8 @@ def search(model: _Model, output: Path) -> dict[str, Any]:
     modules = []
     for path, module, outcome in found.run():
         if proof := outcome.proof:
-            proofs.append(msgspec.structs.replace(proof, graph=f"{len(proofs)}.onnx"))
+            suffix = "msgpack" if proof.engine == "pytorch" else "onnx"
+            proofs.append(msgspec.structs.replace(proof, graph=f"{len(proofs)}.{suffix}"))
             (output / proofs[-1].graph).write_bytes(outcome.graph)
         modules.append(
             {
@@ -113,10 +116,19 @@ def search(model: _Model, output: Path) -> dict[str, Any]:
                 "engine": proof and proof.engine,
                 "precision": proof and proof.precision,
                 "reason": outcome.reason,
+                "joins": bool(proof and proof.joining),
+                "pads": bool(proof and proof.joining and proof.joining.padding),
+                "joining_reason": outcome.joining_reason,
             }
         )
     stored.write(output, artifact, proofs)
-    return {"folder": str(artifact.folder.relative_to(root) / stored.FOLDER), "modules": modules}
+    reason = f"{found.share_left:.0%} of the model's work would be left to the CPU"
+    is_partial = found.share_left > _MOST_LEFT_TO_CPU
+    return {
+        "folder": str(artifact.folder.relative_to(root) / stored.FOLDER),
+        "modules": modules,
+        "refused": {proof.path: reason for proof in proofs if proof.for_gpu and is_partial},
+    }
 
 
 class _Confirmation:
@@ -148,7 +160,9 @@ class _Confirmation:
 
     @property
     def added_memory(self) -> int:
-        return max(0, sum(self._memory[path] for path in self.kept))
+        return max(
+            0, sum(self._memory[path] for path, proof in self.kept.items() if not proof.in_executor)
+        )
 
     def require_same_answers(self, paths: list[str]) -> None:
         for _ in range(self._warm_up):
@@ -170,6 +184,10 @@ class _Confirmation:
         for path, times in zip(paths, without, strict=True):
             if timing.speedup(times, together) < _NOTICEABLE:
                 self._refuse([path], "its engine does not make the whole request faster")
+
+    def drop_those_for_gpu(self) -> None:
+        for path in [path for path, proof in self.kept.items() if proof.for_gpu]:
+            self._refuse([path], "another module would be left to the CPU")
 
     def require_gain(self, before: timing.Times, after: timing.Times) -> None:
         if not timing.is_clearly_faster(before, after, _WORTHWHILE):
@@ -196,6 +214,8 @@ def confirm(model: _Model, output: Path) -> dict[str, Any]:
         engines.drop_idlers()
     if len(engines.kept) > 1:
         engines.require_same_answers(list(engines.kept))
+    if engines.refused:
+        engines.drop_those_for_gpu()
     report: dict[str, Any] = {"refused": engines.refused}
     if engines.kept:
         before, after = engines.race((), engines.kept)
@@ -205,7 +225,7 @@ def confirm(model: _Model, output: Path) -> dict[str, Any]:
         report["eager_seconds"], report["seconds"] = eager, eager / timing.speedup(before, after)
         report["added_memory"] = engines.added_memory
     stored.write(output, model.artifact, list(engines.kept.values()))
-    for graph in output.glob("*.onnx"):
+    for graph in output.glob("[0-9]*"):
         if graph.name not in (proof.graph for proof in engines.kept.values()):
             graph.unlink()
     return report
@@ -227,6 +247,8 @@ def _load(folder: Path, scratch: Path) -> _Model:
         os.execv(overlay.python, [str(overlay.python), *sys.orig_argv[1:]])
     if overlay:
         environment.activate(overlay)
+    # Proofs are made on the CPU, where workers will check them.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     worker = process.prepare(settings)
     try:
         service = worker.load(artifact, order)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 # torch.export flattens arguments with this. It can go once torch.utils.pytree is public.
 from torch.utils import _pytree as pytree
 
+from sagedock_serving.executor.plan import Arrays
 from sagedock_serving.optimization.state import PLAIN
 from sagedock_serving.optimization.stored import CannotOptimize
 
-Arrays = Sequence[NDArray[Any]]
 _DTYPES = (torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
@@ -32,12 +32,18 @@ class ForwardCall:
 
     def with_tensors(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
         """The arguments and the keywords, with these in the place of its own."""
-        arguments, keywords = pytree.tree_map_only(
-            torch.Tensor,
-            lambda tensor: tensors[self._positions[id(tensor)]],
-            (self.arguments, self.keywords),
-        )
-        return arguments, keywords
+
+        def replaced(value: Any) -> Any:
+            kind = type(value)
+            if kind is torch.Tensor:
+                return tensors[self._positions[id(value)]]
+            if kind in (tuple, list):
+                return kind(map(replaced, value))
+            if _is_mapping(kind):
+                return kind({key: replaced(member) for key, member in value.items()})
+            return value
+
+        return replaced(self.arguments), replaced(self.keywords)
 
     def _describe(self, value: Any) -> str:
         kind = type(value)
@@ -49,8 +55,8 @@ class ForwardCall:
             return f"<{position}: {value.dim()}-d {value.dtype}>"
         if kind in (tuple, list):
             return f"{kind.__name__}({', '.join(map(self._describe, value))})"
-        if kind is dict:
-            return f"dict({', '.join(map(self._describe, value.items()))})"
+        if _is_mapping(kind):
+            return f"{kind.__name__}({', '.join(map(self._describe, value.items()))})"
         if kind in PLAIN:
             return repr(value)
         raise CannotOptimize(f"its arguments are not all tensors and plain values: {kind.__name__}")
@@ -74,6 +80,9 @@ class Result:
         """Give up the tensors, and keep only the containers."""
         tensors, self.tensors = self.tensors, []
         return [tensor.numpy(force=True) for tensor in tensors]
+
+    def is_like(self, other: "Result") -> bool:
+        return bool((self._containers, self._absent) == (other._containers, other._absent))
 
     def rebuild(self, arrays: Arrays) -> Any:
         tensors = map(torch.from_numpy, arrays)
@@ -100,6 +109,10 @@ def require_inference(call: ForwardCall, weights: Sequence[Any]) -> None:
         raise CannotOptimize("PyTorch's operations are being traced or redirected")
 
 
+def as_array(tensor: Any) -> NDArray[Any]:
+    return np.asarray(tensor.detach().numpy(), order="C")
+
+
 def largest(array: NDArray[Any]) -> float:
     return float(np.abs(array[np.isfinite(array)].astype(float)).max(initial=0))
 
@@ -119,6 +132,12 @@ def error_between(expected: Arrays, actual: Arrays, scales: Sequence[float]) -> 
             return math.inf
         worst = max(worst, float(np.abs(right - other).max()) / scale)
     return worst
+
+
+def _is_mapping(kind: type) -> bool:
+    """Copies of transformers' classes hold only the items, so no graph relies on anything else."""
+    is_batch = kind.__name__ in ("BatchEncoding", "BatchFeature")
+    return kind is dict or (is_batch and kind.__module__.startswith("transformers."))
 
 
 def _require_supported(tensor: Any) -> Any:

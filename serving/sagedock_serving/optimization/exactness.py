@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from sagedock_serving.optimization.engines import LARGEST_INTEGER, WEIGHT
+from sagedock_serving.executor.engines import LARGEST_INTEGER, WEIGHT
 from sagedock_serving.optimization.stored import CannotOptimize
 
 _RANDOM = ("Random", "Multinomial", "Bernoulli")

@@ -1,10 +1,8 @@
-"""Exports a module as an ONNX graph that refers to its weights and does not hold them."""
+"""Converts an export to an ONNX graph that refers to its weights and does not hold them."""
 
 import io
-import re
 import tempfile
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +12,11 @@ import onnxscript.optimizer
 import torch
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
-from sagedock_serving.optimization import engines
-from sagedock_serving.optimization.calls import ForwardCall, Result
+from sagedock_serving.executor import engines
+from sagedock_serving.optimization.exports import Export
 from sagedock_serving.optimization.stored import CannotOptimize
 from sagedock_serving.optimization.weights import Weights, digest_of
 
-Dimension = tuple[int, int]
-"""A tensor's position in a call, and one of its axes."""
 _SMALLEST_NAMED_BYTES = 1024
 _READ_SHAPES = {"aten::size", "aten::dim", "aten::len", "aten::numel"}
 _READ_VALUES = {
@@ -29,67 +25,24 @@ _READ_VALUES = {
 }
 
 
-@dataclass(frozen=True)
-class Export:
-    model: Any
-    shapes: str
-    table_sizes: list[int]
-
-
-class _Flat(torch.nn.Module):  # type: ignore[misc]
-    """A wrapper that takes and returns bare tensors, as exporters want."""
-
-    def __init__(self, module: Any, call: ForwardCall) -> None:
-        super().__init__()
-        self.training = False
-        self.module, self._with_tensors = module, call.with_tensors
-
-    def forward(self, *tensors: Any) -> Any:
-        arguments, keywords = self._with_tensors(tensors)
-        return tuple(Result(self.module(*arguments, **keywords)).tensors)
-
-
-def export(module: Any, call: ForwardCall, free: Collection[Dimension]) -> Export:
-    """Export the module. The `free` dimensions may vary, as far as its code allows."""
-    axes = [
-        [axis for axis in range(tensor.dim()) if (position, axis) in free]
-        for position, tensor in enumerate(call.tensors)
-    ]
-    is_script = isinstance(module, torch.jit.ScriptModule)
-    model, shapes = (_export_script if is_script else _export_python)(module, call, axes)
+def convert(export: Export) -> tuple[Any, list[int]]:
+    """The ONNX model, and the sizes of the tables that it looks up."""
+    names = list(map(engines.input_name, range(len(export.axes))))
+    if export.program is None:
+        model = _convert_script(export, names)
+    else:
+        options = {"input_names": names, "optimize": False, "verbose": False}
+        model = torch.onnx.export(export.program, **options).model
     LiftConstantsToInitializersPass()(model)
-    return Export(model, shapes, _expose_indexes(model.graph))
+    return model, _expose_indexes(model.graph)
 
 
-def _export_python(module: Any, call: ForwardCall, axes: list[list[int]]) -> tuple[Any, str]:
-    """Use torch.export, which refuses to branch on values and records branches on shapes."""
-    # torch.export treats a size of 1 as a constant.
-    example = tuple(
-        tensor.repeat([2 if n in own and size == 1 else 1 for n, size in enumerate(tensor.shape)])
-        for tensor, own in zip(call.tensors, axes, strict=True)
-    )
-    dynamic = tuple(dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes)
-    program = torch.export.export(_Flat(module, call), example, dynamic_shapes=(dynamic,))
-    names = list(map(engines.input_name, range(len(example))))
-    converted = torch.onnx.export(program, input_names=names, optimize=False, verbose=False)
-    inputs = program.graph.find_nodes(op="placeholder")[-len(example) :]
-    sizes = [size for node in inputs for size in node.meta["val"].shape]
-    terms = [f"sizes[{n}] == {size}" for n, size in enumerate(sizes) if isinstance(size, int)]
-    if symbolic := [n for n, size in enumerate(sizes) if not isinstance(size, int)]:
-        known = sizes[symbolic[0]].node.shape_env
-        guards = known.produce_guards_expression([sizes[n] for n in symbolic], ignore_static=False)
-        # Its conditions start at 2. What a size of 1 gives is compared, here and when served.
-        size_of = [f"max(sizes[{n}], 2)" for n in symbolic]
-        terms.append(re.sub(r"L\['t(\d+)'\]", lambda name: size_of[int(name[1])], guards or "True"))
-    return converted.model, " and ".join(terms) or "True"
-
-
-def _export_script(module: Any, call: ForwardCall, axes: list[list[int]]) -> tuple[Any, str]:
+def _convert_script(export: Export, names: list[str]) -> Any:
     """Export TorchScript, whose branches and loops become the graph's own."""
+    module, call, axes = export.module, export.call, export.axes
     code = module.inlined_graph  # its nodes live only as long as it does
     if any(map(_depends_on_values, code.findAllNodes("prim::RaiseException"))):
         raise CannotOptimize("it raises an error for some values, which a graph cannot")
-    names = list(map(engines.input_name, range(len(call.tensors))))
     saved = io.BytesIO()
     torch.onnx.export(
         # The exporter rewrites the code of the module that it is given.
@@ -104,9 +57,7 @@ def _export_script(module: Any, call: ForwardCall, axes: list[list[int]]) -> tup
         },
         do_constant_folding=False,
     )
-    is_free = [n in own for t, own in zip(call.tensors, axes, strict=True) for n in range(t.dim())]
-    terms = [f"sizes[{n}] == {size}" for n, size in enumerate(call.sizes) if not is_free[n]]
-    return ir.from_proto(onnx.load_from_string(saved.getvalue())), " and ".join(terms) or "True"
+    return ir.from_proto(onnx.load_from_string(saved.getvalue()))
 
 
 def _depends_on_values(node: Any) -> bool:
@@ -177,7 +128,7 @@ def without_weights(model: Any, weights: Weights) -> Any:
         position = positions.get(digest_of(torch.from_numpy(value.const_value.numpy())))
         if position is not None and not value.is_graph_output():
             tensor = value.const_value
-            named = ir.val(f"{engines.WEIGHT}{position}_", tensor.dtype, tensor.shape)
+            named = ir.val(engines.weight_name(position), tensor.dtype, tensor.shape)
             value.replace_all_uses_with(inputs.setdefault(position, named))
             del model.graph.initializers[value.name]
     model.graph.inputs.extend(inputs.values())

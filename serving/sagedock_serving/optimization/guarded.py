@@ -1,26 +1,27 @@
 """A module's call, answered by an engine only while everything that was proven still holds."""
 
-import functools
 import math
 import operator
 import os
-import re
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from sagedock_serving.errors import describe
+from sagedock_serving.executor.channel import Ran
+from sagedock_serving.executor.engines import PYTORCH
+from sagedock_serving.executor.graph import Sizes, admission, require_ordinary
+from sagedock_serving.executor.plan import Arrays, Declined
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.logs import log
-from sagedock_serving.optimization import calls, engines, modules, stored
-from sagedock_serving.optimization.calls import Arrays, ForwardCall, Result
+from sagedock_serving.optimization import calls, modules, runners, stored
+from sagedock_serving.optimization.calls import ForwardCall, Result
 from sagedock_serving.optimization.modules import Forward, Interceptor
 from sagedock_serving.optimization.state import Snapshot
-from sagedock_serving.optimization.stored import CannotOptimize, Proof
+from sagedock_serving.optimization.stored import CannotOptimize, ExecutorAccess, Proof
 from sagedock_serving.optimization.weights import Weights
 
 FIRST_CHECKS = 3
@@ -43,35 +44,41 @@ def find(handler: object, artifact: OpenedArtifact, proof: Proof) -> tuple[Any, 
 
 
 def install(
-    module: Any, weights: Weights, artifact: OpenedArtifact, proof: Proof
+    module: Any,
+    weights: Weights,
+    artifact: OpenedArtifact,
+    proof: Proof,
+    executor: ExecutorAccess | None = None,
 ) -> "tuple[GuardedEngine, Interceptor]":
     graph = (artifact.folder / stored.FOLDER / proof.graph).read_bytes()
-    if proof.trace is None:
+    if proof.trace is None and proof.engine != PYTORCH:
         # Only here, since ONNX's own library would cost each worker memory.
         from sagedock_serving.optimization.exactness import require_exact
 
         require_exact(graph, proof.engine)
-    engine = GuardedEngine(module, artifact.folder, proof, graph, weights)
+    engine = GuardedEngine(module, artifact.folder, proof, graph, weights, executor)
     return engine, Interceptor(module, engine)
 
 
 class GuardedEngine:
     def __init__(
-        self, module: Any, folder: Path, proof: Proof, graph: bytes, weights: Weights
+        self,
+        module: Any,
+        folder: Path,
+        proof: Proof,
+        graph: bytes,
+        weights: Weights,
+        executor: ExecutorAccess | None = None,
     ) -> None:
         self._module, self._folder, self._proof, self._weights = module, folder, proof, weights
-        positions = set(re.findall(rb"%b(\d+)_" % engines.WEIGHT.encode(), graph))
-        named = {
-            f"{engines.WEIGHT}{int(each)}_": _as_array(weights.tensors[int(each)])
-            for each in positions
-        }
-        self._open = functools.partial(engines.ENGINES[proof.engine], graph, named)
-        self._engine: engines.Engine | None = None
+        self._graph, self._executor = graph, executor
+        self.runner: runners.Runner | None = None
         self.open()
-        self._shapes = compile(proof.shapes, "<proven shapes>", "eval")
+        self._admits = admission(proof)
         self._snapshot: Snapshot | None = None
         self._is_as_proven = False
-        self._checked: dict[tuple[int, ...], Result] = {}
+        self._checked: set[Sizes] = set()
+        self._result: Result | None = None
         self._count = 0
         self._races: list[bool] = []
         """For each timed comparison with PyTorch, whether the engine was faster."""
@@ -81,29 +88,39 @@ class GuardedEngine:
 
     def open(self) -> None:
         """Start the engine, with as many threads as PyTorch now has."""
-        self._engine = None  # first, so that two are never in memory
+        self._close()  # first, so that two are never in memory
         self._threads = torch.get_num_threads()
-        self._engine = self._open(self._threads)
+        self.runner = runners.start(self._proof, self._graph, self._weights, self._executor)
+        self._is_on_gpu = self.runner.opened.is_on_gpu
+        self._tolerance = self._proof.tolerance + self.runner.opened.rounding
+        self.description = f"{self._proof.engine}, {self._proof.precision}"
+        self.gains_from_callers = False
+        if not isinstance(self.runner, runners.InWorker):
+            self.description += f", in the executor{' on a GPU' * self._is_on_gpu}"
+            self.gains_from_callers = bool(self._proof.joining) or self._is_on_gpu
 
     def __call__(self, eager: Forward, arguments: Any, keywords: Any) -> Any:
         # An engine's threads are fixed, so PyTorch may overtake it with borrowed cores.
-        is_racing = torch.get_num_threads() > self._threads
+        is_racing = torch.get_num_threads() > self._threads and not self._is_on_gpu
         started = time.perf_counter()
         try:
             if is_racing and self._races.count(False) >= _RACES:
                 raise CannotOptimize("PyTorch is quicker while it has idle cores to use")
             call = ForwardCall(arguments, keywords)
-            outputs = self.run(call)
+            ran, outputs = self.run(call)
         except Exception as error:
-            self._log_once(str(error) if isinstance(error, CannotOptimize) else describe(error))
+            is_plain = isinstance(error, CannotOptimize | Declined)
+            self._log_once(str(error) if is_plain else describe(error))
             stored.calls["eager"] += 1
             return eager(*arguments, **keywords)
         self._count += 1
         is_racing = is_racing and self._races.count(True) < _RACES
         is_due = is_racing or self._count <= FIRST_CHECKS or not self._count % _CHECK_EVERY
-        if not is_due and (known := self._checked.get(call.sizes)):
+        if not is_due and self._result and (ran.is_checked or call.sizes in self._checked):
             stored.calls[self._proof.engine] += 1
-            return known.rebuild(outputs)
+            if ran.calls:
+                stored.batches.append((ran.calls, ran.was_captured))
+            return self._result.rebuild(outputs)
         stored.calls["eager"] += 1
         between = time.perf_counter()
         returned = eager(*arguments, **keywords)
@@ -112,35 +129,31 @@ class GuardedEngine:
         self._check(call.sizes, returned, outputs)
         return returned
 
-    def run(self, call: ForwardCall) -> Arrays:
+    def run(self, call: ForwardCall) -> tuple[Ran, Arrays]:
         """The engine's outputs, which are not yet to be trusted for a new shape."""
-        # A fork has none of the engine's threads.
+        # A fork has none of the engine's threads, and would take its parent's answers.
         if os.getpid() != self._process or not self._busy.acquire(blocking=False):
             raise CannotOptimize(
                 "it is called from a forked process, or from several threads at once"
             )
         try:
-            if not (engine := self._engine):
+            if not (runner := self.runner):
                 raise CannotOptimize(_TURNED_OFF)
             self._require_proven(call)
-            inputs = list(map(_as_array, call.tensors))
-            _require_ordinary(inputs, self._proof.engine)
-            outputs = engine({engines.input_name(n): each for n, each in enumerate(inputs)})
+            inputs = list(map(calls.as_array, call.tensors))
+            require_ordinary(inputs, self._proof.engine)
+            return runner.run(inputs)
         finally:
             self._busy.release()
-        # Where PyTorch raises an error, an engine wraps around or reads zeros.
-        for size in reversed(self._proof.table_sizes):
-            indexes = outputs.pop()
-            if indexes.size and not 0 <= indexes.min() <= indexes.max() < size:
-                raise CannotOptimize("an index is outside its table")
-        _require_ordinary(outputs, self._proof.engine)
-        return outputs
 
     def _require_proven(self, call: ForwardCall) -> None:
         calls.require_inference(call, self._weights.tensors)
         if call.signature != self._proof.arguments:
             raise CannotOptimize("its arguments are not like those of the samples")
-        if call.sizes not in self._checked and not self._admits(call.sizes):
+        sizes = call.sizes
+        if sizes not in self._checked and not (
+            len(self._checked) < _MAX_SHAPES and self._admits(sizes)
+        ):
             raise CannotOptimize("its inputs' shapes are outside what was proven")
         if not self._weights.is_current():
             raise self._turn_off("its weights have changed")
@@ -153,45 +166,45 @@ class GuardedEngine:
                 and all(map(operator.is_, now.tensors, self._weights.sources))
             )
         if not self._is_as_proven:
-            raise CannotOptimize("its attributes, mode, globals or libraries are not as they were")
+            cause = "its attributes, mode, globals or libraries are not as they were"
+            # They are proven as they are in a call, so a load cannot yet tell.
+            if not self._count:
+                self._report(cause)
+            raise CannotOptimize(cause)
 
-    def _admits(self, sizes: tuple[int, ...]) -> bool:
-        names = {"sizes": sizes, "math": math, "torch": torch}
-        return len(self._checked) < _MAX_SHAPES and all(sizes) and bool(eval(self._shapes, names))
-
-    def _check(self, sizes: tuple[int, ...], returned: Any, outputs: Arrays) -> None:
+    def _check(self, sizes: Sizes, returned: Any, outputs: Arrays) -> None:
         try:
             result = Result(returned)
             error = calls.error_between(result.release(), outputs, self._proof.scales)
+            self._result = self._result or result
+            error = error if result.is_like(self._result) else math.inf
         except Exception:
             error = math.inf
-        if error <= self._proof.tolerance:
-            self._checked[sizes] = result
-        else:
-            self._turn_off(f"{self._proof.engine} differed from PyTorch by {error:.1e}")
+        with self._busy:
+            if error > self._tolerance:
+                cause = f"{self._proof.engine} differed from PyTorch by {error:.1e}"
+                self._report(cause)
+                self._turn_off(cause)
+            elif self.runner:
+                self._checked.add(sizes)
+                self.runner.vouch(sizes)
+
+    def _report(self, cause: str) -> None:
+        if self._executor:
+            self._executor.on_failure(f"in {self._proof.path}, {cause}")
 
     def _turn_off(self, cause: str) -> CannotOptimize:
         log.warning("%s runs eager from now on: %s", self._proof.path, cause)
-        self._engine = None
+        self._close()
         self._reasons |= {cause, _TURNED_OFF}
         return CannotOptimize(cause)
+
+    def _close(self) -> None:
+        if self.runner:
+            self.runner.close()
+        self.runner = None
 
     def _log_once(self, reason: str) -> None:
         if reason not in self._reasons and len(self._reasons) < _MAX_REASONS:
             self._reasons.add(reason)
             log.info("A call of %s ran eager, as will others like it: %s", self._proof.path, reason)
-
-
-def _as_array(tensor: Any) -> Any:
-    return np.asarray(tensor.detach().numpy(), order="C")
-
-
-def _require_ordinary(arrays: Arrays, engine: str) -> None:
-    limit = engines.LARGEST_INTEGER[engine]
-    for array in arrays:
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise CannotOptimize(
-                "a value is infinite or not a number, which engines treat differently"
-            )
-        if array.dtype.kind == "i" and array.size and max(-int(array.min()), array.max()) > limit:
-            raise CannotOptimize(f"an integer is beyond {limit:,}")

@@ -93,10 +93,7 @@ def _back_with_file(pages: range, mappings: list[tuple[range, bool, bool]]) -> b
 
 def _move_into_file(pages: range) -> None:
     """The pages keep their address, so every view and alias of them stays valid."""
-    # conda-forge's Python lacks os.memfd_create.
-    descriptor = weight_files.libc.memfd_create(_FILE_NAME.encode(), 0)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    descriptor = weight_files.memory_file(_FILE_NAME)
     with open(descriptor, "wb") as file:
         file.write(memory_at(pages))
         file.flush()

@@ -41,6 +41,8 @@ class ModuleSearch:
             if hasattr(module, "forward")
             and "torchvision.transforms" not in type(module).__module__
         }
+        self.share_left = 1.0
+        """Of the time in modules, the part that no graph has taken over."""
         self._loaded: dict[int, Any] = {}
         for module in self._modules.values():
             with contextlib.suppress(Exception):
@@ -51,6 +53,7 @@ class ModuleSearch:
         """Each module's path, the module, and what became of it."""
         seconds, tried = self._profile(), set()
         queue = [(path, spent) for path, spent in seconds[""].items()]
+        left = total = sum(seconds[""].values())
         for path, outermost in queue:
             if path in tried:
                 continue
@@ -63,6 +66,9 @@ class ModuleSearch:
             except CannotOptimize as reason:
                 outcome = TrialResult(reason=str(reason))
             yield path, self._modules[path], outcome
+            if outcome.proof:
+                left -= sum(callees.get(path, 0) for callees in list(seconds.values()))
+                self.share_left = left / total if total else 0
             if outcome.eager_seconds is None:
                 parts = [
                     p for p, spent in seconds[path].items() if spent > outermost * _SMALLEST_SHARE

@@ -43,6 +43,8 @@ _UNDERSTOOD = {
 }
 # With these, code reads attributes that it does not name.
 _REFLECTION = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter"}
+# With this hash, which differs in each process, transformers notes edits to a generation config.
+_PER_PROCESS = ("_original_object_hash",)
 _HEAP_TYPE = 1 << 9
 _SOURCE_PLACE = re.compile(r"(?m) # .*:\d+:\d+$")
 
@@ -184,7 +186,8 @@ class Snapshot:
             ours = ("forward", "__getstate__") if issubclass(kind, torch.nn.Module) else ()
             if ours:
                 _require_plain_calls(value)
-            pairs = [pair for pair in attributes.items() if pair[0] not in ours]
+            skipped = _PER_PROCESS if kind.__module__.startswith("transformers.") else ()
+            pairs = [pair for pair in attributes.items() if pair[0] not in (*ours, *skipped)]
             # A trace shows what the user's own objects read, but not what a library's do.
             self._visit_attributes(kind, pairs, is_read and not (ours or _is_unvetted(kind)))
 

@@ -3,11 +3,15 @@
 import hashlib
 import os
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from sagedock_serving.executor.plan import GraphPlan
 from sagedock_serving.handling.artifact import OpenedArtifact
+from sagedock_serving.weight_files import Store
 
 FORMAT = 2
 FOLDER = "sagedock-optimized"
@@ -15,6 +19,8 @@ _MANIFEST = "manifest.json"
 
 calls: Counter[str] = Counter()
 """This process's calls of optimized modules, by the engine that answered, or "eager"."""
+batches: list[tuple[int, bool]] = []
+"""For those that the executor answered, the calls in the batch and whether it was captured."""
 
 
 class CannotOptimize(Exception):
@@ -32,25 +38,34 @@ class Trace(msgspec.Struct, frozen=True):
         return Trace(self.functions | other.functions, self.names | other.names)
 
 
-class Proof(msgspec.Struct, frozen=True):
+class Proof(GraphPlan, frozen=True, kw_only=True):
     path: str
-    engine: str
-    precision: str
     graph: str
     """A file beside the manifest. It names the module's large weights, and does not hold them."""
     weights: str
     attributes: str
     """Like `weights`, a digest."""
     arguments: str
-    shapes: str
-    """A Python condition on `sizes`, which lists the dimensions of all the input tensors."""
-    table_sizes: list[int]
-    """The graph's last outputs are indexes into tables, such as embeddings, of these sizes."""
     scales: list[float]
     """The largest value seen in each output."""
     tolerance: float
     trace: Trace | None = None
     """Format 1 has none, and its graphs were not checked for exactness."""
+    in_executor: bool = False
+    for_gpu: bool = False
+    """Whether the graphs do nearly all of the model's work, so that workers need no GPU."""
+
+
+@dataclass(frozen=True)
+class ExecutorAccess:
+    """What a worker needs to use the executor."""
+
+    address: Path
+    store: Store
+    patience: float
+    """The seconds after which a call is given up."""
+    on_failure: Callable[[str], None]
+    """Is told why a graph is of no use here."""
 
 
 class _Header(msgspec.Struct):

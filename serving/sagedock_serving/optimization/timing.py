@@ -12,11 +12,11 @@ _ROUNDS, _ROUND_SECONDS = 12, 0.02
 _CLEAR_WINS = 10
 
 
-def race(runners: Sequence[Callable[[], object]]) -> list[Times]:
+def race(runners: Sequence[Callable[[], object]], rounds: int = _ROUNDS) -> list[Times]:
     """Time the runners in turns, in both orders, so that a busy machine slows them alike."""
     times: list[list[float]] = [[] for _ in runners]
     order = list(zip(runners, times, strict=True))
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for run, seconds in order:
             seconds.append(_seconds_for(run))
         order.reverse()

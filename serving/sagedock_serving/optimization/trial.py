@@ -15,20 +15,26 @@ import numpy as np
 import torch
 
 from sagedock_serving.errors import describe
-from sagedock_serving.optimization import calls, engines, graphs, purity, variants
-from sagedock_serving.optimization.calls import Arrays, ForwardCall, Result
-from sagedock_serving.optimization.exactness import require_exact
-from sagedock_serving.optimization.graphs import Dimension
+from sagedock_serving.executor.engines import PYTORCH
+from sagedock_serving.executor.graph import Graph
+from sagedock_serving.executor.joining import Part
+from sagedock_serving.executor.plan import Arrays
+from sagedock_serving.optimization import batches, calls, purity, runners, variants
+from sagedock_serving.optimization.calls import ForwardCall, Result
+from sagedock_serving.optimization.exports import Dimension, Export
 from sagedock_serving.optimization.guarded import FIRST_CHECKS, GuardedEngine
 from sagedock_serving.optimization.modules import Forward
 from sagedock_serving.optimization.state import Snapshot
 from sagedock_serving.optimization.stored import CannotOptimize, Proof, Trace
-from sagedock_serving.optimization.timing import race
+from sagedock_serving.optimization.timing import race, speedup
 from sagedock_serving.optimization.weights import Weights, digest_of
 
 KEEPS_STATE = "it keeps state from one call to the next"
 _TIMED_CALLS = 3
 _REASON_CHARACTERS = 160
+_TIMED_BATCH, _JOINING_ROUNDS = 8, 5
+# Below these, more workers or a message to the executor would cost more than they save.
+_LEAST_GAIN_BY_JOINING, _SHORTEST_JOINED, _FEWEST_BYTES_IN_EXECUTOR = 1.1, 0.001, 32 * 2**20
 
 
 class Goal(msgspec.Struct, frozen=True):
@@ -44,6 +50,7 @@ class EngineMeasurement(msgspec.Struct):
     seconds: float | None = None
     error: float | None = None
     fault: str = ""
+    joined_seconds: float | None = None
 
 
 @dataclass
@@ -54,6 +61,22 @@ class TrialResult:
     graph: bytes = b""
     reason: str = ""
     """Why there is no proof."""
+    joining_reason: str = ""
+
+
+@dataclass
+class _Contender:
+    measurement: EngineMeasurement
+    guarded: GuardedEngine
+    proof: Proof
+    graph: bytes
+    joining_reason: str = ""
+
+    @property
+    def cost(self) -> float:
+        """A lone caller and a busy endpoint count alike."""
+        seconds = self.measurement.seconds or 0
+        return seconds * (self.measurement.joined_seconds or seconds)
 
 
 @dataclass(frozen=True)
@@ -124,7 +147,7 @@ class Trial:
 
     def _attempt(self, free: Collection[Dimension], cases: list[_Case]) -> TrialResult:
         try:
-            export = graphs.export(self._module, self._samples[0], free)
+            export = Export(self._module, self._samples[0], free)
             candidates = list(self._candidates(export))
         except Exception as error:
             return TrialResult(reason=f"it cannot be exported ({_explain(error)})")
@@ -134,7 +157,7 @@ class Trial:
         outputs = zip(*(case.expected for case in cases if case.expected), strict=False)
         scales = [max(map(calls.largest, arrays)) for arrays in outputs]
         outcome, agreed = TrialResult(), []
-        for engine, precision, graph in candidates:
+        for engine, precision, graph, table_sizes in candidates:
             measurement = EngineMeasurement(engine, precision)
             outcome.measurements.append(measurement)
             proof = Proof(
@@ -146,13 +169,13 @@ class Trial:
                 attributes=self._snapshot.digest,
                 arguments=self._samples[0].signature,
                 shapes=export.shapes,
-                table_sizes=export.table_sizes,
+                table_sizes=table_sizes,
                 scales=scales,
                 tolerance=self._goal.tolerance,
                 trace=self._trace,
             )
             try:
-                require_exact(graph, engine)
+                _require_exact(graph, engine)
                 guarded = GuardedEngine(self._module, self._folder, proof, graph, self._weights)
                 measurement.error = _largest_error(guarded, cases, scales)
             except Exception as error:
@@ -161,27 +184,77 @@ class Trial:
             if measurement.error > proof.tolerance:
                 measurement.fault = "its results differ"
             else:
-                agreed.append((measurement, guarded, proof, graph))
+                agreed.append(_Contender(measurement, guarded, proof, graph))
         if not agreed:
             outcome.reason = "no engine agrees with it"
             return outcome
-        eager, *others = self._time([guarded for _, guarded, _, _ in agreed])
-        outcome.eager_seconds = eager
-        for (measurement, *_), seconds in zip(agreed, others, strict=True):
-            measurement.seconds = seconds
+        eager, *others = self._time([each.guarded for each in agreed])
+        outcome.eager_seconds, verdict = eager, batches.prove(export)
+        for contender, seconds in zip(agreed, others, strict=True):
+            contender.measurement.seconds = seconds
+            self._place(contender, verdict, cases)
         # Whether it is worth keeping shows only in the time of a whole request.
-        *_, outcome.proof, outcome.graph = agreed[others.index(min(others))]
+        best = min(agreed, key=lambda each: each.cost)
+        outcome.proof, outcome.graph = best.proof, best.graph
+        outcome.joining_reason = best.joining_reason
         return outcome
 
-    def _candidates(self, export: graphs.Export) -> Iterator[tuple[str, str, bytes]]:
-        chosen, is_lower = self._goal.engine, self._goal.precision == "int8"
-        if not (chosen and is_lower):
-            model = graphs.without_weights(export.model, self._weights)
-            for engine in [chosen] if chosen else engines.ENGINES:
-                yield engine, "float32", graphs.serialized(model, engine)
-        if is_lower:
-            model = graphs.without_weights(graphs.quantized(export.model), self._weights)
-            yield "onnxruntime", "int8", graphs.serialized(model, "onnxruntime")
+    def _place(
+        self, contender: _Contender, verdict: batches.JoiningVerdict, cases: list[_Case]
+    ) -> None:
+        """Decide whether its calls go to the executor, and whether they are joined there."""
+        runner, measurement = contender.guarded.runner, contender.measurement
+        if not isinstance(runner, runners.InWorker):
+            return
+        known = [(_arrays(case.call), case.expected) for case in cases if case.expected]
+        verdict = batches.confirm(verdict, runner.graph, contender.proof, known)
+        seconds, is_chosen = measurement.seconds or 0, bool(self._goal.engine)
+        if verdict.joining and not (is_chosen or seconds >= _SHORTEST_JOINED):
+            verdict = batches.JoiningVerdict(None, "a call is too quick to gain from that")
+        if verdict.joining:
+            gain = self._gain_by_joining(batches.with_joining(runner.graph, verdict.joining))
+            if is_chosen or gain >= _LEAST_GAIN_BY_JOINING:
+                measurement.joined_seconds = seconds / gain
+            else:
+                verdict = batches.JoiningVerdict(None, "a batch is no quicker on this processor")
+        contender.joining_reason = verdict.reason
+        is_large = sum(each.nbytes for each in self._weights.tensors) >= _FEWEST_BYTES_IN_EXECUTOR
+        contender.proof = msgspec.structs.replace(
+            contender.proof,
+            joining=verdict.joining,
+            in_executor=is_chosen or is_large or bool(verdict.joining),
+            for_gpu=self._goal.engine == PYTORCH,
+        )
+
+    def _gain_by_joining(self, graph: Graph) -> float:
+        part = Part(_arrays(self._samples[0]), graph.plan.joining)
+        count = max(2, _TIMED_BATCH // part.rows)
+        if not (part.group and graph.fits(part, count * part.rows, part.length)):
+            return 1
+        runs = [functools.partial(graph.run, [part] * n) for n in (1, count)]
+        for run in runs:
+            run()
+        return count * speedup(*race(runs, _JOINING_ROUNDS))
+
+    def _candidates(self, export: Export) -> Iterator[tuple[str, str, bytes, list[int]]]:
+        """Each engine and precision to try, with its graph and the sizes of its tables."""
+        chosen, precision = self._goal.engine, self._goal.precision
+        if chosen == PYTORCH or precision in ("bfloat16", "float16"):
+            if chosen or export.program:
+                yield PYTORCH, precision, *export.for_pytorch(self._weights)
+            if chosen:
+                return
+        # Only now, since the GPU image has no ONNX.
+        from sagedock_serving.optimization import graphs
+
+        converted, sizes = graphs.convert(export)
+        if not (chosen and precision == "int8"):
+            model = graphs.without_weights(converted, self._weights)
+            for engine in [chosen] if chosen else ("onnxruntime", "openvino"):
+                yield engine, "float32", graphs.serialized(model, engine), sizes
+        if precision == "int8":
+            model = graphs.without_weights(graphs.quantized(converted), self._weights)
+            yield "onnxruntime", "int8", graphs.serialized(model, "onnxruntime"), sizes
 
     def _time(self, contenders: list[GuardedEngine]) -> list[float]:
         """CPU seconds for a call: PyTorch's, and then each engine's with its guards."""
@@ -207,7 +280,7 @@ def _largest_error(guarded: GuardedEngine, cases: list[_Case], scales: list[floa
     worst = 0.0
     for case in cases:
         try:
-            outputs = guarded.run(case.call)
+            _, outputs = guarded.run(case.call)
         except Exception:
             # PyTorch would answer this one, as it will when served.
             if case is cases[0]:
@@ -219,6 +292,17 @@ def _largest_error(guarded: GuardedEngine, cases: list[_Case], scales: list[floa
         if worst == math.inf:
             raise CannotOptimize("its results differ")
     return worst
+
+
+def _require_exact(graph: bytes, engine: str) -> None:
+    if engine != PYTORCH:
+        from sagedock_serving.optimization.exactness import require_exact
+
+        require_exact(graph, engine)
+
+
+def _arrays(call: ForwardCall) -> Arrays:
+    return list(map(calls.as_array, call.tensors))
 
 
 def _random_state() -> tuple[object, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from sagedock_serving.optimization.calls import ForwardCall
-from sagedock_serving.optimization.graphs import Dimension
+from sagedock_serving.optimization.exports import Dimension
 
 _OUTSIDE_MOST_TABLES = 1_000_003
 
@@ -32,6 +32,8 @@ def of(call: ForwardCall, free: Collection[Dimension]) -> Iterator[ForwardCall]:
     random = torch.Generator().manual_seed(0)
     groups = sorted({(axis, call.tensors[n].shape[axis]) for n, axis in free})
     choices = [call.tensors, list(map(_with_padding, call.tensors))]
+    if any(map(_is_mask, call.tensors)):
+        choices.append([_with_padding(each, start=1) for each in call.tensors])
     for axis, size in groups:
         members = {n for n, own in free if own == axis and call.tensors[n].shape[axis] == size}
         for other in sorted({1, size + 1, size + 4} - {size}):
@@ -62,10 +64,10 @@ def _is_mask(tensor: Any) -> bool:
     return not tensor.is_floating_point() and bool(((tensor == 0) | (tensor == 1)).all())
 
 
-def _with_padding(tensor: Any) -> Any:
+def _with_padding(tensor: Any, start: int = 0) -> Any:
     if not _is_mask(tensor) or not tensor.dim() or tensor.shape[-1] < 2:
         return tensor
-    padded, start = tensor.clone(), tensor.shape[-1] * 2 // 3
+    padded, start = tensor.clone(), start or tensor.shape[-1] * 2 // 3
     padded[..., start:] = tensor[..., start:] == 0
     return padded
 

@@ -8,6 +8,7 @@ import io
 import os
 import resource
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +16,7 @@ from typing import NoReturn
 import numpy.random
 
 from sagedock_contract.runtime import sklearn_versions
-from sagedock_serving import adapters, linux, logs, optimization, threadpool
+from sagedock_serving import adapters, linux, logs, threadpool
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.handling import stacking
 from sagedock_serving.handling.artifact import OpenedArtifact, open_artifact
@@ -45,6 +46,7 @@ from sagedock_serving.worker.environment import Variables
 from sagedock_serving.worker.front_socket import FrontSocket
 from sagedock_serving.worker.import_record import ImportRecord, file_of
 from sagedock_serving.worker.import_watch import ImportWatch
+from sagedock_serving.worker.optimized import Optimized
 from sagedock_serving.worker.service import ModelService
 
 _IDLE_SECONDS = 1
@@ -107,17 +109,19 @@ class WorkerProcess:
         try:
             with linux.first_to_be_killed(oom_score):
                 artifact = self._provide(front, order, oom_score, reexecuted)
-                watch = self._watch(front, order, oom_score, reexecuted)
-                service, modules = self._load_and_record(artifact, order, watch)
+                load_again = _second_load(front, order, oom_score)
+                optimized = Optimized(artifact, order, self.settings, load_again)
+                with optimized.hiding_gpus():
+                    watch = self._watch(order, reexecuted, load_again)
+                    service, modules = self._load_and_record(artifact, order, watch)
                 # Its other workers will not come from a derived zygote either.
                 modules = [] if reexecuted else modules
-                shares = self.settings.share_weights and self.settings.has_many_workers
+                has_many = self.settings.has_many_workers or optimized.uses_executor
+                shares = self.settings.share_weights and has_many
                 shared = shares and weights.share(self.adapter, order, self.settings.multi_model)
                 # Only now, since an engine holds the weights' addresses.
-                wanted = self.settings.optimized
-                engines = (
-                    optimization.attach(service.handler, artifact, order.name) if wanted else []
-                )
+                store = weights.store_for(order)
+                optimized.attach(service.handler, store, self.settings.request_timeout)
                 peak = _peak_memory() - peak_before
                 lasting = linux.anonymous_memory() - own_before if shared else peak
         except (Exception, SystemExit) as error:
@@ -126,7 +130,18 @@ class WorkerProcess:
         # OpenMP may have started only now.
         threadpool.drop_registration()
         workers, timeout = self.settings.workers, self.settings.request_timeout
-        front.send(Loaded(peak, lasting, self.gpus, service.batch_size, workers, timeout, modules))
+        front.send(
+            Loaded(
+                peak,
+                lasting,
+                self.gpus,
+                service.batch_size,
+                workers,
+                timeout,
+                modules,
+                optimized.joins,
+            )
+        )
         while True:
             # Otherwise each idle model would keep the memory that its largest request needed.
             if self.settings.multi_model and front.stays_silent(_IDLE_SECONDS):
@@ -138,7 +153,7 @@ class WorkerProcess:
                 service.answer_serially(message, front)
             elif isinstance(message, SetThreads):
                 self._use_threads(message.threads)
-                for engine in engines:
+                for engine in optimized.engines:
                     engine.open()
             elif isinstance(message, LendCores):
                 self.adapter.borrow_cores(message.count)
@@ -174,17 +189,14 @@ class WorkerProcess:
         return forks_again and bool(vetted.shareable(self.settings))
 
     def _watch(
-        self, front: FrontSocket, order: Load, oom_score: int, reexecuted: bool
+        self, order: Load, reexecuted: bool, load_again: Callable[[], NoReturn]
     ) -> ImportWatch:
-        pristine, folder = dict(os.environ), os.getcwd()
-
         def start_over(reason: str, variables: Variables) -> NoReturn:
             _log_own_interpreter(order, reason)
             own_interpreter.require(order, variables)
             if not watch.is_loading:
                 os._exit(STARTING_OVER)
-            os.chdir(folder)
-            own_interpreter.start(front, order, oom_score, pristine)
+            load_again()
 
         applied = self.framework_variables if reexecuted else None
         watch = ImportWatch(self.framework, self.preloaded, self.known, applied, start_over)
@@ -245,6 +257,17 @@ class WorkerProcess:
     def _use_threads(self, threads: int) -> None:
         threadpool.allow(threads)
         self.adapter.set_threads(threads)
+
+
+def _second_load(front: FrontSocket, order: Load, oom_score: int) -> Callable[[], NoReturn]:
+    """A way to load the model again, in a new interpreter with the surroundings of this moment."""
+    pristine, folder = dict(os.environ), os.getcwd()
+
+    def start() -> NoReturn:
+        os.chdir(folder)
+        own_interpreter.start(front, order, oom_score, pristine)
+
+    return start
 
 
 def _log_own_interpreter(order: Load, reason: str) -> None:

@@ -7,7 +7,6 @@ import functools
 import gc
 import os
 import shutil
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from sagedock_serving.logs import log
 from sagedock_serving.optimization import stored
 from sagedock_serving.protocol import Load
 from sagedock_serving.settings import MIB
-from sagedock_serving.weight_files import WeightFiles, libc
+from sagedock_serving.weight_files import Store, WeightFiles, libc
 
 _TRIM_EVERY = 32 * MIB
 
@@ -41,6 +40,11 @@ def share(adapter: Adapter, order: Load, among_models: bool) -> int:
     return sharer.shared
 
 
+def store_for(order: Load) -> Store:
+    """Gives the executor each weight's file, which is written only if no worker shares it yet."""
+    return _Sharer(WeightFiles(Path(order.weights))).store
+
+
 class _Sharer:
     def __init__(self, files: WeightFiles) -> None:
         self.shared = 0
@@ -56,12 +60,23 @@ class _Sharer:
             # Otherwise the freed copies would stay with the allocator while the files grow.
             linux.return_free_memory()
             self._trimmed = self.shared
-        mapping = _map(self._file_for(content), content.size)
-        # The file's name is only a checksum, so its content may differ.
-        if libc.memcmp(mapping.ctypes, content.ctypes, ctypes.c_size_t(content.size)):
+        if (mapping := self._map(content)) is None:
             return None
         self.shared += content.size
         return mapping
+
+    def store(self, memory: memoryview) -> Path | None:
+        content = np.frombuffer(memory, np.uint8)
+        is_kept = content.size >= SMALLEST_SHARED and self._map(content) is not None
+        return self._file_for(content) if is_kept else None
+
+    def _map(self, content: Bytes) -> Bytes | None:
+        mapping = np.frombuffer(
+            weight_files.mapped(self._file_for(content), content.size), np.uint8
+        )
+        # The file's name is only a checksum, so its content may differ.
+        differs = libc.memcmp(mapping.ctypes, content.ctypes, ctypes.c_size_t(content.size))
+        return None if differs else mapping
 
     def _file_for(self, content: Bytes) -> Path:
         name = weight_files.name_for(content.data)
@@ -93,14 +108,3 @@ class _Sharer:
     @functools.cached_property
     def _pooled_before(self) -> int:
         return self._files.size()
-
-
-def _map(path: Path, size: int) -> Bytes:
-    with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size != size:
-            raise OSError(f"{path} was changed")
-        address = weight_files.map_privately(file.fileno(), size)
-    memory = (ctypes.c_ubyte * size).from_address(address)
-    # A handler's atexit functions may still use the model.
-    weakref.finalize(memory, libc.munmap, address, size).atexit = False
-    return np.frombuffer(memoryview(memory), np.uint8)

@@ -119,6 +119,9 @@ def test_an_engine_is_kept_only_if_the_whole_request_gains(tmp_path, runtime, sa
     [
         ([], "typical request"),
         (["--data=[1]", "--precision=int8"], "--tolerance"),
+        (["--data=[1]", "--precision=bfloat16"], "--tolerance"),
+        (["--data=[1]", "--precision=float16", "--tolerance=0.1", "--engine=openvino"], "pytorch"),
+        (["--data=[1]", "--device=gpu", "--engine=openvino"], "only the pytorch engine"),
         (["--data=[1]", "--tolerance=nan"], "from 0 to below 1"),
         pytest.param(["--data=[[1, 2, 3]]"], "answers sample 1 with 400", marks=pytest.mark.slow),
     ],
@@ -135,3 +138,17 @@ def test_another_framework_is_refused(tmp_path):
     model, samples = write_tree(tmp_path / "m", MODEL), [api.Sample(b"[1]", "application/json")]
     with pytest.raises(api.UserError, match="Only PyTorch's"):
         api.optimize(model, tmp_path / "a.tar.gz", samples, framework="tensorflow")
+
+
+@pytest.mark.slow
+@pytest.mark.rarely_changed
+def test_a_quick_module_goes_to_the_executor_only_for_its_weights(tmp_path, runtime):
+    small = "torch.jit.script(torch.nn.Linear(2, 2).eval()) for _ in range(2)"
+    tall = "torch.jit.script(torch.nn.Linear(2, n).eval()) for n in (2, 3 << 20)"
+    handler = CLOCKED.replace(small, tall).replace("x.tolist()", "x[:, :2].tolist()")
+    model = write_tree(tmp_path / "m", {"code/inference.py": handler})
+    sample = api.Sample(b"[0.5, 0.5]", "application/json")
+    api.optimize(model, tmp_path / "a.tar.gz", [sample], runner="process")
+    archives.unpack(tmp_path / "a.tar.gz", tmp_path / "a")
+    modules = json.loads((tmp_path / "a/sagedock-optimized/manifest.json").read_text())["modules"]
+    assert [module["in_executor"] for module in modules] == [False, True]

@@ -60,3 +60,22 @@ def test_extra_workers_fit_the_cores_half_of_each_card_and_the_host(
     cards = [Card(16 * GIB, 16 * GIB - footprint.gpu), *[Card(16 * GIB, 16 * GIB)] * (gpus - 1)]
     counts = sizing.affordable_workers(settings(**changes), gpus, footprint, host_gib * GIB, cards)
     assert counts[:2] == needed_and_extra
+
+
+@pytest.mark.parametrize(
+    ("cores", "gib", "changes", "needed_and_extra"),
+    [
+        (2, 64, {}, (2, 14)),
+        (16, 64, {}, (16, 16)),
+        (2, 1, {}, (2, 6)),
+        (2, 64, {"workers": 3}, (3, 0)),
+        (2, 64, {"multi_model": True}, (1, 0)),
+    ],
+)
+def test_a_model_whose_calls_are_joined_gets_workers_to_fill_a_batch(
+    monkeypatch, cores, gib, changes, needed_and_extra
+):
+    monkeypatch.setattr(limits, "cpu_count", lambda: cores)
+    footprint = Footprint(100 * MIB, 100 * MIB, 0, joins=True)
+    counts = sizing.affordable_workers(settings(**changes), 0, footprint, gib * GIB, [])
+    assert counts[:2] == needed_and_extra

@@ -6,6 +6,7 @@ from sagedock_contract import archives
 from support.command import sagedock
 from support.endpoints import LocalEndpoint
 from support.files import write_tree
+from support.text_network import FILES, SENTENCES
 
 
 class Optimized:
@@ -37,3 +38,13 @@ def endpoint(runtime, tmp_path_factory):
 @pytest.fixture(scope="session")
 def optimize(runtime, tmp_path_factory):
     return lambda *arguments: Optimized(tmp_path_factory.mktemp("optimize"), *arguments)
+
+
+@pytest.fixture(scope="session")
+def right(endpoint):
+    """The plain text network's answers to its sentences."""
+    write_tree(endpoint.store / "plain-text/model", FILES)
+    endpoint.load("plain-text").json()
+    answers = [endpoint.invoke(each, model="plain-text").json() for each in SENTENCES]
+    endpoint.unload("plain-text").json()
+    return answers

@@ -1,8 +1,12 @@
 """Whatever was not proven is answered by PyTorch."""
 
 import json
+import os
+import re
 
 import pytest
+
+from support.text_network import executors
 
 pytestmark = pytest.mark.slow
 
@@ -267,10 +271,10 @@ def test_an_engine_gets_the_threads_of_a_worker_that_turns_out_alone(optimized, 
     with single(optimized.files | config, SAGEMAKER_MODEL_SERVER_WORKERS="") as endpoint:
         warm_up(endpoint.ready())
         assert endpoint.metric("sagedock_module_calls_total", model="model", engine="onnxruntime")
-        counts = "[len(os.listdir('/proc/self/task')), torch.get_num_threads()]"
-        running, wanted = ask(endpoint, f"y = torch.tensor({counts})").json()
-        # Each of the four engines has its own pool.
-        assert running >= 1 + 4 * (wanted - 1)
+        [wanted] = ask(endpoint, "y = torch.tensor([torch.get_num_threads()])").json()
+        running = os.listdir(f"/proc/{executors(endpoint.log())[-1]}/task")
+        # Each of the engines has its own pool, besides the thread that reads its calls.
+        assert len(running) > len(set(re.findall(r"(\S+) runs on", endpoint.log()))) * wanted
 
 
 @pytest.mark.parametrize(("slowed", "is_used"), [("engine", False), ("PyTorch", True)])
