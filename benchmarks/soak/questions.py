@@ -104,7 +104,9 @@ def _mentions(model: Model) -> Callable[[Reply], bool]:
 
 
 def _is_encoded(expected: Rows, media_type: str, reply: Reply) -> bool:
-    return _matches(reply, encode(expected, media_type, as_floats=True))
+    answer = encode(expected, media_type, as_floats=True)
+    # The default encoder spaces JSON as AWS's does.
+    return _matches(reply, answer.replace(b",", b", ") if media_type == JSON else answer)
 
 
 def _is_puppet_answer(

@@ -94,6 +94,7 @@ def test_the_default_hooks_answer_is_checked_in_each_format(seed):
     def passes(number, rows):
         table = [[2 * v + key_of("a") for v in (0, 0, 0, number, row)] for row in range(rows)]
         body = questions.encode(table, accept, as_floats=True)
+        body = body.replace(b",", b", ") if accept == questions.JSON else body
         return question.is_right(Reply(0, body=body, whole=True))
 
     assert sum(passes(7, rows) for rows in (1, 2, 3)) == 1
