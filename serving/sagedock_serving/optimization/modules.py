@@ -1,6 +1,7 @@
 """Finds a handler's modules, and intercepts their calls."""
 
 import functools
+import re
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import torch
 from sagedock_serving.handling import reachable
 
 Forward = Callable[..., Any]
+_INSTALLED = re.compile("/(site|dist)-packages/")
 _NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
 
 
@@ -19,7 +21,7 @@ def is_users(file: object) -> bool:
     """Whether a source file is part of the model, and not of Python or an installed package."""
     if not isinstance(file, str) or not file.startswith("/"):
         return False
-    return "/site-packages/" not in file and not file.startswith(_NOT_THE_USERS)
+    return not (_INSTALLED.search(file) or file.startswith(_NOT_THE_USERS))
 
 
 def find_all(handler: object) -> dict[str, Any]:

@@ -179,7 +179,8 @@ class Snapshot:
             self._visit_all(list, sorted(value, key=repr) if is_set else value, is_read)
         for name, slot in _slots(kind):
             self._visit_variable(name, functools.partial(_read, slot.__get__, value), is_read)
-        if kind.__dictoffset__ and kind.__module__ != "collections":
+        # A TypeVar has the offset and no dictionary.
+        if kind.__dictoffset__ and kind.__module__ != "collections" and hasattr(value, "__dict__"):
             attributes = vars(value)
             # An attribute that is renamed also moves, so the values alone show it.
             self._watch(attributes.values())

@@ -1,5 +1,7 @@
 """A module is exported only if all that its code reads is understood."""
 
+import subprocess
+
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -41,7 +43,7 @@ ACCEPTED = (
 )
 HANDLER = """
 import copy, ctypes, dataclasses, enum, functools, itertools, json, logging, math, os, pathlib
-import random, sys, time
+import random, sys, time, typing
 from datetime import datetime
 import numpy as np
 import torch
@@ -70,7 +72,7 @@ class Base(torch.nn.Module):
         self.counter, self.cycle, self.iterator = itertools.count(), itertools.cycle([1]), iter([])
         self.clock, self.cell = functools.partial(time.time), ctypes.c_float(1)
         self.path, self.options = pathlib.Path("gain"), Options()
-        self.tagged = torch.ones(1)
+        self.tagged, self.hint = torch.ones(1), typing.TypeVar("T")
         self.tagged.counter = itertools.count()
 
     def save(self):
@@ -135,6 +137,13 @@ def test_state_that_the_call_does_not_read_is_no_obstacle(optimized, deploy):
     assert [fast.invoke([0, 4.0]).json() for _ in range(5)] == [-11] * 5
     assert fast.metric("sagedock_module_calls_total", engine="onnxruntime")
     assert fast.invoke([0, 8.0]).json() == -23
+
+
+def test_an_installed_package_is_not_the_users_under_debians_python_either(runtime):
+    files = ["/usr/lib/python3/dist-packages/a.py", "/env/site-packages/a.py", "/opt/ml/model/a.py"]
+    code = f"from sagedock_serving.optimization.modules import *; print(*map(is_users, {files}))"
+    output = subprocess.check_output([runtime.bin / "python", "-c", code], env=runtime.environment)
+    assert output.split() == [b"False", b"False", b"True"]
 
 
 def test_each_call_draws_anew(optimized, deploy):
