@@ -2,12 +2,15 @@
 
 import fcntl
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import IO
 
-Waiting = Callable[[], AbstractContextManager[object]]
-"""Entered while we wait for another process's lock."""
+Waiting = Callable[[], AbstractContextManager[Callable[[], object] | None]]
+"""Entered while we wait for another process's lock. It may give a check that raises to give up."""
+_POLL_SECONDS = 0.1
 
 
 @contextmanager
@@ -15,12 +18,21 @@ def locked(path: Path, waiting: Waiting = nullcontext) -> Iterator[None]:
     """Admit one process or thread at a time for each path. The lock is a hidden file beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f".{path.name}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            with waiting():
+        if not _try_lock(lock):
+            with waiting() as check:
+                while check and not _try_lock(lock):
+                    check()
+                    time.sleep(_POLL_SECONDS)
                 fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def fill_once(

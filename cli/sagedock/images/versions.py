@@ -79,27 +79,41 @@ def _parse(framework: str, version: str) -> AwsImage:
     """REPOSITORY:TAG, or a tag alone. If two repositories have the tag, neither is named."""
     known = rows(framework)
     repositories: dict[str, str] = known[0].facts["aws-repositories"]
+    # Each library's first repository is the one whose tags are its versions.
+    first = {library: name for name, library in reversed(repositories.items())}
     repository, _, tag = version.strip().lower().rpartition(":")
     numbers = version_key(tag)
-    if repository in repositories:
+    if repository == "xgboost" and tag in ("1", "latest"):
         return AwsImage(repository, tag)
-    first = {library: name for name, library in reversed(repositories.items())}
+    if len(numbers) > 1 and repository in (*repositories, *first):
+        return AwsImage(first.get(repository, repository), tag)
     if len(numbers) > 1 and not repository:
         is_known = numbers[:2] <= max(version_key(row.version) for row in known)
         # Only the tabular images' tags have a number after a hyphen.
         is_plain = len(first) == 1 and not re.match(r"[\d.]+-\d", tag)
         if tag in (row.version for row in known) or (is_plain and is_known):
             return AwsImage(next(iter(repositories)), tag)
-        # A library's own version, such as 1.7.4, is near enough to the tag 1.7-1.
-        for length in (3, 2) if len(first) > 1 else ():
-            if owners := [
+        if len(first) > 1:
+            owners = {
                 name
                 for library, name in first.items()
                 for row in known
-                if numbers[:length] in (version_key(t)[:length] for t in _served(row, library))
-            ]:
-                return AwsImage(owners[0] if len(owners) == 1 else "", tag)
+                if any(
+                    _is_spelled(each, tag) for each in (*_served(row, library), row.pin(library))
+                )
+            }
+            if owners:
+                return AwsImage(owners.pop() if len(owners) == 1 else "", tag)
+            named = " or ".join(f"{library}:{tag}" for library in sorted(first))
+            raise UserError(
+                f"{version!r} is not one of AWS's tags. Give {named}. {_choices(known)}"
+            )
     raise UserError(f"No {framework} image serves version {version!r}. {_choices(known)}")
+
+
+def _is_spelled(known: str | None, given: str) -> bool:
+    """Whether it is that tag or version, perhaps with a suffix such as -cpu-py3."""
+    return bool(known) and f"{given}-".startswith(f"{known}-")
 
 
 def _served(row: Row, library: str) -> list[str]:
@@ -109,4 +123,6 @@ def _served(row: Row, library: str) -> list[str]:
 def _choices(known: list[Row]) -> str:
     tags = {tag for row in known for each in row.facts.get("serves", {}).values() for tag in each}
     ordered = sorted(tags | {row.version for row in known}, key=version_key)
-    return f"Give one such as {', '.join(ordered)}, or choose another {option('framework')}."
+    return (
+        f"The usual ones are {', '.join(ordered)}. Others may need another {option('framework')}."
+    )

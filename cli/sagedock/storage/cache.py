@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from sagedock.cancellation import check_cancelled
 from sagedock.events import progress
 from sagedock_contract import folders
 
@@ -18,7 +19,7 @@ def cache_folder() -> Path:
 
 def locked(name: str, waiting: str) -> AbstractContextManager[None]:
     """Hold a lock that one process at a time gets. The others say `waiting`."""
-    return folders.locked(cache_folder() / name, lambda: progress(waiting))
+    return folders.locked(cache_folder() / name, lambda: _waiting(waiting))
 
 
 def cached(name: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> Path:
@@ -29,5 +30,11 @@ def cached(name: str, inputs: Iterable[Path], fill: Callable[[Path], None]) -> P
     folder = cache_folder() / f"{name}-{digest.hexdigest()[:12]}"
     waiting = f"Waiting for another process to fill {folder}"
     return folders.fill_once(
-        folder, fill, marker=folder / ".complete", waiting=lambda: progress(waiting)
+        folder, fill, marker=folder / ".complete", waiting=lambda: _waiting(waiting)
     )
+
+
+@contextmanager
+def _waiting(message: str) -> Iterator[Callable[[], None]]:
+    with progress(message):
+        yield check_cancelled

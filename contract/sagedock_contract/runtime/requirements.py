@@ -53,7 +53,7 @@ def install(
     code_dir: Path,
     *,
     package: bool = False,
-    installing: Callable[[], object] = lambda: None,
+    installing: Callable[[], None] = lambda: None,
     warn: Callable[[str], object] = lambda _: None,
 ) -> Overlay | None:
     """Install `code_dir`'s requirements.txt and, with `package`, the folder itself.
@@ -106,7 +106,7 @@ def baked_record(requirements: RequirementsFile) -> str:
     return f"format 1\n{requirements.fingerprint()}\n"
 
 
-def _explain_uncached(holder: str, installing: Callable[[], object]) -> None:
+def _explain_uncached(holder: str, installing: Callable[[], None]) -> None:
     installing()
     lending.say(
         f"the requirements are not cached, as an editable one may have a credential in {holder}. "
@@ -118,7 +118,7 @@ class _Layers:
     """Environments, each of which sees those that were added before it."""
 
     def __init__(
-        self, code_dir: Path, persistent: Path | None, installing: Callable[[], object]
+        self, code_dir: Path, persistent: Path | None, installing: Callable[[], None]
     ) -> None:
         self._code_dir, self._persistent = code_dir, persistent
         self._installing = functools.cache(installing)

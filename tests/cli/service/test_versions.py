@@ -63,8 +63,10 @@ def test_a_stop_ends_a_build_whose_progress_was_shown(with_nothing_built, tmp_pa
 
     wait_until(lambda: latest()["Status"] == "Starting", "the status")
     assert "Installing" in latest()["StatusMessage"]
-    up.sagemaker.stop_training_job(TrainingJobName=job)
-    up.settled("TrainingJob", job, "Stopped")
+    up.await_line(waiting := up.train(SHOW), "Waiting for another")
+    for each in (waiting, job):
+        up.sagemaker.stop_training_job(TrainingJobName=each)
+        up.settled("TrainingJob", each, "Stopped")
     assert not list(tmp_path.glob("cache/tabular-*/.complete"))
 
 

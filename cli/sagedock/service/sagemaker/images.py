@@ -11,6 +11,7 @@ from sagedock.images.catalogue import Image, rows
 from sagedock.images.versions import StandIn, nearest_row
 from sagedock.service.account import Access, Account
 from sagedock.service.errors import invalid
+from sagedock.wording import as_flag
 from sagedock_contract import cuda
 from sagedock_contract.aws_images import AwsImage
 
@@ -107,7 +108,10 @@ def _stand_in(
     image = Image.of(row, role)
     notices = [str(StandIn(image, asked))]
     if not (is_upgrade or nearest.is_current or row is nearest):
-        notices.append(f"The {nearest.version} row is nearer, and runs for an instance with no GPU")
+        notices.append(
+            f"An instance with no GPU gets the {nearest.version} row instead. To keep to one "
+            f"version, start the service with {as_flag('current_versions')}"
+        )
     return Placement(image.name, image, asked, image.labels, notices=notices)
 
 
