@@ -1,9 +1,9 @@
 """The report, in Markdown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from benchmarks.serving.machine import BUSY
-from benchmarks.serving.parts import PARTS
+from benchmarks.serving.parts import GPU_PARTS, PARTS, REAL_MODELS
 from benchmarks.serving.parts.formats import ALLOWANCE_MS
 from benchmarks.serving.results import Result
 from benchmarks.serving.samples import Samples, spread
@@ -27,12 +27,14 @@ HEADINGS = {
     "model_fn_ms": "`model_fn`, ms",
     "beyond_ms": "The rest of the load, ms",
 }
+# The docs give the other parts only through their targets.
+PUBLISHED = (*REAL_MODELS, "small", "workers", "multi-model", *GPU_PARTS)
 
 
-def report(results: Mapping[str, Result], *, targets: bool = True) -> str:
-    sections = [_conditions(results), *(["### Targets", _targets(results)] if targets else [])]
+def report(results: Mapping[str, Result], in_full: Collection[str] = PARTS) -> str:
+    sections = [_conditions(results), "### Targets", _targets(results)]
     for part, result in results.items():
-        sections += [f"### {PARTS[part].title}", _figures(result.samples)]
+        sections += [f"### {PARTS[part].title}", _figures(result.samples)] * (part in in_full)
     return "\n\n".join(sections) + "\n"
 
 

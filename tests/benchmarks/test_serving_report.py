@@ -91,7 +91,7 @@ def test_parts_run_apart_make_one_report_and_chart(tmp_path, monkeypatch, capsys
     assert "**Other work was using the cores** (multi-model)." in printed
     assert "Not measured: resnet, mobilenet," in printed
     assert page.read_text().count(printed[printed.index("### The small network") :]) == 1
-    assert "### Targets" not in page.read_text()
+    assert "throughput ÷ tuned AWS | at least 2.5 | 3.33" in page.read_text()
     assert "## Method" in page.read_text()
 
     first_panel = ElementTree.parse(page.with_suffix(".svg")).find("{*}g")
