@@ -34,8 +34,8 @@ from sagedock_contract.runtime.old_pins import (
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-# Earlier releases install beside TensorFlow 2.14, and then fail to import.
-_UNDECLARED_FLOORS = {"tensorflow-addons": "0.22.0"}
+# Earlier releases install beside TensorFlow 2.14 or protobuf 4, and then fail to import.
+_UNDECLARED_FLOORS = {"tensorflow-addons": "0.22.0", "tensorflow-cpu": "2.12.0"}
 _LISTED_VERSIONS = re.compile(r"\(from versions: ([^)]*)\)")
 
 

@@ -160,6 +160,15 @@ def test_a_pin_of_the_rows_own_release_needs_nothing(train, row, pins):
 
 @pytest.mark.slow
 @pytest.mark.rarely_changed
+@pytest.mark.parametrize("pin", ["tensorflow-cpu==2.8.0", "tensorflow==2.11.1\nkeras==2.11.0"])
+def test_the_image_stands_in_for_a_tensorflow_that_cannot_import_beside_its_protobuf(train, pin):
+    host, seen = train(("tensorflow", "2.14"), pin, "tensorflow-cpu keras")
+    assert seen == {"tensorflow-cpu": "2.14.1", "keras": "2.14.0"}
+    assert f"tensorflow-cpu==2.14.1 for {pin.split()[0]}" in host.stderr()
+
+
+@pytest.mark.slow
+@pytest.mark.rarely_changed
 def test_check_warns_of_stand_ins(tmp_path):
     files = {"code/inference.py": "model_fn = lambda _: sum", "code/requirements.txt": "pandas<1.2"}
     command = [sys.executable, "-m", "sagedock", "check", write_tree(tmp_path, files), "--json"]
