@@ -15,6 +15,10 @@ GPU_UNUSABLE = 86
 """The exit code of a worker after a CUDA error from which it cannot recover."""
 STARTING_OVER = 87
 """The exit code of a worker that finds, during a request, that its model must load otherwise."""
+EXECUTOR_PATIENCE = 0.5
+"""The share of a request's time limit for which its worker bears with a silent executor."""
+ORDINARY_WAY = "served-the-ordinary-way"
+"""A file in a model's scratch folder, once its workers may no longer leave the GPU to executors."""
 _PREFIX = 4
 
 
@@ -88,6 +92,9 @@ class Loaded(_Message):
     """The modules that a derived zygote could have imported for it, and had not."""
     joins: bool = False
     """Whether its workers wait for the executor, which gains from having many calls at once."""
+    uses_executor: bool = False
+    hides_gpus: bool = False
+    """Whether it leaves the GPU to the executor."""
 
 
 class LoadFailed(_Message):

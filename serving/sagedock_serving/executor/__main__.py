@@ -97,7 +97,7 @@ class Executor:
                 graph.checked.update(message.checked)
                 part = Part(inputs, graph.plan.joining)
                 answered.acquire()
-                self._lanes[graph].submit(lanes.Call(graph, part, answer))
+                self._lanes[graph].submit(lanes.Call(graph, part, answer, channel.keep_alive))
         finally:
             # Once closed, the channel's descriptors may become another worker's.
             answered.acquire()

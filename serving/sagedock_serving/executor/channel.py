@@ -17,6 +17,7 @@ from sagedock_serving import weight_files
 from sagedock_serving.executor.plan import Arrays, GraphPlan
 
 _SIZES = struct.Struct("QQ")
+_KEEPALIVE = _SIZES.pack(0, 0)
 _ALIGNMENT = 64
 # More than this is given back once it has been read.
 _KEPT_BYTES = 4 << 20
@@ -103,8 +104,18 @@ class Channel:
             end = start + len(piece) if len(piece) else end
         self.connection.send(_SIZES.pack(len(head), end), socket.MSG_NOSIGNAL)
 
+    def keep_alive(self) -> bool:
+        """Start the other side's timeout again, and return whether that is still there."""
+        try:
+            self.connection.send(_KEEPALIVE, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return True
+
     def receive(self) -> tuple[Message, Arrays]:
-        if not (sizes := self.connection.recv(_SIZES.size)):
+        while (sizes := self.connection.recv(_SIZES.size)) == _KEEPALIVE:
+            pass
+        if not sizes:
             raise ConnectionError("it has ended")
         end, total = _SIZES.unpack(sizes)
         content = np.empty(total + _ALIGNMENT, np.uint8)

@@ -1,9 +1,10 @@
 """The calls that wait for a graph or a GPU, and the threads that run them in batches."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sagedock_serving.errors import describe
 from sagedock_serving.executor.channel import Failed, Ran
@@ -24,6 +25,7 @@ class Limits:
 
 
 CPU, GPU = Limits(16, 1024, 24), Limits(64, 16384, 512)
+_KEEPALIVE_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -31,6 +33,15 @@ class Call:
     graph: Graph
     part: Part
     answer: Callable[[Ran | Failed, Arrays], None]
+    keep_alive: Callable[[], bool] = lambda: True
+    """Tells its worker that the queue moves, and returns whether that still waits."""
+    told_at: float = field(default_factory=time.monotonic)
+
+    def is_awaited(self) -> bool:
+        if (now := time.monotonic()) - self.told_at < _KEEPALIVE_SECONDS:
+            return True
+        self.told_at = now
+        return self.keep_alive()
 
 
 class Lanes:
@@ -49,6 +60,9 @@ class Lanes:
 
     def _run_next(self) -> None:
         with self._turn:
+            for call in [call for call in self._waiting if not call.is_awaited()]:
+                self._waiting.remove(call)
+                call.answer(Failed("its worker has left"), ())
             # An earlier batch may have taken them all.
             if not self._waiting:
                 return

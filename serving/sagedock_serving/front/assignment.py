@@ -62,6 +62,8 @@ class AssignedCalls:
         """What a request took last time."""
         self._worker = worker
         self.timeout = timeout
+        self.stretch = 1.0
+        """How many times the timeout its present requests may take, as others delay them."""
         self._loop = asyncio.get_running_loop()
         self.started = self._last_progress = time.monotonic()
         self._count = 0
@@ -119,7 +121,7 @@ class AssignedCalls:
 
     def _begin(self, invocations: list[QueuedCall]) -> list[HttpRequest]:
         self.invocations = {each.call.id: each for each in invocations}
-        self._count = len(invocations)
+        self._count, self.stretch = len(invocations), 1
         self.started = self._last_progress = time.monotonic()
         # One timer that checks the last progress is much cheaper than one for each request.
         self._watchdog = self._watchdog or self._loop.call_later(self.timeout, self._check_time)
@@ -185,7 +187,8 @@ class AssignedCalls:
         if not self.invocations:
             return
         spent = 0 if self._held_back else time.monotonic() - self._last_progress
-        if spent < self.timeout:
-            self._watchdog = self._loop.call_later(self.timeout - spent, self._check_time)
+        if (left := self.timeout * self.stretch - spent) > 0:
+            # The timer may outlast these requests, and the next may have less time.
+            self._watchdog = self._loop.call_later(min(left, self.timeout), self._check_time)
         else:
             self._worker.time_out()

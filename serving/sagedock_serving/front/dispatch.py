@@ -11,6 +11,7 @@ from sagedock_serving.front.http.call import HttpCall
 from sagedock_serving.front.metrics import ModelMetrics
 from sagedock_serving.front.spare_cores import SpareCores
 from sagedock_serving.front.worker import WorkerHandle
+from sagedock_serving.protocol import EXECUTOR_PATIENCE
 from sagedock_serving.settings import Settings
 
 _LONGEST_SERIAL_BATCH = 8
@@ -23,6 +24,9 @@ class Dispatcher:
         self.workers: set[WorkerHandle] = set()
         self.batch_size = 1
         self.cores_to_borrow = 0
+        self.uses_executor = False
+        self.run_at_once: float = math.inf
+        """How many busy workers get full speed. Any more take turns, at cores or an executor."""
         self.on_wait: Callable[[], None] = lambda: None
         """Called when a request finds no idle worker."""
         self._cores = cores
@@ -122,6 +126,16 @@ class Dispatcher:
                 self._cores.allot(worker, self.cores_to_borrow, others_wait)
                 give = self._give_batch if self.batch_size > 1 else self._give_serial_batch
                 give(worker.assigned)
+                if self.uses_executor:
+                    self._stretch_timeouts()
+
+    def _stretch_timeouts(self) -> None:
+        """Taking turns is queueing, which is not timed. Nor is a wait for a hung executor."""
+        busy = [worker.assigned for worker in self.workers if worker.assigned.invocations]
+        stretch = max(1, len(busy) / self.run_at_once) + EXECUTOR_PATIENCE
+        for assigned in busy:
+            if assigned.stretch < stretch:
+                assigned.stretch = stretch
 
     def _give_batch(self, assigned: AssignedCalls) -> None:
         fair_share = math.ceil(len(self._queue) / (len(self._idle) + 1))

@@ -27,6 +27,7 @@ class ExecutorHandle:
         self._children, self._arguments = children, [str(scratch), str(number)]
         self._loop = asyncio.get_running_loop()
         self._pid = 0
+        self._pid_file = addresses.pid_file(addresses.path_of(scratch, number))
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.setblocking(False)
         try:
@@ -58,6 +59,8 @@ class ExecutorHandle:
             log.error("The executor cannot start: %s", error)
             self._refuse_waiting()
             return
+        with contextlib.suppress(OSError):
+            self._pid_file.write_text(str(self._pid))
         log.info("Started the executor (process %d)", self._pid)
         self._loop.remove_reader(self._listener.fileno())
         self._children.watch(self._pid).add_done_callback(self._ended)
@@ -65,6 +68,7 @@ class ExecutorHandle:
     def _ended(self, ending: Exit) -> None:
         threadpool.drop_registration(self._pid)
         self._pid = 0
+        self._pid_file.unlink(missing_ok=True)
         if self._listener.fileno() < 0:
             return
         if ending.result():

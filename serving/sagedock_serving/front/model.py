@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from sagedock_serving.errors import HttpError
+from sagedock_serving.executor import addresses
 from sagedock_serving.front import loading, sizing
 from sagedock_serving.front.dispatch import Dispatcher
 from sagedock_serving.front.factory import WorkerFactory
@@ -20,10 +22,11 @@ from sagedock_serving.front.sizing import Footprint
 from sagedock_serving.front.timeouts import timeout
 from sagedock_serving.front.worker import WorkerHandle
 from sagedock_serving.logs import log
-from sagedock_serving.protocol import Load, Loaded, SetThreads
+from sagedock_serving.protocol import ORDINARY_WAY, Load, Loaded, SetThreads
 from sagedock_serving.settings import MIB, Settings
 
 _DRAIN_POLL_SECONDS = 0.01
+_EXECUTOR_EXIT_SECONDS = 5
 _numbers = itertools.count()
 
 
@@ -48,8 +51,13 @@ class HostedModel:
         self._settings = settings
         self._factory = factory
         self._metrics = metrics
-        lose = functools.partial(on_lost, self)
-        self._pool = WorkerPool(name, self.dispatcher, factory, metrics, self._start_another, lose)
+        self._lose = functools.partial(on_lost, self)
+        self._pool = WorkerPool(
+            name, self.dispatcher, factory, metrics, self._start_another, self._lose
+        )
+        self._scaler: Scaler | None = None
+        self._hides_gpus = False
+        self._new_start: asyncio.Task[None] | None = None
         self._scratch = scratch_root / f"model-{next(_numbers)}"
         # What the single model downloads into its home outlasts a reload.
         self._home = (self._scratch if settings.multi_model else scratch_root) / "home"
@@ -84,6 +92,7 @@ class HostedModel:
 
     async def close(self, reason: str) -> None:
         """Fail what is unanswered, and return when the model's memory and files are free."""
+        self._hides_gpus = False  # so that it does not start over now
         self.dispatcher.fail_all(503, reason)
         await self._leftovers.survey()
         for task in self._first_loads:
@@ -110,6 +119,11 @@ class HostedModel:
         self.worker_count = needed + extra
         self._divide_cores(first)
         self.dispatcher.batch_size = loaded.batch_size
+        self.dispatcher.uses_executor = loaded.uses_executor
+        # A GPU runs one batch at a time.
+        at_full_speed = 1 if loaded.hides_gpus else needed
+        self.dispatcher.run_at_once = at_full_speed if loaded.joins and extra else math.inf
+        self._hides_gpus = loaded.hides_gpus
         self._pool.add(gpu, worker=first)
         for _ in range(needed - 1):
             self._pool.add(cards.choose([slot.gpu for slot in self._pool.slots]))
@@ -119,7 +133,32 @@ class HostedModel:
         message = "Model %r is ready (workers: 1, threads each: %d)%s"
         log.info(message, self.name, self._threads, more)
         if not settings.workers and (is_measured or not loaded.gpus):
-            Scaler(self._pool, self.dispatcher, self._factory, footprint, extra)
+            self._scaler = Scaler(self._pool, self.dispatcher, self._factory, footprint, extra)
+
+    def _check_sizing(self) -> asyncio.Task[None] | None:
+        """Start over if workers that were counted as needing no GPU would now each take it."""
+        if not (self._hides_gpus and (self._scratch / ORDINARY_WAY).exists()):
+            return None
+        if not self._new_start:
+            self._new_start = asyncio.create_task(self._start_over())
+            self._first_loads.append(self._new_start)
+        return self._new_start
+
+    async def _start_over(self) -> None:
+        """Load and measure the model again. Its requests wait in the queue."""
+        if self._scaler:
+            self._scaler.stop()
+        await self._pool.empty("to be measured with its GPU", self._settings.request_timeout)
+        # Memory that an executor gave back during the load would make the model seem smaller.
+        with contextlib.suppress(TimeoutError):
+            async with timeout(_EXECUTOR_EXIT_SECONDS):
+                while addresses.is_any_running(self._scratch.parent):
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
+        self._hides_gpus = False
+        try:
+            await self._load()
+        except HttpError as error:
+            self._lose(error.message)
 
     def _divide_cores(self, first: WorkerHandle) -> None:
         threads = sizing.threads_per_worker(self._settings, self.worker_count)
@@ -145,6 +184,12 @@ class HostedModel:
             weights=str(self._factory.memory.weights.root),
         )
         async with self._turns_to_load:
-            worker, loaded = await loading.start_worker(self._factory, order, self._settings)
+            if new_start := self._check_sizing():
+                # That cancels this load.
+                await asyncio.wait([new_start])
+            try:
+                worker, loaded = await loading.start_worker(self._factory, order, self._settings)
+            finally:
+                self._check_sizing()
         worker.module_calls = self._metrics.module_calls
         return worker, loaded

@@ -79,6 +79,13 @@ class WorkerPool:
             message = "Model %r let %d of its workers go, %s (workers: %d)"
             log.info(message, self._name, len(slots), reason, self._count())
 
+    async def empty(self, reason: str, seconds: float) -> None:
+        """Let all workers go, and wait for that, though not for ever: a stream may have no end."""
+        self.remove(self.slots, reason)
+        self._failed, self.most_extras = 0, math.inf
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+
     def halve_extras(self, culprit: WorkerHandle | None) -> list[asyncio.Task[None]]:
         def delay(slot: Slot) -> tuple[bool, ...]:
             if not slot.worker or slot.worker is culprit:

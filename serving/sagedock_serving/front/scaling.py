@@ -37,6 +37,11 @@ class Scaler:
         pool.on_gain = self._review
         self._review()
 
+    def stop(self) -> None:
+        self._dispatcher.on_wait = self._pool.on_gain = lambda: None
+        if self._timer:
+            self._timer.cancel()
+
     def _review_soon(self) -> None:
         def review() -> None:
             self._timer = None

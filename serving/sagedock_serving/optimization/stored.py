@@ -63,7 +63,7 @@ class ExecutorAccess:
     address: Path
     store: Store
     patience: float
-    """The seconds after which a call is given up."""
+    """The seconds without progress after which the executor is taken to hang."""
     on_failure: Callable[[str], None]
     """Is told why a graph is of no use here."""
 

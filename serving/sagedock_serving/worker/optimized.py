@@ -12,7 +12,7 @@ from sagedock_serving.executor import addresses
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.logs import log
 from sagedock_serving.optimization import stored
-from sagedock_serving.protocol import STARTING_OVER, Load
+from sagedock_serving.protocol import EXECUTOR_PATIENCE, ORDINARY_WAY, STARTING_OVER, Load
 from sagedock_serving.settings import Settings
 from sagedock_serving.weight_files import Store
 
@@ -29,11 +29,11 @@ class Optimized:
         load_again: Callable[[], NoReturn],
     ) -> None:
         self._artifact, self._order = artifact, order
-        self._load_again: Callable[[], NoReturn] | None = load_again
-        self._note = Path(order.scratch, "served-the-ordinary-way")
+        self._load_again: Callable[[], NoReturn] | None = load_again if order.first else None
+        self._note = Path(order.scratch, ORDINARY_WAY)
         is_wanted = settings.optimized and not self._note.exists()
         self._proofs = optimization.read(artifact, order.name) if is_wanted else []
-        self._is_for_gpu = any(proof.for_gpu for proof in self._proofs)
+        self.hides_gpus = any(proof.for_gpu for proof in self._proofs)
         self.uses_executor = any(proof.in_executor for proof in self._proofs)
         self.engines: list[GuardedEngine] = []
 
@@ -45,7 +45,7 @@ class Optimized:
     @contextlib.contextmanager
     def hiding_gpus(self) -> Iterator[None]:
         """If the executor is to have them, give the handler the machine that it was proven on."""
-        if self._is_for_gpu:
+        if self.hides_gpus:
             import torch
 
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -59,16 +59,19 @@ class Optimized:
 
     def attach(self, handler: object, store: Store, request_timeout: float) -> None:
         address = addresses.choose(Path(self._order.scratch).parent, self._order.serial)
-        # What is left of a request's time must do for PyTorch.
-        executor = stored.ExecutorAccess(address, store, request_timeout / 2, self.give_up)
+        patience = request_timeout * EXECUTOR_PATIENCE
+        executor = stored.ExecutorAccess(address, store, patience, self.give_up)
         self.engines = optimization.attach(
             handler, self._artifact, self._proofs, executor, self._order.name
         )
         self._load_again = None
 
     def give_up(self, reason: str) -> None:
-        """If the GPU was hidden, start over with it. The front repeats a request that was begun."""
-        if self._is_for_gpu:
+        """If the GPU was hidden, start over with it.
+
+        After the first load that is left to the front, which must measure the model again.
+        """
+        if self.hides_gpus:
             log.warning("Model %r is served the ordinary way: %s", self._order.name, reason)
             self._note.parent.mkdir(parents=True, exist_ok=True)
             self._note.touch()

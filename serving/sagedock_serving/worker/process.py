@@ -140,6 +140,8 @@ class WorkerProcess:
                 timeout,
                 modules,
                 optimized.joins,
+                optimized.uses_executor,
+                optimized.hides_gpus,
             )
         )
         while True:

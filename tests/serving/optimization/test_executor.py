@@ -81,13 +81,23 @@ def test_an_executor_that_dies_or_hangs_costs_no_request(server, right, backgrou
     replies = background(ask_all, server, SENTENCES * 4)
     wait_until(lambda: executed(server) > before, "calls in flight")
     os.kill(pid, number)
-    try:
-        assert_agree(replies.result(), right * 4)
-    finally:
-        if number == signal.SIGSTOP:
-            os.kill(pid, signal.SIGCONT)
+    assert_agree(replies.result(), right * 4)
     ask_until(server, right, joined="true")
+    assert not Path(f"/proc/{pid}").exists()
     assert not server.metric("sagedock_worker_restarts_total", model="model")
+
+
+@pytest.mark.rarely_changed
+def test_taking_turns_at_the_cores_is_not_timed_but_a_hang_is(optimized, single):
+    work = "any(c() > end for c in [__import__('time').process_time] for end in [c() + 0.5] "
+    work += "for _ in iter(int, 1))"
+    variables = {"SAGEMAKER_MODEL_SERVER_TIMEOUT": 2, "SAGEMAKER_MODEL_SERVER_WORKERS": ""}
+    with single(optimized.files, **variables) as server:
+        server.ready()
+        workers = {"model": "model", "state": "loading"}
+        wait_until(lambda: not server.metric("sagedock_workers", **workers), "all workers")
+        assert [reply.status for reply in ask_all(server, [work] * 16)] == [200] * 16
+        assert server.evaluate("__import__('time').sleep(6)").status == 504
 
 
 def test_models_share_one_executor_which_ends_with_the_last(optimized, deploy, endpoint, right):

@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from sagedock_contract.runtime import limits
 from support.files import write_tree
 from support.text_network import (
     FILES,
@@ -120,6 +121,21 @@ def test_a_request_that_needs_cuda_is_repeated_with_the_gpu(optimized, on_gpu):
         request = "os.environ.get('CUDA_VISIBLE_DEVICES') != '' or torch.ones(1).cuda()"
         assert server.ready().evaluate(request).json() is True
         assert "its handler uses CUDA itself" in server.log()
+
+
+def test_a_model_that_turns_out_to_need_its_gpu_is_sized_again(optimized, on_gpu):
+    with on_gpu(optimized.files, SAGEMAKER_MODEL_SERVER_WORKERS="") as server:
+
+        def workers():
+            states = ("ready", "loading")
+            return sum(server.metric("sagedock_workers", model="model", state=s) for s in states)
+
+        server.ready()
+        assert workers() > limits.cpu_count()
+        request = "os.environ.get('CUDA_VISIBLE_DEVICES') != '' or torch.ones(1).cuda()"
+        assert [reply.json() for reply in ask_all(server, [request] * 32)] == [True] * 32
+        assert server.log().count("is ready") == 2
+        assert workers() <= limits.cpu_count()
 
 
 def test_a_model_whose_work_would_stay_on_the_cpu_is_left_alone(optimize):
