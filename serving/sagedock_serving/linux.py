@@ -34,9 +34,9 @@ def all_processes() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
-def anonymous_memory() -> int:
-    """The bytes in this process that no file backs."""
-    _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+def anonymous_memory(pid: int | str = "self") -> int:
+    """The bytes in a process that no file backs."""
+    _, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
     return (resident - of_files) * resource.getpagesize()
 
 

@@ -33,6 +33,9 @@ class Cards:
             if gpus.count() and not self._nvml.nvmlInit_v2():
                 # NVML has an order of its own, and ignores CUDA_VISIBLE_DEVICES.
                 self._handles = list(map(self._find, cuda.driver().uuids))
+        self._at_start = self.read()
+        self.loaded: dict[object, int] = {}
+        """What each worker's load is counted as having taken."""
 
     def read(self) -> list[Card]:
         return list(map(self._read, self._handles))
@@ -62,6 +65,12 @@ class Cards:
     def taken_since(self, before: list[Card]) -> int:
         """The bytes that were taken on all cards, since a handler may use more than its own."""
         return sum(max(0, a.free - b.free) for a, b in zip(before, self.read(), strict=True))
+
+    def taken_by_requests(self) -> int:
+        """The bytes that no load accounts for, or 0 while one is under way."""
+        if self._loading:
+            return 0
+        return max(0, self.taken_since(self._at_start) - sum(self.loaded.values()))
 
     def _find(self, uuid: str) -> ctypes.c_void_p:
         handle = ctypes.c_void_p()

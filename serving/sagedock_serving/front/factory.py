@@ -43,6 +43,7 @@ class WorkerFactory:
 
     async def release(self, worker: WorkerHandle) -> None:
         """Free what a worker that has ended shared with others."""
+        self.cards.loaded.pop(worker, None)
         await self.memory.release(worker.pid)
         await self.derived.release(worker)
 

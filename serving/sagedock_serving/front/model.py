@@ -57,6 +57,7 @@ class HostedModel:
         )
         self._scaler: Scaler | None = None
         self._hides_gpus = False
+        self._gpu_bytes = 0
         self._new_start: asyncio.Task[None] | None = None
         self._scratch = scratch_root / f"model-{next(_numbers)}"
         # What the single model downloads into its home outlasts a reload.
@@ -124,6 +125,7 @@ class HostedModel:
         at_full_speed = 1 if loaded.hides_gpus else needed
         self.dispatcher.run_at_once = at_full_speed if loaded.joins and extra else math.inf
         self._hides_gpus = loaded.hides_gpus
+        self._gpu_bytes = cards.loaded[first] = footprint.gpu
         self._pool.add(gpu, worker=first)
         for _ in range(needed - 1):
             self._pool.add(cards.choose([slot.gpu for slot in self._pool.slots]))
@@ -169,7 +171,9 @@ class HostedModel:
             self.dispatcher.cores_to_borrow = sizing.cores_to_borrow(threads)
 
     async def _start_another(self, gpu: int) -> WorkerHandle:
-        return (await self._start_worker(gpu, first=False))[0]
+        worker, _ = await self._start_worker(gpu, first=False)
+        self._factory.cards.loaded[worker] = self._gpu_bytes
+        return worker
 
     async def _start_worker(self, gpu: int, first: bool) -> tuple[WorkerHandle, Loaded]:
         order = Load(

@@ -1,6 +1,7 @@
 """The front's handle on one worker process: connects to it, loads a model, and stops it."""
 
 import asyncio
+import contextlib
 import fcntl
 import socket
 import termios
@@ -8,7 +9,7 @@ from typing import cast
 
 import msgspec
 
-from sagedock_serving import protocol
+from sagedock_serving import linux, protocol
 from sagedock_serving.errors import HttpError
 from sagedock_serving.front.assignment import AssignedCalls
 from sagedock_serving.front.children import Children, Exit, kill_group
@@ -43,6 +44,7 @@ class WorkerHandle(asyncio.Protocol):
         self.left_order_unread = False
         self.borrowed_cores = 0
         self.module_calls = ModuleMetrics()
+        self._loaded_memory = 0
         self._connection = connection
         self._disconnected = asyncio.Event()
         self._reader = protocol.FrameReader()
@@ -72,7 +74,14 @@ class WorkerHandle(asyncio.Protocol):
             await self.stop()
             raise ProcessDied("Its worker", self.ending)
         self.assigned.timeout = loaded.request_timeout
+        self._loaded_memory = self.growth()
         return loaded
+
+    def growth(self) -> int:
+        """The bytes that it holds beyond those that it had once loaded."""
+        with contextlib.suppress(OSError):
+            return max(0, linux.anonymous_memory(self.pid) - self._loaded_memory)
+        return 0
 
     def send(self, order: Order) -> None:
         if not self._transport.is_closing():

@@ -22,7 +22,7 @@ else:
     from sagedock_contract.runtime import limits
     from sagedock_serving.front import scaling, shortages
     limits.cpu_count = lambda: int(os.environ["CORES"])
-    limits.memory_limit = limits.memory_available = lambda: 64 << 30
+    limits.memory_limit = limits.memory_available = lambda: int(os.environ.get("RAM", 64 << 30))
     scaling._IDLE_SECONDS = float(os.environ.get("IDLE", 999))
     limits.oom_kill_count = lambda: os.path.exists(os.environ["CARDS"] + "/killed")
     shortages._SECONDS_WITHOUT_GROWTH = float(os.environ.get("PAUSE", 999))
@@ -229,6 +229,21 @@ def test_many_models_go_to_the_emptiest_card_and_outrank_extra_workers(start, tm
         assert "of GPU 1 would be left for requests" in endpoint.load("last").error(507)
         assert "out of memory" in endpoint.load("vast").error(507)
         assert cards_in_use(tmp_path) == [0, 0, 0, 2]
+
+
+@pytest.mark.rarely_changed
+@pytest.mark.parametrize(
+    ("gpus", "env", "grow"),
+    [("0", {}, "hold(7)"), ("", {"RAM": 260 << 20}, "globals().update(cache=b'x' * (200 << 20))")],
+)
+def test_streams_that_are_seen_to_grow_take_turns(start, background, gpus, env, grow):
+    with start(model(1), gpus=gpus, cores=1, **env) as endpoint:
+        await_workers(endpoint.ready(), 1)
+        streams = [begin(endpoint, grow, "time.sleep(1)") for _ in range(3)]
+        replies = [background(lambda each: each.getresponse().read(), each) for each in streams]
+        assert [reply.result() for reply in replies] == [b"NoneNone"] * 3
+        await_workers(endpoint, 1)
+        assert "gained a worker" not in endpoint.log()
 
 
 def test_streams_do_not_wait_for_one_another_and_their_workers_go_again(start, tmp_path):
