@@ -1,4 +1,4 @@
-"""Lets scikit-learn 1.0.2 load the estimators of 0.23 and 0.24, which cannot run on its Python.
+"""Lets scikit-learn 1.0.2 load the estimators of 0.23 to 1.0.1, which cannot run on its Python.
 
 A test fits every estimator with those versions, and compares the answers here.
 """
@@ -12,7 +12,8 @@ from typing import Any
 from sagedock_contract.model_versions import SKLEARN_FOR_OLDER
 
 # These would fail at a request, or answer differently.
-_CHANGED_AFTER_24 = "HalvingGridSearchCV HalvingRandomSearchCV NMF RidgeClassifierCV"
+_CHANGED_IN_102 = "RidgeClassifierCV"
+_CHANGED_AFTER_24 = f"{_CHANGED_IN_102} HalvingGridSearchCV HalvingRandomSearchCV NMF"
 _CHANGED_AFTER_23 = f"""{_CHANGED_AFTER_24} CalibratedClassifierCV CCA
     HistGradientBoostingClassifier HistGradientBoostingRegressor MissingIndicator PLSCanonical
     PLSRegression PLSSVD SparseCoder
@@ -36,7 +37,9 @@ def guard(package: Any) -> None:
 
 
 def is_safe(kind: type, saved_by: str) -> bool:
-    changed = _CHANGED_AFTER_23 if saved_by.startswith("0.23") else _CHANGED_AFTER_24
+    changed = {"0.23": _CHANGED_AFTER_23, "0.24": _CHANGED_AFTER_24}.get(
+        saved_by[:4], _CHANGED_IN_102
+    )
     return kind.__name__ not in changed.split()
 
 

@@ -20,7 +20,8 @@ def guard(base: Any) -> None:
         if isinstance(state, dict) and (saved := state.get(SKLEARN_KEY, running)) != running:
             kind = type(estimator)
             if Writer(SKLEARN, saved).loads_in(running) and older_estimators.is_safe(kind, saved):
-                state = older_estimators.upgraded(kind, state) | {SKLEARN_KEY: running}
+                state = older_estimators.upgraded(kind, state) if saved[0] == "0" else state
+                state = state | {SKLEARN_KEY: running}
             else:
                 from sagedock_contract.runtime.sklearn_versions import refuse
 

@@ -7,7 +7,7 @@ import lzma
 import pickle
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +19,7 @@ SKLEARN, XGBOOST = "scikit-learn", "XGBoost"
 SKLEARN_KEY = "_sklearn_version"
 """Where scikit-learn notes its version in an estimator's state. Private, until it has an API."""
 SKLEARN_FOR_OLDER = "1.0.2"
-"""It also loads the pickles of 0.23 and 0.24, which have no build for Python 3.10."""
+"""It also loads the pickles of 0.23 to 1.0.1, which have no build for Python 3.10."""
 UNNUMBERED_XGBOOST = "0.90"
 """The last version that did not write its number."""
 
@@ -48,7 +48,7 @@ class Writer(NamedTuple):
         """Whether that version of the library is sure to answer alike."""
         saved, reader = version_key(self.version)[:2], version_key(running)[:2]
         if self.library == SKLEARN:
-            is_adopted = running == SKLEARN_FOR_OLDER and saved in ((0, 23), (0, 24))
+            is_adopted = running == SKLEARN_FOR_OLDER and (0, 23) <= saved <= (1, 0)
             return self.version == running or is_adopted
         return saved <= reader and (saved < (2,)) == (reader < (2,))
 
@@ -94,30 +94,37 @@ def binary_header(content: bytes) -> bytes | None:
     return content[end - _PARAMETER_BYTES : end] if end >= _PARAMETER_BYTES else None
 
 
-def fitting_row(writers: Iterable[Writer], rows: Iterable[Row]) -> Row | None:
-    """The oldest tabular row that loads all that these saved."""
+def fitting_row(writers: Iterable[Writer], rows: Sequence[Row], framework: str) -> Row | None:
+    """The oldest of a framework's rows that loads all that these saved."""
     writers = list(writers)
     fitting = (
         row
         for row in rows
-        if row.framework == "tabular"
-        and all(each.loads_in(row.pin(each.library.lower()) or "") for each in writers)
+        if row.framework == framework
+        and all(each.loads_in(version_in(row, each.library, rows)) for each in writers)
     )
     return min(fitting, key=lambda row: version_key(row.version), default=None)
 
 
-def advice(writers: Iterable[Writer], rows: Iterable[Row]) -> str:
+def version_in(row: Row, library: str, rows: Sequence[Row]) -> str:
+    """A row's version of a library, or nothing. The current rows share a scikit-learn."""
+    if library == SKLEARN and row.is_current:
+        row = next(each for each in rows if each.is_current and each.pin(SKLEARN))
+    return row.pin(library.lower()) or ""
+
+
+def advice(writers: Iterable[Writer], rows: Sequence[Row], framework: str) -> str:
     """The sentence that names the version to run, or says that there is none."""
     writers = sorted(writers, key=lambda each: each.library != SKLEARN)
-    if not (row := fitting_row(writers, rows)):
-        return "No --framework-version loads that."
+    if not (row := fitting_row(writers, rows, framework)):
+        return f"No --framework-version of {framework} loads that."
     if row.is_current:
         return "The current images load that, with no --framework-version."
     library, saved = writers[0].library.lower(), version_key(writers[0].version)[:2]
     tags = row.facts["serves"].get(library, ())
     same = [tag for tag in tags if version_key(tag)[:2] == saved]
     tag = same[-1] if same else next((t for t in tags if version_key(t) > saved), row.version)
-    return f"Use --framework tabular --framework-version {tag}."
+    return f"Use --framework {framework} --framework-version {tag}."
 
 
 def _sklearn_version(window: bytes) -> str | None:

@@ -81,9 +81,15 @@ print(joblib.load("text.joblib").classes_)
 @pytest.mark.slow
 @pytest.mark.rarely_changed
 @pytest.mark.parametrize(
-    ("image", "refused"), [("sagemaker-scikit-learn:0.23-1", 14), ("sagemaker-xgboost:1.3-1", 4)]
+    ("image", "refused"),
+    [
+        ("sagemaker-scikit-learn:0.23-1", 14),
+        ("sagemaker-xgboost:1.3-1", 4),
+        ("scikit-learn:1.0", 1),  # no tag has these two
+        ("scikit-learn:1.0.1", 1),
+    ],
 )
-def test_each_estimator_from_before_1_0_answers_alike_or_is_refused(tmp_path, image, refused):
+def test_each_estimator_from_before_1_0_2_answers_alike_or_is_refused(tmp_path, image, refused):
     program, row = Path(__file__).with_name("programs") / "sklearn_estimators.py", "1.0"
     printed = run_with_libraries_of(image, program, "write", cwd=tmp_path).splitlines()
     assert [line for line in printed if line.isidentifier()] == ["PatchExtractor"]  # takes images

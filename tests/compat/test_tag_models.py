@@ -50,21 +50,55 @@ def test_they_answer_alike_on_the_tags_row(tmp_path, image):
             loaded.json()
             assert_answers(endpoint, name, case)
             assert (XGBOOST in dict(writers)) == (name not in OF_SKLEARN)
-            advised = advice(writers, rows()).removesuffix(".").split()[-1]
+            advised = advice(writers, rows(), "tabular").removesuffix(".").split()[-1]
             assert stand_in("tabular", "inference", "cpu", advised).image == chosen.image
 
 
-@pytest.mark.parametrize("tag", ["0.90-2", "1.3-1", "1.7-1", "3.0-5"])
-def test_the_current_row_answers_alike_or_names_the_version(tmp_path, tag):
+@pytest.mark.parametrize(
+    ("row", "tag"),
+    [(None, tag) for tag in ("0.90-2", "1.3-1", "1.5-1", "1.7-1", "3.0-5")]
+    + [("1.4", tag) for tag in ("1.2-2", "1.5-1")],
+)
+def test_a_later_row_answers_alike_or_names_the_version(tmp_path, row, tag):
     cases = saved_by(f"sagemaker-xgboost:{tag}", tmp_path)
-    with LocalEndpoint(ensure_prefix("tabular"), tmp_path, MANY) as endpoint:
+    with LocalEndpoint(ensure_prefix("tabular", version=row), tmp_path, MANY) as endpoint:
         for name, case in cases.items():
             if (loaded := endpoint.ready().load(name)).status == 200:
                 assert_answers(endpoint, name, case)
             else:
                 assert "--framework-version" in loaded.error(500), name
-        if tag != "3.0-5":
+        if tag.startswith("1."):
+            assert endpoint.load("gaps-json").status == endpoint.load("random-json").status == 200
+        if tag != "3.0-5" and not row:
             assert f"--framework-version {tag}" in endpoint.load("amounts").error(500)
+
+
+@pytest.mark.parametrize("tag", ["1.2-2", "1.5-1"])
+def test_a_forest_serves_whole_under_a_later_tag(tmp_path, tag):
+    cases = saved_by(f"sagemaker-xgboost:{tag}", tmp_path)
+    environment = MANY | {"SAGEDOCK_AWS_IMAGE": "sagemaker-xgboost:1.7-1"}
+    with LocalEndpoint(ensure_prefix("tabular", version="1.0"), tmp_path, environment) as endpoint:
+        for name in (each for each in cases if each.startswith("parallel")):
+            endpoint.ready().load(name).json()
+            assert_answers(endpoint, name, cases[name])
+
+
+@pytest.mark.parametrize("tag", ["0.90-2", "1.0-1", "1.2-2", "1.3-1", "1.5-1"])
+def test_a_script_serves_with_the_old_xgboost_that_it_pins(tmp_path, tag):
+    image, pinned = f"sagemaker-xgboost:{tag}", tmp_path / "pinned"
+    cases = saved_by(image, tmp_path)
+    found = run_with_libraries_of(image, "-c", "import xgboost; print(xgboost.__path__[0])")
+    pinned.mkdir()
+    for path in Path(found.strip()).parent.glob("xgboost*"):
+        (pinned / path.name).symlink_to(path)
+    runtime = ensure_prefix("tabular", version="1.0")
+    with LocalEndpoint(runtime, tmp_path, MANY | {"PYTHONPATH": str(pinned)}) as endpoint:
+        assert "Remove it from requirements.txt" in endpoint.ready().load("amounts").error(500)
+        for name in ("named", "unnamed", "classifier", "random"):
+            endpoint.load(name).json()
+            if name.endswith("named"):
+                assert "3 features" in endpoint.invoke("1,2", "text/csv", model=name).error(400)
+            assert_answers(endpoint, name, cases[name])
 
 
 def test_check_names_the_version_that_then_passes(tmp_path):

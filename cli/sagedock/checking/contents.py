@@ -108,18 +108,19 @@ def examine(
     else:
         findings.append(_layout(extra, names))
     findings += _saved_models(_names(local / extra))
-    findings += _versions(local / extra)
-    if not code:
-        return Contents(local / extra, is_code=False), findings
-    if not options.code:
+    contents = Contents(local / extra, is_code=False)
+    if code and not options.code:
         detail = (
             f"The artifact has no handler, so the job's {code.program} is added, as "
             f"estimator.deploy() would. For one archive with both: {command('pack')}"
         )
         findings.append(Finding("code", "pass", detail))
-    whole = ModelFolder(Artifact(str(local / extra), packed=False), job, options, scratch, storage)
-    whole.update()
-    return Contents(whole.path, is_code=False, environment=whole.environment), findings
+    if code:
+        unpacked = Artifact(str(contents.folder), packed=False)
+        whole = ModelFolder(unpacked, job, options, scratch, storage)
+        whole.update()
+        contents = Contents(whole.path, is_code=False, environment=whole.environment)
+    return contents, [*findings, *_versions(contents, options.following(job))]
 
 
 def _names(folder: Path) -> list[str]:
@@ -184,15 +185,17 @@ def _saved_models(names: list[str]) -> Iterator[Finding]:
         )
 
 
-def _versions(folder: Path) -> Iterator[Finding]:
+def _versions(contents: Contents, options: ModelOptions) -> Iterator[Finding]:
     """Which scikit-learn and XGBoost saved the model. Only the files' bytes are searched."""
-    files = {writer: name for name, writer in reversed(list(model_versions.writers_in(folder)))}
+    found = list(model_versions.writers_in(contents.folder))
+    files = {writer: name for name, writer in reversed(found)}
     if files:
         saved = "; ".join(f"{name} was saved by {writer}" for writer, name in files.items())
-        tabular = rows("tabular")
-        detail = f"{saved}. {model_versions.advice(files, tabular)}"
-        if model_versions.fitting_row(files, tabular):
+        is_named = options.names_framework and not options.image
+        framework = options.framework if is_named else contents.guess_framework(has_version=True)
+        detail = f"{saved}. {model_versions.advice(files, rows(), framework)}"
+        if model_versions.fitting_row(files, rows(), framework):
             yield Finding("version", "pass", detail)
         else:
-            fix = "Unless requirements.txt can pin that version, train it again."
+            fix = "Pin that version in requirements.txt if it has a build, or else train it again."
             yield Finding("version", "warn", f"{detail} {fix}")

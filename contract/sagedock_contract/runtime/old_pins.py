@@ -50,7 +50,7 @@ def fix_for(culprit: str, output: str) -> str | None:
     if wanted and lacks_wheel(wanted, PYTHON):
         first = FIRST_WHEELS[name_of(wanted)][PYTHON]
         lack = f"{wanted.name} has no build for Python {PYTHON} before {first}."
-        if (row := _row_for(wanted)) and row != matrix.own_row():
+        if (row := row_for(wanted)) and row != matrix.own_row():
             return f"{lack} {other_rows.recommend(row)} Or raise the pin."
         return f"{lack} No --framework-version offers an older one, so raise the pin."
     newest = _NEWEST_LISTED.search(output)
@@ -86,7 +86,7 @@ def name_of(wanted: "Requirement") -> str:
     return _OWN_BUILDS.get(name, name)
 
 
-def _row_for(wanted: "Requirement") -> Row | None:
+def row_for(wanted: "Requirement") -> Row | None:
     """The oldest row that can meet a pin, and whose own version is of its series or later."""
     name = name_of(wanted).removesuffix("-cpu")
     series = max(version_key(each.version)[:2] for each in wanted.specifier)

@@ -125,3 +125,15 @@ def test_the_archivers_own_top_folder_passes(look, tmp_path):
 def test_a_pickles_version_is_read_without_running_it(look, tmp_path, version, status, words):
     content = pickle.dumps([sys.exit, {"_sklearn_version": version}]).replace(b"sys", b"xyz")
     assert_row(look(packed(tmp_path, {"model.pkl": content}))["version"], status, version, words)
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "words"),
+    [("1.3.2", "pass", "pytorch --framework-version 2.1"), ("1.2.1", "warn", "Pin that version")],
+)
+def test_a_pickle_beside_a_network_is_judged_by_that_frameworks_rows(
+    look, tmp_path, version, status, words
+):
+    files = {"scaler.pkl": pickle.dumps({"_sklearn_version": version})}
+    files["code/inference.py"] = "import torch"
+    assert_row(look(packed(tmp_path, files))["version"], status, words)

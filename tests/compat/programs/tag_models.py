@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import pickle
+import sys
 from pathlib import Path
 
 import joblib
@@ -19,6 +20,13 @@ HANDLER = """
 import joblib
 def model_fn(folder): return joblib.load(folder + "/model.joblib")
 """
+FILE_HANDLER = """
+import xgboost
+def model_fn(folder):
+    model = xgboost.{}()
+    model.load_model(folder + "/{}")
+    return model
+"""
 cases = {}
 
 
@@ -34,12 +42,22 @@ def save_estimator(name, model, rows, labels, **options):
     is_frame = hasattr(rows, "iloc")
     request = rows[:30].to_dict("records") if is_frame else np.asarray(rows[:30]).tolist()
     save_with_handler(model, folder_of(name, request, model.predict(rows[:30])), 3 * is_frame)
+    # Only these keep an estimator's parameters in a file.
+    if hasattr(model, "get_booster") and "1.2" < sys.modules["xgboost"].__version__ < "2":
+        for file in ("model.json", "model.bin"):
+            folder = folder_of(f"{name}-{file[6:]}", request, model.predict(rows[:30]))
+            model.save_model(str(folder / file))
+            write_handler(folder, FILE_HANDLER.format(type(model).__name__, file))
 
 
 def save_with_handler(model, folder, compression=0):
     joblib.dump(model, folder / "model.joblib", compress=compression)
+    write_handler(folder, HANDLER)
+
+
+def write_handler(folder, text):
     (folder / "code").mkdir()
-    (folder / "code/inference.py").write_text(HANDLER)
+    (folder / "code/inference.py").write_text(text)
 
 
 def save_sklearn():
@@ -62,12 +80,16 @@ def save_xgboost():
 
     asked = xgboost.DMatrix(ROWS[:30])
     request = "\n".join(",".join(map(str, row)) for row in ROWS[:30])
+    forest = {"num_parallel_tree": 4, "subsample": 0.8}
     for name, given in {
         "amounts": {"objective": "reg:squarederror"},
         "classes": {"objective": "multi:softprob", "num_class": 3},
         "hinge": {"objective": "binary:hinge"},
         "raw": {"objective": "binary:logitraw", "base_score": 0.3},
         "linear": {"objective": "binary:logistic", "booster": "gblinear"},
+        "parallel": {"objective": "binary:logistic", **forest},
+        "parallel-classes": {"objective": "multi:softprob", "num_class": 3, **forest},
+        "parallel-dart": {"objective": "binary:logistic", "booster": "dart", **forest},
     }.items():
         labels = 100 + SCORES if name == "amounts" else SCORES > 0
         model = xgboost.train({"verbosity": 0, **given}, xgboost.DMatrix(ROWS, labels), 5)
@@ -77,6 +99,8 @@ def save_xgboost():
         pickled.write_bytes(pickle.dumps(model))
         if xgboost.__version__ > "1.2":
             model.save_model(str(folder_of(f"{name}-json", request, answers) / "model.json"))
+    model = xgboost.train({"verbosity": 0}, xgboost.DMatrix(ROWS, SCORES), 5)
+    save_with_handler(model, folder_of("unnamed", request, model.predict(asked)))
     named = pd.DataFrame(ROWS, columns=list("abc"))
     model = xgboost.train({"verbosity": 0}, xgboost.DMatrix(named, SCORES), 5)
     request, answers = (
@@ -90,7 +114,14 @@ def save_xgboost():
     stops = {"early_stopping_rounds": 2}
     regressor = xgboost.XGBRegressor(learning_rate=0.5, **(stops if is_new else {}))
     options = {"eval_set": [(ROWS[:30], SCORES[:30] / 2)], "verbose": False}
-    save_estimator("regressor", regressor, ROWS, SCORES, **options, **({} if is_new else stops))
+    options.update({} if is_new else stops)
+    save_estimator("regressor", regressor, ROWS, SCORES, **options)
+    stopped = xgboost.XGBRegressor(**{**regressor.get_params(), **forest})
+    save_estimator("stopped-forest", stopped, ROWS, SCORES, **options)
+    save_estimator("random", xgboost.XGBRFRegressor(n_estimators=5), ROWS, SCORES)
+    save_estimator("random-classes", xgboost.XGBRFClassifier(n_estimators=5), ROWS, labels)
+    gaps = xgboost.XGBRegressor(n_estimators=5, missing=0)
+    save_estimator("gaps", gaps, np.where(ROWS > 0.8, 0, ROWS), SCORES)
 
 
 save_sklearn()

@@ -13,7 +13,8 @@ import xgboost
 from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.errors import UserError
 from sagedock_contract.media_types import CSV, JSON, JSON_LINES_TYPES, LIBSVM_TYPES, essence
-from sagedock_contract.model_versions import XGBOOST, writers_of
+from sagedock_contract.model_versions import XGBOOST, writers_of, xgboost_version
+from sagedock_contract.rows import version_key
 from sagedock_contract.tables import Features
 from sagedock_serving import negotiation
 from sagedock_serving.adapters.tabular import boosters
@@ -33,6 +34,11 @@ class AlgorithmMode:
     def __init__(self, folder: Path, settings: Settings) -> None:
         if "SAGEMAKER_INFERENCE_OUTPUT" in os.environ:
             raise UserError("sagedock does not support SAGEMAKER_INFERENCE_OUTPUT. Unset it.")
+        if version_key(xgboost.__version__) < (1, 6):
+            raise UserError(
+                f"Algorithm mode cannot serve with XGBoost {xgboost.__version__}. Remove it from "
+                "requirements.txt, or define model_fn in code/inference.py."
+            )
         self._settings, image = settings, AwsImage.from_environment().for_algorithm()
         self._has_tag, version = image.is_xgboost, image.xgboost_version
         self._boosters = load_model(folder, version)
@@ -148,10 +154,11 @@ def _load(path: Path, version: tuple[int, ...]) -> tuple[Any, int]:
             "Any other model needs a model_fn in code/inference.py."
         )
     # AWS stops at the best round if the model says so as XGBoost did before version 2. From a
-    # file, only 1.4 to 1.7 read that.
+    # file, only 1.4 to 1.7 read that, and only if 1.4 or later wrote it.
     if is_pickle:
         best = vars(model).get("best_iteration", model.attr("best_iteration"))
         is_limited = "best_ntree_limit" in vars(model)
     else:
         best, is_limited = model.attr("best_iteration"), (1, 4) <= version < (2,)
+        is_limited = is_limited and version_key(xgboost_version(content) or "") >= (1, 4)
     return model, int(best) + 1 if is_limited and best is not None else 0

@@ -1,13 +1,14 @@
 """What XGBoost takes as input, in script mode and in algorithm mode alike."""
 
 import json
+import struct
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import xgboost
 
-from sagedock_contract import libsvm, media_types
+from sagedock_contract import libsvm, media_types, model_versions
 from sagedock_contract.tables import NAMES_ATTRIBUTE, CsvLayout, Features, TableError
 from sagedock_serving import codecs, negotiation
 from sagedock_serving.errors import HttpError
@@ -15,7 +16,13 @@ from sagedock_serving.errors import HttpError
 
 def features_of(booster: Any) -> Features:
     names = booster.feature_names or json.loads(booster.attr(NAMES_ATTRIBUTE) or "[]")
-    return Features(booster.num_features(), tuple(names))
+    if hasattr(booster, "num_features"):
+        return Features(booster.num_features(), tuple(names))
+    # A requirements file brought a version before 1.4, which makes up names if there are none.
+    header = model_versions.binary_header(bytes(booster.save_raw()[:512]))
+    width = struct.unpack_from("<fI", header)[1] if header else 0
+    is_made_up = list(names) == [f"f{number}" for number in range(len(names))]
+    return Features(width, () if is_made_up else tuple(map(str, names)))
 
 
 def decode(
