@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from support.endpoints import LocalEndpoint
 from support.files import write_tree
 from support.text_network import (
     FILES,
+    HANDLER,
     ONE_LANE,
     SAMPLES,
     SENTENCES,
@@ -123,3 +125,20 @@ def test_without_an_executor_the_engine_runs_in_the_worker(optimized, single, tm
         assert_agree(ask_all(server.ready()), right)
         assert "stays in its worker" in server.log()
         assert server.metric("sagedock_module_calls_total", model="model", engine="onnxruntime")
+
+
+@pytest.mark.rarely_changed
+def test_a_workers_modules_wait_only_once_for_a_hung_executor(optimize, single):
+    handler = HANDLER.replace('"device": device}', '"other": Text().eval(), "device": device}')
+    other = 'model["other"](ids, torch.ones_like(ids))'
+    handler = handler.replace("no_grad():", f"no_grad():\n        {other}")
+    two = optimize({"code/inference.py": handler}, SAMPLES, "--engine=onnxruntime")
+    variables = {"SAGEMAKER_MODEL_SERVER_TIMEOUT": 8, "SAGEMAKER_MODEL_SERVER_WORKERS": 1}
+    with single(two.files, **variables, OMP_NUM_THREADS=1) as server:
+        usual = server.ready().invoke(SAMPLES[0]).json()
+        assert server.log().count("in the executor") == 2
+        os.kill(executors(server.log())[-1], signal.SIGSTOP)
+        began = time.monotonic()
+        assert_agree([server.invoke(SAMPLES[0])], [usual])
+        assert time.monotonic() - began < 8
+        wait_until(lambda: server.invoke(SAMPLES[0]).json() and executed(server), "a new executor")
