@@ -1,6 +1,7 @@
 """Programs that run on this machine, for the parts that must work where there is no Docker."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -67,6 +68,9 @@ def started(
             for each in (family := process.family()):
                 with suppress(psutil.NoSuchProcess):
                     each.kill()
+            # TorchServe's launcher exits, which leaves its Java in the group but not the family.
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
             child.wait()
             # The next server needs their GPU memory.
             psutil.wait_procs(family[1:], timeout=5)

@@ -2,10 +2,12 @@
 
 import os
 
+import psutil
 import pytest
 
-from benchmarks.serving import containers
+from benchmarks.serving import containers, processes
 from sagedock.terminal import printing
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.rarely_changed
 
@@ -44,3 +46,14 @@ def test_a_container_that_cannot_be_removed_is_named(container, monkeypatch, cap
     with printing(), containers.started("image", ["serve"], {}, []) as started:
         pass
     assert f"docker rm --force {started.name}" in capsys.readouterr().err
+
+
+def test_a_daemon_ends_with_the_program_that_left_it(runtime, tmp_path):
+    with processes.started(
+        runtime, ["sh", "-c", f"sleep 600 & echo $! >{tmp_path}/pid"], {}
+    ) as run:
+        run.child.wait()
+        daemon = psutil.Process(int((tmp_path / "pid").read_text()))
+    wait_until(
+        lambda: not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE, "its end"
+    )
