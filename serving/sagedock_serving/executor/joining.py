@@ -7,6 +7,8 @@ import numpy as np
 from sagedock_serving.executor.plan import Arrays, Joining
 
 Shapes = list[tuple[int, ...]]
+# The product of two larger numbers may be as low as a masked score.
+_LARGEST_PADDED = 1e15
 
 
 class Part:
@@ -24,7 +26,7 @@ class Part:
         self.rows = len(inputs[0])
         if padding := joining.padding:
             lengths = {inputs[n].shape[1] for n in padding.inputs}
-            if len(lengths) == 1 and all((inputs[n][:, 0] == 1).all() for n in padding.masks):
+            if len(lengths) == 1 and _outweighs_padding(inputs, padding.masks):
                 self.padded, self.length = padding.inputs, lengths.pop()
         self.group = tuple(self.shapes(0, 0))
 
@@ -34,6 +36,12 @@ class Part:
             (rows, length, *each.shape[2:]) if n in self.padded else (rows, *each.shape[1:])
             for n, each in enumerate(self.inputs)
         ]
+
+
+def _outweighs_padding(inputs: Arrays, masks: Sequence[int]) -> bool:
+    floats = (each for each in inputs if masks and each.dtype.kind == "f")
+    is_moderate = all(float(np.abs(each).max(initial=0)) < _LARGEST_PADDED for each in floats)
+    return is_moderate and all((inputs[n][:, 0] == 1).all() for n in masks)
 
 
 def join(parts: Sequence[Part], shapes: Shapes) -> Arrays:

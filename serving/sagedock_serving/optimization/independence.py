@@ -14,16 +14,19 @@ import sympy
 import torch
 
 from sagedock_serving.executor.plan import Joining, Padding
+from sagedock_serving.optimization.extremes import HUGE, Extremes, keeps_nan, name_of, shows_nan
 from sagedock_serving.optimization.stored import CannotOptimize
 
 _GROWING = sympy.Symbol("growing", integer=True, positive=True)
-# A score this low gets no attention, and one that low stays so whatever is added.
-_IGNORED, _ABSORBING = -1e9, -1e30
+# Real scores can be as low as -1e9, so only a fill near the lowest number hides the padding.
+_LOWEST = {torch.float32: -1e38, torch.bfloat16: -1e38, torch.float64: -1e308}
 _SIZE_ARGUMENTS = ("size", "shape", "end")
 _ONLY_SHAPES = ("sym_size", "sym_numel", "_assert_tensor_metadata", "_assert_scalar")
 _COPIES = ("clone", "alias", "_to_copy", "detach")
 _VIEWS = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
 _ELEMENTWISE = ("masked_fill", "hardswish", "hardsigmoid", "__and__", "__or__", *_COPIES)
+# The condition, and what is chosen where it is true and where it is false.
+_CHOICES = {"where": ("condition", "self", "other"), "masked_fill": ("mask", "value", "self")}
 _REDUCTIONS = (
     *("sum", "any", "all", "amax", "amin", "max", "min", "mean", "var", "var_mean", "prod"),
     *("argmax", "argmin", "linalg_vector_norm"),
@@ -41,7 +44,7 @@ _BY_SAMPLE = (*_CONVOLUTIONS, "group_norm", "_native_batch_norm_legit_no_trainin
 
 @dataclass(frozen=True)
 class _Known:
-    """A number that is known before any call, and the inputs whose padding it comes from."""
+    """A number that is known before any call, and the inputs that must begin with 1 for that."""
 
     number: Any
     sources: frozenset[int] = frozenset()
@@ -58,6 +61,10 @@ class _Axis:
     """The tensor's value where this axis, and no other, is in the padding."""
     counts: bool = False
     """Whether the tensor's values are the positions along it."""
+    first: _Known | None = None
+    """The tensor's value at the start of this axis."""
+    visible: frozenset[int] | None = None
+    """If the score there is known not to be masked, the inputs that must begin with 1 for that."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,7 @@ class _Proof:
         # A row may land anywhere in a batch, whereas padding only follows a sequence.
         self._keeps_place = dim == 1
         self._graph = program.graph
+        self._extremes = Extremes(program)
         self._symbols: dict[Any, Any] = {}
         self._values: dict[Any, Any] = {}
         placeholders = self._graph.find_nodes(op="placeholder")
@@ -117,17 +125,18 @@ class _Proof:
             self._symbols[size[0].node.expr] = _GROWING
         scalars = _scalar_constants(program)
         for node in self._graph.nodes:
+            self._extremes.follow(node)
             try:
                 if node in given:
-                    zero = _Known(0, frozenset([given[node]])) if self._keeps_place else None
-                    self._settle(node, [_Axis(dim, fill=zero)])
+                    padded = _Axis(dim, fill=_Known(0), first=_Known(1, frozenset([given[node]])))
+                    self._settle(node, [padded if self._keeps_place else _Axis(dim)])
                 elif node.op == "placeholder":
                     self._settle(node, [], scalars.get(node.name))
                 elif node.op != "output":
                     self._step(node)
             except _Unproven:
                 what = "the padding" if self._keeps_place else "the other rows"
-                raise CannotOptimize(f"its {_name(node)} may depend on {what}") from None
+                raise CannotOptimize(f"its {name_of(node)} may depend on {what}") from None
 
     def outputs(self) -> list[list[int]]:
         """The growing dimensions of each result."""
@@ -138,10 +147,10 @@ class _Proof:
         return [[axis.dim for axis in value.axes] for value in values]
 
     def _step(self, node: Any) -> None:
-        name, result = _name(node), node.meta.get("val")
+        name, result = name_of(node), node.meta.get("val")
         if name == "getitem":
             source, axes = node.args[0], self._values[node.args[0]].axes
-            is_state = _name(source) in ("lstm", "gru") and node.args[1] > 0
+            is_state = name_of(source) in ("lstm", "gru") and node.args[1] > 0
             self._settle(node, [replace(each, dim=1) for each in axes] if is_state else axes)
             return
         if name in _ONLY_SHAPES or not any(map(self._is_tensor, [node, *node.all_input_nodes])):
@@ -168,7 +177,7 @@ class _Proof:
         self._settle(node, axes, self._constant)
 
     def _rule(self, node: Any) -> Callable[[Mapping[str, Any]], Iterable[_Axis]] | None:
-        name = _name(node)
+        name = name_of(node)
         if not str(node.target).startswith("aten."):
             return None
         if name in _ELEMENTWISE or torch.Tag.pointwise in node.target.tags:
@@ -239,17 +248,30 @@ class _Proof:
         fill = axes[0].fill if len(axes) == 1 else None
         if not (self._keeps_place and fill and is_neutral(fill.number)):
             raise _Unproven
+        # Zero times an infinite value in the padding is NaN, which must not go unnoticed.
+        if self._node in self._extremes.undefined or self._node in self._extremes.huge:
+            _require(shows_nan(self._node))
         return fill
 
-    def _ignore_scores(self, axes: Sequence[_Axis], is_boolean: bool = False) -> _Known:
-        fill = self._ignore(axes, lambda number: not number if is_boolean else number <= _IGNORED)
+    def _ignore_scores(self, axes: Sequence[_Axis], scores: Any) -> None:
+        """Require that the padding is masked, and that a real position outweighs it."""
+        dtype = scores.meta["val"].dtype
+        lowest = False if dtype == torch.bool else _LOWEST.get(dtype, -math.inf)
+        fill = self._ignore(axes, lambda number: number <= lowest)
+        visible, first = axes[0].visible, axes[0].first
+        if dtype == torch.bool:
+            visible = first.sources if first and first.number else None
         if fill.number != -math.inf:
-            self.masks |= fill.sources
-        return fill
+            # A row that sees nothing sees everything, and so the padding.
+            if visible is None:
+                raise _Unproven
+            self.masks |= visible
+        elif visible is None:
+            self._extremes.undefined.add(self._node)
 
     def _elementwise(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         name, nodes = (
-            _name(self._node),
+            name_of(self._node),
             [n for n in self._node.all_input_nodes if self._is_tensor(n)],
         )
         is_copy = name in _COPIES or (name == "add" and given["other"] == 0)
@@ -259,14 +281,47 @@ class _Proof:
             self._constant = values[nodes[0]].constant
             return values[nodes[0]].axes
         constants = {node: value.constant for node, value in values.items()}
-        self._constant = _evaluate(self._node, given, constants)
-        fills: dict[tuple[int, Any], dict[Any, _Known | None]] = {}
+        self._constant = _evaluate(self._node, given, constants) or _compare(given, name, values)
+        places: dict[tuple[int, Any], dict[Any, _Axis]] = {}
         for node, value in values.items():
             for axis in _aligned(value, len(self._shape)):
-                fills.setdefault((axis.dim, axis.inner), dict(constants))[node] = axis.fill
-        return [
-            _Axis(*place, _evaluate(self._node, given, known)) for place, known in fills.items()
-        ]
+                places.setdefault((axis.dim, axis.inner), {})[node] = axis
+        # A fill that is really NaN must stay so.
+        doubted = set() if keeps_nan(self._node) else self._extremes.undefined
+        axes = []
+        for place, own in places.items():
+            fills = {node: None if node in doubted else axis.fill for node, axis in own.items()}
+            firsts = constants | {node: axis.first or constants[node] for node, axis in own.items()}
+            fill = _evaluate(self._node, given, constants | fills)
+            first = _evaluate(self._node, given, firsts) or _compare(given, name, values, firsts)
+            visible = self._visible(given, own, firsts)
+            if visible is None and first and abs(first.number) < HUGE:
+                visible = first.sources
+            axes.append(_Axis(*place, fill, first=first, visible=visible))
+        return axes
+
+    def _visible(
+        self, given: Mapping[str, Any], axes: Mapping[Any, _Axis], firsts: Mapping[Any, Any]
+    ) -> frozenset[int] | None:
+        """An elementwise result's `visible`, as far as it follows from its operands'."""
+
+        def of(operand: Any) -> frozenset[int] | None:
+            if not isinstance(operand, torch.fx.Node):
+                return frozenset() if abs(operand) < HUGE else None
+            if operand not in self._extremes.huge:
+                return frozenset()
+            return axes[operand].visible if operand in axes else None
+
+        name = name_of(self._node)
+        if self._node not in self._extremes.huge:
+            return frozenset()
+        if name in _CHOICES and (condition := firsts[given[_CHOICES[name][0]]]):
+            needs = [condition.sources, of(given[_CHOICES[name][1 if condition.number else 2]])]
+        elif name in ("add", "mul", *_COPIES):
+            needs = [of(given[key]) for key in ("self", "other") if key in given]
+        else:
+            return None
+        return None if None in needs else frozenset(n for each in needs for n in each or ())
 
     def _filled(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         number = given.get("fill_value", given.get("s"))
@@ -276,13 +331,16 @@ class _Proof:
                 self._constant = _Known(float(number))
         if "self" in given:
             axes = self._read(given["self"], may_count=True).axes
-            return [_Axis(axis.dim, axis.inner, self._constant) for axis in axes]
+            return [self._repeating(axis.dim, axis.inner) for axis in axes]
         return self._new_axes(range(len(self._shape)))
 
     def _new_axes(self, dims: Iterable[int]) -> list[_Axis]:
         """Those along which a result only repeats itself."""
         growing = [dim for dim in dims if self._shape[dim].has(_GROWING)]
-        return [_Axis(dim, self._shape[dim] / _GROWING, self._constant) for dim in growing]
+        return [self._repeating(dim, self._shape[dim] / _GROWING) for dim in growing]
+
+    def _repeating(self, dim: int, inner: Any) -> _Axis:
+        return _Axis(dim, inner, self._constant, first=self._constant)
 
     def _expand(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         source = self._read(given["self"], may_count=True)
@@ -340,12 +398,12 @@ class _Proof:
         _require(not self._grows(given.get("index")))
         if source.on(given["dim"]):
             # A running sum looks only backwards.
-            is_running = _name(self._node) == "cumsum" and source.is_whole(given["dim"])
+            is_running = name_of(self._node) == "cumsum" and source.is_whole(given["dim"])
             _require(self._keeps_place and is_running)
         return _merged(source.axes)
 
     def _leading(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
-        name, (first, *others) = _name(self._node), given.values()
+        name, (first, *others) = name_of(self._node), given.values()
         _require(not any(map(self._grows, others)))
         source = self._read(first)
         if name in _CONVOLUTIONS:
@@ -368,12 +426,12 @@ class _Proof:
         return _merged(source.axes)
 
     def _reduce(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
-        source, name, named = self._read(given["self"]), _name(self._node), given.get("dim")
+        source, name, named = self._read(given["self"]), name_of(self._node), given.get("dim")
         rank = len(source.shape)
         dims = [dim % rank for dim in ([named] if isinstance(named, int) else named or range(rank))]
         if combined := [axis for axis in source.axes if axis.dim in dims]:
             if name in ("amax", "max"):
-                self._ignore_scores(combined)
+                self._ignore_scores(combined, given["self"])
             else:
                 self._ignore(combined, lambda number: name in ("sum", "any") and number == 0)
         kept = [axis for axis in source.axes if axis.dim not in dims]
@@ -382,9 +440,11 @@ class _Proof:
     def _softmax(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         source = self._read(given["self"])
         if not (combined := source.on(given["dim"])):
+            if given["self"] in self._extremes.huge:
+                self._extremes.undefined.add(self._node)
             return _merged(source.axes)
-        sources = self._ignore_scores(combined).sources
-        zero = _Known(0, sources) if _name(self._node) == "_softmax" else None
+        self._ignore_scores(combined, given["self"])
+        zero = _Known(0) if name_of(self._node) == "_softmax" else None
         others = _merged(axis for axis in source.axes if axis not in combined)
         return [*others, _Axis(combined[0].dim, combined[0].inner, zero)]
 
@@ -406,9 +466,11 @@ class _Proof:
         _require(not (given["dropout_p"] or query.on(-1) or value.on(-1)))
         if given["is_causal"] and (query.on(-2) or key.on(-2)):
             _require(self._keeps_place and query.is_whole(-2) and key.is_whole(-2))
+            _require(self._node not in self._extremes.undefined or shows_nan(self._node))
         elif key.on(-2):
             _require(key.is_whole(-2) and bool(given["attn_mask"]))
-            self._ignore_scores(mask.on(-1), given["attn_mask"].meta["val"].dtype == torch.bool)
+            _require(self._extremes.huge.isdisjoint([given["query"], given["key"]]))
+            self._ignore_scores(mask.on(-1), given["attn_mask"])
         rank = len(self._shape)
         kept = ((query, -1), (key, -2), (value, -2), (mask, -1))
         return _merged(axis for each, but in kept for axis in _aligned(each, rank, but))
@@ -417,7 +479,7 @@ class _Proof:
         _require(self._shape == [_GROWING] and given.get("step", 1) == 1)
         counts = given.get("start", 0) == 0
         _require(counts or self._keeps_place)
-        return [_Axis(0, counts=counts)]
+        return [_Axis(0, counts=counts, first=_Known(0) if counts and self._keeps_place else None)]
 
     def _embedding(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         _require(not self._grows(given["weight"]))
@@ -438,7 +500,7 @@ class _Proof:
         added = len(self._shape) - len(source.shape)
         axes = [a for a in source.axes if a.dim < dims[0]]
         axes += [replace(a, dim=a.dim + added) for a in source.axes if a.dim > dims[-1]]
-        fills = {}
+        kept: dict[tuple[int, Any], _Axis] = {}
         for dim in dims:
             node = given["indices"][dim]
             _require(node.meta["val"].dtype in (torch.int32, torch.int64))
@@ -449,18 +511,16 @@ class _Proof:
                 counting = [axis for axis in own if axis.counts]
                 _require(source.is_whole(dim) and len(counting) == 1)
                 place = counting[0].dim, counting[0].inner
-                fills[place] = None if place in fills else source.on(dim)[0].fill
+                whole = source.on(dim)[0]
+                same = _Axis(*place, whole.fill, first=whole.first, visible=whole.visible)
+                kept[place] = _Axis(*place) if place in kept else same
             axes += own
-        return [replace(axis, fill=fills.get((axis.dim, axis.inner))) for axis in _merged(axes)]
+        return [kept.get((axis.dim, axis.inner), axis) for axis in _merged(axes)]
 
 
 def _require(condition: object) -> None:
     if not condition:
         raise _Unproven
-
-
-def _name(node: Any) -> str:
-    return str(getattr(node.target, "__name__", "input")).partition(".")[0]
 
 
 def _arguments(node: Any) -> dict[str, Any]:
@@ -492,6 +552,21 @@ def _scalar_constants(program: Any) -> dict[str, _Known]:
     return {name: _Known(each.item()) for name, each in tensors.items() if each.numel() == 1}
 
 
+def _compare(
+    given: Mapping[str, Any],
+    name: str,
+    values: Mapping[Any, _Value],
+    known: Mapping[Any, _Known | None] | None = None,
+) -> _Known | None:
+    """True where this asks whether a position is at least 0, as causal masks do."""
+    if name not in ("le", "ge"):
+        return None
+    less, more = (given[key] for key in ("self", "other")[:: 1 if name == "le" else -1])
+    least = (known or {}).get(less) if isinstance(less, torch.fx.Node) else _Known(less)
+    counts = more in values and any(axis.counts for axis in values[more].axes)
+    return _Known(True, least.sources) if counts and least and least.number <= 0 else None
+
+
 def _evaluate(
     node: Any, given: Mapping[str, Any], known: Mapping[Any, _Known | None]
 ) -> _Known | None:
@@ -506,19 +581,12 @@ def _evaluate(
         assert value
         return torch.full([1] * like.dim(), value.number, dtype=like.dtype)
 
-    name, dtype = _name(node), node.meta["val"].dtype
-    # These come first, since they rely on fewer inputs.
-    if name in ("where", "masked_fill"):
-        keys = ("condition", "self", "other") if name == "where" else ("mask", "value", "self")
-        condition, if_true, if_false = map(operand, keys)
+    name, dtype = name_of(node), node.meta["val"].dtype
+    if name in _CHOICES:
+        condition, if_true, if_false = map(operand, _CHOICES[name])
         if condition and (chosen := if_true if condition.number else if_false):
-            number = torch.tensor(chosen.number).to(dtype).item()
+            number = torch.tensor(chosen.number, dtype=torch.float64).to(dtype).item()
             return _Known(number, condition.sources | chosen.sources)
-    for each in filter(None, map(operand, given.keys() & {"self", "other"})):
-        if name in ("mul", "logical_and", "bitwise_and", "__and__") and each.number == 0:
-            return each
-        if name == "add" and given["alpha"] == 1 and each.number <= _ABSORBING:
-            return each
     if all(known.get(each) for each in node.all_input_nodes):
         arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), tensor)
         sources = frozenset(n for each in known.values() if each for n in each.sources)
@@ -526,4 +594,10 @@ def _evaluate(
             return _Known(node.target(*arguments, **keywords).item(), sources)
         except RuntimeError:  # such as an integer's division by zero
             return None
+    # One operand may decide alone.
+    for each in filter(None, (operand(key) for key in ("self", "other") if key in given)):
+        if name in ("mul", "logical_and", "bitwise_and", "__and__") and each.number == 0:
+            return each
+        if name == "add" and given["alpha"] == 1 and each.number <= -HUGE:
+            return each
     return None

@@ -1,6 +1,7 @@
 """Proves each expression on its command line, and then tests the claim on real batches.
 
 An expression sees `x` (rows, length, 4), a `mask` (rows, length) and a few layers.
+`rare` is a second mask, which leaves some rows nothing to see.
 """
 
 import json
@@ -29,6 +30,7 @@ class Network(nn.Module):
     def forward(self, x, mask):
         names = dict(self.named_children()) | {"torch": torch, "F": nn.functional}
         names |= {"x": x, "mask": mask, "m": mask[..., None], "keys": mask[:, None] == 1}
+        names |= {"LOW": torch.finfo(x.dtype).min, "rare": self.linear(x)[..., :1].abs() < 0.5}
         return eval(self.code, names | {"B": x.shape[0], "L": x.shape[1], "T": x.mT})
 
 
