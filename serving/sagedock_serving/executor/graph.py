@@ -43,6 +43,8 @@ class Graph:
         self.checked: set[Sizes] = set()
         """The sizes at which a worker has seen it agree with PyTorch."""
         self._admits = admission(plan)
+        self._unreachable: set[Sizes] = set()
+        """Sizes that failed when rounded up to, as beyond a table of positions."""
 
     def fits(self, part: Part, rows: int, length: int) -> bool:
         return self._admits(sizes_of(part.shapes(rows, length)))
@@ -53,13 +55,23 @@ class Graph:
         if first.group is None or not (parts[1:] or self.engine.is_on_gpu):
             return [self._run(first.inputs)]
         rows, length = sum(part.rows for part in parts), max(part.length for part in parts)
-        if self.engine.is_on_gpu:
-            more = rows if rows <= 2 else rows + -rows % _ROW_STEP
-            longer = length + -length % _LENGTH_STEP
-            if self.fits(first, more, longer):
-                rows, length = more, longer
+        exact = first.shapes(rows, length)
+        more = rows if rows <= 2 else rows + -rows % _ROW_STEP
+        rounded = first.shapes(more, length + -length % _LENGTH_STEP)
+        sizes = sizes_of(rounded)
+        may_round = self.engine.is_on_gpu and rounded != exact and sizes not in self._unreachable
+        if not (may_round and self._admits(sizes)):
+            return self._run_joined(parts, exact)
+        with contextlib.suppress(Exception):
+            return self._run_joined(parts, rounded)
+        results = self._run_joined(parts, exact)
+        # Only now, since a caller's bad value fails at any size.
+        self._unreachable.add(sizes)
+        return results
+
+    def _run_joined(self, parts: Sequence[Part], shapes: Shapes) -> list[Arrays]:
         assert self.plan.joining
-        outputs = self._run(joining.join(parts, first.shapes(rows, length)))
+        outputs = self._run(joining.join(parts, shapes))
         return joining.split(outputs, parts, self.plan.joining)
 
     def _run(self, inputs: Arrays) -> Arrays:

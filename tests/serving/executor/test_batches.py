@@ -1,9 +1,11 @@
 """Which calls are joined, and that each gets its own part back."""
 
+import queue
 import random
 import socket
 import threading
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -65,6 +67,26 @@ def test_a_gpu_rounds_a_shape_up_only_within_what_was_proven():
     assert graph.engine.shapes == [(4, 16), (3, 18)]
 
 
+def test_a_rounded_shape_that_fails_gives_way_to_the_exact_one_and_is_not_tried_again():
+    class Positions(Sums):
+        def __call__(self, inputs):
+            return [*super().__call__(inputs), np.arange(self.shapes[-1][1])]
+
+    plan = msgspec.structs.replace(graph_of().plan, table_sizes=[77])
+    graph = Graph(plan, Positions(is_on_gpu=True))
+    with pytest.raises(ValueError, match="negative"):
+        graph.run([Part([np.array([[1, -1]])], PADDED)])
+    for length in (77, 77, 2):
+        [(sums, _)] = graph.run([Part([np.ones((1, length))], PADDED)])
+        assert sums.item() == length
+    assert [length for _, length in graph.engine.shapes] == [16, 2, 80, 77, 77, 16]
+
+
+def test_values_that_could_score_as_low_as_a_mask_are_not_padded():
+    assert Part([np.array([[1, -1e9]])], PADDED).padded
+    assert not Part([np.array([[1, -1e20]])], PADDED).padded
+
+
 @pytest.mark.parametrize(
     ("options", "lengths", "chosen"),
     [
@@ -89,8 +111,27 @@ def test_another_graphs_call_and_a_mask_that_begins_closed_are_kept_apart():
     assert lanes.choose(waiting, lanes.CPU) == waiting[:1]
 
 
+def test_a_queue_that_moves_keeps_workers_waiting_and_drops_those_that_left():
+    graph, device, answers = graph_of(joining=None), lanes.Lanes(1, lanes.CPU), queue.Queue()
+    pairs = [socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in range(2)]
+    graph.engine.open.clear()
+    device.submit(call_of(graph, [[1]], lambda *_: None))
+    assert graph.engine.entered.wait(30)
+    for length, (ours, _) in enumerate(pairs, 2):
+        call = call_of(graph, [[1] * length], lambda message, _: answers.put(type(message)))
+        call.keep_alive, call.told_at = Channel(ours, -1).keep_alive, 0
+        device.submit(call)
+    pairs[0][1].close()
+    graph.engine.open.set()
+    assert [answers.get(timeout=30) for _ in pairs] == [Failed, Ran]
+    assert graph.engine.shapes == [(1, 1), (1, 3)]
+    assert pairs[1][1].recv(16, socket.MSG_DONTWAIT) == bytes(16)
+    for each in (*pairs[0], *pairs[1]):
+        each.close()
+
+
 def test_a_lone_call_runs_at_once_and_a_bad_one_fails_alone():
-    graph, device, answers = graph_of(), lanes.Lanes(1, lanes.CPU), {}
+    graph, device, answers = graph_of(joining=Joining([0, 1])), lanes.Lanes(1, lanes.CPU), {}
     answered = threading.Semaphore(0)
 
     def submit(last):
