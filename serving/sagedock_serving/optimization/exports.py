@@ -1,6 +1,7 @@
 """Exports a module with torch.export, which refuses to branch on values and records its shapes."""
 
 import functools
+import operator
 import re
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 
 from sagedock_serving.executor import engines, programs
 from sagedock_serving.optimization.calls import ForwardCall, Result
+from sagedock_serving.optimization.extremes import name_of
 from sagedock_serving.optimization.stored import CannotOptimize
 from sagedock_serving.optimization.weights import Weights, digest_of
 
@@ -21,7 +23,15 @@ _KEPT_WHOLE = {
     *("group_norm", "glu", "hardswish", "hardsigmoid", "masked_fill", "lstm", "gru"),
     *("max_pool2d", "adaptive_avg_pool2d", "reflection_pad2d"),
     *("upsample_bilinear2d", "upsample_nearest2d", "upsample_bicubic2d"),
+    *("index_add", "index_copy", "index_fill"),  # their parts treat a negative index otherwise
 }
+# Each takes a table, an axis and indexes.
+_ALONG_AN_AXIS = (
+    *("gather", "index_select", "index_add", "index_copy", "index_fill", "index_reduce"),
+    *("scatter", "scatter_add", "scatter_reduce"),
+)
+# A GPU asserts things about their arguments' values that no clamp ensures.
+_UNGUARDED = ("take", "put", "masked_scatter", "repeat_interleave", "max_unpool2d", "max_unpool3d")
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -62,11 +72,11 @@ class Export:
         if self.program is None:
             raise CannotOptimize("it is TorchScript, which torch.export does not read")
         table = torch.export.default_decompositions().materialize()
-        for operator in list(table):
-            name = operator.__name__.partition(".")[0]
-            is_kernel = torch.Tag.pointwise in operator.tags and not name.endswith("_")
+        for each in list(table):
+            name = each.__name__.partition(".")[0]
+            is_kernel = torch.Tag.pointwise in each.tags and not name.endswith("_")
             if name in _KEPT_WHOLE or (is_kernel and name not in ("where", "clone")):
-                del table[operator]
+                del table[each]
         return self.program.run_decompositions(table)
 
     def for_pytorch(self, weights: Weights) -> tuple[bytes, list[int]]:
@@ -111,25 +121,50 @@ class Export:
 
 
 def _expose_indexes(graph: Any) -> list[int]:
-    """Make an output of each lookup's indexes, and return the sizes of their tables.
+    """Keep each lookup in range, since on a GPU one that is not ends the process.
 
-    The lookups are kept in range, since on a GPU one that is not ends the process.
+    A last output says whether any was not. It must be 0, like an index into a table of size 1,
+    and so that size is returned.
     """
-    aten, output, sizes = torch.ops.aten, graph.output_node(), []
+    aten, call, faults = torch.ops.aten, graph.call_function, []
+
+    def clamped(table: Any, axis: int, indexes: Any, wraps: bool = False) -> Any:
+        size = call(aten.sym_size.int, (table, axis)) if table.meta["val"].dim() else 1
+        least = call(operator.neg, (size,)) if wraps else 0
+        inside = call(aten.clamp.default, (indexes, least, call(operator.sub, (size, 1))))
+        faults.append(call(aten.ne.Tensor, (indexes, inside)))
+        return inside
+
     for node in list(graph.nodes):
-        if node.target is aten._assert_tensor_metadata.default:
-            graph.erase_node(node)  # it names the CPU, and float32
-        elif node.target in (
-            aten.embedding.default,
-            aten.gather.default,
-            aten.index_select.default,
-        ):
-            axis, place = (0, 1) if node.target is aten.embedding.default else (node.args[1], 2)
-            if isinstance(size := node.args[0].meta["val"].shape[axis], int):
-                indexes = node.args[place]
-                with graph.inserting_before(node):
-                    inside = graph.call_function(aten.clamp.default, (indexes, 0, size - 1))
-                node.update_arg(place, inside)
-                output.update_arg(0, (*output.args[0], indexes))
-                sizes.append(size)
-    return sizes
+        name, arguments = name_of(node), node.args
+        is_bag = name.startswith("_embedding_bag")
+        if name in _UNGUARDED or (is_bag and name_of(arguments[2]) != "arange"):
+            raise CannotOptimize(f"a bad value in its {name} would end a GPU's process")
+        with graph.inserting_before(node):
+            if name == "embedding" or is_bag:
+                node.update_arg(1, clamped(arguments[0], 0, arguments[1]))
+            elif name in _ALONG_AN_AXIS:
+                wraps = name == "index_fill"
+                node.update_arg(2, clamped(arguments[0], arguments[1], arguments[2], wraps))
+            elif name in ("index", "_unsafe_index", "index_put"):
+                axis, inside = 0, []
+                for each in arguments[1]:
+                    is_mask = each and each.meta["val"].dtype in (torch.bool, torch.uint8)
+                    is_kept = is_mask or each is None
+                    inside.append(each if is_kept else clamped(arguments[0], axis, each, True))
+                    axis += each.meta["val"].dim() if is_mask else 1
+                node.update_arg(1, inside)
+            elif name == "_assert_async":
+                faults.append(call(aten.logical_not.default, arguments[:1]))
+        # The second names the CPU, and float32.
+        if name in ("_assert_async", "_assert_tensor_metadata"):
+            graph.erase_node(node)
+    if not faults:
+        return []
+    output = graph.output_node()
+    with graph.inserting_before(output):
+        # One output, since each costs a copy from the GPU.
+        flat = [call(aten.reshape.default, (each, [-1])) for each in faults]
+        is_outside = call(aten.any.default, (call(aten.cat.default, (flat,)),))
+    output.update_arg(0, (*output.args[0], is_outside))
+    return [1]
