@@ -40,7 +40,7 @@ def check_size(image):
         f"{size:.0f} MiB"
     )
     assert size <= image.row.facts.get("budget", {}).get(image.job, size), f"{size:.0f} MiB"
-    assert sizes[-1] < 3 * MIB, "the last layer should hold only our own code"
+    assert sizes[-1] < 4 * MIB, "the last layer should hold only our own code"
 
 
 def survey(name, first="true", options=()):

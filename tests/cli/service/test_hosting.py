@@ -191,9 +191,9 @@ def transform(up, model, address, given=(), **more):
 
 def test_a_transform_splits_filters_and_joins_and_names_what_failed(up):
     handler = (
-        "import os\n"
+        "import numpy, os\n"
         "def model_fn(folder): return int(os.environ['SCALE'])\n"
-        "def predict_fn(rows, scale): return (rows.sum(axis=1) * scale).astype(int)"
+        "def predict_fn(rows, scale): return (numpy.atleast_2d(rows).sum(1) * scale).astype(int)"
     )
     weights = up.put("loose/code/inference.py", handler).removesuffix("code/inference.py")
     source = {"S3Uri": weights, "S3DataType": "S3Prefix", "CompressionType": "None"}
