@@ -16,7 +16,7 @@ from benchmarks.serving.parts import GPU_PARTS, PARTS
 from benchmarks.serving.publishing import CHART, publish
 from benchmarks.serving.rig import Rig
 from benchmarks.serving.servers import SERVERS
-from benchmarks.serving.tables import PUBLISHED, report
+from benchmarks.serving.tables import report
 from sagedock.events import progress, say
 from sagedock.images.engine import engine_problem
 from sagedock.terminal import printing
@@ -163,7 +163,7 @@ def _run_and_report(options: argparse.Namespace) -> int:
         if picture := chart(kept):
             (options.results / CHART).write_text(picture)
         if options.publish:
-            publish(supplies.CHECKOUT / "docs/reference", report(kept, PUBLISHED), picture)
+            publish(supplies.CHECKOUT / "docs/reference", report(kept, is_brief=True), picture)
     except UserError as error:
         print(error, file=sys.stderr)
         return 1

@@ -1,6 +1,6 @@
 """The report, in Markdown."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from benchmarks.serving.machine import BUSY
 from benchmarks.serving.parts import GPU_PARTS, PARTS, REAL_MODELS
@@ -28,13 +28,15 @@ HEADINGS = {
     "beyond_ms": "The rest of the load, ms",
 }
 # The docs give the other parts only through their targets.
-PUBLISHED = (*REAL_MODELS, "small", "workers", "multi-model", *GPU_PARTS)
+_PUBLISHED = (*REAL_MODELS, "multi-model", *GPU_PARTS)
+_DETAILS = ("crowded_p99_ms", "client_us")
 
 
-def report(results: Mapping[str, Result], in_full: Collection[str] = PARTS) -> str:
+def report(results: Mapping[str, Result], *, is_brief: bool = False) -> str:
     sections = [_conditions(results), "### Targets", _targets(results)]
     for part, result in results.items():
-        sections += [f"### {PARTS[part].title}", _figures(result.samples)] * (part in in_full)
+        if part in _PUBLISHED or not is_brief:
+            sections += [f"### {PARTS[part].title}", _figures(result.samples, is_brief)]
     return "\n\n".join(sections) + "\n"
 
 
@@ -65,10 +67,11 @@ def _targets(results: Mapping[str, Result]) -> str:
     return _table(["", "Target", "Result", "Verdict"], rows)
 
 
-def _figures(samples: Samples) -> str:
+def _figures(samples: Samples, is_brief: bool) -> str:
     names = [name for name in SERVERS if name in samples.series]
     names += sorted(samples.series.keys() - SERVERS.keys())
-    measures = [measure for measure in HEADINGS if any(samples.of(n, measure) for n in names)]
+    shown = (measure for measure in HEADINGS if not (is_brief and measure in _DETAILS))
+    measures = [measure for measure in shown if any(samples.of(n, measure) for n in names)]
     rows = [
         [title(name), *(spread(v) if (v := samples.of(name, m)) else "" for m in measures)]
         for name in names

@@ -90,7 +90,8 @@ def test_parts_run_apart_make_one_report_and_chart(tmp_path, monkeypatch, capsys
     assert "memory, MiB | under 10 | 12.0 | **missed** |" in printed
     assert "**Other work was using the cores** (multi-model)." in printed
     assert "Not measured: resnet, mobilenet," in printed
-    assert page.read_text().count(printed[printed.index("### The small network") :]) == 1
+    assert page.read_text().count(printed[printed.index("### One more small model") :]) == 1
+    assert ("### The small" in printed, "### The small" in page.read_text()) == (True, False)
     assert "throughput ÷ tuned AWS | at least 2.5 | 3.33" in page.read_text()
     assert "## Method" in page.read_text()
 
