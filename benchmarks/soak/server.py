@@ -23,6 +23,8 @@ from sagedock_contract import archives
 from sagedock_contract.errors import UserError
 
 MEMORY_LIMIT = 1 << 30
+# Workers outlive the zygotes that are killed, so three copies of torch leave an executor no room.
+_MEMORY_WITH_AN_EXECUTOR = MEMORY_LIMIT + (256 << 20)
 _INSIDE = Path(__file__).with_name("inside")
 _PROBE = (_INSIDE / "probe.py").read_text()
 _STARTUP_SECONDS = 300
@@ -90,7 +92,8 @@ async def serving(
         log = stack.enter_context((folder / "serve.log").open("wb"))
         if runner == "docker":
             name = f"sagedock-soak-{uuid.uuid4().hex[:12]}"
-            command, environment = _docker_run(name, base, source, settings), None
+            memory = _MEMORY_WITH_AN_EXECUTOR if optimized else MEMORY_LIMIT
+            command, environment = _docker_run(name, base, source, settings, memory), None
         else:
             command, environment = ["serve"], _environment(base, source, settings)
         program = await stack.enter_async_context(
@@ -126,7 +129,7 @@ async def running(*command: str, **options: Any) -> AsyncIterator[asyncio.subpro
 
 
 def _docker_run(
-    name: str, base: Path, source: Path | None, settings: Mapping[str, str]
+    name: str, base: Path, source: Path | None, settings: Mapping[str, str], memory: int
 ) -> list[str]:
     require_engine()
     if not has_image(image := Image("pytorch", "inference").name):
@@ -135,7 +138,7 @@ def _docker_run(
         *("docker", "run", "--pull=never", "--log-driver=none", f"--name={name}"),
         # The proxy behind a published port would accept connections in the server's place.
         "--network=host",
-        *(f"--memory={MEMORY_LIMIT}", f"--memory-swap={MEMORY_LIMIT}"),
+        *(f"--memory={memory}", f"--memory-swap={memory}"),
         f"--volume={base}:/opt/ml:ro",
         *([f"--volume={source}:/opt/sagedock:ro"] if source else []),
         *(f"--env={variable}={value}" for variable, value in settings.items()),
