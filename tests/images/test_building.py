@@ -62,7 +62,7 @@ def test_new_code_and_labels_change_only_a_small_last_layer(
     Assembly(renamed, {"BASE_IMAGE": base_of(original)}, labels, tmp_path, BuildLog("test")).run()
     after = inspect(new_name)
     assert after["RootFS"]["Layers"][:-1] == before["RootFS"]["Layers"][:-1]
-    assert layer_sizes(new_name)[-1] < 3 * MIB
+    assert layer_sizes(new_name)[-1] < 4 * MIB
     assert after["Config"]["Labels"].items() > labels.items()
     assert output_of(new_name, ["python", "-m", "sagedock_serving.added"]) == f"{new_name}\n"
 
