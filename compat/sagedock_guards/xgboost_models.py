@@ -19,7 +19,7 @@ from typing import Any
 
 from sagedock_contract import model_versions
 from sagedock_contract.model_versions import UNNUMBERED_XGBOOST, XGBOOST, Writer
-from sagedock_contract.rows import read_rows, version_key
+from sagedock_contract.rows import version_key
 from sagedock_contract.tables import NAMES_ATTRIBUTE
 from sagedock_guards import xgboost_forests, xgboost_saving
 from sagedock_guards.older_estimators import defaults_of
@@ -124,7 +124,7 @@ def _refusal(writer: Writer) -> Exception:
     """Of XGBoost's own class, which a script may catch in order to try another format."""
     from sagedock_contract.runtime import matrix
 
-    fix = model_versions.advice([writer], read_rows(matrix.read()), "tabular")
+    fix = model_versions.advice([writer], matrix.all_rows(), "tabular")
     if os.environ.get("SAGEDOCK_FRAMEWORK", "tabular") != "tabular":  # which has no XGBoost
         fix = "Pin that version in requirements.txt."
     if writer.loads_in(_running()):

@@ -23,10 +23,15 @@ def read() -> dict[str, Any]:
     return matrix
 
 
+@functools.cache
+def all_rows() -> list[Row]:
+    return read_rows(read())
+
+
 def rows() -> list[Row]:
     """Those of this image's framework, with the current ones first and the oldest last."""
     framework = os.environ.get("SAGEDOCK_FRAMEWORK")
-    return [row for row in read_rows(read()) if row.framework == framework]
+    return [row for row in all_rows() if row.framework == framework]
 
 
 def own_row() -> Row | None:

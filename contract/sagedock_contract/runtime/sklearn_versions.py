@@ -7,7 +7,7 @@ from pathlib import Path
 from sagedock_contract.errors import UserError
 from sagedock_contract.model_versions import SKLEARN, Writer, advice, fitting_row, writers_in
 from sagedock_contract.requirement_files import parse_requirement
-from sagedock_contract.rows import read_rows, version_key
+from sagedock_contract.rows import version_key
 from sagedock_contract.runtime import matrix, old_pins
 from sagedock_contract.settings import read_bool
 
@@ -33,7 +33,7 @@ def refuse(subject: str, pickled_by: str, running: str) -> None:
     if writer.loads_in(running):  # though not this class
         fix = f"No --framework-version loads that. Train it again with {running}."
     else:
-        rows, framework = read_rows(matrix.read()), os.environ.get("SAGEDOCK_FRAMEWORK", "tabular")
+        rows, framework = matrix.all_rows(), os.environ.get("SAGEDOCK_FRAMEWORK", "tabular")
         pin = _pin(pickled_by, has_row=bool(fitting_row([writer], rows, framework)))
         fix = f"{advice([writer], rows, framework)} You can train it again with {running}{pin}."
     raise UserError(
