@@ -40,7 +40,7 @@ def versions() -> str:
     def line(image: Image) -> list[str]:
         facts = image.row.facts
         libraries = dict.fromkeys([*facts["aws-repositories"].values(), "numpy", "pandas"])
-        served = (f"{name} up to {tags[-1]}" for name, tags in facts.get("serves", {}).items())
+        served = (f"{name} up to {tags[-1]}" for name, tags in image.row.serves.items())
         return [
             f"{facts['title']} `{image.tag}`",
             "; ".join(served) or "the rest",

@@ -121,7 +121,7 @@ def advice(writers: Iterable[Writer], rows: Sequence[Row], framework: str) -> st
     if row.is_current:
         return "The current images load that, with no --framework-version."
     library, saved = writers[0].library.lower(), version_key(writers[0].version)[:2]
-    tags = row.facts["serves"].get(library, ())
+    tags = row.serves.get(library, ())
     same = [tag for tag in tags if version_key(tag)[:2] == saved]
     tag = same[-1] if same else next((t for t in tags if version_key(t) > saved), row.version)
     return f"Use --framework {framework} --framework-version {tag}."

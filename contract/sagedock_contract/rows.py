@@ -40,6 +40,11 @@ class Row:
         return list(self.facts.get("lacks", ()))
 
     @property
+    def serves(self) -> dict[str, list[str]]:
+        """AWS's tags that it stands in for, by the library whose version they spell."""
+        return dict(self.facts.get("serves", {}))
+
+    @property
     def requirements(self) -> list[str]:
         """What it asks of conda-forge and PyPI, and the versions that it holds them to."""
         return [line for key in ("pins", "conda", "pypi") for line in self.facts[key]]

@@ -70,7 +70,7 @@ def nearest_row(framework: str, asked: AwsImage) -> Row:
     able = [
         row
         for row in known
-        if any(() < wanted <= version_key(tag)[:2] for tag in _served(row, library))
+        if any(() < wanted <= version_key(tag)[:2] for tag in row.serves.get(library, ()))
     ]
     return min(able, key=lambda row: version_key(row.version), default=current)
 
@@ -94,34 +94,28 @@ def _parse(framework: str, version: str) -> AwsImage:
         if tag in (row.version for row in known) or (is_plain and is_known):
             return AwsImage(next(iter(repositories)), tag)
         if len(first) > 1:
-            owners = {
-                name
-                for library, name in first.items()
-                for row in known
-                if any(
-                    _is_spelled(each, tag) for each in (*_served(row, library), row.pin(library))
-                )
-            }
-            if owners:
-                return AwsImage(owners.pop() if len(owners) == 1 else "", tag)
-            named = " or ".join(f"{library}:{tag}" for library in sorted(first))
-            raise UserError(
-                f"{version!r} is not one of AWS's tags. Give {named}. {_choices(known)}"
-            )
+            return AwsImage(_repository_with(tag, first, known), tag)
     raise UserError(f"No {framework} image serves version {version!r}. {_choices(known)}")
 
 
-def _is_spelled(known: str | None, given: str) -> bool:
-    """Whether it is that tag or version, perhaps with a suffix such as -cpu-py3."""
-    return bool(known) and f"{given}-".startswith(f"{known}-")
-
-
-def _served(row: Row, library: str) -> list[str]:
-    return list(row.facts.get("serves", {}).get(library, ()))
+def _repository_with(tag: str, by_library: dict[str, str], known: list[Row]) -> str:
+    """The one repository that has this tag or version, or nothing if several do."""
+    owners = {
+        repository
+        for library, repository in by_library.items()
+        for row in known
+        for each in (*row.serves.get(library, ()), row.pin(library))
+        # It may have a suffix, such as -cpu-py3.
+        if each and f"{tag}-".startswith(f"{each}-")
+    }
+    if not owners:
+        named = " or ".join(f"{library}:{tag}" for library in sorted(by_library))
+        raise UserError(f"{tag!r} is not one of AWS's tags. Give {named}. {_choices(known)}")
+    return owners.pop() if len(owners) == 1 else ""
 
 
 def _choices(known: list[Row]) -> str:
-    tags = {tag for row in known for each in row.facts.get("serves", {}).values() for tag in each}
+    tags = {tag for row in known for each in row.serves.values() for tag in each}
     ordered = sorted(tags | {row.version for row in known}, key=version_key)
     return (
         f"The usual ones are {', '.join(ordered)}. Others may need another {option('framework')}."

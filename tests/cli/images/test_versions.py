@@ -88,7 +88,7 @@ def test_a_row_is_chosen_by_its_version_and_by_each_tag_that_it_serves(row):
     assert version_key(held)[:2] == version_key(row.version)
     assert image.locked_version("python").startswith(f"{row.python}.")
     for repository, library in row.facts["aws-repositories"].items():
-        for tag in row.facts.get("serves", {}).get(library, ()) if repository != "xgboost" else ():
+        for tag in row.serves.get(library, ()) if repository != "xgboost" else ():
             assert nearest_row(row.framework, AwsImage(repository, tag)) == row
 
 

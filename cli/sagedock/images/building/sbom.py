@@ -89,7 +89,8 @@ def _pypi(package: Package) -> Component:
     if 0 < len(package["licence"]) <= _LONGEST_LICENCE_NAME:
         component["licenses"] = [{"license": {"name": package["licence"]}}]
     if (context_root() / "docker/patches" / name).is_dir():
-        component["pedigree"] = {"notes": f"Patched by sagedock: see docker/patches/{name}."}
+        notes = f"Rebuilt by sagedock, with what docker/patches/{name} has for this version."
+        component["pedigree"] = {"notes": notes}
     return component
 
 
