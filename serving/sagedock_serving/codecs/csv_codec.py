@@ -5,11 +5,13 @@ import csv
 import functools
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+import struct
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from sagedock_contract import tables
@@ -22,6 +24,9 @@ from sagedock_serving.negotiation import MediaType
 _WHOLE = re.compile(r"[-+]?\d{1,20} *")
 _COLUMN_NUMBERS = re.compile(r" *0 *, *1 *(, *2\b|[, ]*[\r\n])| *, *0 *[,\r\n]")
 _COUNT = re.compile(r"[0-9]{1,9}")
+_NUMERAL_BYTES = b"0123456789.eE+- "
+_MINUS_ZERO = re.compile(rb"-0[ ,]")
+_BLOCK_BYTES = 1 << 16
 # Each request of a transform repeats its file's names.
 _file_layout = functools.lru_cache(maxsize=16)(CsvLayout.from_header)
 
@@ -89,25 +94,59 @@ def _may_be_named(text: str, features: Features) -> bool:
 
 
 def _plain_table(text: str, layout: CsvLayout, features: Features) -> NDArray[Any] | None:
-    """Read bare numbers in even rows, as most bodies are. NumPy is several times as fast."""
-    if not text.isascii() or text.encode().translate(None, b"0123456789.eE+-, \r\n"):
+    """Read bare numbers in even rows, as most bodies are, with no step for each row or cell."""
+    data = text.encode(errors="replace").rstrip(b"\r\n") + b"\n"
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    frame = data.translate(None, _NUMERAL_BYTES)
+    # The frame is quicker to search, but there a row of one cell looks blank too.
+    if has_blank_lines := data.startswith(b"\n") or (b"\n\n" in frame and b"\n\n" in data):
+        data = b"\n".join(filter(None, data.split(b"\n"))) + b"\n"
+        frame = data.translate(None, _NUMERAL_BYTES)
+    width = frame.index(b"\n") + 1
+    if frame != (b"," * (width - 1) + b"\n") * (len(frame) // width):
         return None
-    lines = text.rstrip("\r\n").split("\n")
     # Only at the model's own width is an empty cell sure to be a missing value, and not padding.
-    width = lines[0].count(",") + 1
-    readings: list[Iterable[str]] = [lines]
-    if 1 < width == features.width and layout.columns in (0, width):
-        readings.append(map(_with_nan, lines))
-    for reading in readings if text.strip() else ():
-        with suppress(ValueError):
-            numbers = np.loadtxt(reading, delimiter=",", comments=None, ndmin=2)
-            return None if np.isinf(numbers).any() else as_floats(numbers, features)
-    return None
+    allows_empty = 1 < width == features.width and layout.columns in (0, width)
+    read = _with_gaps if allows_empty and not has_blank_lines else _without_gaps
+    try:
+        numbers = np.concatenate(list(map(read, _blocks(data.replace(b"\n", b",")))))
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else as_floats(numbers, features).reshape(-1, width)
 
 
-def _with_nan(line: str) -> str:
-    cells = "," + line.removesuffix("\r") + ","
-    return cells.replace(",,", ",nan,").replace(",,", ",nan,")[1:-1]
+def _blocks(cells: bytes) -> Iterator[bytes]:
+    """Cut after commas, so that few numbers are Python's objects at any one time."""
+    start = 0
+    while start < len(cells):
+        end = cells.find(b",", start + _BLOCK_BYTES) + 1 or len(cells)
+        yield cells[start:end]
+        start = end
+
+
+def _with_gaps(cells: bytes) -> NDArray[np.float64]:
+    """The numbers in cells that each end with a comma, with NaN for the empty ones."""
+    characters = np.frombuffer(cells, np.uint8)
+    is_end = np.frombuffer(b"," + cells, np.uint8) == ord(",")
+    is_gap = is_end[1:] & is_end[:-1]
+    if not is_gap.any():
+        return _without_gaps(cells)
+    is_filled = ~is_gap.compress(is_end[1:])
+    numbers = np.full(len(is_filled), np.nan)
+    if filled := characters[~is_gap].tobytes():
+        numbers[is_filled] = _without_gaps(filled)
+    return numbers
+
+
+def _without_gaps(cells: bytes) -> NDArray[np.float64]:
+    """orjson is quicker than NumPy, but it refuses .5, +1 and 01, and drops the sign of -0."""
+    with suppress(orjson.JSONDecodeError):
+        values = orjson.loads(b"[%b]" % cells[:-1])
+        numbers = np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        if values and (b"-" not in cells or numbers.all() or not _MINUS_ZERO.search(cells)):
+            return numbers
+    # With one more cell, NumPy can take no line for blank.
+    return np.loadtxt([cells.decode() + "0"], delimiter=",", comments=None)[:-1]
 
 
 def _numbers(

@@ -19,6 +19,7 @@ from sagedock_serving.codecs.arrays import as_float32, as_floats, is_data_frame,
 from sagedock_serving.errors import HttpError, excerpt
 
 MAX_DIMENSIONS = 32
+_FEW = 100
 _EXAMPLE = "Send an array of numbers, such as [[1, 2], [3, 4]]."
 _UNEVEN = "The JSON's rows differ in length. Make them all alike."
 _TWO_LINES = re.compile(r"\s*[\[{][^\r\n]*[\]}] *[\r\n]+ *[\[{]")
@@ -102,9 +103,9 @@ def encode_line(value: Any) -> bytes:
 
 def encode(value: Any) -> bytes:
     try:
-        body = orjson.dumps(value, default=_plain, option=orjson.OPT_NON_STR_KEYS)
-        # orjson writes NaN and Infinity as null.
-        if b"null" not in body:
+        body = orjson.dumps(value, default=_for_orjson, option=orjson.OPT_NON_STR_KEYS)
+        # orjson writes NaN and Infinity as null. Looking for one letter is far quicker.
+        if b"l" not in body or b"null" not in body:
             return body
     except TypeError:
         body = b""
@@ -119,6 +120,8 @@ def encode(value: Any) -> bytes:
 def encode_spaced(value: Any) -> bytes:
     """With a space after each comma and colon, as AWS writes it. Some callers split on those."""
     body = encode(value)
+    if b'"' not in body:
+        return body.replace(b",", b", ")
     if b"\\" in body:
         return _SEPARATOR.sub(lambda found: found[1] or found[0] + b" ", body)
     # With no escapes, every other part lies outside the strings.
@@ -215,6 +218,18 @@ def _pack(numbers: Any, shape: list[int]) -> NDArray[np.float32] | None:
     except (TypeError, OverflowError, struct.error):
         return None
     return np.ndarray(shape, np.float32, data)
+
+
+def _for_orjson(value: Any) -> Any:
+    """Like `_plain`, but a large array of floats is written with no Python object for each."""
+    is_large = type(value) is np.ndarray and value.size > _FEW
+    # A requirements file may bring an orjson from before 3.9.
+    if is_large and value.dtype.char in "efd" and hasattr(orjson, "Fragment"):
+        # Widened, since orjson would give a float32 fewer digits than Python does.
+        with np.errstate(invalid="ignore"):
+            widened = np.ascontiguousarray(value, np.float64)
+        return orjson.Fragment(orjson.dumps(widened, option=orjson.OPT_SERIALIZE_NUMPY))
+    return _plain(value)
 
 
 def _plain(value: Any) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import math
+from unittest import mock
 
 import numpy as np
 from hypothesis import given, settings
@@ -226,6 +227,29 @@ def test_empty_cells_are_read_alike_whether_or_not_the_rest_is_plain(rows, line_
         except HttpError:
             found.append(None)
     assert found[0] == found[1]
+
+
+@given(
+    tables(NUMERALS | st.sampled_from(["", "", "", "-0", "-0 ", "-0.0", "0", ".5", "+1", "01"])),
+    st.integers(0, 12),
+    st.booleans(),
+)
+def test_csv_gives_the_same_bits_wherever_it_is_cut_into_blocks(rows, block_bytes, is_wide):
+    text, found = "\n".join(map(",".join, rows)), []
+    features = (len(rows[0]), (), False, False, is_wide)
+    for change in ({"_BLOCK_BYTES": block_bytes}, {"_plain_table": lambda *_: None}):
+        with mock.patch.multiple(csv_codec, **change):
+            table = outcome(text, f"{CSV}; header=absent", *features)
+        found.append(table is not None and (table.shape, table.tobytes()))
+    assert found[0] == found[1]
+
+
+@given(arrays.arrays(arrays.floating_dtypes(), st.integers(1, 4)))
+def test_a_large_array_is_written_as_its_list_would_be(row):
+    table = np.tile(row, (101, 2))
+    for view in (table, table.T, table[::-1, 0], np.ma.masked_greater(table, 0)):
+        assert codecs.encode(view, JSON) == codecs.encode(view.tolist(), JSON)
+        assert codecs.encode({"a": view}, JSON) == codecs.encode({"a": view.tolist()}, JSON)
 
 
 @given(pieces("[1,2]", "[3, 4.5]", "[true,1e39]", "[", "]", "1", '"ab"', "{}", "\n", "\r\n", "\r"))
