@@ -48,6 +48,7 @@ class AssignedCalls:
     """The calls that one worker has been given and has not finished."""
 
     on_idle: Callable[[], None]
+    on_stream: Callable[[], None]
     on_return: Callable[[list[QueuedCall]], None]
     """Given invocations that the worker has not started, and never will."""
     on_shortage: Callable[[QueuedCall], bool]
@@ -174,6 +175,7 @@ class AssignedCalls:
         else:
             call.on_leave, call.on_backlog = cancel, self._pace
             call.begin_stream(first)
+        self.on_stream()
 
     def _pace(self) -> None:
         """Stop reading while a caller is behind. That blocks the worker, so its timeout pauses."""

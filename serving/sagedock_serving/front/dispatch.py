@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from sagedock_serving.errors import HttpError
+from sagedock_serving.front.admission import Admission
 from sagedock_serving.front.assignment import START_WINDOW_SECONDS, AssignedCalls, QueuedCall
 from sagedock_serving.front.http.call import HttpCall
 from sagedock_serving.front.metrics import ModelMetrics
@@ -27,6 +28,8 @@ class Dispatcher:
         self.uses_executor = False
         self.run_at_once: float = math.inf
         """How many busy workers get full speed. Any more take turns, at cores or an executor."""
+        self.admission: Admission | None = None
+        """Without one, every idle worker may be given requests."""
         self.on_wait: Callable[[], None] = lambda: None
         """Called when a request finds no idle worker."""
         self._cores = cores
@@ -41,6 +44,10 @@ class Dispatcher:
     @property
     def waiting(self) -> int:
         return len(self._queue)
+
+    @property
+    def lacks_workers(self) -> bool:
+        return bool(self._queue) and not self._idle
 
     @property
     def busy(self) -> bool:
@@ -86,6 +93,8 @@ class Dispatcher:
     def add(self, worker: WorkerHandle) -> None:
         self.workers.add(worker)
         worker.assigned.on_idle = lambda: self._offer(worker)
+        # Streams are not to wait for one another.
+        worker.assigned.on_stream = lambda: self._admit_in_place_of(worker)
         worker.assigned.on_return = self.requeue
         self._offer(worker)
 
@@ -97,6 +106,7 @@ class Dispatcher:
     def remove(self, worker: WorkerHandle) -> None:
         self.workers.discard(worker)
         self._idle = [other for other in self._idle if other is not worker]
+        self._admit_in_place_of(worker)
 
     def fail_all(self, status: int, message: str) -> None:
         for invocation in self._unfinished():
@@ -114,31 +124,52 @@ class Dispatcher:
 
     def _offer(self, worker: WorkerHandle) -> None:
         self._idle.append(worker)
+        if self.admission:
+            self.admission.end(worker, others_wait=bool(self._queue))
         self._dispatch()
 
+    def _admit_in_place_of(self, worker: WorkerHandle) -> None:
+        if self.admission:
+            self.admission.forget(worker)
+            self._dispatch()
+
+    def _room(self) -> int:
+        """How many idle workers may be given requests now."""
+        if self.admission and self._idle:
+            return min(len(self._idle), self.admission.room(len(self._queue[0].call.body)))
+        return len(self._idle)
+
     def _dispatch(self) -> None:
-        while self._queue and self._idle:
+        while self._queue and (room := self._room()) > 0:
             # The worker that ran last has the warmest caches.
             worker = self._idle.pop()
             if worker.usable:
                 # A batch takes the waiting requests along, but leaves some to idle workers.
-                others_wait = len(self._queue) > (1 if self._idle else self.batch_size)
+                others_wait = len(self._queue) > (1 if room > 1 else self.batch_size)
                 self._cores.allot(worker, self.cores_to_borrow, others_wait)
-                give = self._give_batch if self.batch_size > 1 else self._give_serial_batch
-                give(worker.assigned)
+                if self.batch_size > 1:
+                    self._give_batch(worker.assigned, room)
+                else:
+                    self._give_serial_batch(worker.assigned)
+                if self.admission:
+                    given = worker.assigned.invocations.values()
+                    self.admission.begin(worker, sum(len(each.call.body) for each in given))
                 if self.uses_executor:
                     self._stretch_timeouts()
 
     def _stretch_timeouts(self) -> None:
-        """Taking turns is queueing, which is not timed. Nor is a wait for a hung executor."""
+        """Taking turns is queueing, which is not timed. Nor is a wait for a hung executor.
+
+        Slow requests still take turns on a GPU, or if they were admitted among quick ones.
+        """
         busy = [worker.assigned for worker in self.workers if worker.assigned.invocations]
         stretch = max(1, len(busy) / self.run_at_once) + EXECUTOR_PATIENCE
         for assigned in busy:
             if assigned.stretch < stretch:
                 assigned.stretch = stretch
 
-    def _give_batch(self, assigned: AssignedCalls) -> None:
-        fair_share = math.ceil(len(self._queue) / (len(self._idle) + 1))
+    def _give_batch(self, assigned: AssignedCalls, room: int) -> None:
+        fair_share = math.ceil(len(self._queue) / room)
         invocations = self._take(min(self.batch_size, fair_share))
         self._metrics.batch_sizes.observe(len(invocations))
         assigned.run_batch(invocations)

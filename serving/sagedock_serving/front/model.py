@@ -12,6 +12,7 @@ from pathlib import Path
 from sagedock_serving.errors import HttpError
 from sagedock_serving.executor import addresses
 from sagedock_serving.front import loading, sizing
+from sagedock_serving.front.admission import Admission
 from sagedock_serving.front.dispatch import Dispatcher
 from sagedock_serving.front.factory import WorkerFactory
 from sagedock_serving.front.handler_leftovers import Leftovers
@@ -69,7 +70,15 @@ class HostedModel:
 
     @property
     def can_answer(self) -> bool:
-        return any(worker.usable for worker in self.dispatcher.workers)
+        """Also while it starts over, which is no fault: its requests wait, and are answered."""
+        if any(worker.usable for worker in self.dispatcher.workers):
+            return True
+        return not self._new_start.done() if self._new_start else self._is_missized
+
+    @property
+    def _is_missized(self) -> bool:
+        """Whether workers that were counted as needing no GPU would now each take it."""
+        return self._hides_gpus and (self._scratch / ORDINARY_WAY).exists()
 
     async def load(self) -> None:
         """Load the model in one worker. The others follow, reusing what it unpacked."""
@@ -123,7 +132,9 @@ class HostedModel:
         self.dispatcher.uses_executor = loaded.uses_executor
         # A GPU runs one batch at a time.
         at_full_speed = 1 if loaded.hides_gpus else needed
-        self.dispatcher.run_at_once = at_full_speed if loaded.joins and extra else math.inf
+        take_turns = loaded.joins and extra
+        self.dispatcher.run_at_once = at_full_speed if take_turns else math.inf
+        self.dispatcher.admission = Admission(needed) if take_turns else None
         self._hides_gpus = loaded.hides_gpus
         self._gpu_bytes = cards.loaded[first] = footprint.gpu
         self._pool.add(gpu, worker=first)
@@ -138,8 +149,8 @@ class HostedModel:
             self._scaler = Scaler(self._pool, self.dispatcher, self._factory, footprint, extra)
 
     def _check_sizing(self) -> asyncio.Task[None] | None:
-        """Start over if workers that were counted as needing no GPU would now each take it."""
-        if not (self._hides_gpus and (self._scratch / ORDINARY_WAY).exists()):
+        """Start over, once, if that is needed."""
+        if not self._is_missized:
             return None
         if not self._new_start:
             self._new_start = asyncio.create_task(self._start_over())

@@ -84,7 +84,7 @@ class Scaler:
         streams = [w.assigned.started for w in dispatcher.workers if w.assigned.streaming]
         # One at a time, so that each stream shows what it takes before the next begins.
         is_settled = streams and min(streams) < long_ago and not self._loading()
-        if is_settled and dispatcher.waiting:
+        if is_settled and dispatcher.lacks_workers:
             wanted = max(wanted, min(1, _MOST_FOR_STREAMS - len(pool.extras)))
         return int(min(wanted, pool.most_extras - len(pool.extras)))
 

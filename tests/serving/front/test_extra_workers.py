@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import time
 
 import pytest
 
@@ -18,6 +19,9 @@ if "sagedock_serving.worker.zygote" in " ".join(sys.orig_argv):
     from sagedock_serving.adapters.pytorch import PyTorch
     PyTorch.gpu_count = lambda self: int(os.environ["GPUS"])
     PyTorch.start_worker = lambda self, gpu: None
+    if os.environ.get("JOINS"):
+        from sagedock_serving.worker.optimized import Optimized
+        Optimized.joins = True
 else:
     from sagedock_contract.runtime import limits
     from sagedock_serving.front import scaling, shortages
@@ -244,6 +248,33 @@ def test_streams_that_are_seen_to_grow_take_turns(start, background, gpus, env, 
         assert [reply.result() for reply in replies] == [b"NoneNone"] * 3
         await_workers(endpoint, 1)
         assert "gained a worker" not in endpoint.log()
+
+
+def test_a_joined_model_holds_back_slow_requests_but_no_stream(start, background, tmp_path):
+    def entered(gate):
+        path = tmp_path / f"{gate}.entered"
+        return path.read_text().split() if path.exists() else []
+
+    def await_requests(*wanted):
+        def counts():
+            return len(entered("go")), endpoint.metric("sagedock_queued_requests", model="model")
+
+        wait_until(lambda: counts() == wanted, f"{wanted} begun and waiting")
+
+    with start(model(0), gpus="", cores=1, JOINS=1) as endpoint:
+        await_workers(endpoint.ready(), 8)
+        streams = [begin(endpoint, "1", f"wait('{tmp_path}/end')") for _ in range(3)]
+        wait_until(lambda: len(entered("end")) == 3, "all streams")
+        slow = [background(endpoint.evaluate, f"wait('{tmp_path}/go') or ''") for _ in range(4)]
+        await_requests(1, 3)
+        os.kill(int(entered("go")[0]), 9)
+        await_requests(2, 2)
+        # Idle workers are at hand, so the streams are no reason to add any.
+        time.sleep(0.5)
+        await_workers(endpoint, 8)
+        (tmp_path / "go").touch(), (tmp_path / "end").touch()
+        assert sorted(reply.result().status for reply in slow) == [200, 200, 200, 500]
+        assert [each.getresponse().read() for each in streams] == [b"1None"] * 3
 
 
 def test_streams_do_not_wait_for_one_another_and_their_workers_go_again(start, tmp_path):

@@ -98,7 +98,9 @@ def test_taking_turns_at_the_cores_is_not_timed_but_a_hang_is(optimized, single)
         server.ready()
         workers = {"model": "model", "state": "loading"}
         wait_until(lambda: not server.metric("sagedock_workers", **workers), "all workers")
-        assert [reply.status for reply in ask_all(server, [work] * 16)] == [200] * 16
+        # They follow a crowd of quick requests, and so are all admitted at once.
+        replies = ask_all(server, ["0".ljust(len(work))] * 64 + [work] * 16)
+        assert {reply.status for reply in replies} == {200}
         assert server.evaluate("__import__('time').sleep(6)").status == 504
 
 

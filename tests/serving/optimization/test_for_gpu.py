@@ -123,7 +123,7 @@ def test_a_request_that_needs_cuda_is_repeated_with_the_gpu(optimized, on_gpu):
         assert "its handler uses CUDA itself" in server.log()
 
 
-def test_a_model_that_turns_out_to_need_its_gpu_is_sized_again(optimized, on_gpu):
+def test_a_model_that_turns_out_to_need_its_gpu_is_sized_again(optimized, on_gpu, background):
     with on_gpu(optimized.files, SAGEMAKER_MODEL_SERVER_WORKERS="") as server:
 
         def workers():
@@ -133,7 +133,11 @@ def test_a_model_that_turns_out_to_need_its_gpu_is_sized_again(optimized, on_gpu
         server.ready()
         assert workers() > limits.cpu_count()
         request = "os.environ.get('CUDA_VISIBLE_DEVICES') != '' or torch.ones(1).cuda()"
-        assert [reply.json() for reply in ask_all(server, [request] * 32)] == [True] * 32
+        replies, pings = background(ask_all, server, [request] * 32), set()
+        while not replies.done():
+            pings.add(server.ping())
+        assert [reply.json() for reply in replies.result()] == [True] * 32
+        assert pings == {200}
         assert server.log().count("is ready") == 2
         assert workers() <= limits.cpu_count()
 
