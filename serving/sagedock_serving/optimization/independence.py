@@ -15,6 +15,7 @@ import torch
 
 from sagedock_serving.executor.plan import Joining, Padding
 from sagedock_serving.optimization.extremes import HUGE, Extremes, keeps_nan, name_of, shows_nan
+from sagedock_serving.optimization.folding import CHOICES, Known, evaluate, scalar_constants
 from sagedock_serving.optimization.stored import CannotOptimize
 
 _GROWING = sympy.Symbol("growing", integer=True, positive=True)
@@ -25,8 +26,6 @@ _ONLY_SHAPES = ("sym_size", "sym_numel", "_assert_tensor_metadata", "_assert_sca
 _COPIES = ("clone", "alias", "_to_copy", "detach")
 _VIEWS = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
 _ELEMENTWISE = ("masked_fill", "hardswish", "hardsigmoid", "__and__", "__or__", *_COPIES)
-# The condition, and what is chosen where it is true and where it is false.
-_CHOICES = {"where": ("condition", "self", "other"), "masked_fill": ("mask", "value", "self")}
 _REDUCTIONS = (
     *("sum", "any", "all", "amax", "amin", "max", "min", "mean", "var", "var_mean", "prod"),
     *("argmax", "argmin", "linalg_vector_norm"),
@@ -43,25 +42,17 @@ _BY_SAMPLE = (*_CONVOLUTIONS, "group_norm", "_native_batch_norm_legit_no_trainin
 
 
 @dataclass(frozen=True)
-class _Known:
-    """A number that is known before any call, and the inputs that must begin with 1 for that."""
-
-    number: Any
-    sources: frozenset[int] = frozenset()
-
-
-@dataclass(frozen=True)
 class _Axis:
     """Where the growing size lies in a tensor."""
 
     dim: int
     inner: Any = 1
     """Its stride within that dimension, into which a view may have merged others."""
-    fill: _Known | None = None
+    fill: Known | None = None
     """The tensor's value where this axis, and no other, is in the padding."""
     counts: bool = False
     """Whether the tensor's values are the positions along it."""
-    first: _Known | None = None
+    first: Known | None = None
     """The tensor's value at the start of this axis."""
     visible: frozenset[int] | None = None
     """If the score there is known not to be masked, the inputs that must begin with 1 for that."""
@@ -71,7 +62,7 @@ class _Axis:
 class _Value:
     shape: Sequence[Any]
     axes: Sequence[_Axis] = ()
-    constant: _Known | None = None
+    constant: Known | None = None
 
     def on(self, dim: int) -> list[_Axis]:
         return [axis for axis in self.axes if axis.dim == dim % max(1, len(self.shape))]
@@ -123,12 +114,12 @@ class _Proof:
             if not size or isinstance(size[0], int) or not size[0].node.expr.is_Symbol:
                 raise CannotOptimize("it was exported for a fixed number of rows, or one length")
             self._symbols[size[0].node.expr] = _GROWING
-        scalars = _scalar_constants(program)
+        scalars = scalar_constants(program)
         for node in self._graph.nodes:
             self._extremes.follow(node)
             try:
                 if node in given:
-                    padded = _Axis(dim, fill=_Known(0), first=_Known(1, frozenset([given[node]])))
+                    padded = _Axis(dim, fill=Known(0), first=Known(1, frozenset([given[node]])))
                     self._settle(node, [padded if self._keeps_place else _Axis(dim)])
                 elif node.op == "placeholder":
                     self._settle(node, [], scalars.get(node.name))
@@ -170,7 +161,7 @@ class _Proof:
                     raise _Unproven
         self._node, self._shape = node, self._shape_of(result)
         self._unread = {each for each in node.all_input_nodes if self._is_tensor(each)}
-        self._constant: _Known | None = None
+        self._constant: Known | None = None
         axes = rule(given)
         if any(self._values[each].axes for each in self._unread):
             raise _Unproven
@@ -205,7 +196,7 @@ class _Proof:
         }
         return rules.get(name)
 
-    def _settle(self, node: Any, axes: Iterable[_Axis], constant: _Known | None = None) -> None:
+    def _settle(self, node: Any, axes: Iterable[_Axis], constant: Known | None = None) -> None:
         """Record a result, whose axes must account exactly for its shape."""
         value = _Value(self._shape_of(node.meta.get("val")), list(axes), constant)
         _require(len(value.axes) <= 1 or self._keeps_place)
@@ -243,7 +234,7 @@ class _Proof:
         _require(may_count or all(map(self._is_plain, value.axes)))
         return value
 
-    def _ignore(self, axes: Sequence[_Axis], is_neutral: Callable[[Any], bool]) -> _Known:
+    def _ignore(self, axes: Sequence[_Axis], is_neutral: Callable[[Any], bool]) -> Known:
         """Require that the one axis which an operator combines holds only a neutral padding."""
         fill = axes[0].fill if len(axes) == 1 else None
         if not (self._keeps_place and fill and is_neutral(fill.number)):
@@ -281,7 +272,7 @@ class _Proof:
             self._constant = values[nodes[0]].constant
             return values[nodes[0]].axes
         constants = {node: value.constant for node, value in values.items()}
-        self._constant = _evaluate(self._node, given, constants) or _compare(given, name, values)
+        self._constant = evaluate(self._node, given, constants) or _compare(given, name, values)
         places: dict[tuple[int, Any], dict[Any, _Axis]] = {}
         for node, value in values.items():
             for axis in _aligned(value, len(self._shape)):
@@ -292,8 +283,8 @@ class _Proof:
         for place, own in places.items():
             fills = {node: None if node in doubted else axis.fill for node, axis in own.items()}
             firsts = constants | {node: axis.first or constants[node] for node, axis in own.items()}
-            fill = _evaluate(self._node, given, constants | fills)
-            first = _evaluate(self._node, given, firsts) or _compare(given, name, values, firsts)
+            fill = evaluate(self._node, given, constants | fills)
+            first = evaluate(self._node, given, firsts) or _compare(given, name, values, firsts)
             visible = self._visible(given, own, firsts)
             if visible is None and first and abs(first.number) < HUGE:
                 visible = first.sources
@@ -315,8 +306,8 @@ class _Proof:
         name = name_of(self._node)
         if self._node not in self._extremes.huge:
             return frozenset()
-        if name in _CHOICES and (condition := firsts[given[_CHOICES[name][0]]]):
-            needs = [condition.sources, of(given[_CHOICES[name][1 if condition.number else 2]])]
+        if name in CHOICES and (condition := firsts[given[CHOICES[name][0]]]):
+            needs = [condition.sources, of(given[CHOICES[name][1 if condition.number else 2]])]
         elif name in ("add", "mul", *_COPIES):
             needs = [of(given[key]) for key in ("self", "other") if key in given]
         else:
@@ -326,9 +317,9 @@ class _Proof:
     def _filled(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         number = given.get("fill_value", given.get("s"))
         if not isinstance(number, torch.fx.Node):
-            self._constant = _Known(torch.tensor(number).to(self._node.meta["val"].dtype).item())
+            self._constant = Known(torch.tensor(number).to(self._node.meta["val"].dtype).item())
             if self._node.meta["val"].dtype == torch.float64:
-                self._constant = _Known(float(number))
+                self._constant = Known(float(number))
         if "self" in given:
             axes = self._read(given["self"], may_count=True).axes
             return [self._repeating(axis.dim, axis.inner) for axis in axes]
@@ -444,7 +435,7 @@ class _Proof:
                 self._extremes.undefined.add(self._node)
             return _merged(source.axes)
         self._ignore_scores(combined, given["self"])
-        zero = _Known(0) if name_of(self._node) == "_softmax" else None
+        zero = Known(0) if name_of(self._node) == "_softmax" else None
         others = _merged(axis for axis in source.axes if axis not in combined)
         return [*others, _Axis(combined[0].dim, combined[0].inner, zero)]
 
@@ -479,7 +470,7 @@ class _Proof:
         _require(self._shape == [_GROWING] and given.get("step", 1) == 1)
         counts = given.get("start", 0) == 0
         _require(counts or self._keeps_place)
-        return [_Axis(0, counts=counts, first=_Known(0) if counts and self._keeps_place else None)]
+        return [_Axis(0, counts=counts, first=Known(0) if counts and self._keeps_place else None)]
 
     def _embedding(self, given: Mapping[str, Any]) -> Iterable[_Axis]:
         _require(not self._grows(given["weight"]))
@@ -546,58 +537,16 @@ def _merged(axes: Iterable[_Axis]) -> list[_Axis]:
     return list(dict.fromkeys(_Axis(axis.dim, axis.inner) for axis in axes))
 
 
-def _scalar_constants(program: Any) -> dict[str, _Known]:
-    named = program.graph_signature.inputs_to_lifted_tensor_constants
-    tensors = {name: program.constants[target] for name, target in named.items()}
-    return {name: _Known(each.item()) for name, each in tensors.items() if each.numel() == 1}
-
-
 def _compare(
     given: Mapping[str, Any],
     name: str,
     values: Mapping[Any, _Value],
-    known: Mapping[Any, _Known | None] | None = None,
-) -> _Known | None:
+    known: Mapping[Any, Known | None] | None = None,
+) -> Known | None:
     """True where this asks whether a position is at least 0, as causal masks do."""
     if name not in ("le", "ge"):
         return None
     less, more = (given[key] for key in ("self", "other")[:: 1 if name == "le" else -1])
-    least = (known or {}).get(less) if isinstance(less, torch.fx.Node) else _Known(less)
+    least = (known or {}).get(less) if isinstance(less, torch.fx.Node) else Known(less)
     counts = more in values and any(axis.counts for axis in values[more].axes)
-    return _Known(True, least.sources) if counts and least and least.number <= 0 else None
-
-
-def _evaluate(
-    node: Any, given: Mapping[str, Any], known: Mapping[Any, _Known | None]
-) -> _Known | None:
-    """An elementwise operator's result, where these of its arguments are known."""
-
-    def operand(key: str) -> _Known | None:
-        value = given[key]
-        return known.get(value) if isinstance(value, torch.fx.Node) else _Known(value)
-
-    def tensor(each: Any) -> Any:
-        like, value = each.meta["val"], known[each]
-        assert value
-        return torch.full([1] * like.dim(), value.number, dtype=like.dtype)
-
-    name, dtype = name_of(node), node.meta["val"].dtype
-    if name in _CHOICES:
-        condition, if_true, if_false = map(operand, _CHOICES[name])
-        if condition and (chosen := if_true if condition.number else if_false):
-            number = torch.tensor(chosen.number, dtype=torch.float64).to(dtype).item()
-            return _Known(number, condition.sources | chosen.sources)
-    if all(known.get(each) for each in node.all_input_nodes):
-        arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), tensor)
-        sources = frozenset(n for each in known.values() if each for n in each.sources)
-        try:
-            return _Known(node.target(*arguments, **keywords).item(), sources)
-        except RuntimeError:  # such as an integer's division by zero
-            return None
-    # One operand may decide alone.
-    for each in filter(None, (operand(key) for key in ("self", "other") if key in given)):
-        if name in ("mul", "logical_and", "bitwise_and", "__and__") and each.number == 0:
-            return each
-        if name == "add" and given["alpha"] == 1 and each.number <= -HUGE:
-            return each
-    return None
+    return Known(True, least.sources) if counts and least and least.number <= 0 else None
