@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from sagedock.images.prefix import ensure_prefix
-from sagedock.images.versions import stand_in
+from sagedock.images.versions import nearest_row
+from sagedock_contract.aws_images import AwsImage
 from support.aws_libraries import XGBOOST_TAGS, run_with_libraries_of
 from support.containers import CHECKOUT
 from support.endpoints import LocalEndpoint
@@ -71,8 +72,8 @@ def variables(tag):
 
 
 def row_of(tag):
-    chosen = stand_in("tabular", "training", "cpu", f"sagemaker-xgboost:{tag}")
-    return ensure_prefix("tabular", version=chosen.image.version)
+    row = nearest_row("tabular", AwsImage("sagemaker-xgboost", tag))
+    return ensure_prefix("tabular", version=None if row.is_current else row.version)
 
 
 def own_hosts(count):
@@ -328,3 +329,23 @@ def test_the_debuggers_hook_saves_metrics_on_an_older_row(tmp_path, tag):
         assert job.run() == [0, 0]
     events = b"".join(each.read_bytes() for each in saved.rglob("*.tfevents"))
     assert b"train-rmse" in events
+
+
+RESUMING = """
+import sys, xgboost
+from sagemaker_xgboost_container import checkpointing
+rows = xgboost.DMatrix([[n] for n in range(50)], [n * n for n in range(50)])
+for rounds in (3, 7, 7):
+    model = checkpointing.train({"params": {}, "dtrain": rows, "num_boost_round": rounds}, "saved")
+    print(model.num_boosted_rounds(), *checkpointing.load_checkpoint("saved"))
+print(abs(model.predict(rows) - xgboost.train({}, rows, 7).predict(rows)).max() < 0.01)
+"""
+
+
+@pytest.mark.parametrize("tag", ["1.7-1", "latest"])
+def test_a_script_resumes_from_its_checkpoints(tmp_path, tag):
+    runtime = row_of(tag)
+    command = [runtime.bin / "python", "-c", RESUMING]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=runtime.environment, text=True)
+    whole = "7 saved/xgboost-checkpoint.6 7"
+    assert printed.splitlines() == ["3 saved/xgboost-checkpoint.2 3", whole, whole, "True"]

@@ -7,6 +7,7 @@ import re
 import sys
 import zlib
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,13 @@ from sagedock_contract.files import published
 from sagedock_contract.paths import Layout
 from sagedock_contract.rows import version_key
 from sagedock_contract.tables import NAMES_ATTRIBUTE
+from sagemaker_xgboost_container.checkpointing import load_checkpoint
 from sagemaker_xgboost_container.data_utils import Rows
 from sagemaker_xgboost_container.distributed import rabit_run
 from xgboost import collective
 
 import metrics
-from callbacks import Progress, checkpoints_in
+from callbacks import Progress
 from channels import read_channels
 from common import job
 from defaults import with_defaults
@@ -58,12 +60,12 @@ def _train(
     names = collective.broadcast(data["train"].names, 0)
     data = {name: rows and rows.arranged(names) for name, rows in data.items()}
     matrices, folder = _matrices(data, is_sharded), job.checkpoint_dir()
-    earlier = checkpoints_in(folder)[-1:] if collective.get_rank() == 0 else []
-    saved = collective.broadcast(earlier[0].read_bytes() if earlier else b"", 0)
+    earlier = load_checkpoint(folder)[0] if collective.get_rank() == 0 else None
+    saved = collective.broadcast(Path(earlier).read_bytes() if earlier else b"", 0)
     booster = xgboost.Booster(model_file=bytearray(saved)) if saved else None
     done = 0 if booster is None else booster.num_boosted_rounds()
     if earlier:
-        print(f"Resuming from {earlier[0].name}, after {done} rounds")
+        print(f"Resuming from {Path(earlier).name}, after {done} rounds")
     progress = Progress(folder, stop, _early_stopping(settings, image, [*matrices][-1]))
     extra = settings.extra_metrics
     parameters = with_defaults(settings.parameters, image, matrices["train"].num_row())
