@@ -4,7 +4,7 @@ import json
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, starmap
 from typing import Any
@@ -23,6 +23,7 @@ _FEW = 100
 _EXAMPLE = "Send an array of numbers, such as [[1, 2], [3, 4]]."
 _UNEVEN = "The JSON's rows differ in length. Make them all alike."
 _TWO_LINES = re.compile(r"\s*[\[{][^\r\n]*[\]}] *[\r\n]+ *[\[{]")
+_NUMBERS_BEGIN = re.compile(r" *\[ *[-0-9]")
 _SEPARATOR = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|[,:]')
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -59,7 +60,7 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def decode_lines(text: str, features: Features) -> NDArray[Any]:
     """Read each line as a row. As in CSV, a lone number is a row of one, and a text a record."""
-    if not features.needs_float64 and (plain := _plain_lines(text)) is not None:
+    if not features.needs_float64 and (plain := plain_lines(text)) is not None:
         return plain
     rows: list[NDArray[Any]] = []
     for number, line in numbered_lines(text):
@@ -78,6 +79,17 @@ def decode_lines(text: str, features: Features) -> NDArray[Any]:
                 f"have {list(rows[0].shape)}. Make them all alike.",
             )
     return np.stack(rows) if rows else as_float32([])
+
+
+def plain_lines(text: str) -> NDArray[np.float32] | None:
+    """Read even lists of numbers, as most bodies are, holding one line's objects at a time."""
+    # Of JSON's other values only true and false would be packed, and each has one of these letters.
+    if not _NUMBERS_BEGIN.match(text) or "t" in text or "f" in text:
+        return None
+    if "\r" in text and "\r" in text.replace("\r\n", ""):
+        return None
+    lines = text.rstrip("\r\n").split("\n")
+    return _pack_rows(map(orjson.loads, lines), [len(lines), lines[0].count(",") + 1])
 
 
 def rows_of(value: Any) -> list[Any]:
@@ -128,17 +140,6 @@ def encode_spaced(value: Any) -> bytes:
     parts = body.split(b'"')
     parts[::2] = b'"'.join(parts[::2]).replace(b",", b", ").replace(b":", b": ").split(b'"')
     return b'"'.join(parts)
-
-
-def _plain_lines(text: str) -> NDArray[np.float32] | None:
-    """Read even lists of numbers, as most bodies are, without an array for each line."""
-    if "\r" in text.replace("\r\n", ""):
-        return None
-    try:
-        rows = list(map(orjson.loads, text.rstrip("\r\n").split("\n")))
-    except orjson.JSONDecodeError:
-        return None
-    return _pack(rows, [len(rows), len(rows[0])]) if rows[0] and type(rows[0]) is list else None
 
 
 def _finite(numeral: str) -> float:
@@ -214,8 +215,15 @@ def _pack(numbers: Any, shape: list[int]) -> NDArray[np.float32] | None:
             if set(map(len, rows)) != {length}:
                 return None
             rows = list(chain.from_iterable(rows))
+    except TypeError:
+        return None
+    return _pack_rows(rows, shape)
+
+
+def _pack_rows(rows: Iterable[Any], shape: list[int]) -> NDArray[np.float32] | None:
+    try:
         data = bytearray().join(starmap(struct.Struct(f"={shape[-1]}f").pack, rows))
-    except (TypeError, OverflowError, struct.error):
+    except (TypeError, OverflowError, struct.error, orjson.JSONDecodeError):
         return None
     return np.ndarray(shape, np.float32, data)
 

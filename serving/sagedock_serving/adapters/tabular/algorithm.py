@@ -99,9 +99,10 @@ class AlgorithmMode:
             return "".join(f"{each}\n" for each in scores).encode()
         if media_type in JSON_LINES_TYPES:
             return b"".join(json_codec.encode_spaced({"score": each}) + b"\n" for each in scores)
+        if media_type == JSON and settings.multi_model:
+            return json_codec.encode_spaced(scores)
         if media_type == JSON:
-            listed = {"predictions": [{"score": each} for each in scores]}
-            return json_codec.encode_spaced(scores if settings.multi_model else listed)
+            return json_codec.encode_spaced({"predictions": [{"score": each} for each in scores]})
         if (self._ignores_accept or settings.multi_model) and not settings.in_transform:
             return ",".join(map(str, scores)).encode()
         rows = (each if isinstance(each, list) else [each] for each in scores)

@@ -86,7 +86,7 @@ def _nonempty_list(request: Document, key: str) -> list[Any]:
 
 
 def _columns(request: Document, signature: ModelSignature) -> dict[str, Any]:
-    """Each input's values in all the instances, which CSV gives as one array."""
+    """Each input's values in all the instances, which CSV and JSON Lines may give as one array."""
     instances, only = request["instances"], signature.only_input
     if only and isinstance(instances, np.ndarray):
         return {only.name: instances}

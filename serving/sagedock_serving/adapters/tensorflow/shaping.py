@@ -35,6 +35,10 @@ def to_request(
     text = negotiation.decode_text(body, media)
     if media.essence == CSV:
         return {"instances": _csv_instances(text, csv_codec.layout_of(media, file_layout), wanted)}
+    # A line alone may be a whole batch.
+    may_be_rows = wanted and wanted.dtype == np.float32 and "\n" in text.rstrip()
+    if may_be_rows and (table := json_codec.plain_lines(text)) is not None:
+        return {"instances": table}
     value, *more = _json_values(text)
     if more:
         return {"instances": [value, *more]}

@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -71,19 +71,42 @@ CELLS = st.one_of(
     st.sampled_from([None, (-1,), (-1, 2)]),
 )
 def test_csv_read_as_one_array_is_what_its_rows_give(rows, dtype, shape):
-    wanted, body = spec(dtype, shape), "\n".join(map(",".join, rows)).encode()
-
-    def outcome():
-        model = model_of(lambda feeds: {"y": feeds["x"]}, wanted)
-        try:
-            reply = run_alone(methods.predict(model, shaping.to_request(body, CSV, wanted)))
-        except HttpError as error:
-            return error.message
-        return json.dumps(reply)
-
-    quick = outcome()
+    wanted, body = spec(dtype, shape), "\n".join(map(",".join, rows))
+    quick = echoed(body, CSV, wanted)
     with mock.patch.object(shaping, "_csv_table", return_value=None):
-        assert quick == outcome()
+        assert quick == echoed(body, CSV, wanted)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.floats(width=32).map(repr) | st.just("16777217"), min_size=2, max_size=2)
+        | st.lists(CELLS | st.sampled_from(["true", "false", "null", "[1]"]), max_size=2),
+        max_size=3,
+    ),
+    st.sampled_from(["\n", "\n", "\r\n", "\n\n", "\r"]),
+    st.sampled_from(["float32", "float32", "float64", "int32"]),
+    st.sampled_from([None, (-1,), (-1, 2)]),
+)
+def test_json_lines_read_as_one_array_are_what_their_rows_give(rows, line_end, dtype, shape):
+    wanted, body = spec(dtype, shape), "".join(f"[{','.join(row)}]{line_end}" for row in rows)
+    quick = echoed(body, LINES, wanted)
+    with mock.patch.object(json_codec, "plain_lines", return_value=None):
+        assert quick == echoed(body, LINES, wanted)
+
+
+@pytest.mark.parametrize("word", ["true", "false"])
+def test_json_lines_take_no_truth_value_for_a_number(word):
+    assert "true or false" in echoed(f"[1, 2]\n[3, {word}]", LINES, spec("float32"))
+
+
+def echoed(body, content_type, wanted):
+    model = model_of(lambda feeds: {"y": feeds["x"]}, wanted)
+    try:
+        request = shaping.to_request(body.encode(), content_type, wanted)
+        return json.dumps(run_alone(methods.predict(model, request)))
+    except HttpError as error:
+        return error.message
 
 
 @pytest.mark.parametrize(
