@@ -53,6 +53,14 @@ def return_free_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
+def keep_free_memory() -> None:
+    """Have the allocator keep up to 8 MiB, or each large body would fault its pages in afresh."""
+    # glibc keeps twice the largest block that it has unmapped. mallopt would end that adapting.
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(4 << 20))))
+
+
 def oom_score() -> int:
     try:
         return int(_OOM_SCORE.read_text())

@@ -144,6 +144,7 @@ class WorkerProcess:
                 optimized.hides_gpus,
             )
         )
+        linux.keep_free_memory()
         while True:
             # Otherwise each idle model would keep the memory that its largest request needed.
             if self.settings.multi_model and front.stays_silent(_IDLE_SECONDS):

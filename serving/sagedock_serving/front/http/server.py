@@ -6,6 +6,7 @@ import itertools
 import socket
 from email.utils import formatdate
 
+from sagedock_serving import linux
 from sagedock_serving.front.http.connection import Application, CallerConnection
 from sagedock_serving.front.http.state import ServerState
 
@@ -31,6 +32,7 @@ class HttpServer:
         self._loop = asyncio.get_running_loop()
 
     async def start(self) -> None:
+        linux.keep_free_memory()
         self._tick()
         self._accepting = await self._loop.create_server(
             self._connect, sock=self._listener, backlog=socket.SOMAXCONN
