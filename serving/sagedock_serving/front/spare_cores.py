@@ -19,7 +19,8 @@ class SpareCores:
         self._lone_requests = self._lone_requests + 1 if is_alone else 0
         self._working = [w for w in self._working if w.usable and w.assigned.invocations]
         self._working.append(worker)
-        is_slow = worker.borrowed_cores or worker.assigned.seconds_each >= _SHORTEST_SECONDS
+        # With borrowed cores, a slow request may have been that many times as quick.
+        is_slow = worker.assigned.seconds_each * (1 + worker.borrowed_cores) >= _SHORTEST_SECONDS
         count = wanted if is_slow and self._lone_requests >= _LONE_REQUESTS_BEFORE_LENDING else 0
         if count != worker.borrowed_cores:
             worker.borrowed_cores = count

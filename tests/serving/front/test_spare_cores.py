@@ -27,6 +27,7 @@ def test_cores_are_lent_while_no_other_request_runs(deploy, background, tmp_path
     (tmp_path / "go").touch()
     held.result().json()
     assert [model.evaluate(SLOW).json() for _ in range(5)][-1] == threads[-1]
+    wait_until(lambda: model.evaluate("torch.get_num_threads()").json() == 1, "a quick request")
 
 
 def test_a_handler_keeps_the_threads_that_it_chose(deploy):

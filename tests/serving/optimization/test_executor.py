@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -140,7 +139,6 @@ def test_a_workers_modules_wait_only_once_for_a_hung_executor(optimize, single):
         usual = server.ready().invoke(SAMPLES[0]).json()
         assert server.log().count("in the executor") == 2
         os.kill(executors(server.log())[-1], signal.SIGSTOP)
-        began = time.monotonic()
         assert_agree([server.invoke(SAMPLES[0])], [usual])
-        assert time.monotonic() - began < 8
+        assert server.log().count("made no progress") == 1
         wait_until(lambda: server.invoke(SAMPLES[0]).json() and executed(server), "a new executor")
