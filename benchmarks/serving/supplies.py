@@ -145,6 +145,8 @@ def copy_source(checkout: Path, folder: Path) -> None:
         if not (checkout / name).is_dir():
             raise UserError(f"{checkout} has no folder {name}. Name a checkout of sagedock.")
         shutil.copytree(checkout / name, folder / name)
+    (folder / "docker").mkdir()
+    shutil.copy(checkout / "docker/matrix.toml", folder / "docker")
     command = ["python", "-m", "compileall", "-q", "/out"]
     _fill(folder, _PYTORCH, command, [*_AS_CALLER, "--network=none"])
 
