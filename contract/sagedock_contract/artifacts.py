@@ -1,5 +1,6 @@
 """What an unpacked artifact holds, as both the command and the images read it."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ HANDLER = "inference.py"
 MANIFEST = "MAR-INF/MANIFEST.json"
 MODEL_FOLDERS = ("code", "MAR-INF")
 """What a loader looks for at the top of an artifact."""
+_LARGEST_CONFIG = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,13 @@ def read_layout(folder: Path, program: str | None = None) -> ArtifactLayout:
     is_wrapped = len(entries) == 1 and entries[0].is_dir() and entries[0].name not in MODEL_FOLDERS
     top_folder = entries[0] if is_wrapped else None
     return ArtifactLayout(folder, program, None, False, archives, top_folder)
+
+
+def holds_transformers_model(folder: Path) -> bool:
+    """Whether `save_pretrained` wrote a model there, going by its config.json."""
+    try:
+        with open(folder / "config.json", "rb") as file:
+            config = json.loads(file.read(_LARGEST_CONFIG))
+    except (OSError, ValueError, RecursionError):
+        return False
+    return isinstance(config, dict) and "model_type" in config and "architectures" in config
