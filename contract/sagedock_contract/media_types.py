@@ -10,6 +10,13 @@ TEXT = "text/plain"
 EVENTS = "text/event-stream"
 JSON_LINES = "application/jsonlines"
 JSON_LINES_TYPES = (JSON_LINES, "application/jsonl", "application/jsons", "application/x-ndjson")
+IMAGE_TYPES = tuple(
+    f"image/{kind}" for kind in ("jpeg", "png", "tiff", "bmp", "gif", "webp", "x-image")
+)
+AUDIO_TYPES = tuple(
+    f"audio/{kind}"
+    for kind in ("x-flac", "flac", "mpeg", "wave", "wav", "x-wav", "ogg", "webm", "x-audio")
+)
 
 
 @lru_cache(maxsize=256)

@@ -85,6 +85,7 @@ class Settings:
     program_is_named: bool
     submit_directory: str
     shared_code: str
+    hub_model: str
     default_handler: str
     default_accept: str
     decode_for_torchserve: bool
@@ -106,8 +107,10 @@ class Settings:
         max_payload = _max_payload()
         batch_size = _batch_size()
         multi_model = read_bool("SAGEMAKER_MULTI_MODEL", False)
+        framework = _read_adapter()
+        has_hub = framework == "huggingface" and not multi_model
         settings = cls(
-            framework=_read_adapter(),
+            framework=framework,
             address=_text("SAGEDOCK_BIND_ADDRESS") or "0.0.0.0",
             port=read_int("SAGEMAKER_BIND_TO_PORT", 8080, minimum=1, maximum=65535),
             authorization_digest=_authorization_digest(),
@@ -125,6 +128,7 @@ class Settings:
             program_is_named=bool(_text("SAGEMAKER_PROGRAM")),
             submit_directory=_text("SAGEMAKER_SUBMIT_DIRECTORY"),
             shared_code=_shared_code(),
+            hub_model=_text("HF_MODEL_ID") if has_hub else "",
             default_handler=_text("SAGEMAKER_HANDLER"),
             default_accept=_default_accept(),
             decode_for_torchserve=read_bool("TS_DECODE_INPUT_REQUEST", False),

@@ -34,6 +34,10 @@ class Adapter(ABC):
     """Slow imports that many handlers make, and that a multi-model zygote makes for them."""
     networks: tuple[type, ...] = ()
     """The classes whose instances `share_weights` takes."""
+    takes_rows = True
+    """Whether the default input is an array of rows, which a batch may join with others."""
+    failure_status: int | None = None
+    """The status that AWS's image gives to every failed request, if it has only one."""
 
     def preloading(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds the zygote's import of further modules."""
@@ -97,6 +101,12 @@ class Adapter(ABC):
         """The default input_fn, up to `from_numpy`. Only arrays are ever joined into batches."""
         return codecs.decode(body, content_type, file_layout)
 
+    def decode_for_hook(
+        self, body: bytes, content_type: str | None, file_layout: str | None
+    ) -> Any:
+        """The whole default input_fn, for a predict_fn of the user's."""
+        return self.from_numpy(self.decode(body, content_type, file_layout))
+
     def choose_media_type(self, accepted: tuple[str, ...]) -> str:
         """The one that `encode` is to write. Raises a 406 if it can write none."""
         return codecs.choose(accepted)
@@ -104,6 +114,10 @@ class Adapter(ABC):
     def encode(self, prediction: Any, media_type: str) -> bytes:
         """The default output_fn."""
         return codecs.encode(self.to_numpy(prediction), media_type)
+
+    def stream_type(self, chosen: str) -> str:
+        """The media type that the default output_fn gives a stream."""
+        return chosen
 
     def encode_piece(self, piece: Any, media_type: str) -> bytes:
         """Encode one piece of a stream, as the default output_fn does."""
@@ -132,6 +146,10 @@ class Adapter(ABC):
         if isinstance(prediction, list | tuple):
             return [self.to_numpy(item) for item in prediction]
         return self.tensor_to_numpy(prediction)
+
+    def reply_of(self, result: Any) -> Any:
+        """What output_fn or transform_fn returned, as a body or as a body with its type."""
+        return result
 
     def save_tensor(self, result: object) -> bytes | None:
         """The body for a handler that returns a bare tensor, unless that is to be JSON."""

@@ -18,10 +18,13 @@ import torch
 from numpy.typing import NDArray
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from sagedock_contract import media_types
+from sagedock_contract.artifacts import holds_transformers_model
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import other_rows
-from sagedock_serving import linux, weight_files
+from sagedock_serving import linux, negotiation, weight_files
 from sagedock_serving.adapters import SMALLEST_SHARED, Adapter, Share
+from sagedock_serving.codecs import json_codec
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
 
@@ -35,6 +38,7 @@ _MISFIT = re.compile(
     r"|[Ee]xpected .*(input|channels)|Kernel size can't be greater|Output size is too small"
     r"|need to be at least 1D|should contain \d+ elements|must be equal to input_size"
 )
+_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _SHORTAGE = re.compile(r"can't allocate memory|not enough memory")
 _NEEDS_AUTOGRAD = re.compile(r"[Ii]nference ?([Mm]ode|tensor)|requires?.grad")
 _torch_compile: Any = getattr(torch, "compile", None)
@@ -127,6 +131,16 @@ class PyTorch(Adapter):
     def body_type(self, settings: Settings) -> type[bytearray]:
         """The class that TorchServe gives a body, on any endpoint."""
         return bytearray
+
+    def decode_for_hook(
+        self, body: bytes, content_type: str | None, file_layout: str | None
+    ) -> Any:
+        """A JSON object stays a dict, since no tensor could hold it."""
+        if _OBJECT.match(body):
+            media = negotiation.parse(content_type or media_types.JSON)
+            if media.essence == media_types.JSON:
+                return json_codec.parse(negotiation.decode_text(body, media))
+        return super().decode_for_hook(body, content_type, file_layout)
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(array).to(self._device)
@@ -283,6 +297,12 @@ def _model_file(folder: Path, named_file: str) -> Path:
             return folder / name
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     candidates = [entry for entry in entries if entry.suffix in (".pt", ".pth") and entry.is_file()]
+    # A checkpoint of a Trainer's has several, such as optimizer.pt.
+    if len(candidates) != 1 and holds_transformers_model(folder):
+        raise UserError(
+            f"{folder} holds a transformers model and no model_fn. Serve it with Hugging Face's "
+            "image: --framework huggingface."
+        )
     if len(candidates) != 1:
         found = ", ".join(entry.name for entry in (candidates or entries)[:20]) or "nothing"
         raise UserError(

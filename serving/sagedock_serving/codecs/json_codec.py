@@ -46,10 +46,15 @@ def decode(text: str, features: Features) -> NDArray[Any]:
         value = parse(text)
     except HttpError:
         # A transform that splits a file by line sends several values under the file's own type.
-        if _TWO_LINES.match(text):
+        if has_several_lines(text):
             return decode_lines(text, features)
         raise
     return _as_array(value, text, features)
+
+
+def has_several_lines(text: str) -> bool:
+    """Whether one array or object ends with the first line, and another begins the second."""
+    return bool(_TWO_LINES.match(text))
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

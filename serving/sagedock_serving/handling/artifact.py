@@ -15,6 +15,7 @@ from sagedock_contract.errors import UserError
 from sagedock_contract.folders import fill_once
 from sagedock_contract.paths import Layout
 from sagedock_contract.scripts import Script, find_script
+from sagedock_serving.handling import hub
 from sagedock_serving.logs import log
 from sagedock_serving.settings import Settings
 
@@ -49,6 +50,8 @@ class OpenedArtifact:
 
 def open_artifact(path: Path, scratch: Path, settings: Settings) -> OpenedArtifact:
     """Find a model's parts. What must be unpacked or fetched goes under `scratch`, once for all."""
+    if settings.hub_model:
+        return _open_hub_model(path, scratch, settings)
     if not path.exists():
         raise UserError(f"There is no model at {path}. Mount the unpacked artifact there.")
     layout = _unpacked(path, scratch, settings.program)
@@ -69,6 +72,26 @@ def open_artifact(path: Path, scratch: Path, settings: Settings) -> OpenedArtifa
     if named and not (code / "requirements.txt").is_file():
         requirements_folder = _as_requirements_txt(folder, named, scratch)
     return OpenedArtifact(folder, manifest, program, code, requirements_folder)
+
+
+def _open_hub_model(path: Path, scratch: Path, settings: Settings) -> OpenedArtifact:
+    """The Hub's files take the place of the artifact's, whose code is still used."""
+
+    def download(target: Path) -> None:
+        log.info("Downloading %s from the Hub", settings.hub_model)
+        hub.fetch(settings.hub_model, target)
+
+    # No model of the Hub's has a name that begins with a slash.
+    folder = Path(settings.hub_model)
+    if not folder.is_absolute():
+        folder = _once(scratch / "hub", download)
+    own = read_layout(path, settings.program)
+    script = own.script or _separate_script(scratch, settings)
+    if not script and hub.trusts_remote_code():
+        script = find_script(settings.program, [folder / "code"])
+    script = script or _do_without_program(path, scratch, settings, has_handler=False)
+    code, program = (script.folder, script.path) if script else (own.code, None)
+    return OpenedArtifact(folder, None, program, code, code)
 
 
 def _unpacked(path: Path, scratch: Path, program: str) -> ArtifactLayout:

@@ -12,6 +12,10 @@ from sagedock_serving.handling.context import HandlerExchange
 Result = TypeVar("Result")
 
 
+class Records(list[Any]):
+    """Requests that came in one body, a line each, or their predictions."""
+
+
 class Predictor(Protocol):
     def group(self, data: Any) -> Hashable | None:
         """The group of inputs with which this one may share a call. With none, it goes alone."""

@@ -53,9 +53,14 @@ def of_request(error: BaseException, request_id: str, adapter: Adapter) -> HttpE
     deliberate = as_http_error(error)
     if deliberate is None or deliberate.status >= 500:
         log.error("Request %s failed", request_id, exc_info=error)
-    if deliberate:
-        return deliberate
-    return HttpError(507 if _is_exhaustion(error, adapter) else 500, _with_fix(_explain(error)))
+    failure = deliberate or HttpError(
+        507 if _is_exhaustion(error, adapter) else 500, _with_fix(_explain(error))
+    )
+    # The front acts on a failure of the machine, which it knows by the status.
+    is_ours = failure.status == 507 or (isinstance(error, HttpError) and error.status >= 500)
+    if not adapter.failure_status or is_ours or suggests_gpu_shortage(error):
+        return failure
+    return HttpError(adapter.failure_status, failure.message)
 
 
 def release_frames(error: BaseException | None) -> None:

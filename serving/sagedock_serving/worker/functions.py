@@ -9,7 +9,7 @@ from sagedock_serving.errors import HttpError, describe, excerpt
 from sagedock_serving.handling import refusals
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.context import Context, HandlerExchange
-from sagedock_serving.handling.handler import ListPredictor, ModelCall, Steps
+from sagedock_serving.handling.handler import ListPredictor, ModelCall, Records, Steps
 from sagedock_serving.handling.hooks import STEPS, Hooks, bind_all, has_type, labelled
 from sagedock_serving.handling.stacking import RowPredictor
 from sagedock_serving.settings import Settings
@@ -39,21 +39,23 @@ class FunctionHandler:
         if getattr(hooks.get("predict_fn"), "batched", False):
             self._batched_predict_fn = ListPredictor("A batched predict_fn", self._call_predict_fn)
         # Hooks written for one request at a time may share state between their calls.
-        self.batches = bool(self._batched_predict_fn) or not self._own_steps
+        self._joins_rows = adapter.takes_rows and not self._own_steps
+        self.batches = bool(self._batched_predict_fn) or self._joins_rows
 
     def __call__(self, exchange: HandlerExchange) -> Steps[object]:
         accept = exchange.headers.get("accept", "")
         accepted = negotiation.acceptable(accept, self._settings.default_accept)
-        if not self._own_steps:
+        if self._joins_rows:
             label = self._adapter.choose_media_type(accepted)
-            result = self._encode((yield ModelCall(self._rows, self._decode(exchange))), label)
+            rows = self._decode(exchange, self._adapter.decode)
+            result, label = self._encode((yield ModelCall(self._rows, rows)), label)
         elif "transform_fn" in self._hooks:
             result, label = self._transform(exchange, accepted[0]), accepted[0]
         elif "output_fn" in self._hooks:
             result, label = self._output((yield from self._predict(exchange)), accepted)
         else:
             label = self._adapter.choose_media_type(accepted)
-            result = self._encode((yield from self._predict(exchange)), label)
+            result, label = self._encode((yield from self._predict(exchange)), label)
         return labelled(result, label, exchange)
 
     def _load(self, artifact: OpenedArtifact) -> Any:
@@ -69,20 +71,39 @@ class FunctionHandler:
             self._hooks["model_warmup_fn"](folder, model)
         return model
 
-    def _decode(self, exchange: HandlerExchange) -> Any:
+    def _decode(self, exchange: HandlerExchange, decode: Callable[..., Any]) -> Any:
         layout = exchange.file_layout(self._settings.in_transform)
-        return self._adapter.decode(exchange.body, exchange.headers.get("content-type"), layout)
+        return decode(exchange.body, exchange.headers.get("content-type"), layout)
 
     def _predict(self, exchange: HandlerExchange) -> Steps[Any]:
         if "input_fn" in self._hooks:
             data = self._input(exchange)
+        elif "predict_fn" in self._hooks:
+            data = self._decode(exchange, self._adapter.decode_for_hook)
         else:
-            data = self._adapter.from_numpy(self._decode(exchange))
+            data = self._adapter.from_numpy(self._decode(exchange, self._adapter.decode))
+        if not isinstance(data, Records):
+            return (yield from self._infer(data, for_encoder=not self._own_steps))
+        if "output_fn" in self._hooks:
+            if len(data) == 1:
+                return (yield from self._infer(data[0]))
+            raise HttpError(
+                400, "output_fn answers one record at a time. Use the strategy SingleRecord."
+            )
+        predictions = Records()
+        for record in data:
+            predictions.append((yield from self._infer(record)))
+        return predictions
+
+    def _infer(self, data: Any, for_encoder: bool = False) -> Steps[Any]:
         if self._batched_predict_fn:
             return (yield ModelCall(self._batched_predict_fn, data))
         if "predict_fn" in self._hooks:
             return self._call_predict_fn(data)
-        return self._run_model(self._adapter.predict, data)
+        adapter = self._adapter
+        return self._run_model(
+            adapter.predict_for_encoder if for_encoder else adapter.predict, data
+        )
 
     def _call_predict_fn(self, data: Any) -> Any:
         return self._hooks["predict_fn"](data, self.model)
@@ -119,7 +140,8 @@ class FunctionHandler:
         body, content_type = bodies.read(exchange, self._as_body)
         types = (content_type, negotiation.for_hook(accept))
         try:
-            return _started(self._hooks["transform_fn"](self.model, body, *types))
+            result = self._hooks["transform_fn"](self.model, body, *types)
+            return _started(self._adapter.reply_of(result))
         except Exception as error:
             if refusals.is_unsupported_format(error) and f"{content_type} " not in str(error):
                 raise _unacceptable((accept,)) from None
@@ -132,7 +154,7 @@ class FunctionHandler:
         for accept in accepted:
             try:
                 result = self._hooks["output_fn"](prediction, negotiation.for_hook(accept))
-                return _started(result), accept
+                return _started(self._adapter.reply_of(result)), accept
             except Exception as error:
                 deliberate = refusals.as_http_error(error)
                 if deliberate and deliberate.status == 406:
@@ -141,10 +163,11 @@ class FunctionHandler:
                     raise
         raise refusal or _unacceptable(accepted)
 
-    def _encode(self, prediction: Any, media_type: str) -> bytes | Iterator[bytes]:
+    def _encode(self, prediction: Any, media_type: str) -> tuple[bytes | Iterator[bytes], str]:
         if isinstance(prediction, Iterator):
-            return self._encode_each(prediction, media_type)
-        return self._adapter.encode(prediction, media_type)
+            media_type = self._adapter.stream_type(media_type)
+            return self._encode_each(prediction, media_type), media_type
+        return self._adapter.encode(prediction, media_type), media_type
 
     def _encode_each(self, predictions: Iterator[Any], media_type: str) -> Iterator[bytes]:
         try:
