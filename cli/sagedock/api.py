@@ -74,8 +74,9 @@ class Endpoint:
     """Serves an artifact, or a store of them, for the length of a `with` block.
 
     `path` is an archive, an unpacked folder, a job folder, or a store of archives, on disk or
-    at an s3:// address. The other arguments are the options of `sagedock serve`, with `memory`
-    in bytes. `quiet` hides the line for each request, and the container's log unless it fails.
+    at an s3:// address. None is the model that HF_MODEL_ID names in `environment`. The other
+    arguments are the options of `sagedock serve`, with `memory` in bytes. `quiet` hides the line
+    for each request, and the container's log unless it fails.
     Entering returns once the endpoint is ready, or raises UserError.
     """
 

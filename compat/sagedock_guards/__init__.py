@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # A library's module, and the module here whose `guard` is given it.
 _GUARDS = {
+    "accelerate.state": "transformers_trainer",
     "sagemaker_inference.decoder": "npy_requests",
     "sagemaker_training.encoders": "npy_requests",
     "sklearn.base": "sklearn_pickles",
@@ -21,6 +22,8 @@ _GUARDS = {
     "sklearn.preprocessing": "older_estimators",
     "torch.serialization": "torch_pickles",
     "torch.utils.data._utils.worker": "torch_loaders",
+    "transformers.trainer": "transformers_trainer",
+    "transformers.training_args": "transformers_trainer",
     "xgboost.core": "xgboost_models",
     "xgboost.sklearn": "xgboost_models",
 }

@@ -11,13 +11,18 @@ from sagedock.containers import Mount
 from sagedock.events import progress
 from sagedock.images.catalogue import read_matrix, rows
 from sagedock.platform import artifacts
-from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions
+from sagedock.platform.artifacts import HUB_MODEL, HUGGING_FACE, PROGRAM, Artifact, ModelOptions
 from sagedock.platform.model_folder import ModelFolder
 from sagedock.storage import s3, stores
 from sagedock.storage.job_folder import JobResult
 from sagedock.wording import command
 from sagedock_contract import archives, model_versions
-from sagedock_contract.artifacts import MODEL_FOLDERS, ArtifactLayout, read_layout
+from sagedock_contract.artifacts import (
+    MODEL_FOLDERS,
+    ArtifactLayout,
+    holds_transformers_model,
+    read_layout,
+)
 from sagedock_contract.errors import UserError
 
 _SAVED_MODEL = "saved_model.pb"
@@ -41,7 +46,7 @@ class Contents:
     def mount(self, target: str = "model", *, writable: bool = False) -> Mount:
         return Mount(self.folder, f"{target}/code" if self.is_code else target, writable)
 
-    def guess_framework(self, has_version: bool = False) -> str:
+    def guess_framework(self, has_version: bool = False, program: str | None = None) -> str:
         """The framework that wrote one of the files, or else one that the scripts import."""
         sections, names = read_matrix()["frameworks"], _names(self.folder)
         for framework, section in sections.items():
@@ -52,10 +57,38 @@ class Contents:
             for script in filter(Path.is_file, folder.glob("*.py")):
                 with script.open("rb") as file:
                     imported |= {name.decode() for name in _IMPORT.findall(file.read(_READ_BYTES))}
-        found = (name for name, section in sections.items() if imported & set(section["modules"]))
+        found = [name for name, section in sections.items() if imported & set(section["modules"])]
+        if self._needs_transformers(program, is_imported=HUGGING_FACE in found):
+            return HUGGING_FACE
+        others = (name for name in found if name != HUGGING_FACE)
         # Every image has scikit-learn, but only the tabular ones are chosen by its version.
         is_tabular = has_version and any(model_versions.writers_in(self.folder))
-        return str(next(found, "tabular" if is_tabular else next(iter(sections))))
+        return str(next(others, "tabular" if is_tabular else next(iter(sections))))
+
+    def _needs_transformers(self, program: str | None, *, is_imported: bool) -> bool:
+        """Whether only Hugging Face's image could serve it. PyTorch's installs what is required."""
+        layout = read_layout(self.folder, self.environment.get(PROGRAM, program))
+        if is_imported:
+            folders = (self.folder, self.folder / "code", layout.code)
+            if not any((folder / "requirements.txt").exists() for folder in folders):
+                return True
+        suffixes = tuple(read_matrix()["frameworks"]["pytorch"]["model-files"])
+        has_network = any(path.name.endswith(suffixes) for path in self.folder.iterdir())
+        return holds_transformers_model(self.folder) and not (layout.has_handler or has_network)
+
+
+def hub_contents(
+    options: ModelOptions, scratch: Path, storage: s3.Storage
+) -> tuple[Contents, list[Finding]]:
+    """What a container is given when its model is on the Hub: any code, and nothing else."""
+    folder = ModelFolder(artifacts.empty_artifact(scratch), None, options, scratch, storage)
+    folder.update()
+    detail = (
+        "Every start downloads the model, which fails under network isolation. For an archive "
+        f"that holds it, give the same {HUB_MODEL} to {command('pack')}."
+    )
+    contents = Contents(folder.path, is_code=False, environment=folder.environment)
+    return contents, [Finding("download", "warn", detail)]
 
 
 def examine(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sagedock.checking import labels
 from sagedock.checking.artifact import check_in_image
-from sagedock.checking.contents import Contents, examine
+from sagedock.checking.contents import Contents, examine, hub_contents
 from sagedock.checking.harness import Harness
 from sagedock.checking.labels import ImageConfig
 from sagedock.checking.multi_model import check_multi_model
@@ -16,7 +16,7 @@ from sagedock.checking.serving import ServingChecks
 from sagedock.checking.training import check_training
 from sagedock.containers import quotas
 from sagedock.events import progress
-from sagedock.platform.artifacts import PROGRAM, Artifact, ModelOptions, identify
+from sagedock.platform.artifacts import HUB_MODEL, PROGRAM, Artifact, ModelOptions, find_model
 from sagedock.storage import s3
 from sagedock.storage.leases import temporary_folder
 from sagedock_contract.errors import UserError
@@ -24,7 +24,7 @@ from sagedock_contract.errors import UserError
 
 @dataclass(frozen=True, kw_only=True)
 class CheckRequest(ModelOptions):
-    """The arguments of `sagedock check`. It names a path, an image, or both."""
+    """The arguments of `sagedock check`. It names a model, an image, or both."""
 
     path: str | None = None
     store: bool | None = None
@@ -50,6 +50,12 @@ def run_checks(request: CheckRequest) -> Report:
             elif contents and untested:
                 _check_image(request, untested, contents, report, scratch)
                 untested = None
+    if not artifacts and not foreign and (subject := request.environment.get(HUB_MODEL)):
+        with temporary_folder() as scratch:
+            contents, findings = hub_contents(request, scratch, storage)
+            report.add(
+                subject, [*findings, *_load(request.for_hub_model(), subject, contents, scratch)]
+            )
     if untested and not (foreign and artifacts):
         with temporary_folder() as scratch:
             _check_image(request, untested, None, report, scratch)
@@ -63,7 +69,8 @@ def _artifacts(request: CheckRequest, storage: s3.Storage) -> dict[str, Artifact
     program = request.environment.get(PROGRAM)
     holds_program = bool(program) and Path(path, str(program)).is_file()
     store = False if request.store is None and holds_program else request.store
-    source = identify(path, storage, store)
+    if (source := find_model(path, request, storage, store)) is None:
+        return {}
     if isinstance(source, Artifact):
         return {path: source}
     if not source.models:
@@ -75,7 +82,9 @@ def _artifacts(request: CheckRequest, storage: s3.Storage) -> dict[str, Artifact
 
 def _load(request: CheckRequest, subject: str, contents: Contents, scratch: Path) -> list[Finding]:
     if not request.names_framework:
-        framework = contents.guess_framework(bool(request.framework_version))
+        framework = contents.guess_framework(
+            bool(request.framework_version), request.environment.get(PROGRAM)
+        )
         request = replace(request, framework=framework)
     harness = Harness(request.make_runner("inference"), scratch, request.startup_timeout)
     with progress(f"Loading {subject} in {harness.runner.image}"):

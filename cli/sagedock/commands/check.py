@@ -14,6 +14,7 @@ from sagedock.commands import model_options, options, samples
 from sagedock.containers import quotas
 from sagedock.images.catalogue import JOBS, frameworks
 from sagedock.images.engine import engine_problem, has_image
+from sagedock.platform.artifacts import HUB_MODEL
 from sagedock.storage import s3
 from sagedock_contract.text import printable
 
@@ -81,8 +82,9 @@ def check(
     """Find what would fail on SageMaker, and say how to fix it.
 
     PATH is an artifact (an archive, an unpacked folder or a job folder, on disk or in S3), a
-    store of archives, or a folder of handler code. Any image can be tested against SageMaker's
-    container contract. The exit code is 1 if any check fails.
+    store of archives, or a folder of handler code. Leave it out to check the model that
+    HF_MODEL_ID names. Any image can be tested against SageMaker's container contract. The exit
+    code is 1 if any check fails.
 
     \b
     Examples:
@@ -92,11 +94,12 @@ def check(
     """
     if path and not image and _is_image(path):
         path, image = None, path
-    if not path and not image:
-        raise click.UsageError("Give an artifact or a code folder, or --image.")
+    has_model = path or settings["environment"].get(HUB_MODEL)
+    if not has_model and not image:
+        raise click.UsageError(f"Give an artifact or a code folder, {HUB_MODEL} or --image.")
     if image and settings["runner"] != "docker":
         raise click.UsageError("An image can be tested only with --runner docker.")
-    if settings["code"] and not path:
+    if settings["code"] and not has_model:
         raise click.UsageError("--code needs an artifact. To check code alone, give it as PATH.")
     if settings["job"] and not image:
         raise click.UsageError("--job needs --image.")

@@ -7,7 +7,7 @@ from sagedock.platform.packaging import run
 
 
 @click.command()
-@click.argument("path")
+@click.argument("path", required=False)
 @model_options.output
 @model_options.code
 @click.option(
@@ -27,8 +27,8 @@ def pack(**settings: Any) -> None:
     """Write the model.tar.gz that SageMaker deploys, from PATH and its code.
 
     PATH is a job folder, an archive or a model's folder, on disk or in S3. The same input gives
-    the same bytes. Hidden files, virtual environments and job folders are left out. An image is
-    run only for --wheels.
+    the same bytes. Hidden files, virtual environments and job folders are left out. With no PATH,
+    the model that HF_MODEL_ID names is downloaded. An image is run only for that and for --wheels.
 
     \b
     Examples:

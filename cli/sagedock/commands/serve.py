@@ -24,7 +24,7 @@ class _Foreground(EndpointHandle):
 
 
 @click.command()
-@click.argument("path")
+@click.argument("path", required=False)
 @model_options.code
 @click.option(
     "--name",
@@ -72,7 +72,8 @@ def serve(**settings: Any) -> int:
     """Serve PATH as a SageMaker endpoint until Ctrl-C.
 
     PATH is one artifact (model.tar.gz, a .mar, an unpacked folder or a job folder), or a store of
-    archives in any subfolders, which load on first use. It may be an s3:// address.
+    archives in any subfolders, which load on first use. It may be an s3:// address. Leave it out
+    for a model on the Hugging Face Hub, and set HF_MODEL_ID.
 
     Call it with `sagedock invoke`, with a POST to /invocations, or with boto3's sagemaker-runtime
     client, given endpoint_url.
@@ -82,6 +83,7 @@ def serve(**settings: Any) -> int:
       sagedock serve model.tar.gz
       sagedock serve sagedock-jobs/first --code src/ --reload
       sagedock serve s3://bucket/models/ --max-models 5
+      sagedock serve -e HF_MODEL_ID=dslim/bert-base-NER
     """
     endpoint = _Foreground(EndpointConfig(**model_options.chosen(settings)), users_storage())
     terminal.run_to_end(endpoint)

@@ -4,6 +4,7 @@ import click
 
 from sagedock import api
 from sagedock.commands import model_options, options
+from sagedock.platform.artifacts import HUB_MODEL
 from sagedock.platform.transforms.settings import (
     COMPRESSIONS,
     HEADERS,
@@ -17,7 +18,7 @@ from sagedock_contract.errors import UserError
 
 
 @click.command()
-@click.argument("model")
+@click.argument("models", nargs=-1, metavar="[MODEL]")
 @click.argument("input")
 @click.argument("output")
 @model_options.code
@@ -107,11 +108,12 @@ from sagedock_contract.errors import UserError
 )
 @click.option("--quiet", is_flag=True, help="Show the container's log only if the container fails.")
 @options.container
-def transform(**settings: Any) -> None:
+def transform(models: tuple[str, ...], **settings: Any) -> None:
     """Run each file in INPUT through MODEL, and write <name>.out in OUTPUT.
 
     MODEL is an artifact or a job folder, INPUT a file or folder, and OUTPUT a folder. Each may be
     an s3:// address. Unless you set them, the container chooses strategy, payload and concurrency.
+    Leave MODEL out for a model on the Hugging Face Hub, and set HF_MODEL_ID.
 
     \b
     Examples:
@@ -119,7 +121,11 @@ def transform(**settings: Any) -> None:
       sagedock transform model.tar.gz rows/ results/ --input-filter '$[1:]' --join-source input
       sagedock transform model.tar.gz s3://bucket/photos/ s3://bucket/labels/
     """
-    result = api.transform(TransformJob(**model_options.chosen(settings)))
+    if models[1:]:
+        raise click.UsageError("Give one MODEL, one INPUT and one OUTPUT. INPUT may be a folder.")
+    if not models and not settings["environment"].get(HUB_MODEL):
+        raise click.UsageError(f"Give MODEL, INPUT and OUTPUT, or set {HUB_MODEL} with --env.")
+    result = api.transform(TransformJob(next(iter(models), None), **model_options.chosen(settings)))
     if failed := len(result.failures):
         total = failed + len(result.outputs)
         raise UserError(f"{failed:,} of {total:,} files failed, for the reasons above.")

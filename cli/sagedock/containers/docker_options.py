@@ -1,5 +1,6 @@
 """Translates a launch into the options of `docker create`."""
 
+import os
 import re
 from collections.abc import Mapping
 
@@ -13,6 +14,8 @@ from sagedock_contract.paths import DEFAULT_BASE
 CERTIFICATES = "/etc/sagedock-host-certificates.pem"
 # Only a ceiling. Docker's own 64 MB is too little for a DataLoader's workers.
 SHARED_MEMORY = "8g"
+# How this machine's network reaches the Hugging Face Hub. Cloud code has no place to say so.
+_HUB_SETTINGS = ("HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")
 _LONGEST_FILE_LINE = 60_000
 # These choose the code that the client runs, or the engine that it calls.
 _STEERS_THE_CLIENT = re.compile(
@@ -36,6 +39,11 @@ def create_options(launch: Launch) -> list[str]:
             for name in CERTIFICATE_SETTINGS
             if name not in launch.environment
         ]
+    options += [
+        f"--env={name}={os.environ[name]}"
+        for name in _HUB_SETTINGS
+        if name in os.environ and name not in launch.environment
+    ]
     if not launch.limits.gpus and NVIDIA_DEVICES not in launch.environment:
         options.append(WITHOUT_GPUS)
     options.append(f"--stop-signal={launch.stop_signal}")

@@ -24,6 +24,7 @@ from sagedock_contract.scripts import Script, default_script, find_script, has_h
 
 PROGRAM = "SAGEMAKER_PROGRAM"
 SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"
+HUB_MODEL, HUGGING_FACE = "HF_MODEL_ID", "huggingface"
 DEPLOYED_CODE = DEFAULT_BASE / "model/code"
 JOBS, ENVIRONMENTS = "jobs", "virtual environments"
 BYTECODE, HIDDEN = "bytecode", "hidden and backup files"
@@ -56,6 +57,10 @@ class ModelOptions(ContainerOptions):
     def names_framework(self) -> bool:
         """Whether the caller chose a framework or an image."""
         return bool(self.image) or not isinstance(self.framework, _DefaultName)
+
+    def for_hub_model(self) -> Self:
+        """These options with Hugging Face's framework, if the caller chose none."""
+        return self if self.names_framework else replace(self, framework=HUGGING_FACE)
 
     def following(self, job: JobResult | None) -> Self:
         """These options with the job's framework and row, as far as the caller chose none."""
@@ -151,6 +156,32 @@ class Code:
     folder: Path
     program: str
     """The handler, named from the folder."""
+
+
+def find_model(
+    path: str | os.PathLike[str] | None,
+    options: ModelOptions,
+    storage: s3.Storage,
+    store: bool | None = None,
+) -> Artifact | StoreListing | None:
+    """What is at the path, or None for a model that the container takes from the Hub."""
+    is_on_hub = bool(options.environment.get(HUB_MODEL)) and not store
+    if path is None and not is_on_hub:
+        raise UserError(
+            "Give the path of a store."
+            if store
+            else f"Give the model's path, or set {HUB_MODEL} with {option('environment')}."
+        )
+    # An empty folder would pass for a store, where the variable has no effect.
+    if path is None or (is_on_hub and os.path.isdir(path) and not os.listdir(path)):
+        return None
+    return identify(os.fspath(path), storage, store)
+
+
+def empty_artifact(scratch: Path) -> Artifact:
+    """What a handler is added to when the model comes from elsewhere."""
+    (folder := scratch / "empty").mkdir()
+    return Artifact(str(folder), packed=False)
 
 
 def identify(

@@ -14,7 +14,7 @@ from sagedock_contract.errors import UserError
 
 @dataclass(frozen=True)
 class EndpointConfig(ModelOptions):
-    path: str | os.PathLike[str]
+    path: str | os.PathLike[str] | None
     _: KW_ONLY
     environment: Mapping[str, str] | None = None  # type: ignore[assignment]
     name: str | None = None
@@ -35,7 +35,7 @@ class EndpointConfig(ModelOptions):
             raise UserError(f"{self.name!r} cannot name an endpoint. Use {headers.NAME_RULE}.")
         if self.max_models is not None and self.max_models < 1:
             raise UserError(f"max_models is {self.max_models}. It must be 1 or more.")
-        if self.reload and s3.is_address(os.fspath(self.path)):
+        if self.reload and s3.is_address(os.fspath(self.path or "")):
             raise UserError("Only local files can be watched. Download them, or do not reload.")
         if self.async_input is not None:
             object.__setattr__(self, "async_input", _input_root(os.fspath(self.async_input)))

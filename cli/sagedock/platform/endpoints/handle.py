@@ -8,7 +8,7 @@ from pathlib import Path
 from sagedock.cancellation import Cancelled, cancelled_by
 from sagedock.containers import quotas
 from sagedock.handle import Handle
-from sagedock.platform.artifacts import Artifact, StoreListing, identify
+from sagedock.platform.artifacts import HUB_MODEL, Artifact, StoreListing, find_model
 from sagedock.platform.endpoints.async_calls import CallStore, leased_store
 from sagedock.platform.endpoints.config import EndpointConfig
 from sagedock.platform.endpoints.endpoint import POLL_SECONDS, HostedEndpoint
@@ -47,7 +47,7 @@ class EndpointHandle(Handle[None]):
         config = self._config
         self._announce("Creating")
         with suppress(Cancelled), cancelled_by(self._stopped), ExitStack() as stack:
-            source = identify(os.fspath(config.path), self._storage, config.store)
+            source = find_model(config.path, config, self._storage, config.store)
             router = self._router or stack.enter_context(Router(config.host, config.port))
             self.url = router.url
             output = os.fspath(config.async_output or router.scratch / "answers")
@@ -69,8 +69,11 @@ class EndpointHandle(Handle[None]):
         self._announce("Stopped")
 
 
-def _describe(config: EndpointConfig, source: Artifact | StoreListing, output: str) -> EndpointSpec:
-    notices = [f"Serving {source}"]
+def _describe(
+    config: EndpointConfig, source: Artifact | StoreListing | None, output: str
+) -> EndpointSpec:
+    on_hub = (config.environment or {}).get(HUB_MODEL)
+    notices = [f"Serving {source}" if source else f"Serving {on_hub} from the Hub"]
     if isinstance(source, StoreListing):
         source.refuse_code(config)
         if Path(source.location, "code").is_dir():
@@ -80,7 +83,7 @@ def _describe(config: EndpointConfig, source: Artifact | StoreListing, output: s
             )
     container = ModelContainer(
         source=source,
-        options=config,
+        options=config if source else config.for_hub_model(),
         max_models=config.max_models,
         reload=config.reload,
         quiet=config.quiet,

@@ -10,7 +10,13 @@ from typing import NamedTuple
 from sagedock import events
 from sagedock.containers import Mount
 from sagedock.containers.server import RELOADABLE, Server
-from sagedock.platform.artifacts import SUBMIT_DIRECTORY, Artifact, ModelOptions, StoreListing
+from sagedock.platform.artifacts import (
+    SUBMIT_DIRECTORY,
+    Artifact,
+    ModelOptions,
+    StoreListing,
+    empty_artifact,
+)
 from sagedock.platform.jobs.source import stage_source
 from sagedock.platform.model_folder import ModelFolder, requirements_notice
 from sagedock.storage.leases import temporary_folder
@@ -20,7 +26,7 @@ from sagedock.storage.s3 import Storage
 @dataclass(frozen=True, kw_only=True)
 class ModelContainer:
     source: Artifact | StoreListing | None
-    """With None, the image holds its own model."""
+    """With None, the image holds or downloads its own model."""
     options: ModelOptions
     environment: Mapping[str, str] = field(default_factory=dict)
     """Variables that beat those of `options`."""
@@ -42,6 +48,8 @@ class ModelContainer:
         """Fetch the model and return once its server is ready. `stack` removes both."""
         with events.listening(*self.listeners):
             source, scratch = self.source, stack.enter_context(temporary_folder(self.scratch))
+            if source is None and self.options.code:
+                source = empty_artifact(scratch)
             job = source.fetch_job(scratch, storage) if isinstance(source, Artifact) else None
             runner = self.options.following(job).make_runner("inference")
             for notice in self.notices:

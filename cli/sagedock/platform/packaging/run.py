@@ -7,8 +7,15 @@ from typing import Any
 
 from sagedock.events import progress, say
 from sagedock.platform import artifacts
-from sagedock.platform.artifacts import PROGRAM, Artifact, Code, ModelOptions
-from sagedock.platform.packaging import loaders
+from sagedock.platform.artifacts import (
+    HUGGING_FACE,
+    PROGRAM,
+    Artifact,
+    Code,
+    ModelOptions,
+    StoreListing,
+)
+from sagedock.platform.packaging import huggingface, loaders
 from sagedock.platform.packaging.selection import Files, Selection
 from sagedock.platform.packaging.wheels import FOLDER, gather_wheels
 from sagedock.storage import s3
@@ -28,7 +35,7 @@ _NAMES_SHOWN = 8
 
 
 def pack(
-    path: str | Path,
+    path: str | Path | None,
     output: str | Path,
     *,
     wheels: bool = False,
@@ -37,21 +44,24 @@ def pack(
 ) -> str:
     """Write a deployable model.tar.gz, as `sagedock pack` does, and return its path or address.
 
-    `path` is a job folder, an archive or a model's folder, on disk or in S3. `wheels` adds the
-    requirements' wheels, and `torchserve` adds a manifest and a handler for TorchServe. `settings`
-    takes `code` and the container options, such as `framework`, `image` and `environment`.
+    `path` is a job folder, an archive or a model's folder, on disk or in S3. None is the model
+    that HF_MODEL_ID names. `wheels` adds the requirements' wheels, and `torchserve` adds a manifest
+    and a handler for TorchServe. `settings` takes `code` and the container options, such as
+    `framework`, `image` and `environment`.
     """
     options, target = ModelOptions(**settings), target_of(str(output))
     selection = Selection(None if s3.is_address(target) else Path(target))
     storage = s3.users_storage()
-    artifact = identify(path, target, storage)
+    found = artifacts.find_model(path, options, storage)
+    artifact = found and _one_model(found, target)
     with temporary_folder() as scratch:
-        job = artifact.fetch_job(scratch, storage)
-        options = options.following(job)
+        job = artifact.fetch_job(scratch, storage) if artifact else None
+        options = options.following(job) if artifact else options.for_hub_model()
         if torchserve and options.framework != "pytorch":
             raise UserError(f"{option('torchserve')} is only for PyTorch's models. Leave it out.")
         if job and job.status != "Completed":
             say(f"This job's status is {job.status}, so its model may be unfinished.")
+        artifact = artifact or huggingface.download(options, scratch / "hub")
         artifact.fetch(scratch, storage)
         if selection.output:
             # First, so that it is there in every run if it lies within what is packed.
@@ -91,15 +101,18 @@ def target_of(output: str) -> str:
 
 
 def identify(path: str | Path, target: str, storage: s3.Storage) -> Artifact:
-    found = artifacts.identify(path, storage)
+    return _one_model(artifacts.identify(path, storage), target)
+
+
+def _one_model(found: Artifact | StoreListing, target: str) -> Artifact:
     if not isinstance(found, Artifact):
         # Jobs and earlier outputs make a project's folder look like a store.
-        models = set(found.models)
+        path, models = found.location, set(found.models)
         if not s3.is_address(path):
             models &= set(Selection(Path(target)).take(Path(path)))
         if models:
             raise UserError(f"Found {found}. Name one of them, or a folder that is one model.")
-        return Artifact(str(path), packed=False)
+        return Artifact(path, packed=False)
     if os.path.realpath(found.location) == os.path.realpath(target):
         raise UserError(f"{target} is also the input. Give {option('output')} another file.")
     return found
@@ -136,6 +149,8 @@ def lay_out(
             )
         _add_texts(files, {prefix + HANDLER: loaders.forwarder(script)}, scratch)
         say(f"The handler is {script}, so an {HANDLER} that imports it is added.")
+    if options.framework == HUGGING_FACE:
+        return huggingface.without_checkpoints(files, selection)
     return files
 
 

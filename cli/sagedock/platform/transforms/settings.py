@@ -28,8 +28,8 @@ _PARAMETERS_SECONDS = 60
 class TransformJob(ModelOptions):
     """A batch transform to run. The fields match the arguments of `sagedock transform`."""
 
-    model: str | PathLike[str]
-    """An artifact or a job folder, on disk or in S3."""
+    model: str | PathLike[str] | None
+    """An artifact or a job folder, on disk or in S3. None is the model that HF_MODEL_ID names."""
     input: str | PathLike[str]
     """The file or folder to transform, on disk or in S3."""
     output: str | PathLike[str]

@@ -9,7 +9,7 @@ from pathlib import Path
 from sagedock import cancellation, events
 from sagedock.containers.server import Server
 from sagedock.handle import Handle
-from sagedock.platform.artifacts import Artifact, identify
+from sagedock.platform.artifacts import StoreListing, find_model
 from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.platform.transforms.inputs import Input, find_inputs
@@ -70,10 +70,10 @@ class TransformHandle(Handle[TransformResult]):
 
     def _describe_container(self) -> ModelContainer:
         job = self._job
-        if not isinstance(found := identify(os.fspath(job.model), self._storage), Artifact):
+        if isinstance(found := find_model(job.model, job, self._storage), StoreListing):
             raise UserError(f"A transform takes one model, but found {found}. Name one artifact.")
-        variables = job.container_environment()
-        return ModelContainer(source=found, options=job, environment=variables, quiet=job.quiet)
+        options, variables = job if found else job.for_hub_model(), job.container_environment()
+        return ModelContainer(source=found, options=options, environment=variables, quiet=job.quiet)
 
     def _send(
         self,
