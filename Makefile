@@ -47,7 +47,7 @@ demo: install ## Train two models on real data, and serve both from one endpoint
 
 test: ## Run lint, types and the tests of all that changes often
 test: MARKS := not rarely_changed
-test: PREFIXES := pytorch tensorflow tabular
+test: PREFIXES := pytorch huggingface tensorflow tabular
 test: OLDER_ROWS := tabular/1.0
 
 test-all: ## Run lint, types and every test
@@ -138,8 +138,7 @@ lock: setup ## Rewrite the locks after a change to a list of packages
 	$(COMPILE) pyproject.toml --group dev --universal -o tests/locks/dev.txt
 	$(COMPILE) pyproject.toml --group demo --universal -c tests/locks/dev.txt -o tests/locks/command.txt
 	$(COMPILE) docker/recipe/tools.in --universal -o docker/recipe/tools.txt
-	$(COMPILE) benchmarks/serving/peers.in --no-deps -o benchmarks/serving/peers.txt
-	$(COMPILE) examples/*/src/requirements.txt --no-deps -o benchmarks/serving/libraries.txt
+	for list in benchmarks/serving/*.in; do $(COMPILE) $$list --no-deps -o $${list%.in}.txt || exit; done
 	$(COMPILE) pyproject.toml tests/locks/wheelhouse.in --override tests/locks/wheelhouse-overrides.in \
 		-c docker/pytorch/gpu.pypi.txt -o tests/locks/wheelhouse.txt
 	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \

@@ -13,6 +13,14 @@ batch:
       env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu, FRAMEWORK_VERSION: "2.1"}}
     - identifier: pytorch_1_13_cpu
       env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: cpu, FRAMEWORK_VERSION: "1.13"}}
+    - identifier: huggingface_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: huggingface, DEVICE: cpu}}
+    - identifier: huggingface_4_49_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: huggingface, DEVICE: cpu, FRAMEWORK_VERSION: "4.49"}}
+    - identifier: huggingface_4_37_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: huggingface, DEVICE: cpu, FRAMEWORK_VERSION: "4.37"}}
+    - identifier: huggingface_4_26_cpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: huggingface, DEVICE: cpu, FRAMEWORK_VERSION: "4.26"}}
     - identifier: tensorflow_cpu
       env: {privileged-mode: true, variables: {FRAMEWORK: tensorflow, DEVICE: cpu}}
     - identifier: tensorflow_2_14_cpu
@@ -29,6 +37,8 @@ batch:
       env: {privileged-mode: true, variables: {FRAMEWORK: tabular, DEVICE: cpu, FRAMEWORK_VERSION: "1.0"}}
     - identifier: pytorch_gpu
       env: {privileged-mode: true, variables: {FRAMEWORK: pytorch, DEVICE: gpu}}
+    - identifier: huggingface_gpu
+      env: {privileged-mode: true, variables: {FRAMEWORK: huggingface, DEVICE: gpu}}
     - identifier: tensorflow_gpu
       env: {privileged-mode: true, variables: {FRAMEWORK: tensorflow, DEVICE: gpu}}
     - identifier: chainer_gpu

@@ -58,7 +58,9 @@ def locked_pins(docker: Path) -> dict[Pin, set[str]]:
     for lock in docker.glob("*/*.pypi.txt"):
         tag = lock.name.removesuffix(".pypi.txt")
         pins = re.findall(r"(?m)^([\w.-]+)==(\S+)", lock.read_text())
-        for line in lock.with_name(f"{tag}.conda.txt").read_text().splitlines():
+        conda = lock.with_name(f"{tag}.conda.txt")
+        # A row that extends another framework's has only what it adds, and the rest is its base's.
+        for line in conda.read_text().splitlines() if conda.exists() else ():
             name, version, build = line.split()[0].partition("/")[2].rsplit("-", 2)
             is_python = line.endswith("  python") or re.search(r"py3\d", build)
             if is_python and (pypi_name := PYPI_NAMES.get(name, name)):

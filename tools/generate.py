@@ -25,6 +25,11 @@ def rows(hardware: str) -> list[Image]:
     return [row for row in found if row.hardware == hardware]
 
 
+def cuda_rows() -> list[Image]:
+    """The rows for GPUs, but not those that have another's CUDA."""
+    return [image for image in rows("gpu") if not image.row.base]
+
+
 def sizes() -> str:
     def line(row: Image) -> list[str]:
         python = "".join(row.locked_version("python").split(".")[:2])
@@ -39,7 +44,7 @@ def sizes() -> str:
 def versions() -> str:
     def line(image: Image) -> list[str]:
         facts = image.row.facts
-        libraries = dict.fromkeys([*facts["aws-repositories"].values(), "numpy", "pandas"])
+        libraries = [*image.row.libraries, "numpy", "pandas"]
         served = (f"{name} up to {tags[-1]}" for name, tags in image.row.serves.items())
         return [
             f"{facts['title']} `{image.tag}`",
@@ -58,8 +63,11 @@ def contents() -> str:
 
     debian, common = read_matrix()["debian"], names(read_matrix()["common"])
     lines = [["All", ", ".join(common)]]
-    for facts in (image.row.facts for image in rows("cpu") if not image.version):
-        lines.append([facts["title"], ", ".join(n for n in names(facts) if n not in common)])
+    for row in (image.row for image in rows("cpu") if not image.version):
+        below = names(row.base.facts) if row.base else common
+        own = [name for name in names(row.facts) if name not in below]
+        first = [f"all of {row.base.facts['title']}'s"] if row.base else []
+        lines.append([row.facts["title"], ", ".join([*first, *own])])
     lines.append(["All, from Debian", ", ".join(debian["inference"])])
     lines.append(["Training images, from Debian", ", ".join(debian["training"])])
     return table(["In", "Packages"], lines)
@@ -71,11 +79,11 @@ def cuda() -> str:
         short = [".".join(version.split(".")[:3]) for version in versions]
         return [f"{row.row.facts['title']} `{row.device}`", row.row.facts["cuda"], *short]
 
-    return table(["Image", "CUDA", "cuDNN", "NCCL"], map(line, rows("gpu")))
+    return table(["Image", "CUDA", "cuDNN", "NCCL"], map(line, cuda_rows()))
 
 
 def drivers() -> str:
-    in_use = {row.row.facts["cuda"].partition(".")[0] for row in rows("gpu")}
+    in_use = {row.row.facts["cuda"].partition(".")[0] for row in cuda_rows()}
     keys = ("min-driver", "inference-ami", "transform-ami")
     lines = (
         [major, *(f"`{facts[key]}`" if key in facts else "none" for key in keys)]
@@ -92,10 +100,10 @@ def instances() -> str:
 
     lines = (
         [gpu["instances"], name, str(gpu["capability"])]
-        + [verdict(row, gpu["capability"]) for row in rows("gpu")]
+        + [verdict(row, gpu["capability"]) for row in cuda_rows()]
         for name, gpu in read_matrix()["gpus"].items()
     )
-    titles = [f"{row.row.facts['title']} `{row.device}`" for row in rows("gpu")]
+    titles = [f"{row.row.facts['title']} `{row.device}`" for row in cuda_rows()]
     return table(["Instance types", "GPU", "Compute capability", *titles], lines)
 
 

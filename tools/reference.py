@@ -69,7 +69,8 @@ def _defaults_in(path: Path) -> Iterator[tuple[str, str]]:
     constants: dict[str, ast.expr] = {}
     for statement in tree.body:
         if isinstance(statement, ast.Assign):
-            names, values = (getattr(n, "elts", [n]) for n in (*statement.targets, statement.value))
+            sides = (statement.targets[0], statement.value)
+            names, values = (getattr(side, "elts", [side]) for side in sides)
             constants |= dict(zip(map(ast.unparse, names), values, strict=False))
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if re.fullmatch(r"read_(bool|choice|float|int)", ast.unparse(call.func)) and call.args[1:]:

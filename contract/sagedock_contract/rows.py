@@ -17,6 +17,13 @@ class Row:
     """Its images' tag: the device, with the version before it unless the row is current."""
     facts: Mapping[str, Any] = field(compare=False, repr=False)
     """What the matrix says of it, with all that it inherits."""
+    base: "Row | None" = field(default=None, compare=False, repr=False)
+    """The row of another framework that it extends. It holds all that that one does."""
+
+    @property
+    def frameworks(self) -> list[str]:
+        """Those whose code it runs: its own, and the one that it extends."""
+        return [self.framework, *(self.base.frameworks if self.base else ())]
 
     @property
     def version(self) -> str:
@@ -45,6 +52,17 @@ class Row:
         return dict(self.facts.get("serves", {}))
 
     @property
+    def libraries(self) -> list[str]:
+        """Those whose versions AWS's tags spell."""
+        own = dict.fromkeys(self.facts["aws-repositories"].values())
+        return [*own, *(self.base.libraries if self.base else ())]
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules of its framework, and of the one that it extends."""
+        return [*self.facts["modules"], *(self.base.modules if self.base else ())]
+
+    @property
     def requirements(self) -> list[str]:
         """What it asks of conda-forge and PyPI, and the versions that it holds them to."""
         return [line for key in ("pins", "conda", "pypi") for line in self.facts[key]]
@@ -56,11 +74,8 @@ class Row:
 
 
 def read_rows(matrix: Mapping[str, Any]) -> list[Row]:
-    return [
-        Row(framework, tag, _merged(_sections(matrix, section, row)))
-        for framework, section in matrix["frameworks"].items()
-        for tag, row in section["rows"].items()
-    ]
+    sections = matrix["frameworks"].items()
+    return [_row(matrix, framework, tag) for framework, each in sections for tag in each["rows"]]
 
 
 def version_key(version: str) -> tuple[int, ...]:
@@ -73,16 +88,28 @@ def package_of(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement)[0]
 
 
-def _sections(
-    matrix: Mapping[str, Any], framework: dict[str, Any], row: dict[str, Any]
-) -> Iterator[dict[str, Any]]:
+def _row(matrix: Mapping[str, Any], framework: str, tag: str) -> Row:
+    base = None
+    if parent := _parent(matrix, framework, tag):
+        extended = _row(matrix, *parent)
+        base = extended.base if extended.framework == framework else extended
+    return Row(framework, tag, _merged(_sections(matrix, framework, tag)), base)
+
+
+def _parent(matrix: Mapping[str, Any], framework: str, tag: str) -> tuple[str, str] | None:
+    """The framework and tag of the row that this one extends."""
+    other, _, name = matrix["frameworks"][framework]["rows"][tag].get("extends", "").rpartition(":")
+    return (other or framework, name) if name else None
+
+
+def _sections(matrix: Mapping[str, Any], framework: str, tag: str) -> Iterator[dict[str, Any]]:
     """The tables that describe a row. Later ones win."""
-    if "extends" in row:
-        for inherited in _sections(matrix, framework, framework["rows"][row["extends"]]):
-            yield {key: value for key, value in inherited.items() if key not in _OWN}
-    else:
-        yield matrix["common"]
-        yield {key: value for key, value in framework.items() if key != "rows"}
+    section = matrix["frameworks"][framework]
+    row, parent = section["rows"][tag], _parent(matrix, framework, tag)
+    for inherited in _sections(matrix, *parent) if parent else [matrix["common"]]:
+        yield {key: value for key, value in inherited.items() if key not in _OWN}
+    if not parent or parent[0] != framework:
+        yield {key: value for key, value in section.items() if key != "rows"}
     yield matrix["pythons"].get(row.get("python"), {})
     yield matrix["years"].get(row.get("year"), {})
     yield matrix["gpu"] if "cuda" in row else {}

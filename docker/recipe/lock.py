@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import re
 import tempfile
 import tomllib
 from pathlib import Path
 
 from recipe import conda, pypi
-from sagedock_contract.rows import Row, read_rows
+from sagedock_contract.rows import Row, package_of, read_rows
 
 DOCKER = Path(__file__).parents[1]
 
@@ -34,15 +35,52 @@ def lock(row: Row, patched: dict[str, list[str]], upgrade: bool) -> None:
             *(["--upgrade"] if upgrade else []),
             stdin="\n".join(row.facts["pypi"]),
         )
-        add_hashes(Path(f"{stem}.pypi.txt"), python)
+        add_hashes(Path(f"{stem}.pypi.txt"), f"--python={python}")
     Path(f"{stem}.conda.txt").write_text(conda_lock)
 
 
-def add_hashes(listing: Path, python: Path) -> None:
-    """Hash the wheels that this Python can install on x86-64 Linux, or else the source archive."""
+def lock_addition(row: Row, base: Row, upgrade: bool) -> None:
+    """Lock what a row adds to its base, whose packages stay unless it `replaces` them."""
+    listing = DOCKER / row.framework / f"{row.tag}.pypi.txt"
+    python = f"--python-version={row.python}"
+    present = _locked(base)
+    fixed = [pin for pin in present if package_of(pin) not in row.facts.get("replaces", ())]
+    listing.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        (scratch / "constraints.txt").write_text("\n".join([*fixed, *row.facts["pins"]]))
+        (scratch / "uv.toml").write_text(_overrides(list(row.facts["overrides"]), {}))
+        pypi.uv_pip(
+            *("compile", "-", "--quiet", "--no-header", "--no-annotate"),
+            *(python, "--python-platform=x86_64-manylinux_2_28"),
+            *("--constraints", scratch / "constraints.txt"),
+            *("--config-file", scratch / "uv.toml"),
+            *("--output-file", listing),
+            *(["--upgrade"] if upgrade else []),
+            stdin="\n".join(line for line in row.facts["pypi"] if line not in base.facts["pypi"]),
+        )
+    kept = set(map(package_of, fixed))
+    added = [pin for pin in listing.read_text().split() if package_of(pin) not in kept]
+    listing.write_text("\n".join(pin for pin in added if pin not in present))
+    add_hashes(listing, python)
+
+
+def _locked(row: Row) -> list[str]:
+    """The Python packages in a row's two locks, as NAME==VERSION in PyPI's spelling."""
+    stem = DOCKER / row.framework / row.tag
+    pins = re.findall(r"(?m)^\w\S+", Path(f"{stem}.pypi.txt").read_text())
+    for line in Path(f"{stem}.conda.txt").read_text().splitlines():
+        name, version, build = line.split()[0].partition("/")[2].rsplit("-", 2)
+        if line.endswith("  python") or re.search(r"py3\d", build):
+            pins.append(f"{'torch' if name == 'pytorch' else name.replace('_', '-')}=={version}")
+    return pins
+
+
+def add_hashes(listing: Path, python: str) -> None:
+    """Hash the wheels for x86-64 Linux, or else the source archive. `python` is uv's option."""
     resolved = pypi.uv_pip(
         *("compile", listing, "--quiet", "--no-deps", "--no-build-isolation"),
-        *("--python", python, "--python-platform=x86_64-manylinux_2_40", "--format=pylock.toml"),
+        *(python, "--python-platform=x86_64-manylinux_2_40", "--format=pylock.toml"),
     )
     entries = []
     for package in tomllib.loads(resolved)["packages"]:
@@ -72,7 +110,10 @@ def main() -> None:
             parser.error(f"{name} names no row. Give one such as pytorch or pytorch:1.13-cpu.")
         for row in rows:
             print(f"Locking {row.framework}:{row.tag}", flush=True)
-            lock(row, matrix["patched"], options.upgrade)
+            if row.base:
+                lock_addition(row, row.base, options.upgrade)
+            else:
+                lock(row, matrix["patched"], options.upgrade)
 
 
 if __name__ == "__main__":

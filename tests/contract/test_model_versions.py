@@ -80,7 +80,8 @@ def test_the_advice_says_when_no_row_fits(writers):
 
 @pytest.mark.parametrize("row", rows(), ids=lambda row: f"{row.framework}-{row.tag}")
 def test_a_rows_scikit_learn_is_known_without_its_lock(row):
-    lock = (CHECKOUT / f"docker/{row.framework}/{row.tag}.pypi.txt").read_text()
+    first = row.base or row
+    lock = (CHECKOUT / f"docker/{first.framework}/{first.tag}.pypi.txt").read_text()
     assert f"\nscikit-learn=={model_versions.version_in(row, SKLEARN, rows())} " in lock
 
 

@@ -5,6 +5,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from sagedock.images.catalogue import Image, rows
+from sagedock.images.context import lock_files
 from support.containers import CHECKOUT
 
 HASHED_LOCKS = [
@@ -21,9 +22,19 @@ GPU_ROWS = [row for row in ROWS if row.hardware == "gpu"]
 PICKLERS = ("pandas", "scikit-learn", "scipy")
 
 
-def pins_of(framework, tag):
-    lock = CHECKOUT / "docker" / framework / f"{tag}.pypi.txt"
+def pins_in(lock):
     return dict(re.findall(r"(?m)^([\w-]+)==(\S+)", lock.read_text()))
+
+
+def pins_of(row):
+    return {name: pin for lock in lock_files(row) for name, pin in pins_in(lock).items()}
+
+
+def conda_pins_of(row):
+    lines = lock_files(row)[0].read_text().splitlines()
+    assert all(re.fullmatch(r"[\w-]+/[^/ ]+  [0-9a-f]{64}(  python)?", line) for line in lines)
+    files = (line.split()[0].split("/")[1].rsplit("-", 2) for line in lines)
+    return {name_of(name): version for name, version, _ in files}
 
 
 def name_of(requirement):
@@ -40,11 +51,7 @@ def test_a_lock_holds_pins_and_hashes_and_no_address(lock):
 
 @pytest.mark.parametrize("image", ROWS, ids=lambda image: image.name)
 def test_the_locks_hold_what_the_matrix_lists_and_only_gpu_rows_have_cuda(image):
-    conda = (CHECKOUT / f"docker/{image.framework}/{image.tag}.conda.txt").read_text().splitlines()
-    assert all(re.fullmatch(r"[\w-]+/[^/ ]+  [0-9a-f]{64}(  python)?", line) for line in conda)
-    files = (line.split()[0].split("/")[1].rsplit("-", 2) for line in conda)
-    locked = {name_of(name): version for name, version, _ in files}
-    locked |= pins_of(image.framework, image.tag)
+    locked = conda_pins_of(image.row) | pins_of(image.row)
     facts = image.row.facts
     assert set(map(name_of, [*facts["conda"], *facts["pypi"]])) <= locked.keys()
     for line in image.row.requirements:
@@ -53,9 +60,17 @@ def test_the_locks_hold_what_the_matrix_lists_and_only_gpu_rows_have_cuda(image)
     assert any(name.startswith("nvidia-") for name in locked) == (image.hardware == "gpu")
 
 
+@pytest.mark.parametrize("row", [row for row in rows() if row.base], ids=lambda row: row.tag)
+def test_a_row_locks_only_what_it_adds_to_its_base(row):
+    added, below = pins_in(lock_files(row)[-1]), conda_pins_of(row.base) | pins_of(row.base)
+    assert added.keys() & below.keys() <= set(row.facts["replaces"])
+    assert not added.items() & below.items()
+    assert row.facts["conda"] == row.base.facts["conda"], "it has no conda lock of its own"
+
+
 @pytest.mark.parametrize("row", GPU_ROWS, ids=lambda row: row.name)
 def test_a_gpu_lock_has_one_cuda_with_cudnn_and_nccl(row):
-    pins, cuda = pins_of(row.framework, row.device), row.row.facts["cuda"]
+    pins, cuda = pins_of(row.row), row.row.facts["cuda"]
     major = cuda.partition(".")[0]
     assert {match[1] for name in pins if (match := re.search(r"-cu(?:da)?(\d+)x?$", name))} == {
         major
@@ -65,7 +80,7 @@ def test_a_gpu_lock_has_one_cuda_with_cudnn_and_nccl(row):
     for name in ("nvidia-cuda-runtime", "nvidia-cuda-nvrtc", "nvidia-nvjitlink"):
         assert libraries[name].startswith(f"{cuda}.")
 
-    on_cpu = pins_of(row.framework, "cpu")
+    on_cpu = pins_of(rows(row.framework)[0])
     assert [pins[name] for name in PICKLERS] == [on_cpu[name] for name in PICKLERS]
 
 

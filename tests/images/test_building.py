@@ -123,6 +123,16 @@ def test_the_bill_of_materials_is_valid_and_complete(original, tmp_path):
     assert "pedigree" not in listed["pypi"]["numpy"]
 
 
+@pytest.mark.rarely_changed
+def test_the_bill_lists_what_a_row_adds_and_not_what_it_replaces(image_of, tmp_path):
+    bill = json.loads(
+        write_sbom(image_of("huggingface", "inference", "4.49"), tmp_path).read_text()
+    )
+    listed = [(each["name"], each["version"]) for each in bill["components"]]
+    assert {("transformers", "4.49.0"), ("pytorch", "2.6.0")} <= set(listed)
+    assert [version for name, version in listed if name == "fsspec"] == ["2024.12.0"]
+
+
 @pytest.fixture
 def baked(tmp_path, image_of):
     """A pair with a package from the index, one from a file and one of Debian's, and its code."""

@@ -69,6 +69,27 @@ def test_a_pair_shares_its_python_prefix(training_image, inference_image):
     image_checks.check_shared_prefix(training_image, inference_image)
 
 
+@sample_rows("huggingface", among=["huggingface"])
+def test_a_row_adds_one_layer_to_its_bases(framework, version, image_of):
+    pair = [Image.named(image_of(framework, job, version)) for job in JOBS]
+    assert len(set(map(image_checks.check_addition, pair))) == 1
+
+
+@sample_rows(among=["huggingface"])
+def test_transformers_decodes_audio_and_datasets_reads_files(inference_image):
+    script = """
+import datasets, io, numpy, soundfile
+from transformers.pipelines.audio_utils import ffmpeg_read
+soundfile.write(sound := io.BytesIO(), numpy.zeros(8000), 8000, format="FLAC")
+open("/tmp/rows.csv", "w").write("text\\na\\nb\\n")
+datasets.load_dataset("csv", data_files="/tmp/rows.csv").save_to_disk("/tmp/saved")
+texts = datasets.load_from_disk("/tmp/saved")["train"]["text"]
+print(len(ffmpeg_read(sound.getvalue(), 16000)), *texts)
+"""
+    options = ["--env=HF_DATASETS_OFFLINE=1"]
+    assert output_of(inference_image, ["python", "-c", script], options).endswith("16000 a b\n")
+
+
 @every_row
 def test_labels_command_and_environment(image):
     image_checks.check_configuration(image)

@@ -16,6 +16,7 @@ MIB = 2**20
 SURVEY = Path(__file__).with_name("image_survey.py")
 # Debian's own records, and its security updates to a base that is some weeks old.
 REPLACED_AT_MOST = 24 * MIB
+ADDED_AT_MOST = 600 * MIB
 
 
 def inspect(name):
@@ -65,6 +66,16 @@ def check_shared_prefix(training, inference):
         return inspect(name)["RootFS"]["Layers"][: sizes.index(max(sizes)) + 1]
 
     assert layers_up_to_the_largest(training) == layers_up_to_the_largest(inference)
+
+
+def check_addition(image):
+    """It is its base's image with one more layer, whatever the code in the last."""
+    base = Image.of(image.row.base, image.job)
+    ours, theirs = (inspect(each.name)["RootFS"]["Layers"][:-1] for each in (image, base))
+    [added] = set(ours) - set(theirs)
+    assert [layer for layer in ours if layer != added] == theirs
+    assert layer_sizes(image.name)[ours.index(added)] <= ADDED_AT_MOST
+    return added
 
 
 def check_imports(image):

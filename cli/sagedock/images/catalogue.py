@@ -4,10 +4,9 @@ import functools
 import re
 import tomllib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from sagedock.images.context import context_root
+from sagedock.images.context import context_root, lock_files
 from sagedock.images.engine import inspect_image
 from sagedock.wording import command
 from sagedock_contract.errors import UserError
@@ -126,9 +125,8 @@ class Image:
         return str(self.row.facts["version-of"])
 
     def locked_version(self, package: str) -> str:
-        """The version of a package, or of its CPU build, in either of the row's locks."""
-        stem = context_root() / "docker" / self.framework / self.tag
-        text = "".join(Path(f"{stem}.{kind}.txt").read_text() for kind in ("pypi", "conda"))
+        """The version of a package, or of its CPU build, in the row's locks."""
+        text = "".join(lock.read_text() for lock in reversed(lock_files(self.row)))
         pattern = rf"(?m)^(?:{package}(?:-cpu)?==|[\w-]+/(?:py)?{package}-)(\d[\d.]*)"
         return str(re.findall(pattern, text)[0])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sagedock.images.certificates import host_certificates
 from sagedock_contract.errors import UserError
+from sagedock_contract.rows import Row
 
 
 @functools.cache
@@ -23,19 +24,27 @@ def package_folders() -> list[str]:
     return (context_root() / "docker/sources.txt").read_text().split()
 
 
-def code_files(framework: str) -> list[Path]:
-    """The files and folders of our own that go into this framework's images."""
+def code_files(row: Row) -> list[Path]:
+    """The files and folders of our own that go into this row's images."""
     names = [*package_folders(), "docker/matrix.toml", "docker/stages/finish-code"]
-    bundled = context_root().glob(f"entrypoints/{framework}")
+    bundled = context_root().glob(f"entrypoints/{row.framework}")
     return [*(context_root() / name for name in names), *bundled]
 
 
-def recipe_files(framework: str, row: str) -> list[Path]:
+def lock_files(row: Row) -> list[Path]:
+    """The locks of all that the row holds. A later one wins."""
+    stem = context_root() / "docker" / row.framework / row.tag
+    earlier = lock_files(row.base) if row.base else [Path(f"{stem}.conda.txt")]
+    return [*earlier, Path(f"{stem}.pypi.txt")]
+
+
+def recipe_files(row: Row) -> list[Path]:
     """Every file that decides what goes into this Python prefix, and no other."""
-    docker = context_root() / "docker"
-    locks = [docker / framework / f"{row}.{source}.txt" for source in ("conda", "pypi")]
-    packages = re.findall(r"^([\w-]+)==", locks[1].read_text(), re.MULTILINE)
+    docker, locks = context_root() / "docker", lock_files(row)
+    packages = re.findall(r"^([\w-]+)==", locks[-1].read_text(), re.MULTILINE)
     patches = [path for name in packages for path in sorted(docker.glob(f"patches/{name}/*.*"))]
+    if row.base:
+        return [*recipe_files(row.base), docker / "recipe/extend.py", locks[-1], *patches]
     recipe = ("__init__.py", "conda.py", "install.py", "pypi.py", "tools.txt")
     return [
         *(docker / "recipe" / name for name in recipe),
@@ -45,14 +54,11 @@ def recipe_files(framework: str, row: str) -> list[Path]:
     ]
 
 
-def builder_files(framework: str, row: str) -> list[Path]:
+def builder_files(row: Row) -> list[Path]:
     """The recipe's files, plus the scripts that run only when an image is built."""
-    docker = context_root() / "docker"
-    return [
-        *recipe_files(framework, row),
-        docker / "recipe/strip.py",
-        docker / "stages/fill-prefix",
-    ]
+    scripts = ["recipe/strip.py", "stages/fill-prefix"]
+    scripts += ["stages/extend-prefix"] if row.base else []
+    return [*recipe_files(row), *(context_root() / "docker" / name for name in scripts)]
 
 
 def stage(paths: list[Path], folder: Path, *, with_certificates: bool = False) -> Path:

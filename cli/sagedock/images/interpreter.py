@@ -87,7 +87,8 @@ def borrow_prefix(python: str | os.PathLike[str], image: Image) -> Prefix:
     facts = image.row.facts
     needs = dict(_NEEDS[image.job])
     if image.job == "inference":
-        needs |= {facts["modules"][0]: facts["modules"][0]}
+        for row in filter(None, (image.row, image.row.base)):
+            needs |= {row.facts["modules"][0]: row.facts["modules"][0]}
         needs |= _ADAPTERS_NEED.get(facts["adapter"], {})
     found = _probe(python, [*needs, *_NEEDS_ON_OLDEST, "tf_keras"])
     if found["version"] < _OLDEST:

@@ -12,6 +12,7 @@ from sagedock.images.catalogue import Image
 from sagedock.images.context import context_root, recipe_files
 from sagedock.storage.cache import cached
 from sagedock_contract.errors import UserError
+from sagedock_contract.rows import Row
 
 
 @dataclass(frozen=True)
@@ -48,24 +49,25 @@ class Prefix:
 def ensure_prefix(framework: str, device: str = "cpu", version: str | None = None) -> Prefix:
     """The prefix for a row's present locks, made on first use."""
     image = Image(framework, "inference", device, version)
-    name = f"{framework}-{image.tag}"
+    return Prefix(image, _folder(image.row) / "bin")
+
+
+def _folder(row: Row) -> Path:
+    name = f"{row.framework}-{row.tag}"
+    # Even when this prefix exists: its libraries know the base's path, for certificates and such.
+    base = _folder(row.base) if row.base else None
 
     def fill(folder: Path) -> None:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise UserError("The process runner needs Linux on x86-64. Use Docker instead.")
         with progress(f"Installing {name} into {folder}, once"):
             log = BuildLog(name)
-            command: list[str | Path] = [
-                _tools(log) / "bin/python",
-                "-m",
-                "recipe.install",
-                framework,
-                image.tag,
-                folder,
-            ]
+            recipe = ["recipe.extend", f"--base={base}"] if base else ["recipe.install"]
+            python = _tools(log) / "bin/python"
+            command = [str(python), "-m", *recipe, row.framework, row.tag, str(folder)]
             log.run(command, folder=context_root() / "docker")
 
-    return Prefix(image, cached(name, recipe_files(framework, image.tag), fill) / "bin")
+    return cached(name, recipe_files(row), fill)
 
 
 def _tools(log: BuildLog) -> Path:

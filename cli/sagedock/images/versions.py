@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from sagedock.images.catalogue import Image, rows
+from sagedock.images.catalogue import Image, read_matrix, rows
 from sagedock.wording import option
 from sagedock_contract.aws_images import VARIABLE, AwsImage
 from sagedock_contract.errors import UserError
@@ -19,8 +19,7 @@ class StandIn:
 
     def __str__(self) -> str:
         row = self.image.row
-        libraries = dict.fromkeys(row.facts["aws-repositories"].values())
-        held = (f"{name} {self.image.locked_version(name)}" for name in libraries)
+        held = (f"{name} {self.image.locked_version(name)}" for name in row.libraries)
         versions = ", ".join([*held, f"Python {row.python}"])
         return f"{self.image.name} ({versions}) stands in for {self.asked}"
 
@@ -66,13 +65,26 @@ def nearest_row(framework: str, asked: AwsImage) -> Row:
     repositories = current.facts["aws-repositories"]
     library = repositories.get(asked.repository) or next(iter(repositories.values()))
     # The repository `xgboost` is older than any version, whatever its tag.
-    wanted = (0,) if asked.repository == "xgboost" else version_key(asked.tag)[:2]
+    wanted = (0,) if asked.repository == "xgboost" else _numbers(asked.tag, library)[:2]
     able = [
         row
         for row in known
         if any(() < wanted <= version_key(tag)[:2] for tag in row.serves.get(library, ()))
     ]
     return min(able, key=lambda row: version_key(row.version), default=current)
+
+
+def refusal(repository: str) -> str | None:
+    """Why no row stands in for this repository of AWS's, if it is like one that has a row."""
+    for pattern, reason in read_matrix()["refused-repositories"].items():
+        if re.fullmatch(pattern, repository):
+            return f"No image of sagedock's stands in for {repository}. {reason}"
+    return None
+
+
+def _numbers(tag: str, library: str) -> tuple[int, ...]:
+    """A library's version in a tag. It comes first, unless named as in 2.1.0-transformers4.37.0."""
+    return version_key(tag.rpartition(f"-{library}")[2])
 
 
 def _parse(framework: str, version: str) -> AwsImage:
@@ -82,7 +94,9 @@ def _parse(framework: str, version: str) -> AwsImage:
     # Each library's first repository is the one whose tags are its versions.
     first = {library: name for name, library in reversed(repositories.items())}
     repository, _, tag = version.strip().lower().rpartition(":")
-    numbers = version_key(tag)
+    if reason := refusal(repository):
+        raise UserError(reason)
+    numbers = _numbers(tag, next(iter(repositories.values())))
     if repository == "xgboost" and tag in ("1", "latest"):
         return AwsImage(repository, tag)
     if len(numbers) > 1 and repository in (*repositories, *first):

@@ -3,7 +3,7 @@
 import os
 
 from sagedock_contract.errors import UserError
-from sagedock_contract.rows import Row, version_key
+from sagedock_contract.rows import Row, package_of, version_key
 from sagedock_contract.runtime import matrix
 
 
@@ -14,6 +14,13 @@ def newest_before(package: str, version: str) -> Row | None:
         if held and version_key(held) < version_key(version):
             return row
     return None
+
+
+def none_has(package: str) -> bool:
+    """Whether a package can only have come from the requirements."""
+    rows = matrix.rows()
+    listed = {"python", *(package_of(line) for row in rows for line in row.requirements)}
+    return bool(rows) and package not in listed and not any(row.pin(package) for row in rows)
 
 
 def recommend(row: Row, verb: str = "Use") -> str:

@@ -19,7 +19,7 @@ from sagedock_contract.requirement_files import (
     release_of,
     wheels_in,
 )
-from sagedock_contract.rows import version_key
+from sagedock_contract.rows import Row, version_key
 from sagedock_contract.runtime import matrix, venvs
 from sagedock_contract.runtime.installer import Installer, RequirementsError
 from sagedock_contract.runtime.old_pins import (
@@ -49,7 +49,7 @@ def use_the_images(requirements: RequirementsFile, code_dir: Path) -> str:
     if "year" not in row.facts:
         return ""
     too_old = {name for name, wanted in asked if lacks_wheel(wanted, PYTHON)}
-    floors = _floors({row.facts["version-of"], *too_old}, asked)
+    floors = _floors({_framework(row), *too_old}, asked)
     changes = {each: _own(name) for name, each in asked if _is_too_old(each, floors)}
     requirements.replace(changes)
     return _warning(changes)
@@ -83,6 +83,11 @@ def install(
             return _warning(changes)
 
 
+def _framework(row: Row) -> str:
+    """The package that no stand-in may replace. What a row adds to its base is easy to replace."""
+    return str((row.base or row).facts["version-of"])
+
+
 def _warning(changes: "dict[Requirement, str]") -> str:
     swaps = ", ".join(f"{new} for {old.name}{old.specifier}" for old, new in changes.items())
     return swaps and (
@@ -106,7 +111,7 @@ def _later_release(
     name = f"{pin.name}[{','.join(sorted(pin.extras))}]".removesuffix("[]")
     options = [*requirements.index_options(), f"--only-binary={culprit.name},{pin.name}"]
     # The stand-in must suit the image's framework, and not bring another.
-    options.append(_own(row.facts["version-of"]))
+    options.append(_own(_framework(row)))
     listed = _LISTED_VERSIONS.search(installer.rehearse([*options, f"{pin.name}===0"]).stdout)
     releases = re.findall(r"(?<!\S)\d+(?:\.\d+)*(?=,|$)", listed[1] if listed else "")
     later = [each for each in releases if is_below(pin, each)]

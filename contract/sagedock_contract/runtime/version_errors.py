@@ -70,6 +70,41 @@ _REMOVALS = {
     r"No module named 'torchvision\.transforms\.functional_tensor'": _Removal(
         "torchvision", "0.17", "Use torchvision.transforms.functional"
     ),
+    r"TrainingArguments\.__init__\(\) got an unexpected keyword argument 'evaluation_strategy'": (
+        _Removal("transformers", "4.50", "Use eval_strategy")
+    ),
+    r"cannot import name 'AdamW' from 'transformers|module '?transformers[\w.]*'? has no "
+    r"attribute '?AdamW": _Removal("transformers", "4.50", "Use torch.optim.AdamW"),
+    r"Trainer\.__init__\(\) got an unexpected keyword argument 'tokenizer'": _Removal(
+        "transformers", "5.0", "Use processing_class"
+    ),
+    r"TrainingArguments\.__init__\(\) got an unexpected keyword argument "
+    r"'(no_cuda|overwrite_output_dir|logging_dir|warmup_ratio|group_by_length|save_safetensors"
+    r"|per_gpu_(train|eval)_batch_size)'": _Removal(
+        "transformers", "5.0", "Leave it out, or look up its successor in TrainingArguments"
+    ),
+    r"Tokenizer\w* has no attribute (batch_)?encode_plus": _Removal(
+        "transformers", "5.0", "Call the tokenizer itself"
+    ),
+    r"cannot import name '(AutoModelWithLMHead|TextDataset|LineByLineTextDataset)' from "
+    r"'transformers": _Removal(
+        "transformers", "5.0", "Use the task's own AutoModel class, and the datasets library"
+    ),
+    r"Unknown task (question-answering|summarization|translation|text2text-generation)": _Removal(
+        "transformers", "5.0", "Call the model itself"
+    ),
+    r"cannot import name '(load|list)_metrics?' from 'datasets"
+    r"|module 'datasets' has no attribute '(load|list)_metrics?'": _Removal(
+        "datasets", "3.0", "Use evaluate.load"
+    ),
+    r"Dataset scripts are no longer supported": _Removal(
+        "datasets", "4.0", "Load the data's files"
+    ),
+    r"No module named 'datasets\.filesystems\.s3|cannot import name 'S3FileSystem' from "
+    r"'datasets": _Removal("datasets", "3.0", "Use s3fs"),
+    r"cannot import name 'cached_download' from 'huggingface_hub": _Removal(
+        "huggingface-hub", "0.26", "Use hf_hub_download"
+    ),
     r"No module named 'tensorflow\.contrib'|module 'tensorflow' has no attribute "
     r"'(Session|placeholder|ConfigProto|get_variable|logging|app|contrib)'": _Removal(
         "tensorflow", "2.0", "Look for it in tf.compat.v1"
@@ -87,6 +122,10 @@ _FROM_A_NEWER_VERSION = re.compile(
     r"Unknown builtin op: aten::|the maximum supported version for reading"
     r"|module 'torch[\w.]*' has no attribute '(compile|scaled_dot_product_attention)'"
     r"|parent module tf_keras\.src\.engine|Unrecognized keyword arguments: \['optional'\]"
+)
+_FROM_NEWER_TRANSFORMERS = re.compile(
+    r"(Trainer|TrainingArguments)\.__init__\(\) got an unexpected keyword argument "
+    r"'(eval_strategy|processing_class|use_cpu)'|Transformers does not recognize this architecture"
 )
 _FROM_AN_OLDER_KERAS = re.compile(
     r"expected \d+ variables, but received 0 variables during loading"
@@ -124,19 +163,28 @@ def fix_for(text: str) -> str | None:
         return None
     if row.facts["adapter"] == "tensorflow" and (fix := _keras_fix(text, row.is_current)):
         return fix
+    newest = matrix.rows()[0]
     if _FROM_A_NEWER_VERSION.search(text):
-        cause = f"It was made for a newer {row.facts['title']} than this image's {row.version}."
-        newest = matrix.rows()[0]
-        if row.version == newest.version:
-            return f"{cause} No --framework-version is newer, so pin it in requirements.txt."
-        return f"{cause} {other_rows.recommend(newest)}"
+        own, latest = row.base or row, newest.base or newest
+        return _explain_newer(own.facts["title"], own.version, latest.version)
+    if row.pin("transformers") and _FROM_NEWER_TRANSFORMERS.search(text):
+        return _explain_newer("transformers", row.version, newest.version)
     return None
+
+
+def _explain_newer(library: str, own: str, newest: str) -> str:
+    cause = f"It was made for a newer {library} than this image's {own}."
+    if own == newest:
+        return f"{cause} No --framework-version is newer, so pin it in requirements.txt."
+    return f"{cause} {other_rows.recommend(matrix.rows()[0])}"
 
 
 def _explain(removal: _Removal) -> str:
     package, version, instead = removal
     cause = f"That was removed in {package.replace('python', 'Python')} {version}. {instead}."
     row = other_rows.newest_before(package, version)
+    if row is None and other_rows.none_has(package):
+        return f"{cause} Or put {package}<{version} in requirements.txt."
     if row is None:
         return f"{cause} No --framework-version has it."
     if row == matrix.own_row():

@@ -19,7 +19,8 @@ from support.command import one_line_error, sagedock
 def test_a_context_holds_only_its_own_row_and_the_hosts_certificates(tmp_path, monkeypatch):
     (tmp_path / "bundle.pem").write_text("our proxy's authority")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "bundle.pem"))
-    files = [*code_files("pytorch"), *builder_files("pytorch", "gpu")]
+    row = Image("pytorch", "training", "gpu").row
+    files = [*code_files(row), *builder_files(row)]
     context = stage(files, tmp_path / "context", with_certificates=True)
     assert (context / "docker/host-certificates.pem").read_text() == "our proxy's authority"
     assert os.listdir(context / "entrypoints") == ["pytorch"]

@@ -40,9 +40,10 @@ def contents(folder):
 def test_it_brings_the_whole_build_context(installed, tmp_path):
     script = """
 import pathlib, sys
-from sagedock.images import context
+from sagedock.images import catalogue, context
 from sagedock.images.building import dockerfile
-files = [*context.code_files("pytorch"), *context.builder_files("pytorch", "cpu")]
+row = catalogue.rows("pytorch")[0]
+files = [*context.code_files(row), *context.builder_files(row)]
 folder = context.stage(files, pathlib.Path(sys.argv[1]))
 (folder / "Dockerfile").write_text(dockerfile.render("pytorch"))
 """

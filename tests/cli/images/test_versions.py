@@ -12,6 +12,8 @@ from sagedock.storage.job_folder import JobFolder, JobResult
 from sagedock_contract.aws_images import AwsImage
 from sagedock_contract.rows import read_rows, version_key
 
+HUGGING_FACE = "huggingface-pytorch-training"
+
 
 @pytest.mark.parametrize(
     ("framework", "version", "tag", "asked"),
@@ -21,6 +23,17 @@ from sagedock_contract.rows import read_rows, version_key
         ("pytorch", "2.0", "2.1-cpu", "pytorch-training:2.0"),
         ("pytorch", " 2.2.0 ", "2.6-cpu", "pytorch-training:2.2.0"),
         ("pytorch", "2.10", "cpu", "pytorch-training:2.10"),
+        ("huggingface", "4.37", "4.37-cpu", f"{HUGGING_FACE}:4.37"),
+        *(
+            ("huggingface", tag, row, f"{HUGGING_FACE}:{tag}")
+            for tag, row in {
+                "1.7-transformers4.6-gpu-py36": "4.26-cpu",
+                "2.0.0-transformers4.28.1-gpu-py310-cu118-ubuntu20.04": "4.37-cpu",
+                "2.1.0-transformers4.37.0-cpu-py310-ubuntu22.04": "4.37-cpu",
+                "2.5.1-transformers4.49.0-gpu-py311-cu124-ubuntu22.04-v2.1": "4.49-cpu",
+                "2.6.0-transformers5.5.3-cpu-py312-ubuntu22.04": "cpu",
+            }.items()
+        ),
         ("tensorflow", "1.15.2", "2.14-cpu", "tensorflow-training:1.15.2"),
         ("tensorflow", "2.16", "cpu", "tensorflow-training:2.16"),
         ("chainer", "5.0.0", "cpu", "sagemaker-chainer:5.0.0"),
@@ -62,6 +75,10 @@ def test_a_version_chooses_the_nearest_row(framework, version, tag, asked):
         ({"framework": "tabular", "framework_version": "1.6-1"}, "1.5-1, 1.7-1"),
         ({"framework": "tabular", "framework_version": "1.5.2"}, "scikit-learn:1.5.2 or xgboost:"),
         ({"framework": "tabular", "framework_version": "sagemaker-xgboost:foo"}, "No tabular"),
+        ({"framework": "huggingface", "framework_version": "2.9-transformers9.0"}, "4.37, 4.46"),
+        ({"framework_version": "huggingface-tensorflow-training:2.6-transformers4.17"}, "PyTorch"),
+        ({"framework_version": "huggingface-pytorch-tgi-inference:2.1.1-tgi1.4.0"}, "of its own"),
+        ({"framework_version": "tei-cpu:2.0.1-tei1.2.3"}, "of its own"),
         ({"framework_version": "1.13", "gpus": "all"}, "no gpu image.*2.10"),
         ({"framework_version": "1.13", "image": "mine"}, "that or `image`"),
     ],
@@ -114,6 +131,18 @@ def test_a_row_replaces_and_drops_what_it_inherits():
     assert (second.facts["environment"], "serves" in second.facts) == ({}, False)
 
 
+def test_a_row_may_extend_one_of_another_framework():
+    first = {"title": "F", "rows": {"cpu": {"version": "2", "pypi": {"a": "a"}, "budget": {}}}}
+    own = {"cpu": {"extends": "f:cpu", "version": "9"}, "8-cpu": {"extends": "cpu", "version": "8"}}
+    second = {"title": "G", "pypi": {"b": "b"}, "rows": own}
+    matrix = {"common": {}, "pythons": {}, "years": {}, "frameworks": {"f": first, "g": second}}
+    base, *extending = read_rows(matrix)
+    assert (base.base, base.frameworks, base.requirements) == (None, ["f"], ["a"])
+    for row in extending:
+        assert (row.base, row.frameworks, row.requirements) == (base, ["g", "f"], ["a", "b"])
+        assert (row.facts["title"], "budget" in row.facts) == ("G", False)
+
+
 def record(image, row=None, aws_image=None):
     fields = {"image": f"sagedock/{image}", "runner": "process", "row": row, "aws_image": aws_image}
     return JobResult(JobFolder("."), "Completed", "", {}, {}, **fields)
@@ -131,6 +160,7 @@ OLD = record("tabular-training:1.0-cpu", "1.0", "sagemaker-xgboost:1.5-1")
         (OLD, {"framework_version": "1.4-2"}, "tabular-inference:1.4-cpu", None),
         (record("tabular-training:cpu"), {}, "tabular-inference:cpu", {}),
         (record("pytorch-training:gpu", "2.10"), {}, "pytorch-inference:cpu", {}),
+        (record("huggingface-training:4.37-cpu", "4.37"), {}, "huggingface-inference:4.37-cpu", {}),
         # That row was the current one when the job ran.
         (record("pytorch-training:cpu", "2.6"), {}, "pytorch-inference:2.6-cpu", {}),
         (

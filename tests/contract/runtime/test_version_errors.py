@@ -44,6 +44,38 @@ import torchvision.transforms.functional_tensor
 torch.compile
 torch.jit.load("attention.pt")
 """,
+    "huggingface": """
+import datasets, torch, transformers; from transformers import Trainer, TrainingArguments
+import torch._six
+torch.compile
+TrainingArguments("out", evaluation_strategy="no")
+TrainingArguments("out", eval_strategy="no")
+TrainingArguments("out", use_cpu=True)
+TrainingArguments("out", no_cuda=True)
+TrainingArguments("out", overwrite_output_dir=True)
+TrainingArguments("out", logging_dir="logs")
+TrainingArguments("out", warmup_ratio=0.1)
+TrainingArguments("out", group_by_length=True)
+TrainingArguments("out", per_gpu_train_batch_size=2)
+quiet = TrainingArguments("out", report_to=[])
+Trainer(torch.nn.Linear(1, 1), quiet, tokenizer=None)
+Trainer(torch.nn.Linear(1, 1), quiet, processing_class=None)
+from transformers import AdamW
+from transformers.optimization import AdamW
+transformers.AdamW
+from transformers import AutoModelWithLMHead
+from transformers import TextDataset
+from transformers import LineByLineTextDataset
+open("vocab.txt", "w").write("[UNK]"); transformers.BertTokenizer("vocab.txt").batch_encode_plus
+transformers.BertTokenizer("vocab.txt").encode_plus
+transformers.pipelines.check_task("summarization")
+transformers.pipelines.check_task("question-answering")
+transformers.pipelines.check_task("text2text-generation")
+from datasets import load_metric
+datasets.list_metrics
+from datasets.filesystems import S3FileSystem
+from huggingface_hub import cached_download
+""",
     "tensorflow": """
 import keras, tensorflow as tf
 def net(k=tf.keras): return k.Sequential([k.Input((2,)), k.layers.Dense(1)])
@@ -147,6 +179,10 @@ def test_the_advice_leads_to_where_the_code_works(framework, tmp_path):
         ("pytorch:gpu", "No module named 'imp'", "CPUs only: --framework-version 2.6"),
         ("pytorch:1.13-cpu", "module 'numpy' has no attribute 'float'", "have replaced"),
         ("pytorch:cpu", "Unknown builtin op: aten::future", "No --framework-version is newer"),
+        ("huggingface:cpu", "module 'datasets' has no attribute 'load_metric'", "version 4.37"),
+        ("huggingface:4.26-cpu", "module 'torch' has no attribute 'compile'", "newer PyTorch"),
+        ("huggingface:4.37-cpu", "Transformers does not recognize this architecture", "Face 5."),
+        ("pytorch:cpu", "cannot import name 'AdamW' from 'transformers'", "transformers<4.50 in"),
         ("chainer:cpu", "module 'numpy' has no attribute 'int'", "No --framework-version has"),
         ("tensorflow:cpu", "module 'tensorflow' has no attribute 'estimator'", "version 2.14"),
         ("tensorflow:cpu", "'Mean' object has no attribute 'reset_states'", f"{SETTING}=1"),

@@ -36,7 +36,7 @@ def about_the_job(layout: Layout, config: JobConfig, framework: str) -> None:
 
 def about_the_overlay(overlay: "Overlay") -> None:
     replaced = overlay.replaced_distributions
-    modules = {module for row in matrix.rows() for module in row.facts["modules"]}
+    modules = {module for row in matrix.rows() for module in row.modules}
     distributions = {name for name in replaced if name.replace("-", "_") in modules}
     changes = [
         f"{name} {replaced[name]} with {overlay.installed[name]}" for name in sorted(distributions)

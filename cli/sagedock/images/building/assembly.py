@@ -4,12 +4,13 @@ A builder writes the Python prefix through the storage driver, copies it to anot
 compares all of it again after every later step. Here the Dockerfile's light stages are built by
 themselves, its scripts fill volumes, and the results are loaded as layers:
 
-    Debian | Python | the role's further Debian packages | our code
+    Debian | Python | what a row adds to its base | the role's further Debian packages | our code
 
 Each image is labelled with keys for its lower layers, so any earlier one serves as the cache.
 """
 
 import hashlib
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,13 +25,22 @@ from sagedock.images.catalogue import COMMANDS, PORT, Image
 from sagedock.images.engine import WITHOUT_GPUS, docker, inspect_image, run_docker
 from sagedock.storage.cache import locked
 from sagedock_contract.requirement_files import fingerprint
+from sagedock_contract.rows import Row
 
 _PYTHON_KEY, _ROLE_KEY = "sagedock.layers.python", "sagedock.layers.role"
+_BASE_KEY = "sagedock.layers.base"
 _STAGES, _STAGE_KEY = "sagedock/stage", "sagedock.layers.stage"
 _TAR = "tar --create --sort=name --numeric-owner --owner=0 --group=0 --directory=/"
 # The scripts print to standard error, since standard output carries the layer.
 _FILL_PREFIX = (
     "/build/stages/fill-prefix {} {} >&2; echo '==> Packing the layer' >&2; " + f"{_TAR} opt/python"
+)
+# In a layer, an empty file named .wh.NAME deletes NAME.
+_EXTEND_PREFIX = (
+    "/build/stages/extend-prefix {} {} >&2; cd /addition; "
+    'while read -r path; do folder=.$(dirname "$path"); mkdir -p "$folder"; '
+    'touch "$folder/.wh.$(basename "$path")"; done <removed; '
+    f"{_TAR} --directory=/addition opt/python"
 )
 _FINISH_CODE = (
     "/opt/sagedock/docker/stages/finish-code >&2; ldconfig; "
@@ -48,65 +58,89 @@ class Assembly:
     log: BuildLog
 
     def run(self) -> None:
-        with ThreadPool() as threads:
-            try:
-                lower, system, keys = self._lower_layers(threads)
-            except BaseException:
-                self.log.cancel()
-                raise
-        settings, created = self._settings(system["Config"], keys), system["Created"]
+        with ExitStack() as cleanup:
+            with ThreadPool() as threads:
+                try:
+                    lower, system, keys = self._lower_layers(threads, cleanup)
+                except BaseException:
+                    self.log.cancel()
+                    raise
+            without_code = self._load_for_now(lower, system, cleanup)
+            say("  Adding sagedock's code")
+            code = context.stage(context.code_files(self.image.row), self.folder / "code")
+            last = self._run_script(without_code, _FINISH_CODE, code, "/opt/sagedock")
+            settings = self._settings(system["Config"], keys)
+            whole = layers.load([*_loaded(lower), last], settings, system["Created"])
+            docker("tag", whole, self.image.name)
+
+    def _load_for_now(self, lower: list[Layer], system: dict[str, Any], cleanup: ExitStack) -> str:
+        """An image of these layers, in which to run a script."""
         if any(layer.tar for layer in lower):
             say("  Loading the layers")
         # The folder makes its ID ours alone, so that no other build removes it.
-        without_code = layers.load(lower, settings | {"Cmd": [self.folder.name]}, created)
-        say("  Adding sagedock's code")
-        code = context.stage(context.code_files(self.image.framework), self.folder / "code")
-        last = self._run_script(without_code, _FINISH_CODE, code, "/opt/sagedock")
-        whole = layers.load([*(Layer(layer.digest) for layer in lower), last], settings, created)
-        docker("tag", whole, self.image.name)
-        run_docker("image", "rm", without_code)
+        settings = self._settings(system["Config"], {}) | {"Cmd": [self.folder.name]}
+        image = layers.load(lower, settings, system["Created"])
+        cleanup.callback(run_docker, "image", "rm", image)
+        return image
 
     def _lower_layers(
-        self, threads: ThreadPool
+        self, threads: ThreadPool, cleanup: ExitStack
     ) -> tuple[list[Layer], dict[str, Any], dict[str, str]]:
         """Every layer but our code's, the Debian image they start from, and their cache keys."""
-        image, base = self.image, self.arguments["BASE_IMAGE"]
-        files = context.builder_files(image.framework, image.tag)
-        python_key = _key([image.framework, image.tag, *map(fingerprint, files)])
-        earlier = _labelled(_PYTHON_KEY, python_key)
+        image, row = self.image, self.image.row
+        first = row.base or row
+        first_key, python_key = _python_key(first), _python_key(row)
+        # These have the first Python layer, whether or not they add to it.
+        holders = _labelled(_PYTHON_KEY, first_key) + _labelled(_BASE_KEY, first_key)
         # Debian's packages and Python's are installed side by side.
-        filling = None if earlier else threads.submit(self._fill_prefix, files)
+        filling = None if holders else threads.submit(self._fill_prefix, first)
         role = None
         # Another build, on another base, could move the tag between these two.
         with locked("stages", "Waiting for another build"):
-            system = self._stage(base, "base", "system")
+            system = self._stage(self.arguments["BASE_IMAGE"], "base", "system")
             if image.job == "training" or "COMPILER" in self.arguments:
                 role = self._stage(f"{_STAGES}:system", f"{image.job}-system")
         lower = layers.layers_of(system)
         # The engine has an earlier image's layer only above the same layers.
-        earlier = [each for each in earlier if layers.layers_of(each)[: len(lower)] == lower]
-        if not (earlier or filling):
-            filling = threads.submit(self._fill_prefix, files)
+        holders = [each for each in holders if layers.layers_of(each)[: len(lower)] == lower]
+        if not (holders or filling):
+            filling = threads.submit(self._fill_prefix, first)
 
         keys = {
             _PYTHON_KEY: python_key,
             _ROLE_KEY: layers.layers_of(role)[-1].digest if role else "",
+            **({_BASE_KEY: first_key} if row.base else {}),
         }
+        earlier = [each for each in holders if _label(each, _PYTHON_KEY) == python_key]
+        count = len(lower) + len(row.frameworks)
         for each in earlier:
             if _label(each, _ROLE_KEY) == keys[_ROLE_KEY]:
-                return layers.layers_of(each)[: len(lower) + 1 + bool(role)], system, keys
+                return layers.layers_of(each)[: count + bool(role)], system, keys
         own = [layers.export_last(role["Id"], self.folder)] if role else []
-        python = filling.result() if filling else layers.layers_of(earlier[0])[len(lower)]
-        return [*lower, python, *own], system, keys
+        if earlier:
+            return [*layers.layers_of(earlier[0])[:count], *own], system, keys
+        lower.append(filling.result() if filling else layers.layers_of(holders[0])[len(lower)])
+        if row.base:
+            added = self._extend_prefix(self._load_for_now(lower, system, cleanup))
+            lower = [*_loaded(lower), added]
+        return [*lower, *own], system, keys
 
-    def _fill_prefix(self, files: list[Path]) -> Layer:
+    def _fill_prefix(self, row: Row) -> Layer:
         tools = self._stage(self.arguments["BASE_IMAGE"], "base", "tools")["Id"]
-        recipe = context.stage(files, self.folder / "recipe", with_certificates=True)
-        script = _FILL_PREFIX.format(self.image.framework, self.image.tag)
-        options = [f"--env={name}" for name in MIRROR_SETTINGS]
         # One volume, so that packages are linked into place and not copied.
-        options += ["--mount=type=volume,target=/opt", "--env=TMPDIR=/opt"]
-        return self._run_script(tools, script, recipe / "docker", "/build", *options)
+        options = ["--mount=type=volume,target=/opt", "--env=TMPDIR=/opt"]
+        return self._run_recipe(tools, _FILL_PREFIX, row, *options)
+
+    def _extend_prefix(self, base: str) -> Layer:
+        volume = "--mount=type=volume,target=/addition"
+        return self._run_recipe(base, _EXTEND_PREFIX, self.image.row, volume)
+
+    def _run_recipe(self, image: str, script: str, row: Row, *options: str) -> Layer:
+        files = context.builder_files(row)
+        recipe = context.stage(files, self.folder / row.framework, with_certificates=True)
+        options += tuple(f"--env={name}" for name in MIRROR_SETTINGS)
+        script = script.format(row.framework, row.tag)
+        return self._run_script(image, script, recipe / "docker", "/build", *options)
 
     def _stage(self, parent: str, *names: str) -> dict[str, Any]:
         """The steps of these stages of the Dockerfile, built directly above another image."""
@@ -128,7 +162,7 @@ class Assembly:
     def _run_script(
         self, image: str, script: str, inputs: Path, place: str, *options: str
     ) -> Layer:
-        tar = self.folder / f"{Path(place).name}.tar"
+        tar = inputs.with_suffix(".tar")
         options += ("--entrypoint=sh", WITHOUT_GPUS)
         with container(image, ["-ec", script], options) as name, tar.open("wb") as output:
             docker("cp", inputs, f"{name}:{place}")
@@ -147,6 +181,14 @@ class Assembly:
             "ExposedPorts": (base.get("ExposedPorts") or {}) | {f"{PORT}/tcp": {}},
             "Labels": (base.get("Labels") or {}) | self.image.labels | self.labels | keys,
         }
+
+
+def _loaded(lower: list[Layer]) -> list[Layer]:
+    return [Layer(layer.digest) for layer in lower]
+
+
+def _python_key(row: Row) -> str:
+    return _key([row.framework, row.tag, *map(fingerprint, context.builder_files(row))])
 
 
 def _key(inputs: list[Any]) -> str:

@@ -33,7 +33,7 @@ def build_from_dockerfile(
     image: Image, arguments: dict[str, str], labels: dict[str, str], folder: Path, log: BuildLog
 ) -> None:
     framework = image.framework
-    files = [*context.code_files(framework), *context.builder_files(framework, image.tag)]
+    files = [*context.code_files(image.row), *context.builder_files(image.row)]
     files.append(context.context_root() / "docker/stages/apt-install")
     stages = dockerfile.split_stages(dockerfile.render(framework))
     # Last, where they cost no layer its cache. With --label the classic builder takes a step each.

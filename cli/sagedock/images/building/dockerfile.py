@@ -7,6 +7,15 @@ from sagedock.images.catalogue import COMMANDS, PORT, Image, read_matrix, rows
 from sagedock.images.context import context_root
 
 PYTHON_PATH = "/opt/python/bin"
+_STAGES = "/build/stages"
+_ADDITION = """\
+FROM builder AS addition
+ARG ROW
+ARG PIP_INDEX_URL
+RUN /build/stages/extend-prefix {} "${{ROW}}\""""
+_COPY_ADDITION = """
+COPY --from=addition /addition /
+RUN xargs --no-run-if-empty rm -r </removed && rm /removed"""
 
 
 class _Template(string.Template):
@@ -24,6 +33,7 @@ def render(framework: str) -> str:
         tags=", ".join(row.tag for row in rows(framework)),
         rows="\n".join(_row(Image.of(row, "inference")) for row in rows(framework)),
         training_settings="\n".join(training_steps),
+        **_prefix_steps(framework),
         **{f"{job}_packages": " ".join(names) for job, names in read_matrix()["debian"].items()},
     )
 
@@ -38,6 +48,25 @@ def instruction(name: str, pairs: dict[str, str]) -> str:
     escaped = {key: re.sub(r'[\\"$]', r"\\\g<0>", value) for key, value in sorted(pairs.items())}
     joined = " \\\n    ".join(f'{key}="{value}"' for key, value in escaped.items())
     return f"{name} {joined}" if pairs else ""
+
+
+def _prefix_steps(framework: str) -> dict[str, str]:
+    """How /opt/python is made: from the row's locks, or from its base's and then its own."""
+    bases = {row.tag: row.base for row in rows(framework) if row.base}
+    if not bases:
+        return {
+            "fill_prefix": f'RUN {_STAGES}/fill-prefix {framework} "${{ROW}}"',
+            "copy_addition": "",
+        }
+    cases = (
+        f"    {tag}) {_STAGES}/fill-prefix {base.framework} {base.tag};; \\\n"
+        for tag, base in bases.items()
+    )
+    return {
+        "fill_prefix": f'RUN case "${{ROW}}" in \\\n{"".join(cases)}    esac\n\n'
+        + _ADDITION.format(framework),
+        "copy_addition": _COPY_ADDITION,
+    }
 
 
 def _row(image: Image) -> str:

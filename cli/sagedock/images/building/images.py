@@ -99,8 +99,10 @@ def ensure_image(image: Image) -> None:
     """Build the image unless it is here. Of those who need a row at once, one builds."""
     if has_image(image.name):
         return
-    waiting = f"Waiting for another build of {image.framework}'s {image.tag} row"
-    with locked(f"build-{image.framework}-{image.tag}", waiting):
+    # Built at the same time, a row and its base would each make the layer that they should share.
+    row = image.row.base or image.row
+    waiting = f"Waiting for another build of {row.framework}'s {row.tag} row"
+    with locked(f"build-{row.framework}-{row.tag}", waiting):
         if not has_image(image.name):
             build_images(
                 image.framework, job=image.job, device=image.device, framework_version=image.version

@@ -18,7 +18,7 @@ def oci_labels(image: Image, base_image: str) -> dict[str, str]:
         "description": f"Amazon SageMaker {image.job} image for {image.framework} on {hardware}",
         "version": importlib.metadata.version("sagedock"),
         "base.name": base_image,
-        **last_change(context_root(), [*code_files(image.framework), Path("docker")]),
+        **last_change(context_root(), [*code_files(image.row), Path("docker")]),
     }
     return {PREFIX + name: value for name, value in labels.items()}
 

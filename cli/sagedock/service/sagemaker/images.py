@@ -8,7 +8,7 @@ from typing import Any
 from sagedock import events
 from sagedock.containers import Runner, runner_named
 from sagedock.images.catalogue import Image, rows
-from sagedock.images.versions import StandIn, nearest_row
+from sagedock.images.versions import StandIn, nearest_row, refusal
 from sagedock.service.account import Access, Account
 from sagedock.service.errors import invalid
 from sagedock.wording import as_flag
@@ -121,6 +121,8 @@ def _named(runner: type[Runner], uri: str) -> Placement:
     for name in names:
         if found := runner.find_image(name):
             return Placement(name, found.sagedock_image, labels=found.labels)
+    if (match := _ECR.fullmatch(uri)) and (reason := refusal(match[2])):
+        raise invalid(reason)
     raise invalid(
         f"No image of sagedock's stands in for {uri}, and there is no {' or '.join(names)} here. "
         f"{runner.missing_image_advice}"
