@@ -1,6 +1,8 @@
 """The commands with a Hugging Face model, which may be on the Hub and have no artifact."""
 
 import json
+import threading
+from http.server import ThreadingHTTPServer
 
 import pytest
 
@@ -12,6 +14,7 @@ from sagedock.images.prefix import ensure_prefix
 from support.checks import assert_row, checked
 from support.command import files_in, one_line_error, sagedock
 from support.files import write_tree
+from support.hub import TOKEN, Hub
 
 CONFIG = json.dumps({"model_type": "bert", "architectures": ["BertForMaskedLM"]})
 SAVED = {"config.json": CONFIG, "model.safetensors": "weights"}
@@ -86,3 +89,91 @@ def test_a_container_gets_the_hosts_way_to_the_hub_but_not_its_token(tmp_path, m
     options = create_options(Launch([], tmp_path, environment={"HF_HUB_ETAG_TIMEOUT": "5"}))
     assert "--env=HF_HUB_DISABLE_XET=1" in options
     assert not [each for each in options if "ETAG" in each or "HF_TOKEN" in each]
+
+
+@pytest.fixture
+def on_hub(tmp_path):
+    """The settings for a private model with a handler of ours. Its token must end up in no file."""
+    ensure_prefix("huggingface")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        files = SAVED | {
+            "code/requirements.txt": "a-strangers-package",
+            "MAR-INF/MANIFEST.json": "",
+        }
+        server.files, server.sent = {name: text.encode() for name, text in files.items()}, []
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        environment = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_MODEL_ID": "org/model",
+            "HF_MODEL_REVISION": "v2",
+            "HF_API_TOKEN": TOKEN,
+            "SAGEMAKER_MODEL_SERVER_WORKERS": "1",
+        }
+        code = write_tree(tmp_path / "code", {"inference.py": HANDLER})
+        yield {"environment": environment, "code": code, "runner": "process"}
+        server.shutdown()
+    assert not [p for p in tmp_path.rglob("*") if p.is_file() and TOKEN.encode() in p.read_bytes()]
+
+
+def as_flags(settings):
+    variables = (f"--env={name}={value}" for name, value in settings["environment"].items())
+    return ["--runner=process", f"--code={settings['code']}", *variables]
+
+
+@pytest.mark.slow
+def test_a_hub_model_is_served_with_no_artifact(on_hub, capfd):
+    with api.Endpoint(None, **on_hub) as endpoint:
+        assert json.loads(endpoint.invoke('{"inputs": 1}').body) == ["weights", 1]
+    assert TOKEN not in "".join(capfd.readouterr())
+
+
+@pytest.mark.slow
+def test_a_hub_model_is_packed_without_what_a_server_would_run(on_hub, tmp_path):
+    packed = files_in(api.pack(None, tmp_path / "model.tar.gz", **on_hub))
+    assert packed.keys() == {*SAVED, "code/inference.py"}
+    del on_hub["code"]
+    assert files_in(api.pack(None, tmp_path / "model.tar.gz", **on_hub)) == SAVED
+
+    on_hub["environment"]["HF_API_TOKEN"] = "hf_Mistaken"
+    with pytest.raises(api.UserError, match="HF_API_TOKEN") as raised:
+        api.pack(None, tmp_path / "model.tar.gz", **on_hub)
+    assert "Mistaken" not in str(raised.value)
+
+
+@pytest.mark.slow
+def test_a_hub_model_is_checked_with_a_warning(on_hub):
+    rows = checked('--data={"inputs": 1}', *as_flags(on_hub))
+    assert_row(rows["download"], "warn", "network isolation")
+    assert_row(rows["request"], "pass", "weights")
+
+
+@pytest.mark.slow
+@pytest.mark.rarely_changed
+def test_an_empty_folder_stands_for_a_hub_model_in_a_transform(on_hub, tmp_path):
+    (tmp_path / "empty").mkdir()
+    write_tree(tmp_path, {"rows.jsonl": '{"inputs": 1}\n{"inputs": 2}\n'})
+    done = sagedock("transform", "empty", "rows.jsonl", "out", *as_flags(on_hub), cwd=tmp_path)
+    assert TOKEN not in done.stdout + done.stderr
+    lines = (tmp_path / "out/rows.jsonl.out").read_text().splitlines()
+    assert list(map(json.loads, lines)) == [["weights", 1], ["weights", 2]]
+
+
+@pytest.mark.slow
+@pytest.mark.rarely_changed
+def test_a_job_downloads_with_a_token_that_its_folder_does_not_keep(on_hub, tmp_path):
+    script = """
+        import huggingface_hub, os
+        folder = os.environ["SM_MODEL_DIR"]
+        huggingface_hub.snapshot_download("org/model", revision="v2", local_dir=folder)
+    """
+    job = api.TrainingJob(
+        write_tree(tmp_path / "source", {"train.py": script}),
+        framework="huggingface",
+        runner="process",
+        environment=on_hub["environment"] | {"HF_TOKEN": TOKEN},
+        jobs_folder=tmp_path / "jobs",
+    )
+    saved = files_in(api.train(job).folder.model)
+    assert saved["model.safetensors"] == "weights"
+    assert TOKEN not in str(saved)
