@@ -24,6 +24,7 @@ nav:
       - reference/pruning.md
       - reference/serving.md
       - reference/serving-tensorflow.md
+      - reference/huggingface.md
       - reference/limits.md
       - reference/pack.md
       - reference/executor.md

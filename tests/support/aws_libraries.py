@@ -1,4 +1,4 @@
-"""The libraries of AWS's scikit-learn and XGBoost images, each tag's in an environment of its own.
+"""The libraries of AWS's images, each tag's in an environment of its own.
 
 The pins are AWS's, and so never change. The tags from before Python 3.10 all run on 3.8.
 """
@@ -28,10 +28,20 @@ def run_with_libraries_of(image, *arguments, **options):
         f"aws-{base.stem}", [base], lambda to: conda.install(base.read_text(), to, to / "packages")
     )
     python = prefix / "bin/python"
+    return _run(python, lock, os.environ, arguments, options)
+
+
+def run_with_huggingface_toolkit(runtime, *arguments, **options):
+    """The output of a row's `python`, with the real toolkit in place of our stand-in."""
+    lock = LOCKS / "huggingface-toolkit.txt"
+    return _run(runtime.bin / "python", lock, runtime.environment, arguments, options)
+
+
+def _run(python, lock, environment, arguments, options):
     flags = ["--quiet", "--no-deps", "--require-hashes", "--python", python, "-r", lock]
     folder = cached(
-        f"aws-{name}", [lock], lambda to: pypi.uv_pip("install", *flags, "--target", to)
+        f"aws-{lock.stem}", [lock], lambda to: pypi.uv_pip("install", *flags, "--target", to)
     )
-    environment = os.environ | {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1"}
+    environment = environment | {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1"}
     command = [python, "-s", "-W", "ignore", *arguments]
     return subprocess.check_output(command, env=environment, text=True, **options)

@@ -19,12 +19,13 @@ from sagedock_serving.errors import describe
 
 # A model's folder is on the import path, and may hold graphs that `optimize` has exported.
 _CODE = ("*.py", "*.pyc", "*.so", "sagedock-optimized/*")
-_OTHER_FRAMEWORKS = (
+_UNWANTED = (
+    # For other frameworks.
     *("*.h5", "*.msgpack", "*.ot", "*.tflite", "*.gguf", "*.ckpt", "*.neuron", "*.tar.gz"),
-    *("*onnx*", "*openvino*", "*.mlmodel", "coreml/*"),
+    *("*onnx*", "*openvino*", "*.mlmodel", "coreml/*", "original/*"),
+    # What a `Trainer` pushes beside its model.
+    *(".*", "runs/*", "checkpoint-*/*", "last-checkpoint/*"),
 )
-# What a `Trainer` pushes beside its model, and the weights in their makers' own format.
-_LEFTOVERS = (".*", "runs/*", "checkpoint-*/*", "last-checkpoint/*", "original/*")
 _PICKLED_WEIGHTS = ("pytorch_model*", "adapter_model.bin")
 
 
@@ -58,7 +59,7 @@ def fetch(model: str, folder: Path) -> None:
 
 def wanted(files: list[str], with_code: bool) -> list[str]:
     """The files that PyTorch needs. Of a folder's weights, safetensors are preferred."""
-    unwanted = (*_OTHER_FRAMEWORKS, *_LEFTOVERS, *(() if with_code else _CODE))
+    unwanted = _UNWANTED if with_code else _UNWANTED + _CODE
     kept = [name for name in files if not _matches(name, unwanted)]
     have_safe = {Path(name).parent for name in kept if name.endswith(".safetensors")}
     return [
@@ -85,9 +86,12 @@ def _download(model: str, folder: Path) -> None:
         # The cache stands in for a Hub that is out of reach, but not for one that refuses.
         if getattr(getattr(error, "response", None), "status_code", 500) < 500:
             raise
+        optional = [*_UNWANTED, *_CODE, *(f"*{name}" for name in _PICKLED_WEIGHTS)]
         try:
             snapshot = Path(
-                huggingface_hub.snapshot_download(model, revision=revision, local_files_only=True)
+                huggingface_hub.snapshot_download(
+                    model, revision=revision, local_files_only=True, ignore_patterns=optional
+                )
             )
         except OSError:
             raise error from None
@@ -97,7 +101,7 @@ def _download(model: str, folder: Path) -> None:
         names = wanted([each.rfilename for each in info.siblings or ()], with_code)
         cache = Path(constants.HF_HUB_CACHE)
         nearest = next(place for place in (cache, *cache.parents) if os.path.exists(place))
-        if not os.access(nearest, os.W_OK):
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             cache = folder.with_name(f"{folder.name}-cache")
         patterns = list(map(glob.escape, names))
         snapshot = Path(

@@ -140,3 +140,17 @@ def model_fn(model_dir):
     return slope
 """)
     assert [model.invoke([number]).json() for number in (3, 4)] == [[6], [8]]
+
+
+def test_a_json_object_reaches_predict_fn_as_a_dict(deploy):
+    script = "def model_fn(folder): pass\ndef predict_fn(data, model): return repr(data)"
+    model = deploy(script)
+    assert model.invoke(' {"inputs": ["é", 1]}'.encode()).json() == "{'inputs': ['é', 1]}"
+    assert model.invoke([1]).json().startswith("tensor")
+    assert "JSON" in model.invoke("{").error(400)
+
+
+@pytest.mark.parametrize("others", [{}, {"optimizer.pt": "", "rng_state.pth": ""}])
+def test_a_transformers_model_is_sent_to_its_own_image(stage, others):
+    files = {"config.json": "{}", "model.safetensors": ""} | others
+    assert "--framework huggingface" in stage(files).load().error(500)

@@ -67,20 +67,24 @@ def stream(pipeline: Any, inputs: Any, parameters: dict[str, Any]) -> Iterator[d
     try:
         text = inputs if parameters.get("return_full_text") and not is_chat else ""
         event: dict[str, Any] | None = None
-        for index, token in enumerate(_tokens(streamer, pipeline.tokenizer), 1):
+        for index, (token, unfinished) in enumerate(_tokens(streamer, pipeline.tokenizer), 1):
             # An event waits for the next, since only that shows that it is not the last.
             if event:
                 yield event
             text += "" if token["special"] else token["text"]
             event = {"index": index, "token": token, "generated_text": None, "details": None}
+            rest = unfinished
         if event:
-            yield event | {"generated_text": text}
+            event["token"]["text"] += "" if event["token"]["special"] else rest
+            yield event | {"generated_text": text + rest}
     finally:
         streamer.is_wanted = False
         thread.join()
 
 
-def _tokens(streamer: _Streamer, tokenizer: Any) -> Iterator[dict[str, Any]]:
+def _tokens(streamer: _Streamer, tokenizer: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each token, with the text that is held back since its last character is incomplete."""
+
     def decode(ids: list[int], skip: bool = True) -> str:
         return str(
             tokenizer.decode(ids, skip_special_tokens=skip, clean_up_tokenization_spaces=False)
@@ -90,6 +94,7 @@ def _tokens(streamer: _Streamer, tokenizer: Any) -> Iterator[dict[str, Any]]:
     special |= {n for n, t in getattr(tokenizer, "added_tokens_decoder", {}).items() if t.special}
     shown: list[int] | None = None
     held: list[int] = []
+    unfinished = ""
     while (ids := streamer.items.get()) is not None:
         if isinstance(ids, BaseException):
             raise ids
@@ -104,7 +109,8 @@ def _tokens(streamer: _Streamer, tokenizer: Any) -> Iterator[dict[str, Any]]:
                 text = decode(shown + held)[len(decode(shown)) :]
                 # The rest of a character's bytes may be in the next token.
                 if text.endswith("\ufffd"):
-                    text = ""
+                    unfinished, text = text, ""
                 elif text:
-                    shown, held = held, []
-            yield {"id": each, "text": text, "logprob": None, "special": each in special}
+                    shown, held, unfinished = held, [], ""
+            token = {"id": each, "text": text, "logprob": None, "special": each in special}
+            yield token, unfinished
