@@ -1,4 +1,4 @@
-"""What a second `train` and a reload cost beyond the user's own code, with transformers required.
+"""What a second `train` and a reload cost beyond the user's own code, with transformers.
 
 python -m benchmarks.daily_loop [--rounds N]
 """
@@ -20,10 +20,9 @@ from sagedock.images.certificates import CERTIFICATE_SETTINGS, host_certificates
 from sagedock_contract import archives
 
 EXAMPLE = Path(__file__).parents[1] / "examples/text-classifier"
-BAKED = "sagedock/pytorch-training:daily-loop"
+IMAGE = "sagedock/huggingface-training:cpu"
 SAGEDOCK = [sys.executable, "-m", "sagedock"]
-HUB_SETTINGS = {name: text for name, text in os.environ.items() if name.startswith("HF_HUB_")}
-HUB_OPTIONS = [f"--env={name}" for name in HUB_SETTINGS]
+HUB_OPTIONS = [f"--env={name}" for name in os.environ if name.startswith("HF_HUB_")]
 TRAIN_TARGET, RELOAD_TARGET = 3, 1
 CORES = sorted(os.sched_getaffinity(0))
 # Prints two times, since a reload keeps torch imported and a plain start does not.
@@ -32,8 +31,8 @@ import time
 started = time.perf_counter()
 import torch
 imported = time.perf_counter()
-import inference
-inference.model_fn("/work/model")
+import inference, transformers
+transformers.pipeline("text-classification", "/work/model")
 print(time.perf_counter() - started, time.perf_counter() - imported)
 """
 Rounds = dict[str, list[float]]
@@ -52,25 +51,25 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def in_baked_image(project: Path, *arguments: str) -> str:
+def in_image(project: Path, *arguments: str) -> str:
     """Python alone, with a download cache of its own."""
     options = [f"--volume={project}:/work", "--workdir=/work/src", "--env=HF_HOME=/work/hub"]
     options += [f"--user={os.getuid()}", "--env=USER=user", "--env=PYTHONDONTWRITEBYTECODE=1"]
     if certificates := host_certificates():
         options.append(f"--volume={certificates}:/certificates.pem:ro")
         options += [f"--env={name}=/certificates.pem" for name in CERTIFICATE_SETTINGS]
-    command = ["docker", "run", "--rm", *options, *HUB_OPTIONS, BAKED, "python", *arguments]
+    command = ["docker", "run", "--rm", *options, *HUB_OPTIONS, IMAGE, "python", *arguments]
     return run(*command, cwd=project)
 
 
 def time_training(project: Path, rounds: int) -> Rounds:
     def alone() -> None:
         folders = ["--train=/work/data", "--model-dir=/work/alone"]
-        in_baked_image(project, "train.py", "--epochs=1", *folders)
+        in_image(project, "train.py", "--epochs=1", *folders)
 
     def as_job(name: str) -> None:
         options = [f"--name={name}", "--channel=train=data", "--hyperparameter=epochs=1"]
-        run(*SAGEDOCK, "train", "src", *options, *HUB_OPTIONS, cwd=project)
+        run(*SAGEDOCK, "train", "src", "--framework=huggingface", *options, cwd=project)
 
     alone()
     as_job("first")
@@ -90,16 +89,14 @@ def time_reloading(project: Path, rounds: int) -> Rounds:
     def edit_and_ask() -> None:
         mark = f"edit {len(times['ours'])}"
         handler.write_text(f"{original}\ndef output_fn(answers, accept):\n    return {mark!r}\n")
-        answer = endpoint.invoke('{"text": "Hello"}', content_type="application/json")
+        answer = endpoint.invoke('{"inputs": "Hello"}', content_type="application/json")
         if answer.body != mark.encode():
             sys.exit(f"The edit was not served: {answer.body!r}")
 
-    with sagedock.Endpoint(
-        job, code=handler.parent, reload=True, port=0, environment=HUB_SETTINGS
-    ) as endpoint:
+    with sagedock.Endpoint(job, code=handler.parent, reload=True, port=0) as endpoint:
         for _ in range(rounds):
             machine.await_quiet(CORES)
-            whole, after_torch = map(float, in_baked_image(project, "-c", LOAD).split()[-2:])
+            whole, after_torch = map(float, in_image(project, "-c", LOAD).split()[-2:])
             times["alone"].append(whole)
             times["after torch"].append(after_torch)
             times["ours"].append(seconds(edit_and_ask))
@@ -123,9 +120,7 @@ def main() -> None:
         project = Path(scratch)
         for name in ("src", "data"):
             shutil.copytree(EXAMPLE / name, project / name)
-        print(f"Baking {BAKED}", file=sys.stderr)
-        baking = ["--job=training", "--requirements=src/requirements.txt", f"--tag={BAKED}"]
-        run(*SAGEDOCK, "build", "pytorch", *baking, cwd=project)
+        run(*SAGEDOCK, "build", "huggingface", cwd=project)
         machine.await_quiet(CORES)
         training = time_training(project, rounds)
         reloading = time_reloading(project, rounds)

@@ -33,7 +33,13 @@ def folder(request, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def text_classifier(user, tmp_path_factory):
+def huggingface_image(image_of):
+    image_of("huggingface", "training")
+    return image_of("huggingface", "inference")
+
+
+@pytest.fixture(scope="module")
+def text_classifier(user, tmp_path_factory, huggingface_image):
     """The example's folder after its commands, and what they printed."""
     folder = tmp_path_factory.mktemp("text") / "examples/text-classifier"
     with following(user, folder) as printed:
@@ -94,12 +100,24 @@ def test_many_models(user, tmp_path):
 
 @pytest.mark.rarely_changed
 def test_optimize(user, tmp_path, text_classifier):
-    training = typed_in("text-classifier", "sagedock train src --name tickets --channel train=data")
+    training = "sagedock train src --framework huggingface --name tickets --channel train=data"
+    typed_in("text-classifier", training)
     jobs = text_classifier[0] / "sagedock-jobs"
     shutil.copytree(jobs, tmp_path / "examples/text-classifier/sagedock-jobs")
     with user.following("docs/optimize.md", tmp_path, without=training) as printed:
         assert json.loads(*printed["invoke"])["label"] == "delivery"
     assert re.search(r"onnxruntime +[\d.]+ ms", *printed["optimize"])
+
+
+@pytest.mark.rarely_changed
+def test_huggingface(user, tmp_path, huggingface_image):
+    with user.following("docs/huggingface.md", tmp_path) as printed:
+        assert [each["label"] for each in json.loads(*printed["invoke"])] == [
+            "POSITIVE",
+            "NEGATIVE",
+        ]
+    assert json.loads((tmp_path / "moods/days.jsonl.out").read_text())[0]["label"] == "NEGATIVE"
+    assert re.search(r"PASS +request +200.*POSITIVE", *printed["check"])
 
 
 @pytest.mark.rarely_changed
@@ -139,23 +157,22 @@ def test_regression(user, folder):
 
 
 @pytest.mark.rarely_changed
-def test_text_classifier(user, text_classifier, pytorch_inference_image):
+def test_text_classifier(user, text_classifier, huggingface_image):
     folder, printed = text_classifier
     before, after = map(json.loads, printed["invoke"])
     assert before["label"] in ("account", "billing", "delivery")
     assert after == {"label": "unsure", "score": before["score"]}
-    assert "requirements" in printed["check"][0].lower()
+    assert re.search(r"PASS +request +200", *printed["check"])
     lines = map(json.loads, (folder / "labels/new.jsonl.out").read_text().splitlines())
     labels = {line["id"]: line["SageMakerOutput"]["label"] for line in lines}
     assert labels == {"t-101": "billing", "t-102": "delivery", "t-103": "account"}
-    assert user.installations_of("transformers") == 1
 
     model = folder / "model"
     model.mkdir()
     run("tar", "-xzf", folder / "model.tar.gz", "-C", model)
     [question] = set(re.findall(r"--data '(.*)'", (folder / "README.md").read_text()))
     options = ["--network=none", f"--volume={model}:/opt/ml/model:ro"]
-    with Container(pytorch_inference_image, "serve", options) as container:
+    with Container(huggingface_image, "serve", options) as container:
         retrying = ["--fail", "--retry", "300", "--retry-delay", "1", "--retry-all-errors"]
         container.exec("curl", *retrying, "localhost:8080/ping")
         answer = container.exec("curl", "--json", question, "localhost:8080/invocations")
@@ -163,7 +180,7 @@ def test_text_classifier(user, text_classifier, pytorch_inference_image):
 
 
 @pytest.mark.rarely_changed
-def test_streaming(user, folder):
+def test_streaming(user, folder, huggingface_image):
     with following(user, folder) as printed:
         [request] = re.findall(r"--data '(.*)'", (folder / "README.md").read_text())
         runtime = boto3.client("sagemaker-runtime", endpoint_url=user.url)
@@ -172,8 +189,6 @@ def test_streaming(user, folder):
     assert len(pieces) > 1
     assert ["".join(pieces)] == printed["invoke"]
     assert len(printed["invoke"][0].split()) >= 5
-    # Its pins are the text classifier's, so whichever ran first installed them for both.
-    assert user.installations_of("transformers") == 1
 
 
 @pytest.mark.rarely_changed

@@ -1,6 +1,7 @@
 """Launchers that were written for AWS, run by `sagedock up -- python launcher.py`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,16 @@ DATA = {
     # Each label is twice the feature.
     "line/line.csv": "2,1\n4,2\n6,3\n",
     "line/more.csv": "10,5\n12,6\n",
+    # On two hosts, neither has all four kinds of word.
+    "words/plants.csv": "apple\npear\noak\nelm\n",
+    "words/animals.csv": "cod\neel\nowl\nwren\n",
+    "reviews/reviews.jsonl": '{"inputs": "I loved it."}\n{"inputs": "I hated it."}\n',
 }
+# The newest tag for which the SDK has both images and smdistributed, and that of Hugging Face's example.
+NEW_TAG = {"transformers_version": "4.28.1", "pytorch_version": "2.0.0", "py_version": "py310"}
+OLD_TAG = {"transformers_version": "4.26.0", "pytorch_version": "1.13.1", "py_version": "py39"}
+TORCHRUN = {"torch_distributed": {"enabled": True}}
+SMDISTRIBUTED = {"smdistributed": {"dataparallel": {"enabled": True}}}
 
 
 @pytest.fixture
@@ -28,10 +38,11 @@ def launch(tmp_path, image_of):
     image_of("tabular", "training")
     shutil.copytree(HERE / "scripts", write_tree(tmp_path, DATA) / "scripts")
 
-    def run(name):
+    def run(name, *options, **settings):
         variables = launcher_variables(name[:2], tmp_path / "bin")
         program = HERE / "cloud" / name
-        done = sagedock("up", "--", "python", program, cwd=tmp_path, environment=variables)
+        command = ["python", program, json.dumps(settings)]
+        done = sagedock("up", *options, "--", *command, cwd=tmp_path, environment=variables)
         print(done.stdout, done.stderr)
         assert done.returncode == 0
         return json.loads((tmp_path / "result.json").read_text()), done.stdout + done.stderr
@@ -82,3 +93,31 @@ def test_v3_trains_deploys_and_runs_a_pipeline(launch):
         "answer": [pytest.approx(20)],
         "steps": {"Count": "Succeeded", "Enough": "Succeeded", "Train": "Succeeded"},
     }
+
+
+@pytest.mark.rarely_changed
+@pytest.mark.parametrize(
+    ("row", "distribution"),
+    [(None, None), (None, TORCHRUN), (None, SMDISTRIBUTED), ("4.26", SMDISTRIBUTED)],
+    ids=["one host", "torchrun", "smdistributed", "smdistributed on 4.26"],
+)
+def test_v2_fine_tunes_with_a_trainer_and_deploys(launch, image_of, row, distribution):
+    image_of("huggingface", "training", row)
+    options, tag = ([], OLD_TAG) if row else (["--current-versions"], NEW_TAG)
+    hosts = 2 if distribution else 1
+    answers, printed = launch(
+        "v2_huggingface.py", *options, **tag, instance_count=hosts, distribution=distribution
+    )
+    for rank in range(hosts):
+        assert f"Rank {rank} of {hosts} had {8 // hosts} words" in printed
+    # The first host saved it, so it learnt the other's words only from that one's gradients.
+    assert [each["label"] for each in answers] == ["fruit", "tree", "fish", "bird"]
+    assert all(each["score"] > 0.8 for each in answers)
+
+
+@pytest.mark.rarely_changed
+def test_v2_deploys_and_transforms_with_a_model_from_the_hub(launch, image_of):
+    image_of("huggingface", "inference")
+    result, _ = launch("v2_hub.py", "--current-versions", **NEW_TAG)
+    assert result["deployed"] == [{"label": "POSITIVE", "score": pytest.approx(1, abs=0.01)}]
+    assert re.findall(r'"label":"(\w+)"', result["transformed"]) == ["POSITIVE", "NEGATIVE"]

@@ -26,7 +26,7 @@ KEEP_VARIABLES = '\nenv -0 > "$0"'
 class User:
     """Types each `sh` block, and saves each `python` block that begins with a file's name.
 
-    It adds only a free port, the model hub's variables and a log of what pip does.
+    It adds only a free port and a log of what pip does.
     """
 
     def __init__(self, folder, aws):
@@ -38,8 +38,7 @@ class User:
             (self._programs / name).write_text(f'#!/bin/sh\nexec {program} "$@"')
             (self._programs / name).chmod(0o755)
         self._pip_log = write_tree(folder / "pip", {"log": ""}) / "log"
-        self._options = [f"--env={name}" for name in os.environ if name.startswith("HF_HUB_")]
-        self._options += [f"--volume={self._pip_log.parent}:/pip", "--env=PIP_LOG=/pip/log"]
+        self._options = [f"--volume={self._pip_log.parent}:/pip", "--env=PIP_LOG=/pip/log"]
         self.url = None
 
     def installations_of(self, package):

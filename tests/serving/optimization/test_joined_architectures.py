@@ -72,7 +72,7 @@ NAMES = (*PADDED, *JOINED, "centred")
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "pytorch"])
 def test_each_is_joined_and_agrees_or_has_a_reason(optimize, runtime, tmp_path, engine):
-    requirements = (CHECKOUT / "examples/text-classifier/src/requirements.txt").read_text()
+    requirements = (CHECKOUT / "benchmarks/serving/libraries.txt").read_text()
     files = {"code/inference.py": HANDLER, "code/requirements.txt": requirements}
     samples = [[name, 2, length, 0] for name in NAMES for length in (6, 9)]
     optimized = optimize(files, samples, f"--engine={engine}")
