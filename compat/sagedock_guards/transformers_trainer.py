@@ -44,7 +44,7 @@ def _suit_cpus(arguments: Any) -> None:
             setattr(arguments, backend, "gloo")
     if is_rehearsal and (formats := [n for n in _GPU_FORMATS if getattr(arguments, n, None)]):
         vars(arguments).update(dict.fromkeys(formats, False), tf32=None)
-        print(f"sagedock: with no GPU here, {' and '.join(formats)} is off", file=sys.stderr)
+        sys.stderr.write(f"sagedock: with no GPU here, these are off: {', '.join(formats)}\n")
 
 
 def _is_rank() -> bool:
@@ -56,4 +56,4 @@ def _has_gpu() -> bool:
         import torch
     except ImportError:  # so it is TensorFlow's trainer, which needs no help
         return True
-    return torch.cuda.is_available()
+    return bool(torch.cuda.is_available())

@@ -25,7 +25,7 @@ DATA = {
     "words/animals.csv": "cod\neel\nowl\nwren\n",
     "reviews/reviews.jsonl": '{"inputs": "I loved it."}\n{"inputs": "I hated it."}\n',
 }
-# The newest tag for which the SDK has both images and smdistributed, and that of Hugging Face's example.
+# The newest tag for which the SDK has both images and smdistributed, and an older one.
 NEW_TAG = {"transformers_version": "4.28.1", "pytorch_version": "2.0.0", "py_version": "py310"}
 OLD_TAG = {"transformers_version": "4.26.0", "pytorch_version": "1.13.1", "py_version": "py39"}
 TORCHRUN = {"torch_distributed": {"enabled": True}}

@@ -50,7 +50,7 @@ def run_checks(request: CheckRequest) -> Report:
             elif contents and untested:
                 _check_image(request, untested, contents, report, scratch)
                 untested = None
-    if not artifacts and not foreign and (subject := request.environment.get(HUB_MODEL)):
+    if not artifacts and not foreign and (subject := request.environment.get(HUB_MODEL, "")):
         with temporary_folder() as scratch:
             contents, findings = hub_contents(request, scratch, storage)
             report.add(
