@@ -38,7 +38,7 @@ class Case:
 
 
 def matches(given: Any, wanted: Any, tolerance: float = TOLERANCE) -> bool:
-    """Whether the nesting is the same, and every number is within the tolerance."""
+    """Whether the nesting and the text are the same, and every number is within the tolerance."""
     if isinstance(wanted, dict):
         return (
             isinstance(given, dict)
@@ -51,6 +51,8 @@ def matches(given: Any, wanted: Any, tolerance: float = TOLERANCE) -> bool:
             and len(given) == len(wanted)
             and all(map(matches, given, wanted, itertools.repeat(tolerance)))
         )
+    if isinstance(wanted, str):
+        return bool(given == wanted)
     return type(given) in (int, float) and abs(given - wanted) <= tolerance
 
 

@@ -21,7 +21,8 @@ STORE = "/opt/ml/models"
 _START_PATIENCE_SECONDS = 300
 _POLL_SECONDS = 0.01
 _CHECKOUT = str(supplies.CHECKOUT)
-_ports_given: set[int] = set()
+# Multi Model Server takes none above these. Shuffled, so that two runs at once seldom collide.
+_unused_ports = iter(random.sample(range(20_000, 2**15), 10_000))
 
 
 @dataclass(frozen=True)
@@ -178,9 +179,7 @@ def equal_turns(names: Iterable[str], rounds: int) -> Iterator[str]:
 
 def _free_port() -> int:
     """Never the same one twice, since a server that is still starting has not bound its own."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port: int = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+    for port in _unused_ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    raise UserError("No port is free.")

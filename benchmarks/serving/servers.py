@@ -37,13 +37,24 @@ _AWS_STOCK = PEER_SETTINGS | {
     # A process that runs once a minute. After each pause it would be overdue, and run in a round.
     "TS_DISABLE_SYSTEM_METRICS": "true",
 }
-_AWS_TUNED = _AWS_STOCK | _ONE_THREAD | {"LOG_LEVEL": "warn"}
+_TUNED = _ONE_THREAD | {"LOG_LEVEL": "warn"}
+_AWS_TUNED = _AWS_STOCK | _TUNED
 _AWS_BATCH = _AWS_TUNED | {
     "SAGEMAKER_TS_BATCH_SIZE": BATCH_SIZE,
     "SAGEMAKER_TS_MAX_BATCH_DELAY": BATCH_DELAY_MS,
     "SAGEMAKER_TS_MIN_WORKERS": "{cores}",
     "SAGEMAKER_TS_MAX_WORKERS": "{cores}",
 }
+_HUGGING_FACE_STOCK = PEER_SETTINGS | {
+    "PYTHONPATH": f"{PEERS}/huggingface:{PACKAGE_ROOT}",
+    "PATH": f"{PEERS}/huggingface/bin:/opt/python/bin:/usr/bin:/bin",
+    "JAVA_HOME": f"{PEERS}/java",
+    "MMS_INFERENCE_ADDRESS": "http://127.0.0.1:{port}",
+    "MMS_MANAGEMENT_ADDRESS": "http://127.0.0.1:{port}",
+    "MMS_METRIC_TIME_INTERVAL": "1000",  # minutes between runs of the same process as above
+    "SAGEMAKER_MODEL_SERVER_WORKERS": "{cores}",
+}
+_HUGGING_FACE_TUNED = _HUGGING_FACE_STOCK | _TUNED | {"TOKENIZERS_PARALLELISM": "false"}
 _MOSEC = {
     **PEER_SETTINGS,
     **_ONE_THREAD,
@@ -60,10 +71,18 @@ def _aws(title: str, settings: dict[str, str]) -> Server:
     return Server(title, program("aws_server"), settings, needs_peers=True, has_jvm=True)
 
 
+def _hugging_face(title: str, settings: dict[str, str]) -> Server:
+    return Server(title, program("huggingface_server"), settings, needs_peers=True, has_jvm=True)
+
+
 def _mosec(title: str, settings: dict[str, str]) -> Server:
     return Server(title, program("mosec_server"), settings, needs_peers=True)
 
 
+HUGGING_FACE = {
+    "huggingface-stock": _hugging_face("Hugging Face, stock", _HUGGING_FACE_STOCK),
+    "huggingface-tuned": _hugging_face("Hugging Face, tuned", _HUGGING_FACE_TUNED),
+}
 SERVERS = {
     "sagedock": Server("sagedock", ["serve"], _OURS, ours=True),
     "sagedock-batch": Server(
@@ -73,6 +92,7 @@ SERVERS = {
     "aws-stock": _aws("AWS, stock", _AWS_STOCK),
     "aws-tuned": _aws("AWS, tuned", _AWS_TUNED),
     "aws-batch": _aws("AWS, tuned, batching", _AWS_BATCH),
+    **HUGGING_FACE,
     "mosec": _mosec("mosec", _MOSEC),
     "mosec-batch": _mosec("mosec, batching", _MOSEC_BATCH),
     "mosec-converted": _mosec("mosec, hand-converted", _MOSEC),

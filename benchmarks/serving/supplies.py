@@ -31,6 +31,7 @@ SOURCE_FOLDERS = ("compat", "contract", "debugger", "serving", "training")
 _AS_CALLER = [f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp", "--env=USER=user"]
 _PYTORCH = Image("pytorch", "inference")
 _PYTHON = CHECKOUT / "docker/pytorch/cpu.conda.txt"
+_FROM_THE_HUB = ("real", "huggingface")
 LIBRARIES = "/opt/libraries"
 
 
@@ -43,7 +44,8 @@ def peers() -> Path:
             _fill(folder, Image("pytorch", "training"), command, _online())
 
     # The conda lock names the Python that the toolkit's C extension is built for.
-    return cached("bench-peers", [PACKAGE / "peers.txt", PACKAGE / "install-peers", _PYTHON], fill)
+    inputs = [*sorted(PACKAGE.glob("*peers.txt")), PACKAGE / "install-peers", _PYTHON]
+    return cached("bench-peers", inputs, fill)
 
 
 def libraries() -> Path:
@@ -65,9 +67,10 @@ def models(kind: str) -> Path:
     """Those of a framework, or the "real" ones."""
 
     def fill(folder: Path) -> None:
-        image, options = _PYTORCH, [*_AS_CALLER, "--network=none"]
+        image = _PYTORCH
+        options = [*_AS_CALLER, *(_online() if kind in _FROM_THE_HUB else ["--network=none"])]
         if kind == "real":
-            options = [*_AS_CALLER, *_online(), mount(libraries(), LIBRARIES)]
+            options.append(mount(libraries(), LIBRARIES))
             options.append(f"--env=PYTHONPATH={PACKAGE_ROOT}:{LIBRARIES}/site-packages")
         else:
             image = Image(kind, "inference")

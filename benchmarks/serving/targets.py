@@ -90,6 +90,13 @@ TARGETS = [
     Target(
         _REAL, "The same: one caller's median ÷ stock AWS", "median_ms", "at most", 1, "aws-stock"
     ),
+    _rate(
+        ("huggingface",),
+        "A text classifier with no script, optimized: throughput ÷ tuned Hugging Face",
+        2,
+        "huggingface-tuned",
+        _FAST,
+    ),
     _rate(_SMALL, "Small network, optimized: throughput ÷ mosec", 1.5, "mosec", _FAST),
     _rate(_SMALL, "Small network: throughput ÷ tuned AWS", 2.5, "aws-tuned", "sagedock"),
     _rate(_SMALL, "The same ÷ mosec", 1, "mosec", "sagedock"),

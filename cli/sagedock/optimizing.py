@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,8 @@ from sagedock.checking.sample import Sample
 from sagedock.containers import Launch, Mount, Runner
 from sagedock.containers.logs import relayed
 from sagedock.events import progress
-from sagedock.platform.artifacts import ModelOptions
+from sagedock.images.catalogue import rows
+from sagedock.platform.artifacts import HUB_MODEL, HUGGING_FACE, ModelOptions
 from sagedock.platform.packaging import run as packaging
 from sagedock.platform.packaging.selection import Files, Selection
 from sagedock.storage import s3
@@ -93,12 +95,12 @@ def optimize(
     tolerance: float | None = None,
     **settings: Any,
 ) -> OptimizeResult:
-    """Write an artifact that serves a PyTorch model faster, as `sagedock optimize` does.
+    """Write an artifact that serves a model faster, as `sagedock optimize` does.
 
     Each module that the handler calls for `samples` runs on the fastest engine whose results match
     PyTorch's within `tolerance`, if that makes the whole request faster. `settings` takes `code`
-    and the container options, such as `image`, `runner` and `environment`. With `device="gpu"`, the
-    artifact is for a GPU, which this machine need not have.
+    and the container options, such as `framework`, `image` and `environment`. With `device="gpu"`,
+    the artifact is for a GPU, which this machine need not have.
     """
     options, target = ModelOptions(**settings), packaging.target_of(str(output))
     if options.gpus or options.device not in (None, "cpu"):
@@ -115,8 +117,7 @@ def optimize(
     with temporary_folder() as scratch:
         job = artifact.fetch_job(scratch, storage)
         options = options.following(job)
-        if (framework := options.framework) != "pytorch":
-            raise UserError(f"Only PyTorch's models can be optimized, and this is {framework}'s.")
+        _require_optimizable(options)
         runner = options.make_runner("inference")
         artifact.fetch(scratch, storage)
         model, base = scratch / "laid-out", scratch / "base"
@@ -127,17 +128,33 @@ def optimize(
         (base / "order.json").write_text(json.dumps(order))
 
         with progress(f"Exporting and timing the model's modules in {runner.image}"):
-            found = _run(runner, "search", model, base)
+            found = _run(runner, options.framework, "search", model, base)
         result = OptimizeResult(target, list(map(_module, found["modules"])))
         result = _without(result, found["refused"])
         stored = model / found["folder"]
         if any(module.engine for module in result.modules):
             _replace(stored, base / "stored")
             with progress("Loading the result afresh, and comparing whole answers"):
-                result = _confirmed(result, _run(runner, "confirm", model, base))
+                report = _run(runner, options.framework, "confirm", model, base)
+            result = _confirmed(result, report)
         _replace(stored, base / "stored" if result.seconds else None)
         packaging.write(selection.take(model, saved=True), selection, target, scratch, storage)
     return result
+
+
+def _require_optimizable(options: ModelOptions) -> None:
+    able = list(dict.fromkeys(row.framework for row in rows() if "pytorch" in row.frameworks))
+    if options.framework not in able:
+        raise UserError(
+            f"Only PyTorch's modules can be optimized, and this model is {options.framework}'s. "
+            f"{option('framework')} may be {' or '.join(able)}."
+        )
+    if options.framework == HUGGING_FACE and (name := options.environment.get(HUB_MODEL)):
+        packing = command("pack", "-e", shlex.quote(f"{HUB_MODEL}={name}"), output="model.tar.gz")
+        raise UserError(
+            f"{HUB_MODEL} serves the Hub's files in place of the artifact's. Download them, then "
+            f"optimize and deploy that archive without the variable: {packing}"
+        )
 
 
 def _order(
@@ -187,7 +204,7 @@ def _replace(folder: Path, source: Path | None) -> None:
         shutil.copytree(source, folder)
 
 
-def _run(runner: Runner, step: str, model: Path, base: Path) -> dict[str, Any]:
+def _run(runner: Runner, framework: str, step: str, model: Path, base: Path) -> dict[str, Any]:
     report = base / "report.json"
     report.unlink(missing_ok=True)
     arguments = [*module_command(_PROGRAM), step, str(runner.base_as_seen(base))]
@@ -199,8 +216,8 @@ def _run(runner: Runner, step: str, model: Path, base: Path) -> dict[str, Any]:
         ending = b"\n".join(lines[-_QUOTED_LINES:]).decode(errors="replace").strip()
         if code == 127 or "No module named" in ending.rpartition("\n")[2]:
             raise UserError(
-                f"{runner.image} cannot optimize. Use sagedock's PyTorch image, or "
-                f"rebuild it: {command('build', 'pytorch')}"
+                f"{runner.image} cannot optimize. Use sagedock's own image, or "
+                f"rebuild it: {command('build', framework)}"
             )
         cause = " (killed, perhaps for lack of memory)" if code in (137, -9) else ""
         raise UserError(f"Optimizing ended with code {code}{cause}. Its log ends:\n{ending}")

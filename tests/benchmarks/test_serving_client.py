@@ -140,3 +140,10 @@ def test_requests_whose_answers_cannot_be_told_apart_are_refused(tmp_path):
     (tmp_path / "cases.json").write_text(json.dumps(cases))
     with pytest.raises(UserError, match="same answer"):
         read_cases(tmp_path)
+
+
+def test_a_label_must_be_the_right_one():
+    case = Case("/invocations", JSON, b"{}", [{"label": "good", "score": 0.9}])
+    case.check(200, b'[{"label": "good", "score": 0.90001}]')
+    with pytest.raises(BadAnswer, match="wrong answer"):
+        case.check(200, b'[{"label": "bad", "score": 0.9}]')

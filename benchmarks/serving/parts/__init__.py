@@ -28,6 +28,7 @@ GPU_PARTS = {
 }
 PARTS = {
     **{name: Part(title, partial(load.real, name)) for name, title in REAL_MODELS.items()},
+    "huggingface": Part("DistilBERT with no script", load.classifier),
     "small": Part("The small network", load.small),
     "start": Part("Start to first answer", start.serve),
     "workers": Part("An endpoint's memory", sharing.workers),

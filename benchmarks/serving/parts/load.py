@@ -13,9 +13,10 @@ from benchmarks.serving.client import ask, demand, drive
 from benchmarks.serving.containers import blamed
 from benchmarks.serving.rig import Endpoint, Rig, equal_turns
 from benchmarks.serving.samples import Samples
-from benchmarks.serving.servers import SERVERS
+from benchmarks.serving.servers import HUGGING_FACE, SERVERS
 
 CALLERS = 16
+_FOR_PYTORCH = [name for name in SERVERS if name not in HUGGING_FACE]
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,31 @@ class Plan:
     lead: float
     alone: float
     crowded: float
+    framework: str = "pytorch"
 
 
 def small(rig: Rig) -> Samples:
-    servers = tuple(name for name in SERVERS if name not in ("mosec-converted", "mosec-rewritten"))
+    by_hand = ("mosec-converted", "mosec-rewritten")
+    servers = tuple(name for name in _FOR_PYTORCH if name not in by_hand)
     plan = Plan(servers, warm_up=1, jvm_warm_up=17, lead=0.15, alone=0.5, crowded=1.5)
     return _measure(rig, supplies.models("pytorch") / "small", plan)
 
 
 def real(model: str, rig: Rig) -> Samples:
-    servers = tuple(name for name in SERVERS if name != "floor" and not name.endswith("-batch"))
+    servers = tuple(
+        name for name in _FOR_PYTORCH if name != "floor" and not name.endswith("-batch")
+    )
     plan = Plan(servers, warm_up=2, jvm_warm_up=5, lead=0.2, alone=0.7, crowded=2)
     installed = {"PYTHONPATH": f"{supplies.LIBRARIES}/site-packages"}
     return _measure(rig, supplies.models("real") / model, plan, installed)
+
+
+def classifier(rig: Rig) -> Samples:
+    servers = ("sagedock", "sagedock-optimized", *HUGGING_FACE)
+    plan = Plan(
+        servers, warm_up=3, jvm_warm_up=5, lead=0.2, alone=0.5, crowded=2, framework="huggingface"
+    )
+    return _measure(rig, supplies.models(plan.framework) / "classifier", plan)
 
 
 def _measure(rig: Rig, folder: Path, plan: Plan, variables: Mapping[str, str] = {}) -> Samples:
@@ -48,11 +61,13 @@ def _measure(rig: Rig, folder: Path, plan: Plan, variables: Mapping[str, str] = 
     with ExitStack() as stack:
         fast = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
         if rig.chosen("sagedock-optimized", "mosec-converted"):
-            engine = supplies.optimized(folder / "model", cases, fast)
+            options = {} if plan.framework == "pytorch" else {"framework": plan.framework}
+            engine = supplies.optimized(folder / "model", cases, fast, **options)
         for name in rig.chosen(*plan.servers):
             model = fast if name == "sagedock-optimized" else folder / "model"
             own = {**variables, **({"ENGINE": engine} if name == "mosec-converted" else {})}
-            endpoints[name] = stack.enter_context(rig.serve(name, model, "pytorch", False, **own))
+            serving = rig.serve(name, model, plan.framework, False, **own)
+            endpoints[name] = stack.enter_context(serving)
         for endpoint in endpoints.values():
             with blamed(endpoint.name, endpoint.container):
                 endpoint.await_answer(cases[0])

@@ -50,6 +50,7 @@ from sagedock_contract.text import printable
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @model_options.code
+@options.framework
 @options.framework_version
 @options.device
 @options.image
@@ -69,7 +70,7 @@ def optimize(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Write an artifact that serves a PyTorch model faster, with the same handler.
+    """Write an artifact that serves a PyTorch or Hugging Face model faster.
 
     PATH is a job folder, an archive or a model's folder, on disk or in S3. Each module that the
     handler calls for the samples is timed on ONNX Runtime and OpenVINO. The fastest engine whose
@@ -81,12 +82,13 @@ def optimize(
     Examples:
       sagedock optimize model.tar.gz --sample cat.jpg --output fast.tar.gz
       sagedock optimize weights/ --code src/ -d '{"text": "Good"}' --output fast.tar.gz
+      sagedock optimize bert/ --framework huggingface -d '{"inputs": "Good"}' -o fast.tar.gz
     """
     sources: list[Path | str] = [*files, *data]
     if not sources:
         raise click.UsageError("Give a typical request with --sample or --data.")
     requests = [samples.read(source, content_type, accept) for source in sources]
-    result = optimizing.optimize(samples=requests, **settings)
+    result = optimizing.optimize(samples=requests, **model_options.chosen(settings))
     lines = map(printable, _describe(result))
     click.echo(json.dumps(dataclasses.asdict(result), indent=2) if as_json else "\n".join(lines))
 

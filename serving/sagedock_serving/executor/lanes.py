@@ -24,7 +24,7 @@ class Limits:
     """The positions that a call may waste by joining. More would cost more than a run saves."""
 
 
-CPU, GPU = Limits(16, 1024, 24), Limits(64, 16384, 512)
+CPU, GPU = Limits(16, 1024, 8), Limits(64, 16384, 512)
 _KEEPALIVE_SECONDS = 0.1
 
 

@@ -239,6 +239,8 @@ def _private_memory() -> int:
 
 def _load(folder: Path, scratch: Path) -> _Model:
     settings = replace(Settings.from_environment(), optimized=False, multi_model=False)
+    if settings.hub_model:
+        raise UserError("HF_MODEL_ID is set, so the artifact would not be served. Set it to ''.")
     model = Layout.from_environment().model
     # One thread, as each worker of a busy endpoint has.
     order = Load("model", str(model), str(scratch), str(scratch / "home"), 0, 1, first=True, tag=0)

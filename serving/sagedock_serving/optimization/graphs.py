@@ -14,6 +14,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from sagedock_serving.executor import engines
 from sagedock_serving.optimization.exports import Export
+from sagedock_serving.optimization.pushdown import push_down_gathers
 from sagedock_serving.optimization.stored import CannotOptimize
 from sagedock_serving.optimization.weights import Weights, digest_of
 
@@ -134,6 +135,7 @@ def without_weights(model: Any, weights: Weights) -> Any:
     model.graph.inputs.extend(inputs.values())
     # Only now, or it would fold the weights into new ones, which would have to be stored.
     onnxscript.optimizer.optimize(model)
+    push_down_gathers(model.graph)
     for node in model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     return model

@@ -140,6 +140,13 @@ def test_another_framework_is_refused(tmp_path):
         api.optimize(model, tmp_path / "a.tar.gz", samples, framework="tensorflow")
 
 
+def test_a_model_from_the_hub_must_be_packed_first(tmp_path):
+    options = ["--framework=huggingface", "-e", "HF_MODEL_ID=some/bert", "--data={}"]
+    done = sagedock("optimize", tmp_path, *options, "--output=a.tar.gz", cwd=tmp_path)
+    assert done.returncode
+    assert "sagedock pack -e HF_MODEL_ID=some/bert" in done.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.rarely_changed
 def test_a_quick_module_goes_to_the_executor_only_for_its_weights(tmp_path, runtime):
