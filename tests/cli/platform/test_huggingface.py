@@ -168,7 +168,7 @@ def test_a_job_downloads_with_a_token_that_its_folder_does_not_keep(on_hub, tmp_
         huggingface_hub.snapshot_download("org/model", revision="v2", local_dir=folder)
     """
     job = api.TrainingJob(
-        write_tree(tmp_path / "source", {"train.py": script}),
+        source=write_tree(tmp_path / "source", {"train.py": script}),
         framework="huggingface",
         runner="process",
         environment=on_hub["environment"] | {"HF_TOKEN": TOKEN},
