@@ -8,7 +8,7 @@ validation:
 nav:
   - index.md
   - tutorial.md
-  - Guides: [migrate.md, many-models.md, optimize.md, offline.md, aws.md, troubleshooting.md]
+  - Guides: [migrate.md, huggingface.md, many-models.md, optimize.md, offline.md, aws.md, troubleshooting.md]
   - Reference:
       - reference/commands.md
       - reference/settings.md

@@ -25,13 +25,18 @@ from sagedock_serving.handling.hooks import has_type
 
 
 class HuggingFace(PyTorch):
+    # An older torchvision imports transformers, which must wait for a worker's HOME.
+    usual_imports = Adapter.usual_imports
     takes_rows = False
     failure_status = 400
 
+    def __init__(self) -> None:
+        super().__init__()
+        # A progress bar would start a thread, with which a process can neither fork nor share.
+        tqdm.tqdm.monitor_interval = 0
+
     def start_worker(self, gpu: int | None) -> None:
         super().start_worker(gpu)
-        # A progress bar would start a thread, and a worker that has one cannot share its weights.
-        tqdm.tqdm.monitor_interval = 0
         os.environ.update(hub.token_variables())
 
     def load_model(self, folder: Path, named_file: str) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sagedock_contract.artifacts import holds_transformers_model
 from sagedock_contract.errors import UserError
 from sagedock_contract.runtime import other_rows
 from sagedock_serving.handling import hub
@@ -48,6 +49,7 @@ _DROPPED = {
 }
 _DROPPED_TASK = re.compile(r"(?:The task|Unknown task) ([a-z2-]+)")
 _CONFIG, _PEFT_CONFIG = "config.json", "adapter_config.json"
+_TOKENIZER = ["tokenizer*", "vocab.*", "*.model"]
 _WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
@@ -74,10 +76,21 @@ def load(task: str, device: int, folder: Path, **options: Any) -> Any:
 
     logging.disable_progress_bar()
     is_trusted = hub.trusts_remote_code()
+    base = _base_of_adapter(folder)
+    options = (base or {"model": str(folder)}) | options
     with contextlib.nullcontext() if is_trusted else _unpickling_only_weights():
-        loaded = pipeline(
-            task, model=str(folder), device=device, trust_remote_code=is_trusted, **options
-        )
+        try:
+            loaded = pipeline(task, device=device, trust_remote_code=is_trusted, **options)
+        except (OSError, TypeError):
+            has_weights = holds_transformers_model(folder) and not base
+            if has_weights and not _holds(folder, *_TOKENIZER, "*processor_config.json"):
+                raise _no_tokenizer(folder) from None
+            raise
+        if base:
+            from peft import PeftModel
+
+            # Given the adapter's folder, transformers 4 would load only its base.
+            loaded.model = PeftModel.from_pretrained(loaded.model, str(folder)).eval()
     _require_vocabulary(loaded.tokenizer)
     return loaded
 
@@ -113,6 +126,23 @@ def _require_model(folder: Path, config: str) -> None:
     )
 
 
+def _base_of_adapter(folder: Path) -> dict[str, str]:
+    """The pipeline's arguments for the model that a PEFT adapter changes. Empty for any other."""
+    if not (folder / _PEFT_CONFIG).is_file():
+        return {}
+    base = _read(folder / _PEFT_CONFIG).get("base_model_name_or_path")
+    if _holds(folder, "model*.safetensors", "pytorch_model*.bin"):
+        return {}
+    if not base:
+        raise UserError(f"{folder / _PEFT_CONFIG} names no base model. Merge the adapter into it.")
+    own = {"config": [_CONFIG], "tokenizer": _TOKENIZER}
+    return {"model": base} | {part: str(folder) for part in own if _holds(folder, *own[part])}
+
+
+def _holds(folder: Path, *patterns: str) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
+
+
 def _read(path: Path) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         if isinstance(config := json.loads(path.read_bytes()), dict):
@@ -126,12 +156,15 @@ def _require_vocabulary(tokenizer: Any) -> None:
     folder = Path(getattr(tokenizer, "name_or_path", ""))
     if not files or not folder.is_absolute():
         return
-    is_missing = not any((folder / name).exists() for name in (*files, "tokenizer.json"))
-    if is_missing and not (folder / "tokenizer_config.json").exists():
-        raise UserError(
-            f"{folder} holds no tokenizer. Save it beside the model, with "
-            "tokenizer.save_pretrained(model_dir)."
-        )
+    if not _holds(folder, *files, *_TOKENIZER):
+        raise _no_tokenizer(folder)
+
+
+def _no_tokenizer(folder: Path) -> UserError:
+    return UserError(
+        f"{folder} holds no tokenizer or processor. Save it beside the model, as with "
+        "tokenizer.save_pretrained(model_dir)."
+    )
 
 
 @contextlib.contextmanager

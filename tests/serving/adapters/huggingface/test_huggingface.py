@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from sagedock_contract.tables import BY_LINE, LAYOUT_HEADER
+from support.tiny_transformers import TASKS
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -29,25 +30,28 @@ def test_a_trainers_output_is_served_and_not_its_checkpoints(deploy, stage, file
 
 
 @pytest.mark.rarely_changed
-def test_a_peft_adapter_changes_its_bases_answers(row, runtime, models, endpoint, deploy, files_of):
-    if row == "4.26":
-        pytest.skip("Its pipelines do not know PEFT.")
-    # The endpoint's worker makes the adapter, since it has imported transformers already.
-    maker = deploy(ECHO.replace('eval(data["inputs"])', 'exec(data["inputs"], {})'))
-    script = f"""if True:
-        import peft, transformers
-        base = transformers.AutoModelForCausalLM.from_pretrained("{models}/generator")
-        config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, lora_alpha=999)
-        peft.get_peft_model(base, config).save_pretrained("adapter")
+@pytest.mark.parametrize("name", ["classifier", "generator"])
+def test_a_peft_adapter_is_served_on_its_base(models, deploy, files_of, name):
+    sent = {"inputs": "good film", "parameters": GREEDY if name == "generator" else {}}
+    script = f"""
+        import peft, torch, transformers
+        def model_fn(folder):
+            pipeline = transformers.pipeline("{TASKS[name]}", "{models / name}")
+            kind = "CAUSAL_LM" if pipeline.task == "text-generation" else "SEQ_CLS"
+            lora = peft.LoraConfig(task_type=kind, lora_alpha=8, lora_dropout=0.0)
+            pipeline.model = peft.get_peft_model(pipeline.model, lora)
+            torch.manual_seed(0)
+            for weight in pipeline.model.parameters():
+                if weight.requires_grad:
+                    torch.nn.init.normal_(weight, std=0.3)
+            pipeline.model.eval().save_pretrained("adapter")
+            return pipeline
     """
-    maker.invoke({"inputs": script}).json()
-    adapter = {path.name: path.read_bytes() for path in (maker.folder / "adapter").iterdir()}
-    base = files_of("generator")
-    tokenizer = {
-        name: body for name, body in base.items() if name.startswith(("tok", "voc", "mer"))
-    }
-    sent = {"inputs": "Once", "parameters": GREEDY}
-    assert deploy(adapter | tokenizer).invoke(sent).json() != deploy(base).invoke(sent).json()
+    trained = deploy(script)
+    adapter = {path.name: path.read_bytes() for path in (trained.folder / "adapter").iterdir()}
+    served = deploy(adapter).invoke(sent).json()
+    assert served == trained.invoke(sent).json()
+    assert served != deploy(files_of(name)).invoke(sent).json()
 
 
 def test_a_load_that_cannot_work_names_the_fix(row, stage, files_of):
