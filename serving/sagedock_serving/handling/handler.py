@@ -12,7 +12,7 @@ from sagedock_serving.handling.context import HandlerExchange
 Result = TypeVar("Result")
 
 
-class Records(list[Any]):
+class RecordLines(list[Any]):
     """Requests that came in one body, a line each, or their predictions."""
 
 

@@ -9,7 +9,7 @@ from sagedock_serving.errors import HttpError, describe, excerpt
 from sagedock_serving.handling import refusals
 from sagedock_serving.handling.artifact import OpenedArtifact
 from sagedock_serving.handling.context import Context, HandlerExchange
-from sagedock_serving.handling.handler import ListPredictor, ModelCall, Records, Steps
+from sagedock_serving.handling.handler import ListPredictor, ModelCall, RecordLines, Steps
 from sagedock_serving.handling.hooks import STEPS, Hooks, bind_all, has_type, labelled
 from sagedock_serving.handling.stacking import RowPredictor
 from sagedock_serving.settings import Settings
@@ -82,7 +82,7 @@ class FunctionHandler:
             data = self._decode(exchange, self._adapter.decode_for_hook)
         else:
             data = self._adapter.from_numpy(self._decode(exchange, self._adapter.decode))
-        if not isinstance(data, Records):
+        if not isinstance(data, RecordLines):
             return (yield from self._infer(data, for_encoder=not self._own_steps))
         if "output_fn" in self._hooks:
             if len(data) == 1:
@@ -90,7 +90,7 @@ class FunctionHandler:
             raise HttpError(
                 400, "output_fn answers one record at a time. Use the strategy SingleRecord."
             )
-        predictions = Records()
+        predictions = RecordLines()
         for record in data:
             predictions.append((yield from self._infer(record)))
         return predictions

@@ -20,7 +20,7 @@ from sagedock_serving.codecs import huggingface as formats
 from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.handling import hub
-from sagedock_serving.handling.handler import Records
+from sagedock_serving.handling.handler import RecordLines
 from sagedock_serving.handling.hooks import has_type
 
 
@@ -55,7 +55,7 @@ class HuggingFace(PyTorch):
         media = negotiation.parse(content_type or JSON)
         if media.essence in JSON_LINES_TYPES or file_layout == BY_LINE:
             lines = json_codec.numbered_lines(negotiation.decode_text(body, media))
-            return Records(_parse(line, f"JSON line {number}") for number, line in lines)
+            return RecordLines(_parse(line, f"JSON line {number}") for number, line in lines)
         if media.essence == JSON:
             text = negotiation.decode_text(body, media)
             if file_layout is not None and json_codec.has_several_lines(text):
@@ -100,7 +100,7 @@ class HuggingFace(PyTorch):
         return chosen if chosen in JSON_LINES_TYPES else EVENTS
 
     def encode(self, prediction: Any, media_type: str) -> bytes:
-        if isinstance(prediction, Records):
+        if isinstance(prediction, RecordLines):
             if media_type not in (JSON, *JSON_LINES_TYPES):
                 raise HttpError(406, f"JSON Lines are answered in kind. Set Accept to {JSON}.")
             return b"".join(self.encode_piece(each, media_type) for each in prediction)
