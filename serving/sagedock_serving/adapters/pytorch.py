@@ -64,7 +64,8 @@ class PyTorch(Adapter):
         _replace_compile()
         yield
         if not was_set:
-            del os.environ[_ASK_NVML]
+            # Importing an older accelerate removes it.
+            os.environ.pop(_ASK_NVML, None)
 
     def gpu_count(self) -> int:
         # The count alone includes GPUs whose driver is too old.
