@@ -31,7 +31,9 @@ def test_a_trainers_output_is_served_and_not_its_checkpoints(deploy, stage, file
 
 @pytest.mark.rarely_changed
 @pytest.mark.parametrize("name", ["classifier", "generator"])
-def test_a_peft_adapter_is_served_on_its_base(models, deploy, files_of, name):
+def test_a_peft_adapter_is_served_on_its_base(row, models, deploy, files_of, name):
+    if row == "4.26":
+        pytest.skip("Its peft, 0.2, fails to load an adapter for GPT-2.")
     sent = {"inputs": "good film", "parameters": GREEDY if name == "generator" else {}}
     script = f"""
         import peft, torch, transformers
