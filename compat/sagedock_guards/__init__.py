@@ -32,6 +32,10 @@ _GUARDS = {
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: "Any", target: "Any" = None) -> "ModuleSpec | None":
+        if name == "pyarrow.lib":
+            from sagedock_guards import cxx_library
+
+            cxx_library.load_pythons_own()
         if name not in _GUARDS:
             return None
         for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:

@@ -79,6 +79,7 @@ def test_a_row_adds_one_layer_to_its_bases(framework, version, image_of):
 def test_transformers_decodes_audio_and_datasets_reads_files(inference_image):
     script = """
 import datasets, io, numpy, soundfile
+from transformers import Trainer  # after pyarrow, which must not load Debian's libstdc++
 from transformers.pipelines.audio_utils import ffmpeg_read
 soundfile.write(sound := io.BytesIO(), numpy.zeros(8000), 8000, format="FLAC")
 open("/tmp/rows.csv", "w").write("text\\na\\nb\\n")

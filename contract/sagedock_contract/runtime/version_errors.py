@@ -90,18 +90,13 @@ _REMOVALS = {
     r"'transformers": _Removal(
         "transformers", "5.0", "Use the task's own AutoModel class, and the datasets library"
     ),
-    r"Unknown task (question-answering|summarization|translation|text2text-generation)": _Removal(
+    r"The task \S+ has been removed from transformers": _Removal(
         "transformers", "5.0", "Call the model itself"
     ),
     r"cannot import name '(load|list)_metrics?' from 'datasets"
     r"|module 'datasets' has no attribute '(load|list)_metrics?'": _Removal(
         "datasets", "3.0", "Use evaluate.load"
     ),
-    r"Dataset scripts are no longer supported": _Removal(
-        "datasets", "4.0", "Load the data's files"
-    ),
-    r"No module named 'datasets\.filesystems\.s3|cannot import name 'S3FileSystem' from "
-    r"'datasets": _Removal("datasets", "3.0", "Use s3fs"),
     r"cannot import name 'cached_download' from 'huggingface_hub": _Removal(
         "huggingface-hub", "0.26", "Use hf_hub_download"
     ),

@@ -4,6 +4,7 @@ import urllib.request
 import uuid
 
 import pytest
+from botocore.exceptions import ClientError
 
 from support.containers import docker
 from support.service import REGISTRY, SKLEARN, Up
@@ -26,6 +27,12 @@ def test_the_log_and_the_console_say_which_row_stood_in(up):
     assert notice in log
     page = urllib.request.urlopen(f"{up.console}training-job/{job}").read().decode()
     assert notice in page.partition("<h2>")[0]
+
+
+def test_hugging_faces_other_servers_are_refused_with_a_reason(idle):
+    image = f"{REGISTRY}/huggingface-pytorch-tgi-inference:2.1.1-tgi1.4.0-gpu-py310"
+    with pytest.raises(ClientError, match="huggingface-pytorch-inference"):
+        idle.train(SHOW, image=image)
 
 
 def test_a_local_image_of_the_exact_name_wins(up, image_of):

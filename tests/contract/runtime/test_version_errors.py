@@ -73,7 +73,6 @@ transformers.pipelines.check_task("question-answering")
 transformers.pipelines.check_task("text2text-generation")
 from datasets import load_metric
 datasets.list_metrics
-from datasets.filesystems import S3FileSystem
 from huggingface_hub import cached_download
 """,
     "tensorflow": """
