@@ -1,6 +1,7 @@
 """A model with no script, and what callers get wrong."""
 
 import io
+import json
 import pickle
 import socket
 
@@ -152,5 +153,6 @@ def test_a_json_object_reaches_predict_fn_as_a_dict(deploy):
 
 @pytest.mark.parametrize("others", [{}, {"optimizer.pt": "", "rng_state.pth": ""}])
 def test_a_transformers_model_is_sent_to_its_own_image(stage, others):
-    files = {"config.json": "{}", "model.safetensors": ""} | others
+    config = json.dumps({"model_type": "bert", "transformers_version": "4.49.0"})
+    files = {"config.json": config, "model.safetensors": ""} | others
     assert "--framework huggingface" in stage(files).load().error(500)
