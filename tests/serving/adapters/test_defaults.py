@@ -153,6 +153,6 @@ def test_a_json_object_reaches_predict_fn_as_a_dict(deploy):
 
 @pytest.mark.parametrize("others", [{}, {"optimizer.pt": "", "rng_state.pth": ""}])
 def test_a_transformers_model_is_sent_to_its_own_image(stage, others):
-    config = json.dumps({"model_type": "bert", "transformers_version": "4.49.0"})
+    config = json.dumps({"model_type": "bert", "architectures": ["BertModel"]})
     files = {"config.json": config, "model.safetensors": ""} | others
     assert "--framework huggingface" in stage(files).load().error(500)
