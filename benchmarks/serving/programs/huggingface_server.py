@@ -1,13 +1,13 @@
 """Hugging Face's own `serve`. Its workers import this module too, and take the class below."""
 
-import transformers.file_utils  # type: ignore[import-not-found]
+import transformers.file_utils
 
 from benchmarks.serving.programs.log_level import with_log_level
 
 # The toolkit imports this name, which transformers 5 has dropped with TensorFlow.
 transformers.file_utils.is_tf_available = lambda: False
 
-from sagemaker_huggingface_inference_toolkit import (  # type: ignore[import-not-found]  # noqa: E402
+from sagemaker_huggingface_inference_toolkit import (  # type: ignore[attr-defined]  # noqa: E402
     handler_service,
     mms_model_server,
 )

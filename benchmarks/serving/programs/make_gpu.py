@@ -10,7 +10,7 @@ import os
 import numpy as np
 import tokenizers  # type: ignore[import-not-found]
 import torch
-import transformers  # type: ignore[import-not-found]
+import transformers
 from PIL import Image
 from torchvision import models
 

@@ -2,7 +2,7 @@
 
 import json
 
-import transformers  # type: ignore[import-not-found]
+import transformers
 
 from benchmarks.serving.programs.case_files import JSON, OUT, write_cases
 

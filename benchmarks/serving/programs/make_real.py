@@ -11,7 +11,7 @@ import joblib  # type: ignore[import-not-found]
 import numpy as np
 import timm  # type: ignore[import-not-found]
 import torch
-import transformers  # type: ignore[import-not-found]
+import transformers
 from PIL import Image
 from sklearn.datasets import load_sample_images  # type: ignore[import-not-found]
 from sklearn.ensemble import RandomForestRegressor  # type: ignore[import-not-found]
