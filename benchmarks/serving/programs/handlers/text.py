@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import torch
-from transformers import (  # type: ignore[import-not-found]
+from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
 )
