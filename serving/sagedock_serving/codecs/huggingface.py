@@ -4,13 +4,15 @@ import base64
 import csv
 import datetime
 import io
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from sagedock_contract import tables
 from sagedock_contract.media_types import AUDIO_TYPES, CSV, IMAGE_TYPES, JSON, NPY
 from sagedock_serving.codecs import npy_codec
 from sagedock_serving.errors import HttpError
@@ -22,20 +24,38 @@ def decode_json(content: str | bytes) -> Any:
     return json.loads(content)
 
 
-def decode_csv(string_like: str) -> dict[str, Any]:
-    """The column `inputs`, or else each row as an object."""
-    rows = csv.DictReader(io.StringIO(string_like, newline=""))
-    header = rows.fieldnames or ()
+def decode_csv(string_like: str, names: Sequence[str] = ()) -> dict[str, Any]:
+    """The column `inputs`, or else each row as an object.
+
+    `names` is the header of the file that the text was cut from, if the text lacks it.
+    """
+    lines = io.StringIO(string_like.removeprefix("\ufeff").removesuffix("\x1a"), newline="")
+    try:
+        rows = list(tables.rows(lines, ",", keeps_spaces=True))
+    except tables.TableError as error:
+        raise HttpError(400, str(error)) from None
+    header = names or (rows.pop(0).cells if rows else ())
     if not any(column in name.lower() for name in header for column in _COLUMNS):
         raise HttpError(
             400, "The CSV needs a header that names the column inputs, or question and context."
         )
-    records = list(rows)
-    if not records:
+    if not rows:
         raise HttpError(400, "The CSV has only a header. Send at least one row.")
-    # A text with a comma would otherwise be cut short, and get another text's answer.
-    if any(None in record for record in records):
-        raise HttpError(400, "A row has more cells than the header. Quote text that has a comma.")
+    records = []
+    for line, _, cells in rows:
+        # A text with a comma would otherwise be cut short, and get another text's answer.
+        # A file's names come without the empty cells that pad its rows.
+        if (tables.filled_width(cells) if names else len(cells)) > len(header):
+            raise HttpError(
+                400, f"CSV line {line} has more cells than the header. Quote text that has a comma."
+            )
+        record = dict(itertools.zip_longest(header, cells[: len(header)]))
+        # A file's names may have been split at another separator.
+        if record.get("inputs", "") is None or (names and len(cells) < len(names)):
+            raise HttpError(
+                400, f"CSV line {line} has fewer cells than the header. Put commas between them."
+            )
+        records.append(record)
     return {"inputs": [each["inputs"] for each in records] if "inputs" in header else records}
 
 

@@ -16,8 +16,8 @@ from sagedock_serving import negotiation
 from sagedock_serving.adapters import Adapter
 from sagedock_serving.adapters.huggingface import calls, pipelines, streaming
 from sagedock_serving.adapters.pytorch import PyTorch
+from sagedock_serving.codecs import csv_codec, json_codec
 from sagedock_serving.codecs import huggingface as formats
-from sagedock_serving.codecs import json_codec
 from sagedock_serving.errors import HttpError, excerpt
 from sagedock_serving.handling import hub
 from sagedock_serving.handling.handler import RecordLines
@@ -61,16 +61,18 @@ class HuggingFace(PyTorch):
             if file_layout is not None and json_codec.has_several_lines(text):
                 return self.decode(body, content_type, BY_LINE)
             return _parse(text, "The body")
+        if media.essence == CSV:
+            # A transform sends a file's header with its first request at most.
+            layout = csv_codec.layout_of(media, file_layout)
+            names = layout.names if layout.header == "absent" else ()
+            return formats.decode_csv(negotiation.decode_text(body, media), names)
         if media.essence not in formats.DECODERS:
             raise HttpError(
                 415,
                 f"Cannot read {excerpt(media.essence)}. Set Content-Type to {JSON}, {CSV}, "
                 "or a type such as image/jpeg or audio/x-flac.",
             )
-        is_text = media.essence == CSV
-        return formats.DECODERS[media.essence](
-            negotiation.decode_text(body, media) if is_text else body
-        )
+        return formats.DECODERS[media.essence](body)
 
     def decode_for_hook(
         self, body: bytes, content_type: str | None, file_layout: str | None
