@@ -27,6 +27,8 @@ from sagedock_contract.errors import UserError
 
 _SAVED_MODEL = "saved_model.pb"
 _IMPORT = re.compile(rb"^\s*(?:import|from) (\w+)", re.MULTILINE)
+# Signs of a script that installs what it imports, or does without it.
+_SELF_RELIANT = re.compile(rb"\b(?:pip3?|sys\.path|ImportError|ModuleNotFoundError)\b")
 _READ_BYTES = 1 << 16
 _NO_LINKS = (
     "SageMaker is reported to refuse an archive with one. "
@@ -52,13 +54,15 @@ class Contents:
         for framework, section in sections.items():
             if any(name.endswith(tuple(section.get("marker-files", ()))) for name in names):
                 return str(framework)
-        imported = set()
+        source = b""
         for folder in (self.folder / "code", self.folder):
             for script in filter(Path.is_file, folder.glob("*.py")):
                 with script.open("rb") as file:
-                    imported |= {name.decode() for name in _IMPORT.findall(file.read(_READ_BYTES))}
+                    source += file.read(_READ_BYTES) + b"\n"
+        imported = {name.decode() for name in _IMPORT.findall(source)}
         found = [name for name, section in sections.items() if imported & set(section["modules"])]
-        if self._needs_transformers(program, is_imported=HUGGING_FACE in found):
+        is_imported = HUGGING_FACE in found and not _SELF_RELIANT.search(source)
+        if self._needs_transformers(program, is_imported=is_imported):
             return HUGGING_FACE
         others = (name for name in found if name != HUGGING_FACE)
         # Every image has scikit-learn, but only the tabular ones are chosen by its version.
@@ -67,14 +71,15 @@ class Contents:
 
     def _needs_transformers(self, program: str | None, *, is_imported: bool) -> bool:
         """Whether only Hugging Face's image could serve it. PyTorch's installs what is required."""
-        layout = read_layout(self.folder, self.environment.get(PROGRAM, program))
-        if is_imported:
-            folders = (self.folder, self.folder / "code", layout.code)
-            if not any((folder / "requirements.txt").exists() for folder in folders):
-                return True
         suffixes = tuple(read_matrix()["frameworks"]["pytorch"]["model-files"])
-        has_network = any(path.name.endswith(suffixes) for path in self.folder.iterdir())
-        return holds_transformers_model(self.folder) and not (layout.has_handler or has_network)
+        if any(path.name.endswith(suffixes) for path in self.folder.iterdir()):
+            return False
+        layout = read_layout(self.folder, self.environment.get(PROGRAM, program))
+        folders = (self.folder, self.folder / "code", layout.code)
+        brought = ("requirements.txt", "transformers")
+        if is_imported and not any((each / name).exists() for each in folders for name in brought):
+            return True
+        return holds_transformers_model(self.folder) and not layout.has_handler
 
 
 def hub_contents(
