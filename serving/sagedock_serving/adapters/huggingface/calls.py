@@ -1,13 +1,19 @@
-"""Calls a pipeline with a caller's parameters, which must neither run code nor outlast the call."""
+"""Calls a pipeline with a caller's request, which must not run code, fetch, or outlast the call."""
 
 import contextlib
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from sagedock_serving.errors import HttpError
+from sagedock_contract.settings import read_bool
+from sagedock_serving.errors import HttpError, excerpt
 
 # With these, `generate` would download a function and run it.
 _RUN_CODE = ("custom_generate", "trust_remote_code")
+# A pipeline that has one of these takes a string as a picture's or a sound's address.
+_MEDIA_PARTS = ("feature_extractor", "image_processor", "processor", "video_processor")
+_URL = re.compile(r"\s*[a-z][a-z0-9+.-]{1,15}://", re.IGNORECASE)
 _PARTS = ("generation_config", "feature_extractor", "image_processor", "tokenizer")
 # Larger tables are vocabularies, which no parameter changes.
 _SMALL = 64
@@ -31,8 +37,30 @@ def split(data: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def run(model: Any, inputs: Any, parameters: dict[str, Any]) -> Any:
+    if _takes_media(model) and not read_bool("SAGEDOCK_ALLOW_REQUEST_URLS", False):
+        _refuse_addresses([inputs, parameters])
     with _restoring(model) if parameters else contextlib.nullcontext():
         return model(inputs, **parameters)
+
+
+def _takes_media(pipeline: Any) -> bool:
+    parts = (getattr(pipeline, name, None) for name in _MEDIA_PARTS)
+    return hasattr(pipeline, "_sanitize_parameters") and any(each is not None for each in parts)
+
+
+def _refuse_addresses(value: Any) -> None:
+    if isinstance(value, str):
+        if _URL.match(value) or (os.path.exists(value) and not os.path.isdir(value)):
+            raise HttpError(
+                400,
+                f"{excerpt(value)} would be fetched or opened from inside the container. Send the "
+                "picture or sound itself, or serve with SAGEDOCK_ALLOW_REQUEST_URLS=true.",
+            )
+    elif isinstance(value, dict | list | tuple):
+        for member in value.values() if isinstance(value, dict) else value:
+            _refuse_addresses(member)
+    elif getattr(getattr(value, "dtype", None), "kind", "") == "U":
+        _refuse_addresses(value.tolist())
 
 
 def _refuse_code(value: Any) -> None:

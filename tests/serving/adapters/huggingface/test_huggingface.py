@@ -1,5 +1,6 @@
 """What the toolkit does not do, or does otherwise."""
 
+import base64
 import io
 import json
 import pickle
@@ -7,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from sagedock_contract.tables import BY_LINE, LAYOUT_HEADER
 from support.tiny_transformers import TASKS
@@ -120,6 +122,21 @@ def test_no_request_runs_code(deploy, files_of):
     code = {"custom_generate": str(model.folder), "trust_remote_code": True}
     for parameters in (code, {"generate_kwargs": code}):
         assert "code" in model.invoke({"inputs": "a", "parameters": parameters}).error(400)
+
+
+def test_no_request_fetches_a_url_or_opens_a_file(row, endpoint, deploy, files_of, tmp_path):
+    Image.new("RGB", (8, 8)).save(path := tmp_path / "private.png")
+    viewer, url = deploy(files_of("viewer")), f"http://127.0.0.1:{endpoint.http_port}/ping"
+    for model in (viewer, deploy(files_of("listener"))):
+        for inputs in (url, str(path), [str(path)], {"image": url}):
+            assert "ALLOW_REQUEST_URLS" in model.invoke({"inputs": inputs}).error(400)
+    assert deploy(files_of("classifier")).invoke({"inputs": url}).json()
+    expected = viewer.invoke(path.read_bytes(), "image/png").json()
+    if row != "4.26":
+        encoded = base64.b64encode(path.read_bytes()).decode()
+        assert viewer.invoke({"inputs": encoded}).json() == expected
+    allowing = "import os; os.environ['SAGEDOCK_ALLOW_REQUEST_URLS'] = 'true'"
+    assert deploy(files_of("viewer", allowing)).invoke({"inputs": str(path)}).json() == expected
 
 
 def test_a_cell_is_never_cut_at_a_comma(deploy, files_of):
