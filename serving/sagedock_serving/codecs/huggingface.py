@@ -15,9 +15,10 @@ from PIL import Image
 from sagedock_contract import tables
 from sagedock_contract.media_types import AUDIO_TYPES, CSV, IMAGE_TYPES, JSON, NPY
 from sagedock_serving.codecs import npy_codec
-from sagedock_serving.errors import HttpError
+from sagedock_serving.errors import HttpError, excerpt
 
 _COLUMNS = ("inputs", "question", "context")
+_NEEDS_HEADER = "The CSV needs a header that names the column inputs, or question and context."
 
 
 def decode_json(content: str | bytes) -> Any:
@@ -36,9 +37,7 @@ def decode_csv(string_like: str, names: Sequence[str] = ()) -> dict[str, Any]:
         raise HttpError(400, str(error)) from None
     header = names or (rows.pop(0).cells if rows else ())
     if not any(column in name.lower() for name in header for column in _COLUMNS):
-        raise HttpError(
-            400, "The CSV needs a header that names the column inputs, or question and context."
-        )
+        raise HttpError(400, _NEEDS_HEADER)
     if not rows:
         raise HttpError(400, "The CSV has only a header. Send at least one row.")
     records = []
@@ -57,6 +56,12 @@ def decode_csv(string_like: str, names: Sequence[str] = ()) -> dict[str, Any]:
             )
         records.append(record)
     return {"inputs": [each["inputs"] for each in records] if "inputs" in header else records}
+
+
+def require_known_column(record: str | dict[str, Any]) -> None:
+    """A user's predict_fn may know a column such as `Inputs` or `id;inputs`. No pipeline does."""
+    if isinstance(record, dict) and record.keys().isdisjoint(_COLUMNS):
+        raise HttpError(400, f"{_NEEDS_HEADER} It has {excerpt(','.join(record))}.")
 
 
 def decode_image(bpayload: bytes) -> dict[str, Any]:

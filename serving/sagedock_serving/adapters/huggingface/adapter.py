@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tqdm
 
 from sagedock_contract import media_types
@@ -52,6 +53,14 @@ class HuggingFace(PyTorch):
         return Adapter.prepare_model(self, model)
 
     def decode(self, body: bytes, content_type: str | None, file_layout: str | None) -> Any:
+        data = self.decode_for_hook(body, content_type, file_layout)
+        if media_types.essence(content_type or JSON) == CSV:
+            formats.require_known_column(data["inputs"][0])
+        return data
+
+    def decode_for_hook(
+        self, body: bytes, content_type: str | None, file_layout: str | None
+    ) -> Any:
         media = negotiation.parse(content_type or JSON)
         if media.essence in JSON_LINES_TYPES or file_layout == BY_LINE:
             lines = json_codec.numbered_lines(negotiation.decode_text(body, media))
@@ -59,7 +68,7 @@ class HuggingFace(PyTorch):
         if media.essence == JSON:
             text = negotiation.decode_text(body, media)
             if file_layout is not None and json_codec.has_several_lines(text):
-                return self.decode(body, content_type, BY_LINE)
+                return self.decode_for_hook(body, content_type, BY_LINE)
             return _parse(text, "The body")
         if media.essence == CSV:
             # A transform sends a file's header with its first request at most.
@@ -74,13 +83,10 @@ class HuggingFace(PyTorch):
             )
         return formats.DECODERS[media.essence](body)
 
-    def decode_for_hook(
-        self, body: bytes, content_type: str | None, file_layout: str | None
-    ) -> Any:
-        return self.decode(body, content_type, file_layout)
-
     def from_numpy(self, array: Any) -> Any:
-        return array
+        """A tokenizer takes a list of texts, but no array of them."""
+        is_text = isinstance(array, np.ndarray) and array.dtype.kind == "U"
+        return {"inputs": array.tolist()} if is_text else array
 
     def predict(self, data: Any, model: Any) -> Any:
         return calls.run(model, *calls.split(data))

@@ -144,6 +144,17 @@ def test_a_cell_is_never_cut_at_a_comma(deploy, files_of):
     assert "Quote" in reply.error(400)
 
 
+def test_texts_get_the_same_answers_in_any_form(deploy, files_of):
+    model, texts = deploy(files_of("classifier")), ["a question", "bad film"]
+    expected = model.invoke({"inputs": texts}).json()
+    later = {LAYOUT_HEADER: "header=absent; names=inputs"}
+    assert model.invoke("\n".join(texts), "text/csv", headers=later).json() == expected
+    np.save(saved := io.BytesIO(), texts)
+    assert model.invoke(saved.getvalue(), "application/x-npy").json() == expected
+    for text in ("\n".join(texts), "Inputs\ngood", "id;inputs\n1;good"):
+        assert "needs a header" in model.invoke(text, "text/csv").error(400)
+
+
 def test_parameters_do_not_outlast_their_request(deploy, files_of):
     script = """
         from transformers import TextGenerationPipeline, pipeline
