@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import sagedock
 from sagedock.service import cloudwatch
 from sagedock.service.errors import ServiceError
-from sagedock.service.protocol import shapes
+from sagedock.service.protocol import rules, shapes
 from sagedock.service.sagemaker import api
 from support import command
 from support.service import BUCKET, REGISTRY, ROLE, SKLEARN, channel, refusal, unique
@@ -137,14 +137,14 @@ def test_the_table_of_members_covers_the_operations_and_names_only_real_members(
             visit(shape.member)
         elif shape.type_name == "structure" and shape.name not in reached:
             reached[shape.name] = set(shape.members) | {"*"}
-            for name in set(shapes.members()["used"][shape.name].split()) - {"*"}:
+            for name in set(rules.members("used")[shape.name]) - {"*"}:
                 visit(shape.members[name])
 
     for service, operations in SERVICES.items():
         for name in operations:
             visit(shapes.model_of(service).operation_model(name).input_shape)
-    for table in shapes.members().values():
-        assert all(set(names.split()) <= reached[shape] for shape, names in table.items())
+    for table in map(rules.members, ("used", "refused")):
+        assert all(set(names) <= reached[shape] for shape, names in table.items())
 
 
 def test_what_has_no_effect_is_named_once_and_what_is_unknown_is_refused(idle):

@@ -3,13 +3,12 @@
 import functools
 import math
 import re
-import tomllib
-from importlib import resources
 from typing import Any
 
 import botocore.session
 
 from sagedock.service.errors import invalid, unsupported
+from sagedock.service.protocol import rules
 
 Shape = Any
 
@@ -29,11 +28,6 @@ _UNPASSABLE = re.compile("[\0\ud800-\udfff]")
 @functools.cache
 def model_of(service: str) -> Any:
     return botocore.session.Session().get_service_model(service)
-
-
-@functools.cache
-def members() -> dict[str, Any]:
-    return tomllib.loads(resources.files(__package__).joinpath("members.toml").read_text())
 
 
 class ShapeReader:
@@ -67,8 +61,8 @@ class ShapeReader:
 
     def _structure(self, given: Any, shape: Shape, path: str, is_used: bool) -> dict[str, Any]:
         prefix = f"{path}." if path else ""
-        used = members()["used"].get(shape.name, "").split()
-        refused = members()["refused"].get(shape.name, "").split()
+        used = rules.members("used").get(shape.name, [])
+        refused = rules.members("refused").get(shape.name, [])
         for name in shape.required_members:
             if given.get(name) is None:
                 raise _violation(prefix + name, "not be null")
@@ -82,6 +76,7 @@ class ShapeReader:
             if name in shape.members and value is not None:
                 member = shape.members[name]
                 kept[name] = self.read(value, member, prefix + name, is_used and name in used)
+        rules.check(shape.name, kept)
         return kept
 
 
