@@ -3,9 +3,11 @@
 import functools
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import botocore.session
+
 
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.protocol import rules
@@ -30,16 +32,29 @@ def model_of(service: str) -> Any:
     return botocore.session.Session().get_service_model(service)
 
 
+@dataclass(frozen=True)
+class Unresolved:
+    """Stands in a step's arguments for an expression that has no value yet."""
+
+    name: str
+    kind: type | None = None
+    """The type that its value will have, if that is known."""
+
+
 class ShapeReader:
-    """Reads one request. With `casts`, it converts between text and numbers, as pipelines do."""
+    """Reads one request. With `casts`, it takes text for a number, as pipelines do."""
 
     def __init__(self, *, casts: bool = False) -> None:
-        self._casts = casts
+        self._casts, self._unresolved = casts, 0
         self.unused: list[str] = []
         """The members that were given, and that have no effect here."""
 
     def read(self, value: Any, shape: Shape, path: str = "", is_used: bool = True) -> Any:
         kind = shape.type_name
+        if isinstance(value, Unresolved):
+            _check_reference(value, kind, path)
+            self._unresolved += 1
+            return value
         value = _cast(value, kind) if self._casts else value
         if type(value) not in _TYPES.get(kind, (type(value),)):
             raise _violation(path, f"be of type {kind}")
@@ -66,7 +81,7 @@ class ShapeReader:
         for name in shape.required_members:
             if given.get(name) is None:
                 raise _violation(prefix + name, "not be null")
-        kept, is_used = {}, is_used and used != ["*"]
+        kept, is_used, unresolved = {}, is_used and used != ["*"], self._unresolved
         for name, value in given.items():
             if is_used and value and name in refused:
                 raise unsupported(prefix + name)
@@ -76,7 +91,8 @@ class ShapeReader:
             if name in shape.members and value is not None:
                 member = shape.members[name]
                 kept[name] = self.read(value, member, prefix + name, is_used and name in used)
-        rules.check(shape.name, kept)
+        if self._unresolved == unresolved:  # otherwise its rules wait until the step starts
+            rules.check(shape.name, kept)
         return kept
 
 
@@ -92,8 +108,6 @@ def project(value: Any, shape: Shape) -> Any:
 
 def _cast(value: Any, kind: str) -> Any:
     try:
-        if kind == "string" and isinstance(value, int | float):
-            return str(value).lower()
         if kind in ("integer", "long") and isinstance(value, str):
             return int(value)
         if kind in ("float", "double") and isinstance(value, str):
@@ -101,6 +115,14 @@ def _cast(value: Any, kind: str) -> Any:
     except ValueError:
         pass
     return value
+
+
+def _check_reference(reference: Unresolved, kind: str, path: str) -> None:
+    if kind == "string" and reference.kind not in (str, None):
+        raise invalid(
+            f"Cannot assign property reference [{reference.name[:200]}] to argument of type "
+            f"[String]. In {path}, convert it with the SDK's to_string()."
+        )
 
 
 def _check_bounds(value: Any, shape: Shape, path: str) -> None:
