@@ -28,12 +28,12 @@ class NoMatch(Exception):
     """Says what the value lacks."""
 
 
-def compile_path(path: str) -> Callable[[Any], Any]:
+def compile_path(path: str, longest: int = _MAX_LENGTH) -> Callable[[Any], Any]:
     steps, position = [], 1
     while match := _STEP.match(path, position):
         steps.append(match)
         position = match.end()
-    if not path.startswith("$") or position < len(path) or len(path) > _MAX_LENGTH:
+    if not path.startswith("$") or position < len(path) or len(path) > longest:
         raise UserError(
             f"{path!r} is not a filter that SageMaker takes. Write up to {_MAX_LENGTH} characters "
             "such as $[1:], $[0,-1], $.features or $['id','SageMakerOutput']."
