@@ -66,7 +66,10 @@ class Account:
         return dict(shapes.project(answer, model.output_shape)) if model.output_shape else {}
 
     def checked(self, operation: str, request: Record) -> Record:
-        """Check a request that tuning or a pipeline made, whose numbers may be text."""
+        """Check a request that tuning or a pipeline made.
+
+        Its numbers may be text, and any value may be `shapes.Unresolved`.
+        """
         shape = shapes.model_of("sagemaker").operation_model(operation).input_shape
         reader = shapes.ShapeReader(casts=True)
         checked: Record = reader.read(request, shape)

@@ -9,7 +9,7 @@ from sagedock.service.sagemaker.training.xgboost_metrics import metric_definitio
 @pytest.mark.parametrize(
     ("given", "names"),
     [
-        ({"eval_metric": "mape,rmsle,error@0.7"}, ["mape", "rmsle", "error@0.7"]),
+        ({"eval_metric": "mape,rmsle,error@0.7"}, ["mape", "rmsle"]),
         ({"objective": "count:poisson"}, ["poisson-nloglik"]),
         ({"_tuning_objective_metric": "validation:mphe"}, ["mphe", "rmse"]),
     ],

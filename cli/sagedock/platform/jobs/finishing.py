@@ -1,5 +1,6 @@
 """The steps after a job's hosts have gone. Any process can take them, from the record alone."""
 
+import codecs
 import shutil
 import signal
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from sagedock_contract.files import remove_drafts
 from sagedock_contract.paths import Layout
 from sagedock_contract.text import some_of
 
+NOT_TEXT = "The job's /opt/ml/output/message is not UTF-8. Write it in that encoding."
 _MESSAGE_BYTES = 1024
 _NEARLY_FULL_BYTES = 1 << 20
 
@@ -28,8 +30,9 @@ def outcome_of(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status
     failed = {host: code for host, code in _cause_first(exit_codes).items() if code}
     if not failed:
         return "Completed", ""
+    written = (_left_by(host, "failure", folder).decode(errors="ignore") for host in failed)
     reasons = [
-        *filter(None, (_left_by(host, "failure", folder).strip() for host in failed)),
+        *filter(None, map(str.strip, written)),
         *(f"{host} exited with code {code}" for host, code in failed.items()),
     ]
     # A program that has filled the disk cannot write its own reason.
@@ -37,14 +40,23 @@ def outcome_of(folder: JobFolder, exit_codes: Mapping[str, int]) -> tuple[Status
     return "Failed", f"No space left on the disk of {folder.path}. " * is_full + reasons[0]
 
 
-def _left_by(host: str, name: str, folder: JobFolder) -> str:
+def _left_by(host: str, name: str, folder: JobFolder) -> bytes:
     """As much of a file in a host's /opt/ml/output as SageMaker would show."""
     path = Layout(folder.scratch.resolve() / host).output / name
     with suppress(OSError):
         if path.is_file() and path.resolve() == path:
             with path.open("rb") as file:
-                return file.read(_MESSAGE_BYTES).decode(errors="ignore")
-    return ""
+                return file.read(_MESSAGE_BYTES)
+    return b""
+
+
+def _is_text(message: bytes) -> bool:
+    """Whether it is UTF-8. One that was cut short may end partway through a character."""
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(message, len(message) < _MESSAGE_BYTES)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _cause_first(exit_codes: Mapping[str, int]) -> dict[str, int]:
@@ -66,12 +78,14 @@ def after_run(
     assert record.unfinished
     left = record.unfinished
     failed_first = sorted(left.bases, key=lambda host: not exit_codes.get(host))
-    messages = (_left_by(host, "message", record.folder) for host in failed_first)
+    messages = [_left_by(host, "message", record.folder) for host in failed_first]
+    if record.kind == "processing" and status == "Completed" and not all(map(_is_text, messages)):
+        status, reason = "Failed", NOT_TEXT
     steps = left.steps[1:] if left.bases else []
     return replace(
         record,
         exit_codes=_cause_first(exit_codes),
-        message=next(filter(None, messages), ""),
+        message=b"".join(messages)[:_MESSAGE_BYTES].decode(errors="ignore"),
         times={**record.times, "ended": timestamp(ended)},
         unfinished=replace(left, steps=steps, status=status, reason=reason),
     )
@@ -95,7 +109,7 @@ def finish(record: JobResult, metrics: Metrics, delivery: Delivery | None) -> Jo
             remove_folder(folder.scratch)
         try:
             if step == "pack":
-                for warning in gather_outputs(folder, left):
+                for warning in gather_outputs(folder, left, packs_empty=not record.arn):
                     say(warning)
                     record = replace(record, warnings=sorted({*record.warnings, warning}))
                 metrics.save_chart(folder)

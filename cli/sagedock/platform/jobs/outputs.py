@@ -14,9 +14,17 @@ from sagedock.storage.packing import write_archive
 from sagedock_contract.paths import END_OF_JOB_MARKER
 from sagedock_contract.text import some_of
 
+_NO_MODEL = (
+    "The job saved nothing in /opt/ml/model, so there is no artifact at the address in its "
+    "ModelArtifacts, as on SageMaker. To deploy a model, save it in that folder."
+)
 
-def gather_outputs(folder: JobFolder, left: Unfinished) -> Iterator[str]:
-    """Merge the hosts' trees, and pack those that are archives. Yields what to warn of."""
+
+def gather_outputs(folder: JobFolder, left: Unfinished, *, packs_empty: bool) -> Iterator[str]:
+    """Merge the hosts' trees, and pack those that are archives. Yields what to warn of.
+
+    SageMaker writes no archive of an empty folder, but a command's job folder always has both.
+    """
     aside = next(
         (each.destination for each in left.outputs if each.name == folder.collisions.name),
         folder.collisions,
@@ -31,10 +39,13 @@ def gather_outputs(folder: JobFolder, left: Unfinished) -> Iterator[str]:
                 continue
             walks, tree = walks_of(output, folder, left), output.path.lstrip("/")
             entries, collided = merge(tree, walks, folder.collisions)
-            if output.is_archive:
+            is_absent = not (entries or packs_empty)
+            if output.is_archive and not is_absent:
                 write_archive(entries, target)
-            elif walks:
+            elif walks and not output.is_archive:
                 _link_all(output, entries, target)
+            if is_absent and walks and output.path == "model" and left.status != "Failed":
+                yield _NO_MODEL
             if collided:
                 yield (
                     f"Two hosts both wrote {some_of(collided)}. SageMaker would keep either. "

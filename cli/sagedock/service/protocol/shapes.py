@@ -1,13 +1,15 @@
 """Checks requests against botocore's model of the API, and cuts answers down to it."""
 
+import difflib
 import functools
 import math
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import botocore.session
-
+import regex
 
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.protocol import rules
@@ -24,6 +26,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("float", "double", "timestamp"), (int, float)),
 }
 _LARGEST_NUMBER = 2**63 - 1
+_CHOICES_SHOWN = 10
 _UNPASSABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -130,8 +133,9 @@ def _check_bounds(value: Any, shape: Shape, path: str) -> None:
     if not is_number and not isinstance(value, str | list | dict):
         return
     amount, what = (value, "a value") if is_number else (len(value), "a length")
-    least = shape.metadata.get("min", -_LARGEST_NUMBER if is_number else 0)
-    most = shape.metadata.get("max", _LARGEST_NUMBER if is_number else math.inf)
+    largest = sys.float_info.max if shape.type_name in ("float", "double") else _LARGEST_NUMBER
+    least = shape.metadata.get("min", -largest if is_number else 0)
+    most = shape.metadata.get("max", largest if is_number else math.inf)
     if not least <= amount <= most:
         limit = f"at most {most}" if amount > most else f"at least {least}"
         raise _violation(path, f"have {what} of {limit}")
@@ -140,22 +144,23 @@ def _check_bounds(value: Any, shape: Shape, path: str) -> None:
 def _check_text(text: str, shape: Shape, path: str) -> None:
     if _UNPASSABLE.search(text):
         raise _violation(path, "hold no NUL and no broken character")
-    # A newer client knows of more instance types.
-    is_instance = "InstanceType" in shape.name and re.fullmatch(r"ml\.[a-z][\w-]+\.\d*\w+", text)
-    if shape.enum and text not in shape.enum and not is_instance:
-        choices = ", ".join(shape.enum[:20]) + (", ..." if shape.enum[20:] else "")
-        raise _violation(path, f"be one of {choices}, not {text[:100]!r}")
+    if shape.enum and text not in shape.enum:
+        nearest = difflib.get_close_matches(text[:100], shape.enum, _CHOICES_SHOWN, cutoff=0)
+        is_cut = len(nearest) < len(shape.enum)
+        choices = ", ".join(nearest) + ", ..." * is_cut
+        advice = ". If AWS added it lately, upgrade sagedock's botocore" * is_cut
+        raise _violation(path, f"be one of {choices}, not {text[:100]!r}{advice}")
     pattern = _compiled(shape.metadata.get("pattern", ""))
     if pattern and not pattern.fullmatch(text):
         raise _violation(path, f"match {pattern.pattern}, which {text[:100]!r} does not")
 
 
 @functools.cache
-def _compiled(pattern: str) -> re.Pattern[str] | None:
-    """Compile one of AWS's patterns. None for the few that use Java's own syntax."""
+def _compiled(pattern: str) -> regex.Pattern[str] | None:
+    """Compile a pattern in Java's syntax. None for the few with ranges of UTF-16 pairs."""
     try:
-        return re.compile(pattern, re.DOTALL) if pattern else None
-    except re.error:
+        return regex.compile(pattern, regex.DOTALL) if pattern else None
+    except regex.error:
         return None
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from sagedock.containers import ContainerOptions
 from sagedock.containers.hosts import host_names
 from sagedock.platform.jobs.description import JobDescription, JobInput
+from sagedock.platform.jobs.finishing import NOT_TEXT
 from sagedock.platform.jobs.processing import processing_config, processing_input, processing_output
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
@@ -27,6 +28,12 @@ _TOLD_TO_THE_PROGRAM = [
     "RoleArn",
     "StoppingCondition",
 ]
+_INPUT_DEFAULTS = {
+    "S3DataDistributionType": "FullyReplicated",
+    "S3InputMode": "File",
+    "S3CompressionType": "None",
+    "S3DownloadMode": "StartOfJob",
+}
 
 
 def create_processing_job(account: Account, request: Record) -> Record:
@@ -60,7 +67,7 @@ class ProcessingWork(PlatformJob[JobState]):
         is_isolated = record.get("NetworkConfig", {}).get("EnableNetworkIsolation", False)
         options = placement.options(self.account, record.get("Environment", {}), is_isolated)
         program, *leading = record["AppSpecification"].get("ContainerEntrypoint") or [None]
-        told = {key: record.get(key) for key in _TOLD_TO_THE_PROGRAM}
+        told = _job_config(record)
         return JobDescription(
             kind="processing",
             folder=self._folder,
@@ -73,13 +80,32 @@ class ProcessingWork(PlatformJob[JobState]):
             stop_signal="SIGINT",
             inputs=self._inputs(),
             outputs=self._outputs(),
-            max_run=record.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"),
+            max_run=told["StoppingCondition"]["MaxRuntimeInSeconds"],
             quiet=True,
         )
 
     def _ending(self, result: JobResult, error: Exception | None = None) -> Ending:
         self._update(ExitMessage=result.message or None)
-        return super()._ending(result, error)
+        status, reason = super()._ending(result, error)
+        return status, f"ClientError: {NOT_TEXT}" if result.reason == NOT_TEXT else reason
+
+
+def _job_config(record: Record) -> Record:
+    """What processingjobconfig.json holds, which spells out what the request left unset."""
+    told: Record = {key: record.get(key) for key in _TOLD_TO_THE_PROGRAM}
+    unset = dict.fromkeys(("ContainerEntrypoint", "ContainerArguments"))
+    cluster = {"VolumeKmsKeyId": None} | told["ProcessingResources"]["ClusterConfig"]
+    outputs = {"Outputs": [], "KmsKeyId": None} | record.get("ProcessingOutputConfig", {})
+    return told | {
+        "AppSpecification": unset | told["AppSpecification"],
+        "ProcessingInputs": [
+            each | {"S3Input": _INPUT_DEFAULTS | each["S3Input"]}
+            for each in record.get("ProcessingInputs", [])
+        ],
+        "ProcessingOutputConfig": outputs,
+        "ProcessingResources": {"ClusterConfig": cluster},
+        "StoppingCondition": told["StoppingCondition"] or {"MaxRuntimeInSeconds": 86_400},
+    }
 
 
 def _hosts(request: Record) -> list[str]:

@@ -6,22 +6,29 @@ from sagedock.containers.hosts import host_names
 from sagedock.platform.jobs.metrics import compile_patterns
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
+from sagedock.service.protocol.rules import check
 from sagedock.service.sagemaker.addresses import require_bucket, require_objects
-from sagedock.service.sagemaker.images import place
+from sagedock.service.sagemaker.images import aws_image, place
 from sagedock.service.sagemaker.kinds import TRAINING
 from sagedock.service.sagemaker.states import TrainingState, TuningTrial
 from sagedock.service.sagemaker.training import rules, xgboost_metrics
 from sagedock.service.sagemaker.training.inputs import (
-    hyperparameter,
+    input_of,
     job_address,
     mode_of,
     outputs_of,
 )
 from sagedock.service.sagemaker.training.job import Training, transition
 from sagedock.service.state.records import Record
+from sagedock_contract import aws
 from sagedock_contract.config import validate_channel_name
 
 _DAY = 86_400
+_SWITCHES = (
+    "EnableNetworkIsolation",
+    "EnableInterContainerTrafficEncryption",
+    "EnableManagedSpotTraining",
+)
 
 
 def create_training_job(
@@ -41,16 +48,16 @@ def completed(account: Account, request: Record) -> tuple[Record, TrainingState]
     resources = {"InstanceCount": 1} | resources
     hosts = len(host_names(resources["InstanceCount"]))
     image, instance_type = algorithm["TrainingImage"], resources["InstanceType"]
+    check("training job", request | {"is_xgboost": is_xgboost(account, image)})
     placement = place(account, image, "training", instance_type, hosts)
-    is_algorithm = placement.asked and placement.asked.is_xgboost
-    if is_algorithm and not hyperparameter(request, "sagemaker_program"):
-        algorithm = {"MetricDefinitions": xgboost_metrics.metric_definitions(request)} | algorithm
+    if is_xgboost(account, image):
+        algorithm = algorithm | {"MetricDefinitions": xgboost_metrics.metric_definitions(request)}
     compile_patterns({m["Name"]: m["Regex"] for m in algorithm.get("MetricDefinitions", [])})
     # v2's `attach` reads the key even if it was never sent.
     output = {"KmsKeyId": "", "CompressionType": "GZIP"} | request["OutputDataConfig"]
     artifact = "model.tar.gz" if output["CompressionType"] == "GZIP" else "model"
     address = f"{job_address(request, output['S3OutputPath'])}/output/{artifact}"
-    record: Record = {"EnableNetworkIsolation": False, **request} | {
+    record: Record = _with_defaults(request) | {
         "TrainingJobStatus": "InProgress",
         **transition({}, "Pending", "Waiting for a share of this machine"),
         "AlgorithmSpecification": algorithm,
@@ -71,6 +78,28 @@ def completed(account: Account, request: Record) -> tuple[Record, TrainingState]
     return record, TrainingState(framework=framework, uses_gpus=bool(placement.gpus))
 
 
+def is_xgboost(account: Account, image: str) -> bool:
+    """Whether it is AWS's XGBoost image, which SageMaker treats as an algorithm of its own."""
+    known = aws_image(account, image)
+    return known is not None and known[1].is_xgboost
+
+
+def _with_defaults(request: Record) -> Record:
+    record: Record = dict.fromkeys(_SWITCHES, False) | request
+    for key, defaults in (
+        ("InputDataConfig", {"CompressionType": "None", "RecordWrapperType": "None"}),
+        ("DebugRuleConfigurations", {"VolumeSizeInGB": 0}),
+        ("ProfilerRuleConfigurations", {"VolumeSizeInGB": 0}),
+    ):
+        if key in request:
+            record[key] = [defaults | each for each in request[key]]
+    profiler = request.get("ProfilerConfig")
+    if profiler is None or profiler.get("DisableProfiler"):
+        return record | {"ProfilingStatus": "Disabled"}
+    profiler = {"ProfilingIntervalInMilliseconds": 500} | profiler
+    return record | {"ProfilingStatus": "Enabled", "ProfilerConfig": profiler}
+
+
 def _check_channels(account: Account, record: Record) -> None:
     channels = record.get("InputDataConfig", [])
     if len({each["ChannelName"] for each in channels}) < len(channels):
@@ -81,10 +110,22 @@ def _check_channels(account: Account, record: Record) -> None:
             raise invalid(f"The channel {name} needs an S3DataSource.")
         if source["S3DataType"] not in ("S3Prefix", "ManifestFile"):
             raise unsupported(f"the S3DataType {source['S3DataType']}")
-        is_changed = {channel.get(key, "None") for key in ("CompressionType", "RecordWrapperType")}
-        if is_changed != {"None"} and mode_of(record, channel) != "Pipe":
-            raise invalid(f"In the channel {name}, compression and wrapping need Pipe mode.")
-        require_objects(source["S3Uri"], account.storage)
+        address, mode = input_of(record, channel).location, mode_of(record, channel)
+        require_objects(address, account.storage)
+        is_part = mode == "FastFile" and _is_part_of_a_name(account, address)
+        check("channel", channel | {"mode": mode, "is_part_of_a_name": is_part})
+
+
+def _is_part_of_a_name(account: Account, address: str) -> bool:
+    """Whether a prefix that has objects names neither a folder nor an object."""
+    bucket, prefix = aws.split_s3_address(address)
+
+    def first_key(start: str) -> str | None:
+        with aws.explained(f"list {address}"):
+            page = account.storage.client.list_objects_v2(Bucket=bucket, Prefix=start, MaxKeys=1)
+        return next((str(each["Key"]) for each in page.get("Contents", [])), None)
+
+    return not first_key(aws.split_s3_folder(address)[1]) and first_key(prefix) != prefix
 
 
 OPERATIONS = combined(by_name(create_training_job), Training.stopping())

@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 from sagedock.cancellation import Cancelled
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import ServiceError, invalid
+from sagedock.service.protocol import rules
 from sagedock.service.sagemaker.attempts import withdraw
 from sagedock.service.sagemaker.kinds import TRAINING, TUNING, named_in
 from sagedock.service.sagemaker.states import TuningState, TuningTrial
-from sagedock.service.sagemaker.training import creation
+from sagedock.service.sagemaker.training import creation, xgboost_metrics
 from sagedock.service.sagemaker.training.inputs import job_address
+from sagedock.service.sagemaker.tuning.criteria import Stagnation
 from sagedock.service.sagemaker.tuning.search import Search, Values
 from sagedock.service.sagemaker.work import Work, reason_for
 from sagedock.service.state.records import Record
@@ -46,11 +48,17 @@ def create_hyper_parameter_tuning_job(account: Account, request: Record) -> Reco
     if _OBJECTIVE not in config or "TrainingJobDefinition" not in request:
         raise invalid(f"Give a TrainingJobDefinition and a {_OBJECTIVE}.")
     static = request["TrainingJobDefinition"].get("StaticHyperParameters", {})
-    if both := sorted(static.keys() & set(Search(config).names)):
+    names = Search(config).names
+    if both := sorted(static.keys() & set(names)):
         raise invalid(f"{both[0]} is both static and tuned. Keep one of the two.")
     algorithm = creation.completed(account, _request_for(request, {}))[0]["AlgorithmSpecification"]
     metric = config[_OBJECTIVE]["MetricName"]
-    if metric not in (each["Name"] for each in algorithm.get("MetricDefinitions", [])):
+    is_defined = metric in (each["Name"] for each in algorithm.get("MetricDefinitions", []))
+    if creation.is_xgboost(account, algorithm["TrainingImage"]):
+        direction = is_defined and xgboost_metrics.DIRECTIONS[metric.partition(":")[2]]
+        facts = {"objective": config[_OBJECTIVE], "direction": direction, "names": names}
+        rules.check("xgboost tuning", facts)
+    if not is_defined:
         raise invalid(f"A metric is required for the objective. Add {metric} to MetricDefinitions.")
     if config.get("TrainingJobEarlyStoppingType", "Off") != "Off":
         account.warn("CreateHyperParameterTuningJob", ["TrainingJobEarlyStoppingType"])
@@ -118,8 +126,10 @@ class TuningWork(Work[TuningState]):
     def _has_enough(self, trials: list[TrialJob]) -> bool:
         config, best = self.record[_CONFIG], ranked(trials)[:1]
         seconds = config["ResourceLimits"].get("MaxRuntimeInSeconds", math.inf)
-        target = config.get("TuningJobCompletionCriteria", {}).get("TargetObjectiveMetricValue")
-        if best and target is not None:
+        criteria = config.get("TuningJobCompletionCriteria", {})
+        if _stagnation(trials).meets(criteria):
+            return True
+        if best and (target := criteria.get("TargetObjectiveMetricValue")) is not None:
             wanted = {_FINAL: best[0][_FINAL] | {"Value": target}}
             if _score(best[0]) >= _score(wanted):
                 return True
@@ -162,11 +172,20 @@ class TuningWork(Work[TuningState]):
     def _finish(self, trials: list[TrialJob], is_stopping: bool) -> None:
         reason = self.state.failure
         if not reason and not is_stopping and not ranked(trials):
-            causes = [cause for each in trials if (cause := each.summary.get("FailureReason"))]
-            cause = causes[-1] if causes else "Check the objective's regular expression."
-            reason = f"No training job gave a value of the objective metric. {cause}"
+            reason = f"No training job gave a value of the objective metric. {_cause(trials)}"
         status = "Failed" if reason else "Stopped" if is_stopping else "Completed"
-        self._conclude(status, reason, HyperParameterTuningEndTime=time.time())
+        now = time.time()
+        consumed = {"RuntimeInSeconds": math.ceil(now - self.record["CreationTime"])}
+        self._conclude(status, reason, HyperParameterTuningEndTime=now, ConsumedResources=consumed)
+
+
+def _cause(trials: list[TrialJob]) -> str:
+    """Why no trial has an objective."""
+    if failures := [str(cause) for each in trials if (cause := each.summary.get("FailureReason"))]:
+        return failures[-1]
+    if any(each.status == "Stopped" for each in trials):
+        return "A job was stopped first. If it ran out of time, raise MaxRuntimeInSeconds."
+    return "Check that the jobs log it as its regular expression expects."
 
 
 def _request_for(tuning: Record, values: Values) -> Record:
@@ -188,7 +207,8 @@ def _trial_job(account: Account, tuning: Record, job: Record) -> TrialJob:
         "TunedHyperParameters": state.trial.values,
         "ObjectiveStatus": "Pending" if status in Work.unfinished else "Failed",
     }
-    if status == "Completed" and state.objective is not None:
+    has_run = job["SecondaryStatus"] in ("Completed", "MaxRuntimeExceeded")
+    if has_run and state.objective is not None:
         final = tuning[_CONFIG][_OBJECTIVE] | {"Value": state.objective}
         summary |= {"ObjectiveStatus": "Succeeded", _FINAL: final}
     return TrialJob(summary, state.trial, state.interrupted and _FINAL not in summary)
@@ -197,6 +217,10 @@ def _trial_job(account: Account, tuning: Record, job: Record) -> TrialJob:
 def _score(trial: Record) -> float:
     final = trial[_FINAL]
     return float(final["Value"] if final["Type"] == "Maximize" else -final["Value"])
+
+
+def _stagnation(trials: list[TrialJob]) -> Stagnation:
+    return Stagnation.of((each["TrainingEndTime"], _score(each)) for each in ranked(trials))
 
 
 def _progress(trials: list[TrialJob]) -> Record:
@@ -210,6 +234,7 @@ def _progress(trials: list[TrialJob]) -> Record:
         },
         "ObjectiveStatusCounters": {k: objectives[k] for k in ("Succeeded", "Pending", "Failed")},
         "BestTrainingJob": next(iter(ranked(trials)), None),
+        "TuningJobCompletionDetails": _stagnation(trials).details,
     }
 
 
