@@ -37,6 +37,8 @@ nav:
       - reference/check.md
       - reference/caching.md
       - reference/service.md
+      - reference/operations.md
       - reference/local-mode.md
       - reference/performance.md
       - reference/status.md
+  - architecture.md

@@ -57,7 +57,7 @@ def typed_in(example, command):
 
 
 def test_each_guide_and_example_has_a_test_here():
-    guides = {page.stem for page in CHECKOUT.glob("docs/*.md")} - {"index"}
+    guides = {page.stem for page in CHECKOUT.glob("docs/*.md")} - {"index", "architecture"}
     examples = {page.parent.name for page in CHECKOUT.glob("examples/*/README.md")}
     assert len(examples) >= 4
     assert {f"test_{name.replace('-', '_')}" for name in guides | examples} <= set(globals())
