@@ -22,6 +22,7 @@ from sagedock.service import cloudwatch, identity
 from sagedock.service.account import Account
 from sagedock.service.console.pages import Console
 from sagedock.service.errors import ServiceError, invalid, unsupported
+from sagedock.service.other_services import is_motos
 from sagedock.service.protocol import xml
 from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
 from sagedock.service.s3.backends import Backend
@@ -36,6 +37,7 @@ _TARGETS = {
     "Logs_20140328": "logs",
     "GraniteServiceVersion20100801": "cloudwatch",
 }
+_METRICS = "sagemaker-metrics"
 _INVOCATION = re.compile(rf"/endpoints/([^/]+)/({'|'.join(RUNTIME_API)})")
 _LARGEST_REQUEST = 4 * 2**20
 _CALLS_AT_ONCE = 16
@@ -52,11 +54,13 @@ class Front:
         self._account, self._keys, self._s3, self._console = account, keys, s3, console
         self._guard = BrowserGuard(None, "127.0.0.1")
         self._threads = ThreadPool(_CALLS_AT_ONCE)
+        self._moto_threads = ThreadPool()  # apart, since each long poll of a queue holds one
         self.server = WebServer([web.route("*", r"/{path:[\s\S]*}", self._handle)])
 
     async def close(self) -> None:
         await self.server.close()
         await asyncio.to_thread(self._threads.shutdown)
+        await asyncio.to_thread(self._moto_threads.shutdown)
         await self._s3.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -93,7 +97,7 @@ class Front:
         if signature.service == "s3":
             digest = request.headers.get("x-amz-content-sha256", UNSIGNED_PAYLOAD)
             signature.verify(digest)
-            return await self._s3.answer(request, digest)
+            return await self._s3.answer(request, digest, signature)
         account = self._account
         if request.method == "POST" and (route := _INVOCATION.fullmatch(request.path)):
             budget = self.server.budget
@@ -104,13 +108,22 @@ class Front:
         authenticate(body)
         if signature.service in ("sts", "iam"):
             return identity.answer(account.id, _form(body))
+        target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")
+        operation = operation or _form(body[:200]).get("Action") or request.path.removeprefix("/")
+        if is_motos(signature.service, operation):
+            return await self._ask_moto(signature.service, request, body)
         if signature.service == "monitoring" and request.content_type == _FORM:
             return await self._on_thread(lambda: cloudwatch.answer_form(account, _form(body)))
-        target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")
-        if target not in _TARGETS:
-            name = operation or _form(body[:200]).get("Action") or request.path
-            raise unsupported(f"{name[:100]} of {signature.service}, as this client sends it")
-        return await self._on_thread(lambda: self._call(_TARGETS[target], operation, body))
+        is_metrics = operation in account.operations[_METRICS]  # these are named by their paths
+        if not (service := _METRICS if is_metrics else _TARGETS.get(target)):
+            raise unsupported(f"{operation[:100]} of {signature.service}, as this client sends it")
+        return await self._on_thread(lambda: self._call(service, operation, body))
+
+    async def _ask_moto(self, service: str, request: web.Request, body: bytes) -> web.Response:
+        reply = await asyncio.get_running_loop().run_in_executor(
+            self._moto_threads, self._account.other_services.answer, service, request.headers, body
+        )
+        return web.Response(status=reply.status, headers=reply.headers, body=reply.body)
 
     def _call(self, service: str, operation: str, body: bytes) -> web.Response:
         try:

@@ -1,6 +1,7 @@
 """What the user asks of the service."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class ServiceOptions:
     """How many containers of jobs may run at once."""
     current_versions: bool = False
     """Whether the current rows stand in for every tag."""
+    functions: Mapping[str, str | os.PathLike[str]] = field(default_factory=dict)
+    """For a Lambda function's name or ARN, the FILE or FILE:HANDLER that stands in for it."""
     region: str = field(default_factory=_region)
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ from sagedock.service.account import Access, Account
 from sagedock.service.console.pages import Console
 from sagedock.service.front import Front
 from sagedock.service.options import ServiceOptions
+from sagedock.service.other_services import OtherServices
 from sagedock.service.s3.backends import Backend, Embedded, Relayed
 from sagedock.service.sagemaker import api
 from sagedock.service.slots import Slots
@@ -27,6 +28,7 @@ from sagedock.service.state.database import Database
 from sagedock.service.state.logs import Logs
 from sagedock.service.state.objects import Objects
 from sagedock.service.state.records import Records
+from sagedock.service.state.run_metrics import RunMetrics
 from sagedock.storage import leases
 from sagedock_contract.errors import UserError
 
@@ -34,6 +36,7 @@ GRACE_SECONDS = 15
 _FILES_IN_CONTAINERS = PurePosixPath("/etc/sagedock-aws")
 _OPERATIONS = {
     "sagemaker": api.OPERATIONS,
+    "sagemaker-metrics": {},
     "logs": cloudwatch.LOGS,
     "cloudwatch": cloudwatch.METRICS,
 }
@@ -111,11 +114,13 @@ class ServiceHandle(Handle[None]):
             _OPERATIONS,
             self._container_access,
         )
+        account.run_metrics = RunMetrics(database)
+        account.other_services = OtherServices(number, options.region)
         account.scratch.mkdir(exist_ok=True)
         backend: Backend = (
             Relayed(options.s3_endpoint, options.region)
             if options.s3_endpoint
-            else Embedded(objects, self.url, self._key, account.warn)
+            else Embedded(objects, self.url, self._key, account)
         )
         account.storage = backend.storage
         # This thread has a context of its own, which all the service's work inherits.

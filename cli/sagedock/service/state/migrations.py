@@ -108,9 +108,20 @@ def _add_log_groups(connection: sqlite3.Connection) -> None:
     connection.execute("INSERT INTO log_groups SELECT DISTINCT log_group FROM log_streams")
 
 
+def _add_runs_and_checksums(connection: sqlite3.Connection) -> None:
+    """Keep runs' metrics, and each part's checksums, from which its object's is made."""
+    connection.execute(
+        "CREATE TABLE run_metrics (id INTEGER PRIMARY KEY, component TEXT NOT NULL COLLATE NOCASE,"
+        " metric TEXT NOT NULL, at REAL NOT NULL, step INTEGER, value REAL NOT NULL)"
+    )
+    connection.execute("CREATE INDEX run_metrics_by_time ON run_metrics (component, metric, at)")
+    connection.execute("ALTER TABLE parts ADD COLUMN checksums TEXT NOT NULL DEFAULT '{}'")
+
+
 MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
     _create_tables,
     _separate_states,
     _add_log_groups,
+    _add_runs_and_checksums,
 ]
 """The first makes format 1, which release 0.2.0 wrote."""

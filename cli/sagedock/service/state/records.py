@@ -30,6 +30,9 @@ _FILTERS = {
     "PipelineNamePrefix": "instr(lower(name), lower(?)) = 1",
     "StatusEquals": "status = ?",
     "ModelApprovalStatus": "json_extract(body, '$.ModelApprovalStatus') = ?",
+    "WarmPoolStatusEquals": "json_extract(body, '$.WarmPoolStatus.Status') = ?",
+    "TrainingPlanArnEquals": "json_extract(body, '$.ResourceConfig.TrainingPlanArn') = ?",
+    "CrossAccountFilterOption": "? = 'SameAccount'",
     "ModelPackageType": "? IN ('Both', iif(parent IS NULL, 'Unversioned', 'Versioned'))",
 }
 _ORDERS = {
@@ -159,6 +162,14 @@ class Records:
     def with_status(self, kind: RecordKind[Any], *statuses: str) -> list[Record]:
         condition = "kind = ? AND status IN (SELECT value FROM json_each(?)) ORDER BY id"
         return self._select(condition, kind.name, json.dumps(statuses))
+
+    def every(self, kind: RecordKind[Any]) -> list[Record]:
+        """All the records of a kind, oldest first."""
+        return self._select("kind = ? ORDER BY created, id", kind.name)
+
+    def versions(self, kind: RecordKind[Any]) -> dict[str, float]:
+        """When each record last changed, by name. Only an index is read."""
+        return dict(self._query("SELECT name, modified FROM records WHERE kind = ?", kind.name))
 
     def page(
         self,
