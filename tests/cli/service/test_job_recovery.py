@@ -97,7 +97,8 @@ def test_a_job_that_fills_the_disk_says_so_and_where_its_files_are(tmp_path, run
 
 
 def test_a_trial_that_is_repeated_leaves_nothing(tmp_path, runtime):
-    script = "open('../checkpoints/step', 'w').close()\n" + waiting_for("go") + "print('score=1')"
+    saving = "for name in ('model/weights', 'checkpoints/step'): open(f'../{name}', 'w').close()\n"
+    script = saving + waiting_for("go") + "print('score=1')"
     config = {
         "Strategy": "Grid",
         "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},

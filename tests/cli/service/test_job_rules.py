@@ -83,6 +83,7 @@ def tuned(up, request, expected="Completed"):
             {"ModelPackageConfig": {"ModelPackageGroupArn": "a"}},
             "does not support ModelPackageConfig",
         ),
+        ({"image": XGBOOST.replace("us-east-1", "eu-west-1")}, "eu-west-1"),
         ({"Tags": [{"Key": "columns", "Value": "[a, b]"}]}, "Tags[0].Value must match"),
     ],
 )
@@ -128,8 +129,8 @@ def test_a_job_that_saves_no_model_has_no_artifact_and_says_so(up):
     up.put("rows-01/a", "1")
     rule = {"RuleConfigurationName": "a", "RuleEvaluatorImage": "any"}
     job = up.train(
-        shell("true"),
-        InputDataConfig=[channel("a", FOLDER, **FAST)],
+        shell("cat /opt/ml/input/data/a/a"),
+        InputDataConfig=[channel("a", f"https://{BUCKET}.s3.amazonaws.com/rows-01", **FAST)],
         ProfilerConfig={"S3OutputPath": f"s3://{BUCKET}/profile"},
         DebugRuleConfigurations=[rule],
         **SPOT | limits(600, MaxWaitTimeInSeconds=600),

@@ -2,6 +2,7 @@
 
 from sagedock.service.account import Account
 from sagedock.service.sagemaker import processing
+from sagedock.service.sagemaker.addresses import as_s3
 from sagedock.service.sagemaker.kinds import PROCESSING, TRAINING, TRANSFORM
 from sagedock.service.sagemaker.training.inputs import job_address, outputs_of
 from sagedock.storage.marks import MarkingStorage
@@ -15,7 +16,7 @@ def withdraw(account: Account, arn: str) -> None:
 
 def _addresses(account: Account, arn: str) -> list[str]:
     if job := account.records.find(TRANSFORM, arn):
-        return [job["TransformOutput"]["S3OutputPath"]]
+        return [as_s3(job["TransformOutput"]["S3OutputPath"])]
     if job := account.records.find(PROCESSING, arn):
         return [str(each.destination) for each in processing.outputs_of(job)]
     # One that completed is repeated only for its metrics, and its record names its model.

@@ -9,7 +9,8 @@ from sagedock.platform.jobs.finishing import NOT_TEXT
 from sagedock.platform.jobs.processing import processing_config, processing_input, processing_output
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
-from sagedock.service.sagemaker.addresses import require_bucket, require_objects
+from sagedock.service.sagemaker import regions
+from sagedock.service.sagemaker.addresses import as_s3, require_bucket, require_objects
 from sagedock.service.sagemaker.images import Placement, place
 from sagedock.service.sagemaker.jobs import Ending, PlatformJob
 from sagedock.service.sagemaker.kinds import PROCESSING
@@ -43,6 +44,7 @@ def create_processing_job(account: Account, request: Record) -> Record:
     for given in _output_places(request):
         require_bucket(given["S3Uri"], account.storage)
     outputs_of(request)
+    regions.check_image(request["AppSpecification"]["ImageUri"])
     state = JobState(uses_gpus=bool(_place(account, request).gpus))
     record = account.records.create(PROCESSING, request, state, ProcessingJobStatus="InProgress")
     return ProcessingWork(account, record).launch()
@@ -147,7 +149,7 @@ def _output_places(request: Record) -> list[Record]:
 def _places(items: list[Record], key: str) -> list[Record]:
     if not all("LocalPath" in each.get(key, {}) for each in items):
         raise invalid(f"Each input and output needs an {key} with a LocalPath.")
-    return [each[key] for each in items]
+    return [each[key] | {"S3Uri": as_s3(each[key]["S3Uri"])} for each in items]
 
 
 OPERATIONS = combined(by_name(create_processing_job), ProcessingWork.stopping())

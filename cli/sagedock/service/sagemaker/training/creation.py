@@ -7,6 +7,7 @@ from sagedock.platform.jobs.metrics import compile_patterns
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.protocol.rules import check
+from sagedock.service.sagemaker import python_versions, regions
 from sagedock.service.sagemaker.addresses import require_bucket, require_objects
 from sagedock.service.sagemaker.images import aws_image, place
 from sagedock.service.sagemaker.kinds import TRAINING
@@ -49,7 +50,9 @@ def completed(account: Account, request: Record) -> tuple[Record, TrainingState]
     hosts = len(host_names(resources["InstanceCount"]))
     image, instance_type = algorithm["TrainingImage"], resources["InstanceType"]
     check("training job", request | {"is_xgboost": is_xgboost(account, image)})
+    regions.check_image(image)
     placement = place(account, image, "training", instance_type, hosts)
+    python_versions.check_remote_function(request, placement)
     if is_xgboost(account, image):
         algorithm = algorithm | {"MetricDefinitions": xgboost_metrics.metric_definitions(request)}
     compile_patterns({m["Name"]: m["Regex"] for m in algorithm.get("MetricDefinitions", [])})

@@ -9,6 +9,7 @@ from sagedock.containers.hosts import host_names
 from sagedock.platform.jobs.description import InputMode, JobHost, JobInput
 from sagedock.platform.jobs.training import channel_config, in_config_folder, resource_config
 from sagedock.service.errors import invalid
+from sagedock.service.sagemaker.addresses import as_s3
 from sagedock.service.state.records import Record
 from sagedock.storage import s3
 from sagedock.storage.job_folder import ARCHIVES, GATHERED, JOB_REPORT, JobOutput, shared_output
@@ -26,7 +27,7 @@ _SYNCED = {
 
 
 def job_address(record: Record, base: str) -> str:
-    return f"{base.rstrip('/')}/{record['TrainingJobName']}"
+    return f"{as_s3(base).rstrip('/')}/{record['TrainingJobName']}"
 
 
 def report_address(record: Record) -> str:
@@ -46,7 +47,7 @@ def input_of(record: Record, channel: Record) -> JobInput:
     source = channel["DataSource"]["S3DataSource"]
     return JobInput(
         f"input/data/{channel['ChannelName']}",
-        source["S3Uri"],
+        as_s3(source["S3Uri"]),
         _MODES[mode_of(record, channel)],
         sharded=source.get("S3DataDistributionType") == "ShardedByS3Key",
         is_manifest=source["S3DataType"] == "ManifestFile",
@@ -76,7 +77,8 @@ def outputs_of(record: Record, framework: str | None) -> list[JobOutput]:
 def _synced_folders(record: Record, framework: str | None) -> list[JobOutput]:
     found = []
     if given := record.get("CheckpointConfig"):
-        checkpoints = shared_output("checkpoints", _path(given, "checkpoints"), given["S3Uri"])
+        address = as_s3(given["S3Uri"])
+        checkpoints = shared_output("checkpoints", _path(given, "checkpoints"), address)
         found.append(replace(checkpoints, restored=True))
     for name, suffix in (("tensors", "debug-output"), ("tensorboard", "tensorboard-output")):
         if given := record.get(_SYNCED[name]):
