@@ -125,12 +125,14 @@ class Server:
         quiet: bool = False,
         attached: bool = False,
         no_grace: threading.Event | None = None,
+        startup_seconds: int | None = None,
     ) -> None:
         """When quiet, its log is shown only if it fails. Once `no_grace` is set, a stop kills."""
         self.environment = environment
         self._runner, self._mounts = runner, mounts
         self._quiet, self._attached = quiet and not attached, attached
         self._no_grace = no_grace or threading.Event()
+        self._startup_seconds = startup_seconds or quotas.STARTUP_SECONDS
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -161,7 +163,7 @@ class Server:
             launch = Launch(["serve"], base, self._mounts, self.environment, listens=True)
             run = Container.run(self._runner, launch, echo=not self._quiet)
             self.container = stack.enter_context(run)
-            seconds = self.time_limit(quotas.STARTUP_SECONDS)
+            seconds = self.time_limit(self._startup_seconds)
             reloadable = RELOADABLE.items() <= self.environment.items()
             if self.container.await_health(seconds, outlives_failure=reloadable):
                 stack.callback(self._end_gracefully)
@@ -171,7 +173,7 @@ class Server:
         if code is None and reloadable and ping.status == 500:
             raise self._failure(f"is not ready: {client.summary(ping.body).rstrip('.')}")
         if code is None:
-            raise self._failure(f"did not answer /ping with 200 within {quotas.STARTUP_SECONDS} s")
+            raise self._failure(f"did not answer /ping with 200 within {self._startup_seconds} s")
         raise self._failure(f"ended with {_describe_exit(code)} before it was ready")
 
     def stop(self) -> None:

@@ -33,11 +33,6 @@ def model_name(target: str) -> str:
             f"The target model {target!r} is not a plain path inside the store. "
             "Give one such as team/model.tar.gz."
         )
-    if not is_archive_name(path.name):
-        raise UserError(
-            f"The target model {target!r} is not an archive's name. "
-            "Give its whole path in the store, such as team/model.tar.gz."
-        )
     return str(path)
 
 

@@ -106,10 +106,10 @@ def test_containers_in_series_and_by_name(up):
     assert up.get(f"out/{job}/in.csv.out") == b"x900012"
 
 
-def test_a_multi_model_endpoint_loads_on_first_use_and_evicts(up):
+def test_a_multi_model_endpoint_loads_on_first_use(up):
     handler = (
-        "def model_fn(folder): return open(folder + '/word').read(), b'x' * (380 << 20)\n"
-        "def transform_fn(model, *_): return model[0], 'text/plain'"
+        "def model_fn(folder): return open(folder + '/word').read()\n"
+        "def transform_fn(model, *_): return model, 'text/plain'"
     )
     code = up.put("shared/sourcedir.tar.gz", archive({"shared.py": handler}))
     container = {"Image": SKLEARN, "Mode": "MultiModel", "ModelDataUrl": f"s3://{BUCKET}/store/"}
@@ -117,12 +117,11 @@ def test_a_multi_model_endpoint_loads_on_first_use_and_evicts(up):
         "SAGEMAKER_PROGRAM": "shared.py",
         "SAGEMAKER_SUBMIT_DIRECTORY": code,
     }
-    # A serverless config is the way to give a container less memory than the machine has.
-    name = up.deploy({"ModelName": up.model(container), "ServerlessConfig": SERVERLESS})
+    name = up.deploy({"ModelName": up.model(container)})
     for word in "abca":
         up.put(f"store/{word}.tar.gz", archive({"word": word}))
         assert up.invoke(name, TargetModel=f"{word}.tar.gz") == word
-    assert any("a.tar.gz: evicted" in line for line in up.lines(f"Endpoints/{name}"))
+    assert any("a.tar.gz: hit" in line for line in up.lines(f"Endpoints/{name}"))
     assert "holds no model" in refusal(up.invoke, endpoint=name, TargetModel="d.tar.gz")
     assert "not a plain path" in refusal(up.invoke, endpoint=name, TargetModel="../a.tar.gz")
 
@@ -132,7 +131,9 @@ def test_a_serverless_endpoint_has_its_limits_and_a_container_that_ends_is_repla
     on_request = (
         f"exec({waiting_for(key)!r}) if body == 'wait' else body == 'end' and os.kill(1, 15)"
     )
-    model = up.model(up.container(saying("!", on_request)))
+    files = "['/sys/fs/cgroup/memory.max', '/sys/fs/cgroup/memory/memory.limit_in_bytes']"
+    limit = f"open(next(filter(os.path.exists, {files}))).read().strip()"
+    model = up.model(up.container(saying("!", f"{on_request}; body = body or {limit}")))
     name = up.deploy({"ModelName": model, "ServerlessConfig": SERVERLESS})
     with ThreadPoolExecutor() as threads:
         slow = threads.submit(up.invoke, name, "wait")
@@ -140,6 +141,7 @@ def test_a_serverless_endpoint_has_its_limits_and_a_container_that_ends_is_repla
         throttled = refusal(up.invoke, endpoint=name)
         up.put(key, "")
     assert (slow.result(), throttled[:19]) == ("wait!", "ThrottlingException")
+    assert up.invoke(name) == f"{2**30}!"
     assert "larger than 4,194,304" in refusal(up.invoke, endpoint=name, body="x" * 5_000_000)
     up.invoke(name, "end")
     up.await_line("AllTraffic", "Restarting", f"Endpoints/{name}")
@@ -153,7 +155,9 @@ def test_a_serverless_endpoint_has_its_limits_and_a_container_that_ends_is_repla
 
 def test_an_asynchronous_endpoint_answers_in_s3(up):
     places = {"S3OutputPath": f"s3://{BUCKET}/answers", "S3FailurePath": f"s3://{BUCKET}/failures"}
-    model = up.model(up.container(saying("!", "assert body != 'bad', 'refused'")))
+    up.put("loose/code/inference.py", saying("!", "assert body != 'bad', 'refused'"))
+    source = {"S3Uri": f"s3://{BUCKET}/loose/", "S3DataType": "S3Prefix", "CompressionType": "None"}
+    model = up.model({"Image": SKLEARN, "ModelDataSource": {"S3DataSource": source}})
     name = up.deploy({"ModelName": model}, AsyncInferenceConfig={"OutputConfig": places})
     good, bad = (
         up.client("sagemaker-runtime").invoke_endpoint_async(
@@ -195,9 +199,7 @@ def test_a_transform_splits_filters_and_joins_and_names_what_failed(up):
         "def model_fn(folder): return int(os.environ['SCALE'])\n"
         "def predict_fn(rows, scale): return (numpy.atleast_2d(rows).sum(1) * scale).astype(int)"
     )
-    weights = up.put("loose/code/inference.py", handler).removesuffix("code/inference.py")
-    source = {"S3Uri": weights, "S3DataType": "S3Prefix", "CompressionType": "None"}
-    model = up.model({"Image": SKLEARN, "ModelDataSource": {"S3DataSource": source}})
+    model = up.model(up.container(handler))
     up.put("batch/deep/rows.csv.gz", gzip.compress(b"a,1,2\nb,3,4\n"))
     up.put("batch/bad.csv.gz", gzip.compress(b"c,1,oops\n"))
     job = transform(

@@ -10,7 +10,7 @@ from support.service import BUCKET, REGISTRY, Up, archive, refusal, unique
 from support.waiting import wait_until
 
 IMAGE = f"{REGISTRY}/pytorch-inference:2.9"
-ASYNC = {"OutputConfig": {"S3OutputPath": f"s3://{BUCKET}/answers"}}
+ASYNC = {"OutputConfig": dict.fromkeys(("S3OutputPath", "S3FailurePath"), f"s3://{BUCKET}/answers")}
 
 
 @pytest.fixture
@@ -128,7 +128,8 @@ def test_a_transform_names_a_full_disk_or_a_key_as_the_clients_error(model, tmp_
         source = {"S3Uri": f"s3://{BUCKET}/model/", "S3DataType": "S3Prefix"}
         data = {"S3DataSource": source | {"CompressionType": "None"}}
         unnameable = up.model({"Image": IMAGE, "ModelDataSource": data})
-        cases = [(name, "dots", "a/../b"), (name, "both", "both/a"), (unnameable, "both/a", "nnn")]
-        for each, folder, key in cases:
-            reason = run_transform(up, each, f"s3://{BUCKET}/{folder}/", "Failed")
+        failed = up.describe("Endpoint", up.deploy({"ModelName": unnameable}, expected="Failed"))
+        assert re.match("ClientError: .*nnn", failed["FailureReason"])
+        for folder, key in (("dots", "a/../b"), ("both", "both/a")):
+            reason = run_transform(up, name, f"s3://{BUCKET}/{folder}/", "Failed")
             assert re.match(f"ClientError: .*{key}", reason)

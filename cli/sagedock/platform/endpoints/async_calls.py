@@ -38,6 +38,7 @@ class AsyncCall:
     expires: float
     output: str
     failure: str
+    """Empty if a failure is not to be written."""
 
 
 class CallStore:
@@ -83,7 +84,7 @@ class CallStore:
                     Metadata={_MARK: call.id},
                     **({"IfNoneMatch": "*"} if is_answer else {}),
                 )
-        else:
+        elif place:
             Path(place).parent.mkdir(parents=True, exist_ok=True)
             with published(Path(place)) as copy:  # callers poll for it, so it must appear whole
                 shutil.copyfileobj(body, copy)

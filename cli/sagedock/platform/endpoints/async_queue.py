@@ -173,6 +173,7 @@ def _parse(received: Mapping[str, str], body: bytes, spec: AsyncSpec) -> AsyncCa
     folder = _text(received, "S3OutputPathExtension", r"[\w!.*'()/-]+", 512, "a relative path")
     name = _text(received, "Filename", r"[a-zA-Z0-9][\w.-]*", 32, "a file's name")
     place = "/".join([spec.output.rstrip("/"), *PurePosixPath(folder.lstrip("/")).parts])
+    failure = f"{(spec.failures or place).rstrip('/')}/{stem}-error.out"
     call = AsyncCall(
         id=stem,
         inference_id=passed.setdefault(headers.INFERENCE_ID, stem),
@@ -183,7 +184,7 @@ def _parse(received: Mapping[str, str], body: bytes, spec: AsyncSpec) -> AsyncCa
         accepted=now,
         expires=now + _seconds(received, "RequestTTLSeconds", 60, 21600, default=21600),
         output=f"{place}/{name or f'{stem}.out'}",
-        failure=f"{(spec.failures or place).rstrip('/')}/{stem}-error.out",
+        failure=failure if spec.writes_failures else "",
     )
     if not s3.is_address(place):
         if not async_inputs.is_within(place, spec.output):

@@ -106,8 +106,10 @@ class HostedEndpoint:
             raise ValidationError(f"This endpoint takes another kind of invocation. Use {fix}.")
         # Nothing is awaited from here until the deployment has the request, so no update drops it.
         variant, deployment = self._choose(request.headers)
-        if deployment.in_flight >= (variant.spec.max_concurrency or math.inf):
-            raise ThrottlingException("Rate exceeded. Retry, or raise MaxConcurrency.")
+        if deployment.in_flight >= (variant.max_concurrency or math.inf):
+            error = ThrottlingException("Rate exceeded. Retry, or raise MaxConcurrency.")
+            variant.note_error(error)
+            raise error
         exchange = Exchange(request, deployment, self._queue, budget, authenticate)
         response = await exchange.respond(operation)
         variant.invocations += 1

@@ -8,10 +8,10 @@ from sagedock.platform.endpoints.errors import ValidationError
 
 PREFIX = "X-Amzn-SageMaker-"
 INFERENCE_ID = f"{PREFIX}Inference-Id"
-_CUSTOM_ATTRIBUTES = f"{PREFIX}Custom-Attributes"
+CUSTOM_ATTRIBUTES = f"{PREFIX}Custom-Attributes"
 _FROM_CONTAINER = (
     "Content-Type",
-    _CUSTOM_ATTRIBUTES,
+    CUSTOM_ATTRIBUTES,
     f"{PREFIX}New-Session-Id",
     f"{PREFIX}Closed-Session-Id",
 )
@@ -25,7 +25,7 @@ NAME_RULE = "at most 63 letters, digits and inner hyphens"
 _LONGEST = {
     "Content-Type": 1024,
     "Accept": 1024,
-    _CUSTOM_ATTRIBUTES: 1024,
+    CUSTOM_ATTRIBUTES: 1024,
     TARGET_MODEL: 1024,
     INFERENCE_ID: 64,
     f"{PREFIX}Enable-Explanations": 64,

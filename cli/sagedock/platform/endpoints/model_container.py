@@ -34,6 +34,8 @@ class ModelContainer:
     shared_code: str | None = None
     """The address of code to fetch and name in SAGEMAKER_SUBMIT_DIRECTORY."""
     max_models: int | None = None
+    startup_seconds: int | None = None
+    """How long it may take to answer /ping, if not as long as SageMaker's default."""
     reload: bool = False
     quiet: bool = False
     notices: Sequence[str] = ()
@@ -76,6 +78,7 @@ class ModelContainer:
                 quiet=self.quiet,
                 attached=self.options.attach,
                 no_grace=no_grace,
+                startup_seconds=self.startup_seconds,
             )
             with events.progress(f"Starting {runner.image}{requirements_notice(mounts[0].source)}"):
                 return RunningContainer(self, stack.enter_context(server), mounts[0].source, folder)

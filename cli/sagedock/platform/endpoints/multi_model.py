@@ -27,6 +27,7 @@ from sagedock.platform.model_folder import Stamp, requirements_notice, stamp
 from sagedock.storage import stores
 from sagedock.storage.s3 import Storage
 from sagedock.wording import as_flag, command
+from sagedock_contract import media_types
 from sagedock_contract.errors import UserError
 
 NO_ROOM = 507
@@ -189,7 +190,8 @@ class MultiModel:
                 await self._cache.shrink_to(self._max_models - 1, reason)
             self._cache.add(model)
             seconds = server.time_limit(quotas.MODEL_LOAD_SECONDS)
-            async with self._connection.request("POST", "/models", seconds, json=order) as response:
+            options = {"json": order, "headers": {"Content-Type": media_types.JSON}}
+            async with self._connection.request("POST", "/models", seconds, **options) as response:
                 if response.status != 409:
                     await require_success(response)
         except ModelError as error:

@@ -9,6 +9,7 @@ from aiohttp import ClientResponse, web
 from sagedock.containers import client, quotas
 from sagedock.platform.endpoints import event_stream, headers
 from sagedock.platform.endpoints.async_queue import AsyncQueue
+from sagedock.platform.endpoints.capture import Message
 from sagedock.platform.endpoints.connection import Invocation, read_up_to, require_success
 from sagedock.platform.endpoints.deployment import Deployment
 from sagedock.platform.endpoints.errors import (
@@ -101,7 +102,10 @@ class Exchange:
             limits = (quotas.INVOCATION_SECONDS, quotas.MODEL_READY_SECONDS)
             async with self.deployment.models.invoke(Invocation(body, passed, *limits)) as response:
                 await require_success(response)
-                return self._answer(response, await _whole(response, largest))
+                answer = await _whole(response, largest)
+                if capture := self.deployment.capture:
+                    capture.offer(Message(passed, body), Message(self._headers(response), answer))
+                return self._answer(response, answer)
 
     async def invoke_with_stream(self) -> web.StreamResponse:
         self._require_one_model("InvokeEndpointWithResponseStream")
@@ -124,6 +128,7 @@ class Exchange:
         except ModelError as error:
             if not stream.prepared:
                 raise
+            self.deployment.note_error(error)
             code = "ModelInvocationTimeExceeded" if missed_deadline(error) else "StreamBroken"
             with suppress(ConnectionError):
                 await stream.write(event_stream.stream_error(code, error.original_message))
@@ -133,10 +138,9 @@ class Exchange:
         self._require_one_model("InvokeEndpointAsync")
         async with self._body(quotas.INLINE_ASYNC_PAYLOAD_BYTES) as body:
             call = await self.queue.accept(self.request.headers, body)
-        locations = {
-            f"{headers.PREFIX}OutputLocation": call.output,
-            f"{headers.PREFIX}FailureLocation": call.failure,
-        }
+        locations = {f"{headers.PREFIX}OutputLocation": call.output}
+        if call.failure:
+            locations[f"{headers.PREFIX}FailureLocation"] = call.failure
         return web.json_response({"InferenceId": call.inference_id}, status=202, headers=locations)
 
     @asynccontextmanager

@@ -8,6 +8,18 @@ from sagedock.platform.endpoints.model_container import ModelContainer
 
 
 @dataclass(frozen=True)
+class CaptureSpec:
+    destination: str
+    """The s3:// prefix that takes a folder for each hour."""
+    percentage: int
+    modes: Sequence[str]
+    """Input, Output or both."""
+    csv_types: Sequence[str] = ()
+    json_types: Sequence[str] = ()
+    """A body of any other type is stored in base64."""
+
+
+@dataclass(frozen=True)
 class VariantSpec:
     containers: Sequence[ModelContainer]
     name: str = "AllTraffic"
@@ -16,6 +28,7 @@ class VariantSpec:
     """Whether callers choose a container by its host name. Otherwise they are called in series."""
     largest_body: int = quotas.PAYLOAD_BYTES
     max_concurrency: int | None = None
+    capture: CaptureSpec | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class AsyncSpec:
     failures: str | None = None
     """Where failures go, if not beside the answers."""
     at_once: int | None = None
+    writes_failures: bool = True
+    """Otherwise only the log tells of them."""
 
 
 @dataclass(frozen=True, kw_only=True)

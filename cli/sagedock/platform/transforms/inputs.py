@@ -60,9 +60,10 @@ def find_inputs(job: TransformJob, storage: s3.Storage) -> list[Input]:
 def listed_inputs(
     objects: Iterable[s3.S3Object], job: TransformJob, storage: s3.Storage
 ) -> list[Input]:
-    """Describe objects as SageMaker takes them: they need no media type."""
+    """Describe objects as SageMaker takes them: they need no media type, and none is guessed."""
+    job = replace(job, content_type=job.content_type or _ANY_TYPE)
     inputs = (
-        _describe(str(name), partial(_download, storage, bucket, key), job, _ANY_TYPE)
+        _describe(str(name), partial(_download, storage, bucket, key), job)
         for bucket, key, name in objects
     )
     return [replace(each, refuses_doubt=False) for each in inputs]
@@ -74,10 +75,8 @@ def _download(storage: s3.Storage, bucket: str, key: str, path: Path) -> Path:
     return path
 
 
-def _describe(
-    name: str, fetch: Callable[[Path], Path], job: TransformJob, default: str | None = None
-) -> Input:
-    content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name)) or default
+def _describe(name: str, fetch: Callable[[Path], Path], job: TransformJob) -> Input:
+    content_type = job.content_type or media.by_name(re.sub(r"(?i)\.gz$", "", name))
     if content_type is None:
         raise UserError(
             f"Cannot tell the media type of {name}. Name it with {option('content_type')}, "

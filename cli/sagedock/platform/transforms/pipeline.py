@@ -4,14 +4,17 @@ import asyncio
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 from sagedock.events import say
-from sagedock.platform.transforms import answers
+from sagedock.platform.transforms import answers, capture
 from sagedock.platform.transforms.inputs import Input
 from sagedock.platform.transforms.outputs import OutputPlace, set_aside
 from sagedock.platform.transforms.progress import TransformProgress
@@ -57,7 +60,9 @@ class Pipeline:
         destination: OutputPlace,
         scratch: Path,
         progress: TransformProgress,
+        inference_time: datetime | None = None,
     ) -> None:
+        self._inference_time = inference_time
         self._job, self._parameters, self._sender = job, parameters, sender
         self._destination, self._scratch, self._progress = destination, scratch, progress
         self._requests: deque[_Sent] = deque()
@@ -174,20 +179,33 @@ class Pipeline:
         return self._is_answered_alone[line]
 
     def _append(self, file: _File, request: TransformRequest, answer: Answer) -> None:
-        processing, batch, body = file.requests.processing, request.batch, answer.body
         # Not "ab", which would make a draft again that an interruption has just removed.
         with file.draft.open("r+b") as draft:
             draft.seek(0, os.SEEK_END)
-            size = body.seek(0, os.SEEK_END)
-            body.seek(0)
-            if batch and processing and processing.rewrites_answers:
-                processing.finish(batch, body, draft)
+            if not self._inference_time:
+                self._assemble(file, request, answer.body, draft)
                 return
-            shutil.copyfileobj(body, draft)
-            body.seek(max(size - 1, 0))
-            ends_lines = self._job.assemble == "line" if self._job.assemble else file.source.split
-            if ends_lines and body.read(1) != b"\n":
-                draft.write(b"\n")
+            is_rewritten = self._job.rewrites_answers
+            content_type = file.source.content_type if is_rewritten else answer.content_type
+            with tempfile.TemporaryFile(dir=self._scratch) as records:
+                self._assemble(file, request, answer.body, records)
+                records.seek(0)
+                capture.add_inference_ids(records, content_type, self._inference_time, draft)
+
+    def _assemble(
+        self, file: _File, request: TransformRequest, body: IO[bytes], output: IO[bytes]
+    ) -> None:
+        processing, batch = file.requests.processing, request.batch
+        size = body.seek(0, os.SEEK_END)
+        body.seek(0)
+        if batch and processing and processing.rewrites_answers:
+            processing.finish(batch, body, output)
+            return
+        shutil.copyfileobj(body, output)
+        body.seek(max(size - 1, 0))
+        ends_lines = self._job.assemble == "line" if self._job.assemble else file.source.split
+        if ends_lines and body.read(1) != b"\n":
+            output.write(b"\n")
 
     async def _finish_if_done(self, file: _File) -> None:
         if file.reading or file.unanswered:

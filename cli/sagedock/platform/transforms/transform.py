@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, aclosing, suppress
+from datetime import datetime
 from pathlib import Path
 
 from sagedock import cancellation, events
@@ -40,12 +41,16 @@ class TransformHandle(Handle[TransformResult]):
         inputs: Sequence[Input] = (),
         containers: Sequence[ModelContainer] = (),
         scratch: Path | None = None,
+        inference_time: datetime | None = None,
     ) -> None:
-        """`inputs` and `containers`, which are called in series, replace those that `job` names."""
+        """`inputs` and `containers`, which are called in series, replace those that `job` names.
+
+        With an `inference_time`, each answer gets that and an inference id.
+        """
         super().__init__()
         self._job, self._storage, self._scratch = job, storage, scratch
         self._inputs, self._containers = inputs, containers
-        self._result = TransformResult()
+        self._inference_time, self._result = inference_time, TransformResult()
 
     def _run(self) -> TransformResult:
         self._announce("InProgress")
@@ -90,7 +95,9 @@ class TransformHandle(Handle[TransformResult]):
 
         async def work() -> None:
             async with aclosing(Sender(servers, job, parameters)) as sender:
-                await Pipeline(job, parameters, sender, destination, scratch, progress).run(inputs)
+                await Pipeline(
+                    job, parameters, sender, destination, scratch, progress, self._inference_time
+                ).run(inputs)
 
         try:
             with events.progress(activity), BackgroundLoop() as loop:

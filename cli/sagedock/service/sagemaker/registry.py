@@ -7,6 +7,7 @@ from sagedock.service.sagemaker.states import PackageGroupState
 from sagedock.service.state.records import Record
 
 _GROUP = "ModelPackageGroupName"
+_ADDITIONAL = "AdditionalInferenceSpecifications"
 
 
 def create_model_package_group(account: Account, request: Record) -> Record:
@@ -25,8 +26,6 @@ def delete_model_package_group(account: Account, request: Record) -> Record:
 
 def create_model_package(account: Account, request: Record) -> Record:
     records = account.records
-    if ("ModelPackageName" in request) == (_GROUP in request):
-        raise invalid(f"Give either ModelPackageName or {_GROUP}.")
     fields: Record = {
         "ModelPackageStatus": "Completed",
         "ModelPackageStatusDetails": {"ValidationStatuses": []},
@@ -52,6 +51,8 @@ def update_model_package(account: Account, request: Record) -> Record:
         properties = record.get(key, {}) | request.get(key, {})
         for name in request.pop(f"{key}ToRemove", []):
             properties.pop(name, None)
+        if added := request.pop(f"{_ADDITIONAL}ToAdd", None):
+            request[_ADDITIONAL] = [*record.get(_ADDITIONAL, []), *added]
         changes = request | {key: properties or None, "ModelPackageArn": PACKAGE.arn_of(record)}
         return account.records.update(PACKAGE, PACKAGE.arn_of(record), None, **changes)
 

@@ -162,7 +162,7 @@ def test_a_model_that_the_container_lost_is_loaded_again(shelf, shared):
         ("absent.tar.gz", "holds no model"),
         ("{shelf}/../../{outside}/m.tar.gz", "not a plain path inside the store"),
         ("{absolute}/m.tar.gz", "holds no model"),
-        ("{shelf}", "not an archive's name"),
+        ("{shelf}", "holds no model"),
         ("x" * 1000 + ".tar.gz", "holds no model"),
         ("{shelf}/job/output.tar.gz", "a job's output"),
         ("{shelf}/cut.tar.gz", "cut.tar.gz is not a whole tar or zip archive"),

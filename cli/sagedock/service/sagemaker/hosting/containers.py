@@ -25,6 +25,7 @@ def describe_containers(
     *,
     environment: Mapping[str, str] | None = None,
     memory: int | None = None,
+    startup_seconds: int | None = None,
 ) -> list[ModelContainer]:
     """Translate each container, and get its image ready. `writers` holds the log stream of each."""
     described, is_isolated = [], model.description["EnableNetworkIsolation"]
@@ -47,6 +48,7 @@ def describe_containers(
                 environment=variables,
                 host_name=container["ContainerHostname"],
                 shared_code=code if fetches_code else None,
+                startup_seconds=startup_seconds,
                 notices=placement.notices,
                 scratch=account.scratch,
                 listeners=(logging_to(writers[number]),),

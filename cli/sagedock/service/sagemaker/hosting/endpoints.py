@@ -16,18 +16,29 @@ from sagedock.platform.endpoints.endpoint import POLL_SECONDS, HostedEndpoint
 from sagedock.platform.endpoints.errors import ModelNotReadyException, ValidationError
 from sagedock.platform.endpoints.guards import BodyBudget
 from sagedock.platform.endpoints.routes import RUNTIME_API
-from sagedock.platform.endpoints.spec import AsyncSpec, EndpointSpec, VariantSpec
+from sagedock.platform.endpoints.spec import AsyncSpec, CaptureSpec, EndpointSpec, VariantSpec
 from sagedock.service.account import Account, by_name
 from sagedock.service.errors import invalid
+from sagedock.service.protocol import rules
+from sagedock.service.sagemaker.addresses import as_s3
 from sagedock.service.sagemaker.hosting.containers import describe_containers
-from sagedock.service.sagemaker.hosting.models import copy_of_model, is_direct
+from sagedock.service.sagemaker.hosting.models import (
+    copy_of_model,
+    enabled_capture,
+    is_direct,
+    require_servers,
+)
 from sagedock.service.sagemaker.kinds import ENDPOINT, ENDPOINT_CONFIG, named_in
 from sagedock.service.sagemaker.states import ConfigCopy, EndpointState
 from sagedock.service.sagemaker.work import Work, reason_for
 from sagedock.service.state.records import Record
 from sagedock.storage.leases import remove_folder
 
-_SERVERLESS_PAYLOAD_BYTES = 4 * 2**20
+# The members of a variant that an update can set or retain, by their names in those requests.
+_ADJUSTABLE = {
+    "DesiredWeight": "InitialVariantWeight",
+    "DesiredInstanceCount": "InitialInstanceCount",
+}
 
 
 def create_endpoint(account: Account, request: Record) -> Record:
@@ -37,12 +48,16 @@ def create_endpoint(account: Account, request: Record) -> Record:
 
 
 def update_endpoint(account: Account, request: Record) -> Record:
+    config = _copy_of_config(account, request)
     with account.records.transaction():
-        record, config = _in_service(account, request), _copy_of_config(account, request)
-        if config.description["EndpointConfigName"] == record["EndpointConfigName"]:
-            raise invalid("The endpoint has that config already. Create another.")
+        record = _in_service(account, request)
         arn = record["EndpointArn"]
         state = replace(account.records.state(ENDPOINT, arn), next_config=config)
+        if request.get("RetainAllVariantProperties"):
+            _retain(state.config, config, request.get("ExcludeRetainedVariantProperties", []))
+        stored = account.records.find(ENDPOINT_CONFIG, record["EndpointConfigName"])
+        facts = {"old": state.config.description, "new": config.description, "stored": stored}
+        rules.check("endpoint update", facts)
         return account.records.update(
             ENDPOINT, arn, state, EndpointStatus="Updating", FailureReason=None
         )
@@ -52,18 +67,30 @@ def update_endpoint_weights_and_capacities(account: Account, request: Record) ->
     with account.records.transaction():
         arn = _in_service(account, request)["EndpointArn"]
         state = account.records.state(ENDPOINT, arn)
-        variants = {v["VariantName"]: v for v in state.config.description["ProductionVariants"]}
+        variants = _variants(state.config)
         for wanted in request["DesiredWeightsAndCapacities"]:
             if not (each := variants.get(wanted["VariantName"])):
                 raise invalid(f"There is no variant {wanted['VariantName']} in the endpoint.")
-            each["InitialVariantWeight"] = wanted.get("DesiredWeight", each["InitialVariantWeight"])
+            each |= {own: wanted[name] for name, own in _ADJUSTABLE.items() if name in wanted}
+            rules.check("variant update", {"variant": each, "wanted": wanted})
+            if limits := wanted.get("ServerlessUpdateConfig"):
+                each["ServerlessConfig"] |= limits
+                rules.check("ProductionVariantServerlessConfig", each["ServerlessConfig"])
         weights = {name: each["InitialVariantWeight"] for name, each in variants.items()}
         if not any(weights.values()):
             raise invalid("The weights of the variants would all be 0. Raise one.")
         record = account.records.update(ENDPOINT, arn, state, **_described(state.config))
         if work := EndpointWork.running(account, arn):
             work.hosted.weights = weights
+            for name, variant in work.hosted.variants.items():
+                limits = variants[name].get("ServerlessConfig", {})
+                variant.max_concurrency = limits.get("MaxConcurrency")
     return record
+
+
+def list_monitoring_schedules(account: Account, request: Record) -> Record:
+    """None can be created, but code that deletes an endpoint often asks first."""
+    return {"MonitoringScheduleSummaries": []}
 
 
 def delete_endpoint(account: Account, request: Record) -> Record:
@@ -183,21 +210,28 @@ def _translate(account: Account, endpoint: str, config: ConfigCopy) -> EndpointS
         serverless = variant.get("ServerlessConfig", {})
         memory = serverless.get("MemorySizeInMB", 0) * 2**20 or None
         instance_type = variant.get("InstanceType", "")
+        seconds = variant.get("ContainerStartupHealthCheckTimeoutInSeconds")
+        seconds = quotas.SERVERLESS_STARTUP_SECONDS if serverless else seconds
         return VariantSpec(
-            describe_containers(account, model, writers, instance_type, memory=memory),
+            describe_containers(
+                account, model, writers, instance_type, memory=memory, startup_seconds=seconds
+            ),
             name,
             variant["InitialVariantWeight"],
             is_direct(model),
-            _SERVERLESS_PAYLOAD_BYTES if serverless else quotas.PAYLOAD_BYTES,
+            quotas.SERVERLESS_PAYLOAD_BYTES if serverless else quotas.PAYLOAD_BYTES,
             serverless.get("MaxConcurrency"),
+            _capture(config, f"{endpoint}/{name}"),
         )
 
     asynchronous = None
     if asked := config.description.get("AsyncInferenceConfig"):
+        failures = as_s3(asked["OutputConfig"].get("S3FailurePath", ""))
         asynchronous = AsyncSpec(
-            output=asked["OutputConfig"]["S3OutputPath"],
+            output=as_s3(asked["OutputConfig"]["S3OutputPath"]),
             inputs=ALL_OF_S3,
-            failures=asked["OutputConfig"].get("S3FailurePath"),
+            failures=failures,
+            writes_failures=bool(failures),
             at_once=asked.get("ClientConfig", {}).get("MaxConcurrentInvocationsPerInstance"),
         )
     return EndpointSpec(
@@ -206,6 +240,33 @@ def _translate(account: Account, endpoint: str, config: ConfigCopy) -> EndpointS
         is_synchronous=not asynchronous,
         restarts=True,
     )
+
+
+def _capture(config: ConfigCopy, folder: str) -> CaptureSpec | None:
+    if not (asked := enabled_capture(config.description)):
+        return None
+    types = asked.get("CaptureContentTypeHeader", {})
+    return CaptureSpec(
+        f"{as_s3(asked['DestinationS3Uri']).rstrip('/')}/{folder}",
+        asked["InitialSamplingPercentage"],
+        [mode for each in asked["CaptureOptions"] for mode in each["CaptureMode"].split("And")],
+        types.get("CsvContentTypes", ()),
+        types.get("JsonContentTypes", ()),
+    )
+
+
+def _variants(config: ConfigCopy) -> dict[str, Record]:
+    return {each["VariantName"]: each for each in config.description["ProductionVariants"]}
+
+
+def _retain(old: ConfigCopy, new: ConfigCopy, excluded: list[Record]) -> None:
+    """Give each new variant the weight and the count of the old one of its name."""
+    names = _ADJUSTABLE.keys() - {each["VariantPropertyType"] for each in excluded}
+    for name, variant in _variants(new).items():
+        before = _variants(old).get(name, {})
+        variant |= {
+            own: before[own] for own in map(_ADJUSTABLE.__getitem__, names) if own in before
+        }
 
 
 def _described(config: ConfigCopy) -> Record:
@@ -217,13 +278,22 @@ def _described(config: ConfigCopy) -> Record:
                 for container in config.models[each["ModelName"]].containers
             ],
             **dict.fromkeys(("CurrentWeight", "DesiredWeight"), each["InitialVariantWeight"]),
-            "CurrentInstanceCount": 1 if "InstanceType" in each else 0,
+            "CurrentInstanceCount": each.get("InitialInstanceCount", int("InstanceType" in each)),
             "DesiredInstanceCount": each.get("InitialInstanceCount"),
             "CurrentServerlessConfig": each.get("ServerlessConfig"),
         }
         for each in config.description["ProductionVariants"]
     ]
+    if capture := config.description.get("DataCaptureConfig"):
+        is_enabled = bool(enabled_capture(config.description))
+        capture = {"KmsKeyId": ""} | capture
+        capture |= {
+            "EnableCapture": is_enabled,
+            "CaptureStatus": "Started" if is_enabled else "Stopped",
+            "CurrentSamplingPercentage": capture["InitialSamplingPercentage"],
+        }
     return {
+        "DataCaptureConfig": capture,
         "EndpointConfigName": config.description["EndpointConfigName"],
         "ProductionVariants": variants,
         "AsyncInferenceConfig": config.description.get("AsyncInferenceConfig"),
@@ -240,7 +310,10 @@ def _in_service(account: Account, request: Record) -> Record:
 def _copy_of_config(account: Account, request: Record) -> ConfigCopy:
     config = named_in(account, ENDPOINT_CONFIG, request)
     names = [each["ModelName"] for each in config["ProductionVariants"]]
-    return ConfigCopy(description=config, models={n: copy_of_model(account, n) for n in names})
+    models = {name: copy_of_model(account, name) for name in names}
+    for model in models.values():
+        require_servers(account, model)
+    return ConfigCopy(description=config, models=models)
 
 
 def _calls(account: Account, record: Record) -> CallStore:
@@ -254,5 +327,9 @@ def _forget(account: Account, record: Record) -> None:
 
 
 OPERATIONS = by_name(
-    create_endpoint, update_endpoint, update_endpoint_weights_and_capacities, delete_endpoint
+    create_endpoint,
+    update_endpoint,
+    update_endpoint_weights_and_capacities,
+    delete_endpoint,
+    list_monitoring_schedules,
 )

@@ -1,9 +1,18 @@
 """Models and endpoint configs, which are only descriptions."""
 
+from dataclasses import asdict
+
 from sagedock.images.catalogue import CAPABILITY
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
-from sagedock.service.sagemaker.addresses import require_bucket, require_object, require_objects
+from sagedock.service.protocol import rules
+from sagedock.service.sagemaker import regions
+from sagedock.service.sagemaker.addresses import (
+    as_s3,
+    require_bucket,
+    require_object,
+    require_objects,
+)
 from sagedock.service.sagemaker.images import place
 from sagedock.service.sagemaker.kinds import ENDPOINT_CONFIG, MODEL, PACKAGE, deleting
 from sagedock.service.sagemaker.states import ModelCopy, ModelState
@@ -11,10 +20,10 @@ from sagedock.service.state.records import Record
 
 
 def create_model(account: Account, request: Record) -> Record:
-    if ("PrimaryContainer" in request) == bool(request.get("Containers")):
-        raise invalid("Give either PrimaryContainer or Containers.")
     given = request.get("Containers") or [request["PrimaryContainer"]]
     containers = [each for definition in given for each in _resolved(account, definition)]
+    texts = (k + v for each in containers for k, v in each.get("Environment", {}).items())
+    rules.check("model", {"containers": containers, "variable_bytes": len("".join(texts).encode())})
     for number, container in enumerate(containers, 1):
         container.setdefault("ContainerHostname", f"container-{number}")
         _check(account, container, is_alone=len(containers) == 1)
@@ -31,21 +40,33 @@ def create_endpoint_config(account: Account, request: Record) -> Record:
     if not any(each["InitialVariantWeight"] for each in variants):
         raise invalid("The weights of the variants are all 0. Raise one.")
     for variant in variants:
-        if "ModelName" not in variant:
-            raise invalid("Each variant needs a ModelName: sagedock has no inference components.")
-        if ("InstanceType" in variant) == ("ServerlessConfig" in variant):
-            raise invalid("Give each variant either an InstanceType or a ServerlessConfig.")
-        account.records.get(MODEL, variant["ModelName"])
-    if "AsyncInferenceConfig" in request:
-        places = request["AsyncInferenceConfig"]["OutputConfig"]
-        require_bucket(output := places.get("S3OutputPath", ""), account.storage)
-        require_bucket(places.get("S3FailurePath", output), account.storage)
+        model = copy_of_model(account, variant["ModelName"])
+        if "ServerlessConfig" in variant:
+            rules.check("serverless model", asdict(model))
+    places = request.get("AsyncInferenceConfig", {}).get("OutputConfig", {})
+    addresses = [places[key] for key in ("S3OutputPath", "S3FailurePath") if key in places]
+    if capture := enabled_capture(request):
+        addresses.append(capture["DestinationS3Uri"])
+    for address in addresses:
+        require_bucket(as_s3(address), account.storage)
     return account.records.create(ENDPOINT_CONFIG, request, ProductionVariants=variants)
 
 
 def copy_of_model(account: Account, name: str) -> ModelCopy:
     containers = account.records.state(MODEL, name).containers
     return ModelCopy(description=account.records.get(MODEL, name), containers=containers)
+
+
+def require_servers(account: Account, model: ModelCopy) -> None:
+    """Refuse a model whose containers would not start on AWS, though their stand-ins would."""
+    for uri in (each["Image"] for each in model.containers):
+        if (placement := place(account, uri, "inference")).asked and placement.image != uri:
+            rules.check("serving image", {"uri": uri, "repository": placement.asked.repository})
+
+
+def enabled_capture(config: Record) -> Record | None:
+    capture: Record = config.get("DataCaptureConfig", {})
+    return capture if capture and capture.get("EnableCapture", True) else None
 
 
 def is_direct(model: ModelCopy) -> bool:
@@ -59,8 +80,8 @@ def is_multi_model(container: Record) -> bool:
 def model_data(container: Record) -> tuple[str | None, bool]:
     """The address of a container's model, and whether that is an archive."""
     if source := container.get("ModelDataSource", {}).get("S3DataSource"):
-        return source["S3Uri"], source["CompressionType"] == "Gzip"
-    return container.get("ModelDataUrl") or None, not is_multi_model(container)
+        return as_s3(source["S3Uri"]), source["CompressionType"] == "Gzip"
+    return as_s3(container.get("ModelDataUrl", "")) or None, not is_multi_model(container)
 
 
 def _resolved(account: Account, definition: Record) -> list[Record]:
@@ -82,8 +103,7 @@ def _resolved(account: Account, definition: Record) -> list[Record]:
 
 
 def _check(account: Account, container: Record, *, is_alone: bool) -> None:
-    if "Image" not in container:
-        raise invalid("Each container needs an Image or a ModelPackageName.")
+    regions.check_image(container["Image"])
     labels = place(account, container["Image"], "inference").labels
     needed = ["multi-models"] * is_multi_model(container) + ["accept-bind-to-port"] * (not is_alone)
     for label in (CAPABILITY + name for name in needed):
@@ -91,11 +111,11 @@ def _check(account: Account, container: Record, *, is_alone: bool) -> None:
             raise invalid(f"{container['Image']} needs the label {label}=true. Add it.")
     address, is_archive = model_data(container)
     if is_multi_model(container):
-        if not (address or "").endswith("/"):
-            raise invalid("A multi-model container needs a ModelDataUrl that ends with a slash.")
         require_bucket(address or "", account.storage)
     elif address:
         (require_object if is_archive else require_objects)(address, account.storage)
+    if address:
+        regions.check_bucket(account, address)
 
 
 OPERATIONS = combined(

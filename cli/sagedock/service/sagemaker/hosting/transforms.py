@@ -1,21 +1,27 @@
 """Transform jobs."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 
-from sagedock.platform.transforms.inputs import listed_inputs
+from sagedock.platform.transforms.capture import write_manifest
+from sagedock.platform.transforms.inputs import SUFFIX, listed_inputs
 from sagedock.platform.transforms.settings import TransformJob
 from sagedock.platform.transforms.transform import TransformHandle
 from sagedock.service.account import Account, by_name, combined
-from sagedock.service.errors import invalid, unsupported
-from sagedock.service.sagemaker.addresses import require_bucket, require_objects
+from sagedock.service.errors import unsupported
+from sagedock.service.protocol import rules
+from sagedock.service.sagemaker.addresses import as_s3, require_bucket, require_objects
 from sagedock.service.sagemaker.hosting.containers import describe_containers
-from sagedock.service.sagemaker.hosting.models import copy_of_model, is_direct, is_multi_model
+from sagedock.service.sagemaker.hosting.models import copy_of_model, require_servers
 from sagedock.service.sagemaker.images import place
 from sagedock.service.sagemaker.jobs import Job
 from sagedock.service.sagemaker.kinds import TRANSFORM
 from sagedock.service.sagemaker.states import TransformState
 from sagedock.service.state.records import Record
+from sagedock.storage.leases import temporary_folder
 from sagedock.storage.marks import MarkingStorage
+from sagedock.storage.s3 import S3Object, Storage
+from sagedock_contract import aws
 from sagedock_contract.text import some_of
 
 _STRATEGIES = {"MultiRecord": "multi-record", "SingleRecord": "single-record"}
@@ -23,8 +29,10 @@ _STRATEGIES = {"MultiRecord": "multi-record", "SingleRecord": "single-record"}
 
 def create_transform_job(account: Account, request: Record) -> Record:
     model, job = copy_of_model(account, request["ModelName"]), _translate(request)
-    if is_direct(model) or any(map(is_multi_model, model.containers)):
-        raise invalid("A transform job takes one model, or containers in series.")
+    rules.check("transform model", asdict(model))
+    require_servers(account, model)
+    if capture := request.get("DataCaptureConfig"):
+        require_bucket(as_s3(capture["DestinationS3Uri"]), account.storage)
     require_objects(str(job.input), account.storage)
     require_bucket(str(job.output), account.storage)
     instance_type = request["TransformResources"]["InstanceType"]
@@ -47,24 +55,49 @@ class Transform(Job[TransformState]):
         storage = MarkingStorage(account.storage, self.arn)
         source = record["TransformInput"]["DataSource"]["S3DataSource"]
         is_manifest = source["S3DataType"] == "ManifestFile"
-        objects = storage.find_input(source["S3Uri"], is_manifest=is_manifest)
+        objects = storage.find_input(str(job.input), is_manifest=is_manifest)
         containers = describe_containers(
             account,
             self.state.model,
             list(self._writers.values()),
             record["TransformResources"]["InstanceType"],
-            environment=record.get("Environment", {}) | job.container_environment(),
+            environment=record.get("Environment", {})
+            | job.container_environment()
+            | {"TRANSFORM_JOB_ARN": self.arn, "TRANSFORM_JOB_NAME": self.name},
         )
         self._update(replace(self.state, notices=[n for c in containers for n in c.notices]))
         inputs = listed_inputs(objects, job, storage)
+        capture = record.get("DataCaptureConfig", {})
         handle = TransformHandle(
-            job, storage, inputs=inputs, containers=containers, scratch=account.scratch
+            job,
+            storage,
+            inputs=inputs,
+            containers=containers,
+            scratch=account.scratch,
+            inference_time=self._start_time if capture.get("GenerateInferenceId") else None,
         )
         result = self._supervise(handle)
+        if handle.status == "Completed" and capture:
+            self._write_manifests(objects, str(job.output), storage)
+        if handle.status == "Stopped" and self._refresh() == "Stopping":
+            storage.withdraw(str(job.output))  # StopTransformJob keeps no output
         if handle.status != "Failed":
             return handle.status, handle.stop_reason
         name, cause = next(iter(result.failures.items()))
         return "Failed", f"AlgorithmError: {some_of(list(result.failures))} failed. {name}: {cause}"
+
+    @property
+    def _start_time(self) -> datetime:
+        return datetime.fromtimestamp(self.record["TransformStartTime"], UTC)
+
+    def _write_manifests(self, inputs: list[S3Object], output: str, storage: Storage) -> None:
+        root = as_s3(self.record["DataCaptureConfig"]["DestinationS3Uri"]).rstrip("/")
+        bucket, prefix = aws.split_s3_folder(output)
+        names = (each.name.with_name(each.name.name + SUFFIX) for each in inputs)
+        outputs = [S3Object(bucket, f"{prefix}{name}", name) for name in names]
+        with temporary_folder(self.account.scratch) as scratch:
+            for folder, objects in (("input", inputs), ("output", outputs)):
+                write_manifest(objects, f"{root}/{folder}", self._start_time, storage, scratch)
 
 
 def _translate(request: Record) -> TransformJob:
@@ -77,8 +110,8 @@ def _translate(request: Record) -> TransformJob:
     client, processing = request.get("ModelClientConfig", {}), request.get("DataProcessing", {})
     return TransformJob(
         request["ModelName"],
-        source["S3Uri"],
-        output["S3OutputPath"],
+        as_s3(source["S3Uri"]),
+        as_s3(output["S3OutputPath"]),
         content_type=given.get("ContentType") or None,
         accept=output.get("Accept") or None,
         split=split.lower(),
