@@ -26,6 +26,8 @@ from sagedock_serving.handling.stacking import RowPredictor
 from sagedock_serving.settings import Settings
 
 _VOTING = ("multi:softmax", "binary:hinge")
+# The second begins an object in protocols 0 and 1. AWS's algorithm wrote those on Python 2.
+_PICKLE_STARTS = (pickle.PROTO, b"ccopy_reg\n")
 
 
 class AlgorithmMode:
@@ -141,7 +143,7 @@ def _common_features(ensemble: list[Any]) -> Features:
 def _load(path: Path, version: tuple[int, ...]) -> tuple[Any, int]:
     content = path.read_bytes()
     # A model in XGBoost's binary format may begin with any byte.
-    is_pickle = content.startswith(pickle.PROTO) and content.endswith(pickle.STOP)
+    is_pickle = content.startswith(_PICKLE_STARTS) and content.endswith(pickle.STOP)
     try:
         model = pickle.loads(content) if is_pickle else xgboost.Booster({}, [], bytearray(content))
     except Exception as error:
