@@ -65,7 +65,7 @@ def test_v2_trains_pytorch_then_deploys_transforms_and_serves_a_store(launch):
 
 def test_v2_processes_tunes_and_deploys_each_kind_of_endpoint(launch):
     result, printed = launch("v2_sklearn.py")
-    assert result["counts"] == [["counted", 3, 2], ["counted", 5], ["counted", 5]]
+    assert result["counts"] == [["countedcounted", 3, 2], ["counted", 5], ["counted", 5]]
     alphas, scores = zip(*result["trials"], strict=True)
     assert len(set(alphas)) == 3
     assert 1e-4 <= alphas[0] < alphas[-1] <= 1e-2

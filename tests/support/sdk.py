@@ -22,10 +22,11 @@ def sdk_python(version):
     return cached(f"sdk-{version}-py{platform.python_version()}", [lock], fill) / "bin/python"
 
 
-def launcher_variables(version, folder):
+def launcher_variables(version, folder, python=None):
     """With these, `python` has that SDK and runs its program through launcher.py."""
     launcher = CHECKOUT / "tests/support/launcher.py"
-    write_tree(folder, {"python": f'#!/bin/sh\nexec "{sdk_python(version)}" "{launcher}" "$@"\n'})
+    python = python or sdk_python(version)
+    write_tree(folder, {"python": f'#!/bin/sh\nexec "{python}" "{launcher}" "$@"\n'})
     (folder / "python").chmod(0o755)
     return {
         "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
