@@ -11,10 +11,12 @@ from sagedock.handle import Handle
 from sagedock.platform.event_loop import BackgroundLoop
 from sagedock.service.errors import unsupported
 from sagedock.service.options import ServiceOptions
+from sagedock.service.other_services import OtherServices
 from sagedock.service.protocol import shapes
 from sagedock.service.slots import Slots
 from sagedock.service.state.logs import Logs
 from sagedock.service.state.records import Record, Records
+from sagedock.service.state.run_metrics import RunMetrics
 from sagedock.storage.s3 import Storage
 
 Operation = Callable[["Account", Record], Record]
@@ -40,6 +42,8 @@ class Account:
     container_access: Callable[[], Access]
     storage: Storage = field(init=False)
     """The service's S3, which is the only one that its work may use."""
+    run_metrics: RunMetrics = field(init=False)
+    other_services: OtherServices = field(init=False)
     listeners: tuple[events.Listener, ...] = field(default_factory=events.listeners)
     running: dict[str, Handle[None]] = field(default_factory=dict)
     """By ARN, in lower case."""

@@ -1,5 +1,6 @@
 """CloudWatch's calls that read logs and metrics, and delete logs."""
 
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -12,7 +13,7 @@ from aiohttp import web
 
 from sagedock.service.account import Account, by_name
 from sagedock.service.errors import ServiceError, unsupported
-from sagedock.service.protocol import xml
+from sagedock.service.protocol import rules, xml
 from sagedock.service.state.logs import LATEST, Line
 from sagedock.service.state.records import Record, bad_token, page_of
 
@@ -30,6 +31,7 @@ _STATISTICS: dict[str, Callable[[list[float]], float]] = {
 
 def describe_log_groups(account: Account, request: Record) -> Record:
     names = account.logs.groups(request.get("logGroupNamePrefix", ""))
+    names = [name for name in names if request.get("logGroupNamePattern", "") in name]
     return _page([{"logGroupName": name} for name in names], request, "logGroups")
 
 
@@ -63,8 +65,11 @@ def get_log_events(account: Account, request: Record) -> Record:
 def filter_log_events(account: Account, request: Record) -> Record:
     names = [name for name, *_ in _streams(account, request)]
     names = [name for name in names if name in request.get("logStreamNames", [name])]
-    lines, _, _, has_more = _read(account, request, names, is_backward=False)
-    token = f"f/{lines[-1].at + 1}" if has_more else None
+    direction = request.get("nextToken", "f" if request.get("startFromHead", True) else "b")[0]
+    step = -1 if direction == "b" else 1
+    lines, _, _, has_more = _read(account, request, names, is_backward=step < 0)
+    lines = lines[::step]
+    token = f"{direction}/{lines[-1].at + step}" if has_more else None
     return {"events": list(map(_event, lines)), "nextToken": token}
 
 
@@ -84,6 +89,8 @@ def get_metric_statistics(account: Account, request: Record) -> Record:
         raise unsupported(f"metrics other than those of a TrainingJobName in {_NAMESPACE}")
     # CloudWatch rounds the start down to a minute.
     start, period = request["StartTime"] // 60 * 60, request["Period"]
+    count = math.ceil((request["EndTime"] - request["StartTime"]) / period)
+    rules.check("statistics", request | {"periods": count, "odd_seconds": period % 60})
     periods: dict[float, list[float]] = defaultdict(list)
     for at, host, value in account.logs.readings(
         dimensions["TrainingJobName"], request["MetricName"]
@@ -94,6 +101,7 @@ def get_metric_statistics(account: Account, request: Record) -> Record:
         {"Timestamp": at, "Unit": "None"}
         | {name: _STATISTICS[name](values) for name in request.get("Statistics", [])}
         for at, values in periods.items()
+        if request.get("Unit", "None") == "None"
     ]
     return {"Label": request["MetricName"], "Datapoints": points}
 

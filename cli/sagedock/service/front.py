@@ -26,6 +26,7 @@ from sagedock.service.other_services import is_motos
 from sagedock.service.protocol import xml
 from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
 from sagedock.service.s3.backends import Backend
+from sagedock.service.sagemaker import regions
 from sagedock.service.sagemaker.hosting.endpoints import invoke
 from sagedock.service.state.reserve import disk_full
 from sagedock_contract.errors import UserError
@@ -117,6 +118,7 @@ class Front:
         is_metrics = operation in account.operations[_METRICS]  # these are named by their paths
         if not (service := _METRICS if is_metrics else _TARGETS.get(target)):
             raise unsupported(f"{operation[:100]} of {signature.service}, as this client sends it")
+        regions.CALLERS.set(signature.region)
         return await self._on_thread(lambda: self._call(service, operation, body))
 
     async def _ask_moto(self, service: str, request: web.Request, body: bytes) -> web.Response:

@@ -23,6 +23,7 @@ from sagedock.service.options import ServiceOptions
 from sagedock.service.other_services import OtherServices
 from sagedock.service.s3.backends import Backend, Embedded, Relayed
 from sagedock.service.sagemaker import api
+from sagedock.service.sagemaker.experiments import metrics
 from sagedock.service.slots import Slots
 from sagedock.service.state.database import Database
 from sagedock.service.state.logs import Logs
@@ -36,7 +37,7 @@ GRACE_SECONDS = 15
 _FILES_IN_CONTAINERS = PurePosixPath("/etc/sagedock-aws")
 _OPERATIONS = {
     "sagemaker": api.OPERATIONS,
-    "sagemaker-metrics": {},
+    "sagemaker-metrics": metrics.OPERATIONS,
     "logs": cloudwatch.LOGS,
     "cloudwatch": cloudwatch.METRICS,
 }

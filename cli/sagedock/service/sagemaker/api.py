@@ -3,7 +3,8 @@
 from typing import Any
 
 from sagedock.service.account import combined
-from sagedock.service.sagemaker import kinds, processing, registry
+from sagedock.service.sagemaker import kinds, processing, registry, search
+from sagedock.service.sagemaker.experiments import components, jobs, lineage, trials
 from sagedock.service.sagemaker.hosting import endpoints, models, transforms
 from sagedock.service.sagemaker.pipelines import operations as pipelines
 from sagedock.service.sagemaker.pipelines.execution import ExecutionWork
@@ -13,7 +14,12 @@ from sagedock.service.sagemaker.tuning import job as tuning
 from sagedock.service.sagemaker.work import Work
 
 _MODULES = (kinds, training, processing, models, endpoints, transforms, registry, tuning, pipelines)
-OPERATIONS = combined(*(module.OPERATIONS for module in _MODULES))
+_TRACKING = (trials, components, lineage, search)
+OPERATIONS = combined(*(module.OPERATIONS for module in (*_MODULES, *_TRACKING)))
+OPERATIONS |= {
+    f"Create{kind.name}": jobs.tracking(kind, OPERATIONS[f"Create{kind.name}"])
+    for kind in jobs.KINDS
+}
 WORK: tuple[type[Work[Any]], ...] = (
     Training,
     processing.ProcessingWork,

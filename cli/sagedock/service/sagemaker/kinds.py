@@ -3,7 +3,7 @@
 from typing import Any
 
 from sagedock.service.account import Account, Operation, by_name, combined
-from sagedock.service.errors import invalid, unsupported
+from sagedock.service.errors import invalid
 from sagedock.service.sagemaker import states
 from sagedock.service.state.records import Record, RecordKind, page_of
 
@@ -23,6 +23,12 @@ PACKAGE_GROUP = RecordKind("ModelPackageGroup", "model-package-group", states.Pa
 PACKAGE = RecordKind("ModelPackage", "model-package", states.NoState)
 PIPELINE = RecordKind("Pipeline", "pipeline", states.NoState, _NOT_FOUND)
 EXECUTION = RecordKind("PipelineExecution", "pipeline-execution", states.ExecutionState, _NOT_FOUND)
+EXPERIMENT = RecordKind("Experiment", "experiment", states.NoState, _NOT_FOUND)
+TRIAL = RecordKind("Trial", "experiment-trial", states.NoState, _NOT_FOUND)
+TRIAL_COMPONENT = RecordKind(
+    "TrialComponent", "experiment-trial-component", states.NoState, _NOT_FOUND
+)
+ARTIFACT = RecordKind("Artifact", "artifact", states.NoState, _NOT_FOUND)
 
 _LISTED_AS: dict[RecordKind[Any], str] = {
     TRAINING: "TrainingJobSummaries",
@@ -36,7 +42,9 @@ _LISTED_AS: dict[RecordKind[Any], str] = {
     PACKAGE: "ModelPackageSummaryList",
     PIPELINE: "PipelineSummaries",
     EXECUTION: "PipelineExecutionSummaries",
+    EXPERIMENT: "ExperimentSummaries",
 }
+_KINDS = (*_LISTED_AS, TRIAL, ARTIFACT)
 
 
 def named_in(account: Account, kind: RecordKind[Any], request: Record) -> Record:
@@ -47,7 +55,11 @@ def named_in(account: Account, kind: RecordKind[Any], request: Record) -> Record
 def listing(
     account: Account, kind: RecordKind[Any], request: Record, parent: str | None = None
 ) -> Record:
+    # ListTrainingJobs alone cuts its page before it filters by status, as its reference warns.
+    request = dict(request)
+    status = kind is TRAINING and "MaxResults" in request and request.pop("StatusEquals", None)
     records, token = account.records.page(kind, request, parent=parent)
+    records = [each for each in records if not status or kind.status_of(each) == status]
     return {_LISTED_AS[kind]: records, "NextToken": token}
 
 
@@ -83,40 +95,8 @@ def delete_tags(account: Account, request: Record) -> Record:
         return account.records.update(kind, kind.arn_of(record), Tags=kept)
 
 
-def search(account: Account, request: Record) -> Record:
-    """Answer as much of Search as the SDKs use when they register a model."""
-    searched = {
-        each.name: each for each in _LISTED_AS if each in (TRAINING, PACKAGE_GROUP, PACKAGE)
-    }
-    if not (kind := searched.get(request["Resource"])):
-        raise unsupported(f"Search for {request['Resource']}")
-    expression = request.get("SearchExpression", {})
-    _matches({}, expression)  # so that it is refused even when there are no records
-    paging = {key: value for key, value in request.items() if key != "SortBy"}
-    records, token = account.records.page(kind, paging, lambda each: _matches(each, expression))
-    return {"Results": [{kind.name: record} for record in records], "NextToken": token}
-
-
-def _matches(record: Record, expression: Record) -> bool:
-    results = [_passes(record, each) for each in expression.get("Filters", [])]
-    results += [_matches(record, each) for each in expression.get("SubExpressions", [])]
-    return any(results) if expression.get("Operator") == "Or" and results else all(results)
-
-
-def _passes(record: Record, test: Record) -> bool:
-    operator, wanted = test.get("Operator", "Equals"), test.get("Value", "")
-    if operator not in ("Equals", "NotEquals", "Contains"):
-        raise unsupported(f"the search operator {operator}")
-    value: object = record | {"Tags": {t["Key"]: t["Value"] for t in record.get("Tags", [])}}
-    for part in test["Name"].split("."):
-        value = value.get(part) if isinstance(value, dict) else None
-    if operator == "Contains":
-        return isinstance(value, str) and wanted in value
-    return bool(value is not None and str(value) == wanted) is (operator == "Equals")
-
-
 def _tagged(account: Account, request: Record) -> tuple[RecordKind[Any], Record]:
-    for kind in _LISTED_AS:
+    for kind in (*_KINDS, TRIAL_COMPONENT):
         if record := account.records.find(kind, request["ResourceArn"]):
             return kind, record
     raise invalid(f"Could not find {request['ResourceArn']}.")
@@ -126,9 +106,9 @@ def _reading(kind: RecordKind[Any]) -> dict[str, Operation]:
     operations: dict[str, Operation] = {
         f"Describe{kind.name}": lambda account, request: named_in(account, kind, request)
     }
-    if kind not in (PACKAGE, EXECUTION):  # these are listed by their parents
+    if kind in _LISTED_AS and kind not in (PACKAGE, EXECUTION):  # the others have more filters
         operations[f"List{kind.name}s"] = lambda account, request: listing(account, kind, request)
     return operations
 
 
-OPERATIONS = combined(by_name(list_tags, add_tags, delete_tags, search), *map(_reading, _LISTED_AS))
+OPERATIONS = combined(by_name(list_tags, add_tags, delete_tags), *map(_reading, _KINDS))

@@ -39,6 +39,10 @@ _ORDERS = {
     "Name": "name",
     "Status": "status",
     "PipelineExecutionArn": "arn",
+    **{
+        key: f"ifnull(json_extract(body, '$.{key}'), '')"
+        for key in ("SourceArn", "SourceType", "DestinationArn", "DestinationType")
+    },
     "FinalObjectiveMetricValue": "ifnull(json_extract(state, '$.objective'), -1e999)",
 }
 _PAGE = 10

@@ -13,6 +13,7 @@ from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.protocol import rules
 from sagedock.service.sagemaker.attempts import withdraw
+from sagedock.service.sagemaker.experiments.jobs import track
 from sagedock.service.sagemaker.kinds import TRAINING, TUNING, named_in
 from sagedock.service.sagemaker.states import TuningState, TuningTrial
 from sagedock.service.sagemaker.training import creation, xgboost_metrics
@@ -157,7 +158,9 @@ class TuningWork(Work[TuningState]):
             if again:
                 withdraw(self.account, TRAINING.arn_of(again.summary))
             request = self.account.checked("CreateTrainingJob", request)
-            creation.create_training_job(self.account, request | {"TuningJobArn": self.arn}, trial)
+            request |= {"TuningJobArn": self.arn}
+            job = creation.create_training_job(self.account, request, trial)
+            track(self.account, TRAINING, job)
         except Cancelled:
             pass  # the next round sees why
         except (ServiceError, UserError, OSError) as error:

@@ -1,0 +1,1 @@
+"""Experiments, their trials, and the trial components that the SDK calls runs."""
