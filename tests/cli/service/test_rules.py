@@ -47,6 +47,7 @@ def test_every_rule_compiles_has_a_source_and_is_applied():
         expressions = [rule.when, *re.findall(r"\{(.+?)\}", rule.message)]
         fields = {name for each in expressions for name in fields_in(jmespath.compile(each).parsed)}
         assert rule.source.strip(), rule
+        assert not re.search(r"!\w+\.", rule.when), f"!a.b is read as (!a).b in {rule}"
         assert rule.of in checked or rule.of in structures, rule
         if rule.of in structures:  # a misspelt member would never be true
             named = {name for name in fields if re.match("[A-Z][a-z]", name)}

@@ -8,7 +8,7 @@ from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.protocol.rules import check
 from sagedock.service.sagemaker import python_versions, regions
-from sagedock.service.sagemaker.addresses import require_bucket, require_objects
+from sagedock.service.sagemaker.addresses import first_key, require_bucket, require_objects
 from sagedock.service.sagemaker.images import aws_image, place
 from sagedock.service.sagemaker.kinds import TRAINING
 from sagedock.service.sagemaker.states import TrainingState, TuningTrial
@@ -121,14 +121,8 @@ def _check_channels(account: Account, record: Record) -> None:
 
 def _is_part_of_a_name(account: Account, address: str) -> bool:
     """Whether a prefix that has objects names neither a folder nor an object."""
-    bucket, prefix = aws.split_s3_address(address)
-
-    def first_key(start: str) -> str | None:
-        with aws.explained(f"list {address}"):
-            page = account.storage.client.list_objects_v2(Bucket=bucket, Prefix=start, MaxKeys=1)
-        return next((str(each["Key"]) for each in page.get("Contents", [])), None)
-
-    return not first_key(aws.split_s3_folder(address)[1]) and first_key(prefix) != prefix
+    is_folder = first_key(f"{address.rstrip('/')}/", account.storage) is not None
+    return not is_folder and first_key(address, account.storage) != aws.split_s3_address(address)[1]
 
 
 OPERATIONS = combined(by_name(create_training_job), Training.stopping())
