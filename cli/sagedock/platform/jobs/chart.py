@@ -94,7 +94,7 @@ def _legend(curves: Mapping[str, Curve], width: int) -> tuple[list[str], int]:
     for index, label in enumerate(labels):
         x, y = 56 + index % columns * column_width, _LEGEND + index // columns * _ROW
         parts += [f'<path d="M{x} {y - 4}h20" {_stroke(index)}/>', _text(x + 26, y, label, "")]
-    return parts, math.ceil(len(labels) / columns)
+    return (parts, math.ceil(len(labels) / columns)) if any(labels) else ([], 0)
 
 
 def _colour(index: int) -> str:

@@ -3,8 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from sagedock.platform.jobs.axes import axis_between, axis_of
 from sagedock.service.sagemaker.pipelines.definition import Step
 from sagedock.service.sagemaker.tuning.job import TrialJob
 
@@ -17,17 +19,18 @@ class Node(NamedTuple):
     row: int
 
 
-class Axis(NamedTuple):
+class Placed(NamedTuple):
     shares: list[float]
     """Each value's place, from 0 to 1."""
     labels: list[tuple[float, str]]
+    is_logarithmic: bool = False
 
 
 class Plot(NamedTuple):
     title: str
     names: list[str]
-    x: Axis
-    y: Axis
+    x: Placed
+    y: Placed
 
 
 def graph(steps: Mapping[str, Step]) -> dict[str, Node]:
@@ -46,26 +49,22 @@ def trial_plots(trials: Sequence[TrialJob]) -> list[Plot]:
     if not (scored := [each for each in trials if _FINAL in each.summary]):
         return []
     names = [each.summary["TrainingJobName"] for each in scored]
-    columns = {"trial": [str(each.trial.number + 1) for each in scored]}
+    numbers = [each.trial.number + 1 for each in scored]
+    order = axis_between(1, max(numbers), is_whole=True)
+    columns = [("trial", Placed(list(map(order.share, numbers)), order.labels))]
     for name in scored[0].trial.values:
-        columns[name] = [each.trial.values[name] for each in scored]
-    objective = _axis([str(each.summary[_FINAL]["Value"]) for each in scored])
-    return [Plot(title, names, _axis(values), objective) for title, values in columns.items()]
+        columns.append((name, _placed([each.trial.values[name] for each in scored])))
+    objective = _placed([str(each.summary[_FINAL]["Value"]) for each in scored])
+    return [Plot(title, names, placed, objective) for title, placed in columns]
 
 
-def _axis(texts: list[str]) -> Axis:
-    try:
+def _placed(texts: list[str]) -> Placed:
+    """On an axis if all are numbers, and otherwise evenly."""
+    with suppress(ValueError):
         values = [float(text.strip('"')) for text in texts]
-        labels = {value: f"{value:.4g}" for value in (min(values), max(values))}
-        if not all(map(math.isfinite, values)):
-            raise ValueError
-    except ValueError:
-        choices = sorted(set(texts))
-        values = [choices.index(text) for text in texts]
-        labels = dict(enumerate(choices))
-    low, span = min(values), max(values) - min(values)
-
-    def share(value: float) -> float:
-        return (value - low) / span if span else 0.5
-
-    return Axis(list(map(share, values)), [(share(at), text) for at, text in labels.items()])
+        if all(map(math.isfinite, values)):
+            axis = axis_of(values)
+            return Placed(list(map(axis.share, values)), axis.labels, axis.is_logarithmic)
+    choices = sorted(set(texts))
+    shares = {text: (index + 0.5) / len(choices) for index, text in enumerate(choices)}
+    return Placed([shares[text] for text in texts], [(shares[text], text) for text in choices])

@@ -1,30 +1,40 @@
 // Keeps the page up to date by asking the server for it again.
-const log = () => document.querySelector("pre.log");
+const log = () => document.querySelector("pre.end");
+const boxes = () => [...document.querySelectorAll("input[type=checkbox]")];
 
-function showEndOfLog(position = Infinity) {
-  if (log()) log().scrollTop = Math.min(position, log().scrollHeight);
+// Changing only what differs keeps the focus, typed text, scrolling and a click under way.
+function update(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (!old.cloneNode().isEqualNode(fresh.cloneNode())) return old.replaceWith(fresh);
+  const olds = [...old.childNodes];
+  const freshes = [...fresh.childNodes];
+  freshes.forEach((child, index) => (olds[index] ? update(olds[index], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
 }
 
-let shown = document.querySelector("main").innerHTML;
+function showEndOfLog() {
+  if (log()) log().scrollTop = log().scrollHeight;
+}
 
 async function refresh() {
   if (document.hidden || !getSelection().isCollapsed) return;
   const answer = await fetch(location.href);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   const main = page.querySelector("main");
-  if (!main || main.innerHTML === shown) return;
-  shown = main.innerHTML;
-  const old = log();
-  const follows = !old || old.scrollTop + old.clientHeight >= old.scrollHeight - 4;
-  const position = follows ? Infinity : old.scrollTop;
-  document.querySelector("main").replaceWith(main);
-  showEndOfLog(position);
+  if (!main) return;
+  const follows = !log() || log().scrollTop + log().clientHeight >= log().scrollHeight - 4;
+  const ticked = new Set(boxes().filter((box) => box.checked).map((box) => box.value));
+  update(document.querySelector("main"), main);
+  boxes().forEach((box) => (box.checked = ticked.has(box.value)));
+  if (follows) showEndOfLog();
 }
 
 async function keepRefreshing() {
+  const started = performance.now();
   const reached = await refresh().then(() => true, () => false);
   document.querySelector("#offline").hidden = reached;
-  setTimeout(keepRefreshing, 1500);
+  // A page that is slow to make must not take the service's time from its jobs.
+  setTimeout(keepRefreshing, Math.max(1500, 5 * (performance.now() - started)));
 }
 
 showEndOfLog();

@@ -1,39 +1,64 @@
-"""Finds what each page shows. The templates escape all of it."""
+"""Finds the page that an address names. The templates escape all that it shows."""
 
 import hmac
-import statistics
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from aiohttp import web
 
-from sagedock.platform.endpoints.variant import Variant
-from sagedock.platform.jobs.chart import line_charts
-from sagedock.platform.jobs.curves import Curve
 from sagedock.service.account import Account
-from sagedock.service.console import drawings
-from sagedock.service.errors import ServiceError
+from sagedock.service.console import details, lineage, logs, measures
+from sagedock.service.console.listing import listing
+from sagedock.service.console.summaries import Summaries
+from sagedock.service.errors import ServiceError, invalid
 from sagedock.service.sagemaker import kinds
-from sagedock.service.sagemaker.hosting.endpoints import EndpointWork, log_group
-from sagedock.service.sagemaker.pipelines.definition import CREATES, Definition
+from sagedock.service.sagemaker.states import JobState
 from sagedock.service.sagemaker.training.inputs import report_address
-from sagedock.service.sagemaker.tuning.job import trials_of
+from sagedock.service.state.logs import LATEST
 from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.errors import UserError
 from sagedock_contract.secrets import hidden
 
-_JOBS: tuple[RecordKind[Any], ...] = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM)
-_KINDS: tuple[RecordKind[Any], ...] = (kinds.EXECUTION, kinds.TUNING, *_JOBS, kinds.ENDPOINT)
-_SHOWN = {kind.path: kind for kind in _KINDS}
+
+class Section(NamedTuple):
+    kind: RecordKind[Any]
+    title: str
+    tab: str
+    """Its name in the bar, if it is there."""
+    template: str = "record"
+    details: Callable[[Account, Record], Record] | None = None
+    members: RecordKind[Any] | None = None
+    """The kind of record that its page lists."""
+
+
+_SECTIONS = {
+    each.kind.path: each
+    for each in (
+        Section(kinds.EXECUTION, "Pipeline execution", "Pipelines", "execution", details.execution),
+        Section(kinds.TUNING, "Tuning job", "Tuning", "tuning", details.tuning),
+        Section(kinds.TRAINING, "Training job", "Training", "training", details.training),
+        Section(kinds.PROCESSING, "Processing job", "Processing"),
+        Section(kinds.TRANSFORM, "Transform job", "Transforms"),
+        Section(kinds.EXPERIMENT, "Experiment", "Experiments", members=kinds.TRIAL_COMPONENT),
+        Section(kinds.TRIAL_COMPONENT, "Run", "Runs"),
+        Section(kinds.PACKAGE_GROUP, "Model package group", "", members=kinds.PACKAGE),
+        Section(kinds.PACKAGE, "Model package", "Registry", details=details.package),
+        Section(kinds.MODEL, "Model", "Models"),
+        Section(kinds.ENDPOINT, "Endpoint", "Endpoints", "endpoint", details.endpoint),
+    )
+}
+_COMPARED = (kinds.TRAINING, kinds.PROCESSING, kinds.TRANSFORM, kinds.TRIAL_COMPONENT)
+_MOST_COMPARED, _OVERVIEW_ROWS = 20, 5
 _FILES = {"style.css": "text/css", "live.js": "text/javascript"}
-_LOG_LINES, _LINE_CHARACTERS = 500, 2000
 _LARGEST_REPORT = 100 * 2**20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
-    "connect-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
+    "connect-src 'self'; form-action 'self'; img-src data:; frame-ancestors 'none'; "
+    "base-uri 'none'",
     # The address holds the console's key.
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -49,6 +74,7 @@ class Console:
 
     def __init__(self, account: Account, key: str) -> None:
         self._account, self.root = account, f"{self.PREFIX}{key}/"
+        self._summaries = Summaries(account)
 
     def answer(self, request: web.BaseRequest) -> web.Response:
         root, path = request.path[: len(self.root)], request.path[len(self.root) :]
@@ -58,112 +84,123 @@ class Console:
             return _response("The console is read-only.", "text/plain", 405)
         if path in _FILES:
             return _response(resources.files(__package__).joinpath(path).read_text(), _FILES[path])
+        first, _, name = path.partition("/")
         try:
-            return self._page(*path.partition("/")[::2], request.query.get("page"))
+            if first == "report":
+                return self._report(name)
+            template, values = self._page(first, name, request)
+            return self._render(request, template, values)
         except (ServiceError, UserError) as error:
-            return _response(str(error), "text/plain", 404)
+            return self._render(request, "problem", {"problem": str(error)}, 404)
 
-    def _page(self, section: str, name: str, token: str | None) -> web.Response:
-        records = self._account.records
-        if section == "report":
-            address = report_address(records.get(kinds.TRAINING, name))
-            response = _response(
-                self._account.storage.read(address, _LARGEST_REPORT).decode(errors="replace")
-            )
-            response.headers["Content-Security-Policy"] = _REPORT_POLICY
-            return response
-        if section and section not in _SHOWN:
-            raise UserError("There is no such page.")
-        if not name:
-            paging = {"MaxResults": 50 if section else 8} | ({"NextToken": token} if token else {})
-            shown = [_SHOWN[section]] if section else _SHOWN.values()
-            return self._render("lists", lists=[(k, *records.page(k, paging)) for k in shown])
-        kind = _SHOWN[section]
-        record = records.get(kind, name)
-        template, details = {
-            kinds.EXECUTION: ("execution", self._execution),
-            kinds.TUNING: ("tuning", self._tuning),
-            kinds.ENDPOINT: ("endpoint", self._endpoint),
-        }.get(kind, ("job", self._job))
-        return self._render(template, kind=kind, record=record, **details(kind, record))
+    def _page(self, first: str, rest: str, request: web.BaseRequest) -> tuple[str, Record]:
+        """The template, and its values."""
+        if not first:
+            lists = [
+                (each, listing(self._summaries.of(each.kind), request.query, _OVERVIEW_ROWS))
+                for each in _SECTIONS.values()
+            ]
+            return "overview", {"lists": lists}
+        if first == "log":
+            return "log", self._log(*rest.partition("/")[::2], request)
+        if first == "compare":
+            return "comparison", self._comparison(request)
+        if not (section := _SECTIONS.get(first)):
+            raise invalid("There is no such page.")
+        if not rest:
+            rows = listing(self._summaries.of(section.kind), request.query)
+            return "list", {"section": section, "listing": rows}
+        return section.template, self._record(section, rest, request)
 
-    def _job(self, kind: RecordKind[Any], record: Record) -> Record:
-        name, records = kind.name_of(record), self._account.records
-        charts: dict[str, dict[str, Curve]] = {}
-        for metric in record.get("AlgorithmSpecification", {}).get("MetricDefinitions", []):
-            curves: dict[str, Curve] = defaultdict(Curve)
-            for at, host, value in self._account.logs.readings(name, metric["Name"]):
-                curves[host].add(at - record["TrainingStartTime"], value)
-            charts |= {metric["Name"]: curves} if curves else {}
+    def _record(self, section: Section, name: str, request: web.BaseRequest) -> Record:
+        account, kind = self._account, section.kind
+        record = account.records.get(kind, name)
+        measured = measures.Measures(account, kind, record)
+        everything = [s for each in _SECTIONS.values() for s in self._summaries.of(each.kind)]
+        related = lineage.related(measured.summary, everything)
+        charts = (measures.chart(m, measured.readings(m), 560) for m in measured.metric_names)
+        values: Record = {
+            "section": section,
+            "record": record,
+            "summary": measured.summary,
+            "related": related,
+            "figures": measured.summary.metrics,
+            "charts": list(filter(None, charts)),
+            "settings": measured.settings,
+            "environment": measures.without_secrets(record.get("Environment", {})),
+        }
+        if section.members:
+            values["listing"] = listing(related.pop("Holds", []), request.query)
+        if issubclass(kind.state, JobState):
+            values["notices"] = account.records.state(kind, name).notices
+        if kind in logs.LOGGED:
+            values["log"] = logs.end_of_log(account.logs, kind, record)
+        return values | (section.details(account, record) if section.details else {})
+
+    def _log(self, path: str, name: str, request: web.BaseRequest) -> Record:
+        if not (kind := next((each for each in logs.LOGGED if each.path == path), None)):
+            raise invalid("There is no such log.")
+        record = self._account.records.get(kind, name)
         return {
-            "has_report": kind is kinds.TRAINING and records.state(kinds.TRAINING, name).has_report,
-            "notices": records.state(kind, name).notices,
-            "chart": charts and line_charts(charts),
-            "settings": {k: hidden(k, v) for k, v in record.get("HyperParameters", {}).items()},
-            "log": self._log(f"/aws/sagemaker/{kind.name}s", f"{name}/"),
+            "section": _SECTIONS.get(path),
+            "name": record["LogGroup"] if "LogGroup" in record else kind.name_of(record),
+            "log": logs.log_page(self._account.logs, kind, record, request.query),
         }
 
-    def _tuning(self, _: RecordKind[Any], record: Record) -> Record:
-        trials = trials_of(self._account, record)
-        return {"trials": [each.summary for each in trials], "plots": drawings.trial_plots(trials)}
+    def _comparison(self, request: web.BaseRequest) -> Record:
+        account, query = self._account, request.query
+        chosen = [(k, name) for k in _COMPARED for name in dict.fromkeys(query.getall(k.path, []))]
+        if not 0 < len(chosen) <= _MOST_COMPARED:
+            raise invalid(f"Tick the jobs or runs to compare, at most {_MOST_COMPARED}.")
+        compared = [measures.Measures(account, k, account.records.get(k, n)) for k, n in chosen]
+        return measures.comparison(compared, query.get("metric"))
 
-    def _execution(self, _: RecordKind[Any], record: Record) -> Record:
-        steps, links = Definition(record["PipelineDefinition"]).steps, {}
-        state = self._account.records.state(kinds.EXECUTION, kinds.EXECUTION.arn_of(record))
-        for name, step in state.steps.items():
-            kind = CREATES.get(steps[name].type)
-            if kind and kind.path in _SHOWN and step.made:
-                links[name] = f"{kind.path}/{step.made.rpartition('/')[2]}"
-        return {
-            "graph": drawings.graph(steps),
-            "links": links,
-            "steps": {name: step.description for name, step in state.steps.items()},
-            "settings": {k: hidden(k, str(v)) for k, v in state.parameters.items()},
-        }
+    def _report(self, name: str) -> web.Response:
+        address = report_address(self._account.records.get(kinds.TRAINING, name))
+        report = self._account.storage.read(address, _LARGEST_REPORT)
+        response = _response(report.decode(errors="replace"))
+        response.headers["Content-Security-Policy"] = _REPORT_POLICY
+        return response
 
-    def _endpoint(self, kind: RecordKind[Any], record: Record) -> Record:
-        work = EndpointWork.running(self._account, kind.arn_of(record))
-        variants = work.hosted.variants.values() if work else ()
-        return {
-            "notices": work.notices if work else (),
-            "variants": [self._account.loop.run(_describe(each)) for each in variants],
-            "log": self._log(log_group(kind.name_of(record)), ""),
-        }
+    def _render(
+        self, request: web.BaseRequest, template: str, values: Record, status: int = 200
+    ) -> web.Response:
+        def here(**changes: object) -> str:
+            """This page's query, with parameters changed, or removed where they are None."""
+            kept = [pair for pair in request.query.items() if pair[0] not in changes]
+            return "?" + urlencode(kept + [pair for pair in changes.items() if pair[1] is not None])
 
-    def _log(self, group: str, prefix: str) -> list[str]:
-        logs = self._account.logs
-        streams = [name for name, *_ in logs.streams(group, prefix)]
-        return [
-            (f"{line.stream.removeprefix(prefix)} | " if streams[1:] else "")
-            # A progress bar shows as it last stood.
-            + line.message.rstrip("\r").rpartition("\r")[2][:_LINE_CHARACTERS]
-            for line in logs.read(group, streams, _LOG_LINES, from_end=True)[0]
-        ]
-
-    def _render(self, template: str, **values: Any) -> web.Response:
         page = self._templates.get_template(f"{template}.html")
-        return _response(page.render(root=self.root, sections=_SHOWN, **values))
+        return _response(page.render(here=here, query=request.query, **values), status=status)
 
     @cached_property
     def _templates(self) -> Any:
         import jinja2
 
-        loader = jinja2.PackageLoader(__package__)
-        templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            trim_blocks=True,
+            undefined=jinja2.ChainableUndefined,
+        )
+        templates.globals |= {
+            "root": self.root,
+            "sections": _SECTIONS,
+            "comparable": _COMPARED,
+            "hidden": hidden,
+            "latest": LATEST,
+        }
         templates.filters["time"] = lambda at: time.strftime("%d %b %H:%M:%S", time.localtime(at))
         templates.filters["number"] = "{:.5g}".format
+        templates.filters["duration"] = _duration
         return templates
 
 
-async def _describe(variant: Variant) -> Record:
-    """Describe a variant. This runs on the event loop, where its figures change."""
-    times = sorted(seconds * 1000 for seconds in variant.latencies)
-    return {
-        "name": variant.name,
-        "models": [name for each in variant.deployments.values() for name in each.models.loaded],
-        "invocations": variant.invocations,
-        "latencies": times and (statistics.median(times), times[len(times) * 99 // 100]),
-    }
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
+    return f"{minutes} min {rest:02} s" if minutes > 0 else f"{seconds:.1f} s"
 
 
 def _response(text: str, content_type: str = "text/html", status: int = 200) -> web.Response:

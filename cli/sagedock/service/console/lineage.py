@@ -1,0 +1,76 @@
+"""What made a record and what uses it, by their names and by the addresses that they share."""
+
+import math
+from collections.abc import Sequence
+
+from sagedock.service.console.summaries import Summary
+from sagedock.service.sagemaker import kinds
+
+
+def related(one: Summary, everything: Sequence[Summary]) -> dict[str, list[Summary]]:
+    """The records under each heading that has any, newest first."""
+    page = one.page
+    others = {each.page: each for each in everything}
+    others.pop(page, None)
+    # A run only notes addresses, which its job reads and writes.
+    workers = [each for each in others.values() if each.kind is not kinds.TRIAL_COMPONENT]
+
+    def at(pages: list[str]) -> list[Summary]:
+        return [others[each] for each in pages if each in others]
+
+    found = {
+        "Made by": [each for each in others.values() if page in each.made],
+        "Part of": at(one.part_of) + [each for each in others.values() if page in each.holds],
+        "Uses": at(one.uses) + _writers(one, workers),
+        "Used by": [each for each in others.values() if page in each.uses] + _readers(one, workers),
+        "Holds": at(one.holds) + [each for each in others.values() if page in each.part_of],
+    }
+    return {
+        heading: sorted(set(members), key=lambda each: each.created, reverse=True)
+        for heading, members in found.items()
+        if members
+    }
+
+
+def _writers(reader: Summary, others: Sequence[Summary]) -> list[Summary]:
+    """For each address that it reads, the last job to have written there before it."""
+    latest: dict[str, Summary] = {}
+    if not reader.inputs:
+        return []
+    for other in sorted(others, key=lambda each: each.created):
+        if other.created <= _read_at(reader):
+            latest |= {written: other for _, written in _written(other) if _reads(reader, written)}
+    return list(latest.values())
+
+
+def _readers(writer: Summary, others: Sequence[Summary]) -> list[Summary]:
+    """Those that read what it wrote, before another job wrote to the same address."""
+    later = [each for each in others if _read_at(each) >= writer.created]
+    readers = []
+    for _, written in _written(writer):
+        rewrites = (
+            each.created
+            for each in later
+            if any(_folder(address) == _folder(written) for _, address in _written(each))
+        )
+        until = min(rewrites, default=math.inf)
+        readers += [each for each in later if _read_at(each) <= until and _reads(each, written)]
+    return readers
+
+
+def _written(job: Summary) -> list[tuple[str, str]]:
+    return [] if job.status == "Failed" else job.outputs
+
+
+def _read_at(reader: Summary) -> float:
+    return reader.deployed or reader.created
+
+
+def _reads(reader: Summary, written: str) -> bool:
+    output = _folder(written)
+    inputs = (_folder(address) for _, address in reader.inputs)
+    return any(each.startswith(output) or output.startswith(each) for each in inputs)
+
+
+def _folder(address: str) -> str:
+    return address.rstrip("/") + "/"
