@@ -57,6 +57,15 @@ class _PrintingService(ServiceHandle):
     is_flag=True,
     help="Run every AWS image on the current version, whatever its tag, to rehearse an upgrade.",
 )
+@click.option(
+    "--function",
+    "functions",
+    multiple=True,
+    metavar="NAME=FILE[:HANDLER]",
+    callback=options.pairs,
+    help="Run this Python file for the Lambda function of this name or ARN, which exists only on "
+    "AWS. Repeatable.  [default HANDLER: lambda_handler]",
+)
 @options.runner
 def up(command: tuple[str, ...], port: int | None, home: Path | None, **fields: Any) -> int:
     """Run SageMaker's API on this machine, so that code written for AWS runs against it.

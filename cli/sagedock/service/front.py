@@ -27,6 +27,7 @@ from sagedock.service.protocol import xml
 from sagedock.service.protocol.signatures import UNSIGNED_PAYLOAD, Signature
 from sagedock.service.s3.backends import Backend
 from sagedock.service.sagemaker import regions
+from sagedock.service.sagemaker.functions import api as functions
 from sagedock.service.sagemaker.hosting.endpoints import invoke
 from sagedock.service.state.reserve import disk_full
 from sagedock_contract.errors import UserError
@@ -103,10 +104,13 @@ class Front:
         if request.method == "POST" and (route := _INVOCATION.fullmatch(request.path)):
             budget = self.server.budget
             return await invoke(account, route[1], route[2], request, budget, authenticate)
-        body = await read_up_to(request.content, _LARGEST_REQUEST)
-        if len(body) > _LARGEST_REQUEST:
-            raise invalid(f"The request is larger than {_LARGEST_REQUEST:,} bytes.")
+        largest = functions.LARGEST_REQUEST if signature.service == "lambda" else _LARGEST_REQUEST
+        body = await read_up_to(request.content, largest)
+        if len(body) > largest:
+            raise invalid(f"The request is larger than {largest:,} bytes.")
         authenticate(body)
+        if signature.service == "lambda":
+            return await functions.answer(account, request, body)
         if signature.service in ("sts", "iam"):
             return identity.answer(account.id, _form(body))
         target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")

@@ -24,6 +24,7 @@ from sagedock.service.other_services import OtherServices
 from sagedock.service.s3.backends import Backend, Embedded, Relayed
 from sagedock.service.sagemaker import api
 from sagedock.service.sagemaker.experiments import metrics
+from sagedock.service.sagemaker.functions import api as functions
 from sagedock.service.slots import Slots
 from sagedock.service.state.database import Database
 from sagedock.service.state.logs import Logs
@@ -38,6 +39,7 @@ _FILES_IN_CONTAINERS = PurePosixPath("/etc/sagedock-aws")
 _OPERATIONS = {
     "sagemaker": api.OPERATIONS,
     "sagemaker-metrics": metrics.OPERATIONS,
+    "lambda": functions.OPERATIONS,
     "logs": cloudwatch.LOGS,
     "cloudwatch": cloudwatch.METRICS,
 }

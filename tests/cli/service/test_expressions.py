@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sagedock.platform.transforms.jsonpath import NoMatch
 from sagedock.service.errors import ServiceError
 from sagedock.service.sagemaker.pipelines import expressions
 from sagedock.service.sagemaker.pipelines.definition import Definition
@@ -57,3 +58,33 @@ def test_comparisons(kind, outcomes):
     assert expressions.holds({"Type": "Or", "Conditions": tests[:2]}) == any(outcomes[:2])
     with pytest.raises(UserError, match="Cannot compare '2'"):
         expressions.holds(tests[0] | {"LeftValue": "2"})
+
+
+REPORT = {"runs": [{"Name": "a", "auc": 0.5}, {"Name": "b", "auc": 0.75}], "val:auc": 1}
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("runs[-1].auc", 0.75),
+        ("$.runs[0]['auc']", 0.5),
+        ("runs.length()", 2),
+        ("runs[*].Name", ["a", "b"]),
+        ("['val:auc']", 1),
+        ("val:auc", 1),
+    ],
+)
+def test_json_get_follows_json_path(path, value):
+    assert expressions.compile_json_path(path)(REPORT) == value
+
+
+@pytest.mark.parametrize("path", ["runs['a'].auc", "runs[2]", "val:auc.length()"])
+def test_json_get_finds_no_more_than_json_path_does(path):
+    with pytest.raises(NoMatch):
+        expressions.compile_json_path(path)(REPORT)
+
+
+@given(pieces("runs", ".", "[", "]", "-1", "'", "$", ":", "*", ".length()", "9" * 20))
+def test_any_json_path_is_followed_or_refused(path):
+    with suppress(UserError, NoMatch):
+        assert json.dumps(expressions.compile_json_path(path)(REPORT))

@@ -16,6 +16,11 @@ def step(name, kind, arguments, **more):
     return {"Name": name, "Type": kind, "Arguments": arguments, **more}
 
 
+def failure_of(up, execution):
+    up.settled("PipelineExecution", execution, "Failed")
+    return up.steps(execution)["A"]["FailureReason"]
+
+
 def shell_job(up, command):
     metrics = {"MetricDefinitions": [{"Name": "score", "Regex": r"score=(\S+)"}]}
     return up.training_request(f"#!/bin/sh\n{command}", algorithm=metrics)
@@ -152,7 +157,9 @@ def test_a_pipeline_passes_values_along_takes_a_branch_and_caches(up):
     """
     place = {"On": "/", "Values": [f"s3://{BUCKET}", get("Execution.PipelineExecutionId")]}
     measure = up.processing_request(measuring, outputs={"out": {"S3Uri": {"Std:Join": place}}})
-    measure["AppSpecification"]["ContainerArguments"] = [get("Parameters.Score")]
+    measure["AppSpecification"]["ContainerArguments"] = [
+        {"Std:Join": {"On": "", "Values": [get("Parameters.Score")]}}
+    ]
     measure["ProcessingResources"]["ClusterConfig"]["InstanceCount"] = get("Parameters.Hosts")
     report = {"PropertyFileName": "Report", "OutputName": "out", "FilePath": "r"}
     score = {"PropertyFile": get("Steps.Measure.PropertyFiles.Report"), "Path": "runs[0].score"}
@@ -180,7 +187,9 @@ def test_a_pipeline_passes_values_along_takes_a_branch_and_caches(up):
                 "Conditions": [{"Type": "Not", "Condition": is_low}],
                 "IfSteps": [
                     step("Register", "RegisterModel", register),
-                    step("Model", "Model", {"PrimaryContainer": container}),
+                    step(
+                        "Model", "Model", {"PrimaryContainer": container, "ExecutionRoleArn": ROLE}
+                    ),
                     step("Score", "Transform", transform),
                 ],
                 "ElseSteps": [step("Refuse", "Fail", {"ErrorMessage": message})],
@@ -201,9 +210,12 @@ def test_a_pipeline_passes_values_along_takes_a_branch_and_caches(up):
     assert package["CustomerMetadataProperties"] == {"x": "1"}
 
     name = first.split("/")[1]
+    # SageMaker's cache does not compare this.
+    steps[1]["Arguments"]["TrainingJobDefinition"]["Environment"] = {"CHANGED": "yes"}
     second = up.start_pipeline(*steps, parameters=parameters, given={"Score": "0.25"}, name=name)
-    assert "Only 0.25" in up.settled("PipelineExecution", second, "Failed")["FailureReason"]
+    up.settled("PipelineExecution", second, "Failed")
     states = up.steps(second)
+    assert states["Refuse"]["FailureReason"] == "Only 0.25"
     assert states["Tune"]["CacheHitResult"] == {"SourcePipelineExecutionArn": first}
     assert "CacheHitResult" not in states["Measure"]
     assert "Register" not in states
@@ -260,7 +272,7 @@ def test_a_key_that_cannot_be_a_file_name_is_not_retried(up, keys):
     request = up.processing_request("", inputs={"data": {"S3Uri": f"s3://{BUCKET}/{folder}/"}})
     policy = {"ExceptionType": ["SageMaker.JOB_INTERNAL_ERROR"], "IntervalSeconds": 0}
     execution = up.start_pipeline(step("A", "Processing", request, RetryPolicies=[policy]))
-    reason = up.settled("PipelineExecution", execution, "Failed")["FailureReason"]
+    reason = failure_of(up, execution)
     assert "ClientError" in reason
     assert keys[0][:50] in reason
     assert up.steps(execution)["A"]["AttemptCount"] == 1
@@ -297,7 +309,7 @@ def test_a_policy_retries_the_services_faults_and_not_the_scripts(up):
     jobs.touch()
     try:
         execution = up.start_pipeline(step("A", "Processing", up.processing_request(""), **retried))
-        assert "InternalServerError" in up.settled("PipelineExecution", execution)["FailureReason"]
+        assert "InternalServerError" in failure_of(up, execution)
     finally:
         jobs.unlink()
         (up.home / "away").rename(jobs)
@@ -305,7 +317,7 @@ def test_a_policy_retries_the_services_faults_and_not_the_scripts(up):
     execution = up.start_pipeline(
         step("A", "Processing", up.processing_request("1 / 0"), **retried)
     )
-    assert "AlgorithmError" in up.settled("PipelineExecution", execution)["FailureReason"]
+    assert "AlgorithmError" in failure_of(up, execution)
     assert up.steps(execution)["A"]["AttemptCount"] == 1
 
 
@@ -313,8 +325,8 @@ def test_a_policy_retries_the_services_faults_and_not_the_scripts(up):
     ("steps", "message"),
     [
         (
-            [step("A", "Condition", {"Conditions": [], "IfSteps": [step("B", "Lambda", {})]})],
-            "Lambda, as B",
+            [step("A", "Condition", {"Conditions": [], "IfSteps": [step("B", "EMR", {})]})],
+            "EMR, as B",
         ),
         (
             [step("A", "Fail", {"ErrorMessage": get("Parameters.Absent")})],

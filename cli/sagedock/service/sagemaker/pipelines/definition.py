@@ -9,7 +9,9 @@ from typing import Any
 
 from sagedock.service.errors import invalid, unsupported
 from sagedock.service.sagemaker import kinds
+from sagedock.service.sagemaker.functions.invocation import INVOCATION
 from sagedock.service.sagemaker.pipelines import expressions
+from sagedock.service.sagemaker.pipelines.callbacks import CALLBACK
 from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.json_files import exceeds_depth
 
@@ -22,6 +24,8 @@ CREATES: dict[str, RecordKind[Any]] = {
     "RegisterModel": kinds.PACKAGE,
 }
 """For these types of step, the arguments are a Create request without its name."""
+CALLS: dict[str, RecordKind[Any]] = {"Lambda": INVOCATION, "Callback": CALLBACK}
+"""These pass their arguments to the user's code, and get outputs back."""
 VARIABLES = [
     "PipelineName",
     "PipelineArn",
@@ -59,36 +63,37 @@ class Step:
     cache_seconds: int
     given: Record
 
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The type of each output that a Lambda or callback step declares."""
+        listed = self.given.get("OutputParameters", [])
+        return {each["OutputName"]: each.get("OutputType", "String") for each in listed}
+
 
 class Definition:
     def __init__(self, text: str) -> None:
         try:
-            document = json.loads(text)
+            document = self.document = json.loads(text)
             if exceeds_depth(document):
                 raise ValueError("it is nested too deeply")
-            self._parameters = {each["Name"]: each for each in document.get("Parameters", [])}
+            self.declared = {each["Name"]: each for each in document.get("Parameters", [])}
+            self.experiment = document.get("PipelineExperimentConfig") or {}
             steps = list(_steps(document["Steps"], None))
             self._check(steps)
         except (ValueError, RecursionError, TypeError, AttributeError, KeyError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise invalid(f"Unable to parse the pipeline definition: {problem}.") from None
-        self.uses_experiments = bool(document.get("PipelineExperimentConfig"))
 
     def parameters(self, given: Mapping[str, str]) -> Record:
         """The value of each, in its type."""
-        if unknown := sorted(given.keys() - self._parameters.keys()):
+        if unknown := sorted(given.keys() - self.declared.keys()):
             raise invalid(f"The pipeline has no parameter {unknown[0]}.")
         values = {}
-        for name, parameter in self._parameters.items():
+        for name, parameter in self.declared.items():
             if name not in given and "DefaultValue" not in parameter:
                 raise invalid(f"The parameter {name} has no default. Give it a value.")
             text = given[name] if name in given else expressions.as_text(parameter["DefaultValue"])
-            try:
-                values[name] = _PARAMETER_TYPES[parameter["Type"]](text)
-            except (ValueError, KeyError):
-                raise invalid(
-                    f"The parameter {name} must be of type {parameter['Type']}."
-                ) from None
+            values[name] = typed(text, parameter["Type"], f"The parameter {name}")
             if values[name] not in (choices := parameter.get("EnumValues") or [values[name]]):
                 raise invalid(f"The parameter {name} must be one of {choices}.")
         return values
@@ -97,10 +102,10 @@ class Definition:
         named = {step.name: step for step in steps}
         if len(named) < len(steps) or not 1 <= len(steps) <= _MOST_STEPS:
             raise ValueError(f"it needs 1 to {_MOST_STEPS} steps, each with a name of its own")
-        for each in self._parameters.values():
+        for each in self.declared.values():
             if each["Type"] not in _PARAMETER_TYPES:
                 raise unsupported(f"parameters of type {each['Type']}")
-        known = {"Parameters": self._parameters, "Execution": VARIABLES, "Steps": named}
+        known = {"Parameters": self.declared, "Execution": VARIABLES, "Steps": named}
         for step in steps:
             for reference in expressions.references(step.arguments):
                 scope, name, _ = split_reference(reference)
@@ -118,6 +123,14 @@ class Definition:
             raise ValueError(f"steps depend on each other: {', '.join(error.args[1])}") from None
 
 
+def typed(text: str, kind: str, what: str) -> Any:
+    """The value of a parameter or an output, which travels as text."""
+    try:
+        return _PARAMETER_TYPES[kind](text)
+    except (ValueError, KeyError):
+        raise invalid(f"{what} must be of type {kind}.") from None
+
+
 def split_reference(reference: str) -> tuple[str, str, str]:
     """Split one such as Steps.Train.ModelArtifacts into its scope, a name in that, and a path."""
     scope, name, path = [*reference.split(".", 2), "", ""][:3]
@@ -127,7 +140,7 @@ def split_reference(reference: str) -> tuple[str, str, str]:
 def _steps(listed: list[Record], branch: tuple[str, bool] | None) -> Iterator[Step]:
     for given in listed:
         name, kind, arguments = given["Name"], given["Type"], dict(given.get("Arguments", {}))
-        if kind not in (*CREATES, "Condition", "Fail"):
+        if kind not in (*CREATES, *CALLS, "Condition", "Fail"):
             raise unsupported(f"steps of type {kind}, as {name} is")
         if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
             raise ValueError(f"{name[:100]!r} cannot name a step")
@@ -143,11 +156,9 @@ def _steps(listed: list[Record], branch: tuple[str, bool] | None) -> Iterator[St
 
 
 def _check_conditions(conditions: list[Record]) -> None:
-    for each in conditions:
+    for each in expressions.conditions_in(conditions):
         if each["Type"] not in expressions.CONDITIONS:
             raise unsupported(f"conditions of type {each['Type']}")
-        inner = filter(None, (each.get("Condition"), each.get("Expression")))
-        _check_conditions([*inner, *each.get("Conditions", [])])
 
 
 def _cache_seconds(step: Record) -> int:

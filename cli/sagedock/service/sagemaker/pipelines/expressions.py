@@ -4,8 +4,10 @@ import json
 import operator
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
+from sagedock.platform.transforms.jsonpath import NoMatch, compile_path
 from sagedock.storage.s3 import Storage
 from sagedock_contract.errors import UserError
 from sagedock_contract.text import decode
@@ -14,6 +16,8 @@ Lookup = Callable[[str], Any]
 """Gives the value of a reference such as Parameters.Rate."""
 
 _LARGEST_PROPERTY_FILE = 5 * 2**20
+_LONGEST_JSON_PATH = 512
+_SLICE = re.compile(r"\[[-\d\s]*:[-\d\s]*\]")
 _PART = re.compile(r"""\.?(?:([^.\[\]]+)|\[(\d{1,9})\]|\['([^']*)'\]|\["([^"]*)"\])""")
 _NAME_KEYS = ("OutputName", "InputName", "ChannelName", "MetricName", "Name")
 _COMPARISONS = {
@@ -27,7 +31,7 @@ CONDITIONS = (*_COMPARISONS, "In", "Not", "Or")
 
 
 def references(value: Any) -> Iterator[str]:
-    if _is(value, "Get"):
+    if is_call(value, "Get"):
         yield value["Get"]
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
@@ -39,20 +43,52 @@ def evaluate(value: Any, lookup: Lookup, storage: Storage) -> Any:
         return [evaluate(each, lookup, storage) for each in value]
     if not isinstance(value, dict):
         return value
-    if _is(value, "Get"):
+    if is_call(value, "Get"):
         return lookup(value["Get"])
     known = {key: evaluate(each, lookup, storage) for key, each in value.items()}
-    if _is(value, "Std:Join"):
+    if is_call(value, "Std:Join"):
         return known["Std:Join"]["On"].join(map(as_text, known["Std:Join"]["Values"]))
-    if _is(value, "Std:JsonGet"):
+    if is_call(value, "Std:JsonGet"):
         source = known["Std:JsonGet"]
         address = source.get("PropertyFile") or source["S3Uri"]
         try:
             content = json.loads(decode(storage.read(address, _LARGEST_PROPERTY_FILE)))
         except (ValueError, RecursionError) as error:
             raise UserError(f"{address} is not JSON: {error}. Write it with json.dump.") from None
-        return follow(content, source["Path"].removeprefix("$"), address)
+        try:
+            return compile_json_path(source["Path"])(content)
+        except NoMatch as error:
+            raise UserError(f"{source['Path']} is not in {address}, which {error}.") from None
     return known
+
+
+def compile_json_path(path: str) -> Callable[[Any], Any]:
+    """JsonGet's path: names, indexes and wildcards, and then length() if it is wanted."""
+    steps = path.removesuffix(".length()")
+    rooted = steps if steps.startswith("$") else f"${'' if steps.startswith('[') else '.'}{steps}"
+    # A transform's slice includes its end, and JsonGet's would not.
+    if not _SLICE.search(steps) and not steps.endswith("()"):
+        with suppress(UserError):
+            select = compile_path(rooted, _LONGEST_JSON_PATH)
+            return select if steps == path else lambda value: _length(select(value))
+    raise UserError(
+        f"JsonGet cannot follow {path[:200]!r} here. Write a path such as metrics.auc, runs[-1] "
+        "or runs.length(), with no filter, slice or other function."
+    )
+
+
+def _length(value: Any) -> int:
+    if not isinstance(value, list | dict):
+        raise NoMatch("has no list there")
+    return len(value)
+
+
+def conditions_in(conditions: list[Any]) -> Iterator[Any]:
+    """These conditions, and those inside them."""
+    for each in conditions:
+        yield each
+        inner = filter(None, (each.get("Condition"), each.get("Expression")))
+        yield from conditions_in([*inner, *each.get("Conditions", [])])
 
 
 def holds(condition: Any) -> bool:
@@ -83,7 +119,7 @@ def split(path: str) -> list[str | int]:
 
 
 def follow(value: Any, path: str, owner: str) -> Any:
-    """The value at a path. Within a list, a name picks the item that has it."""
+    """A step's property. Within a list, a name picks the item that has it."""
     for part in split(path):
         if isinstance(value, list) and isinstance(part, str):
             items = (each for each in value if isinstance(each, dict))
@@ -103,5 +139,5 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _is(value: Any, function: str) -> bool:
+def is_call(value: Any, function: str) -> bool:
     return isinstance(value, dict) and value.keys() == {function}

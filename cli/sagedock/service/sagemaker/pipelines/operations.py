@@ -6,15 +6,19 @@ from dataclasses import replace
 
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid
+from sagedock.service.protocol import rules
 from sagedock.service.sagemaker.kinds import EXECUTION, PIPELINE, listing, named_in
+from sagedock.service.sagemaker.pipelines import callbacks, versions
 from sagedock.service.sagemaker.pipelines.definition import Definition
 from sagedock.service.sagemaker.pipelines.execution import ExecutionWork
 from sagedock.service.sagemaker.pipelines.expressions import as_text
+from sagedock.service.sagemaker.pipelines.validation import validate
 from sagedock.service.sagemaker.states import ExecutionState
 from sagedock.service.state.records import Record, page_of
 from sagedock_contract.text import decode
 
 _LARGEST_DEFINITION = 2**21
+_INHERITED = ("ParallelismConfiguration", "PipelineVersionId", "RoleArn")
 
 
 def create_pipeline(account: Account, request: Record) -> Record:
@@ -23,12 +27,17 @@ def create_pipeline(account: Account, request: Record) -> Record:
     defaults = {"PipelineDisplayName": request["PipelineName"], "PipelineStatus": "Active"}
     with account.records.transaction():
         earlier = account.records.repeated(PIPELINE, request)
-        return earlier or account.records.create(PIPELINE, defaults | request)
+        return earlier or versions.add(
+            account, account.records.create(PIPELINE, defaults | request)
+        )
 
 
 def update_pipeline(account: Account, request: Record) -> Record:
     changes = _with_definition(account, request)
-    return account.records.update(PIPELINE, changes.pop("PipelineName"), **changes)
+    with account.records.transaction():
+        versions.latest(account, changes)
+        changed = account.records.update(PIPELINE, changes.pop("PipelineName"), **changes)
+        return versions.add(account, changed)
 
 
 def delete_pipeline(account: Account, request: Record) -> Record:
@@ -39,6 +48,8 @@ def delete_pipeline(account: Account, request: Record) -> Record:
             if EXECUTION.status_of(execution) in ExecutionWork.unfinished:
                 raise invalid("The pipeline has an execution that is running. Stop it first.")
             records.delete(EXECUTION, EXECUTION.arn_of(execution))
+        for version in records.children(versions.VERSION, pipeline["PipelineArn"]):
+            records.delete(versions.VERSION, versions.VERSION.arn_of(version))
         records.delete(PIPELINE, pipeline["PipelineArn"])
     return pipeline
 
@@ -49,8 +60,8 @@ def start_pipeline_execution(account: Account, request: Record) -> Record:
     with records.transaction():
         if earlier := records.repeated(EXECUTION, request):
             return earlier
-        pipeline = named_in(account, PIPELINE, request)
-        inherited = {k: pipeline[k] for k in ("ParallelismConfiguration",) if k in pipeline}
+        pipeline = versions.chosen(account, request)
+        inherited = {key: pipeline[key] for key in _INHERITED if key in pipeline}
         record = records.create(
             EXECUTION,
             {"PipelineExecutionDisplayName": f"execution-{run}"} | inherited | request,
@@ -61,7 +72,10 @@ def start_pipeline_execution(account: Account, request: Record) -> Record:
             StartTime=time.time(),
             PipelineExecutionArn=f"{pipeline['PipelineArn']}/execution/{run}",
         )
-        records.update(PIPELINE, pipeline["PipelineArn"], LastRunTime=time.time())
+        now, arn = time.time(), EXECUTION.arn_of(record)
+        records.update(PIPELINE, pipeline["PipelineArn"], LastRunTime=now, LastExecutionTime=now)
+        version = pipeline["PipelineVersionArn"]
+        records.update(versions.VERSION, version, LastExecutionPipelineExecutionArn=arn)
     return ExecutionWork(account, record).launch()
 
 
@@ -73,6 +87,9 @@ def retry_pipeline_execution(account: Account, request: Record) -> Record:
             return record
         if (status := EXECUTION.status_of(record)) not in ("Failed", "Stopped"):
             raise invalid(f"Only a failed or stopped execution can be retried. This is {status}.")
+        steps = Definition(record["PipelineDefinition"]).steps
+        reached = [name for name in state.steps if steps[name].type == "Fail"]
+        rules.check("pipeline retry", {"FailSteps": reached})
         kept = {name: step for name, step in state.steps.items() if step.status == "Succeeded"}
         made = {
             name: step.made for name, step in state.steps.items() if step.made and name not in kept
@@ -89,8 +106,13 @@ def retry_pipeline_execution(account: Account, request: Record) -> Record:
             ),
             PipelineExecutionStatus="Executing",
             FailureReason=None,
+            **{key: request[key] for key in ("ParallelismConfiguration",) if key in request},
         )
     return ExecutionWork(account, record).launch()
+
+
+def update_pipeline_execution(account: Account, request: Record) -> Record:
+    return account.records.update(EXECUTION, request.pop("PipelineExecutionArn"), **request)
 
 
 def list_pipeline_executions(account: Account, request: Record) -> Record:
@@ -129,22 +151,22 @@ def _with_definition(account: Account, request: Record) -> Record:
             f"s3://{place['Bucket']}/{place['ObjectKey']}", _LARGEST_DEFINITION
         )
         request["PipelineDefinition"] = decode(content, errors="replace")
-    if (
-        "PipelineDefinition" in request
-        and Definition(request["PipelineDefinition"]).uses_experiments
-    ):
-        account.warn("pipelines", ["PipelineExperimentConfig"])
+    if "PipelineDefinition" in request:
+        validate(account, request["PipelineDefinition"])
     return request
 
 
 OPERATIONS = combined(
     ExecutionWork.stopping(),
+    callbacks.OPERATIONS,
+    versions.OPERATIONS,
     by_name(
         create_pipeline,
         update_pipeline,
         delete_pipeline,
         start_pipeline_execution,
         retry_pipeline_execution,
+        update_pipeline_execution,
         list_pipeline_executions,
         list_pipeline_execution_steps,
         list_pipeline_parameters_for_execution,

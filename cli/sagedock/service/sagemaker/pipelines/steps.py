@@ -8,14 +8,21 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+import jmespath
+
 from sagedock.service.account import Account
 from sagedock.service.sagemaker import kinds
-from sagedock.service.sagemaker.pipelines import expressions
+from sagedock.service.sagemaker.experiments import trials
+from sagedock.service.sagemaker.functions import store
+from sagedock.service.sagemaker.functions.invocation import INVOCATION, Invocation, InvocationState
+from sagedock.service.sagemaker.pipelines import callbacks, expressions
 from sagedock.service.sagemaker.pipelines.definition import (
+    CALLS,
     CREATES,
     Definition,
     Step,
     split_reference,
+    typed,
 )
 from sagedock.service.sagemaker.states import CachedStepState, ExecutionState, StepState
 from sagedock.service.sagemaker.tuning.job import ranked, trials_of
@@ -23,16 +30,21 @@ from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.errors import UserError
 
 _CACHED = RecordKind("CachedStep", "cached-step", CachedStepState)
-# The arguments that SageMaker compares. Outputs are not among them, since they name the run.
+# What SageMaker compares, in JMESPath. Outputs are not among them, since they name the run.
 _CACHE_KEYS = {
     "Processing": "AppSpecification Environment ProcessingInputs",
     "Training": "AlgorithmSpecification CheckpointConfig DebugHookConfig DebugRuleConfigurations "
     "Environment HyperParameters InputDataConfig",
-    "Tuning": "HyperParameterTuningJobConfig TrainingJobDefinition",
+    "Tuning": "HyperParameterTuningJobConfig TrainingJobDefinition.[AlgorithmSpecification,"
+    "HyperParameterRanges,InputDataConfig,StaticHyperParameters,TuningObjective]",
     "Transform": "DataProcessing Environment ModelName TransformInput",
 }
 _METADATA = {"Tuning": "TuningJob", "Model": "Model", "RegisterModel": "RegisterModel"}
 _LONGEST_NAME = {"Tuning": 32}
+_IN_EXPERIMENTS = ("Processing", "Training", "Transform")
+_TRIAL = ("ExperimentName", "TrialName")
+_LONGEST_LAMBDA_SECONDS = 600
+_LONGEST_OUTPUT = 1024
 
 
 class Steps:
@@ -59,19 +71,44 @@ class Steps:
         elif step.type == "Fail":
             message = expressions.as_text(arguments.get("ErrorMessage", ""))
             metadata = {"Fail": {"ErrorMessage": message}}
-            fields = {"StepStatus": "Failed", "FailureReason": message, "Metadata": metadata}
+            fields = {
+                "StepStatus": "Failed",
+                "FailureReason": message or None,
+                "Metadata": metadata,
+            }
         else:
             key, fields = self._cache_key(step, arguments), {"StepStatus": "Executing"}
             if cached := self._cached(step, key):
                 fields["CacheHitResult"] = {"SourcePipelineExecutionArn": cached.execution}
                 state = replace(state, made=cached.made, cache_key="")
             else:
-                state = replace(state, made=self._create(step, name, arguments), cache_key=key)
-            fields["Metadata"] = {_METADATA.get(step.type, f"{step.type}Job"): {"Arn": state.made}}
+                make = self._call if step.type in CALLS else self._create
+                state = replace(state, made=make(step, name, arguments), cache_key=key)
+            fields["Metadata"] = _metadata(step, state.made)
         return replace(state, description=state.description | fields)
 
     def made_by(self, step: Step) -> Record:
-        return self._account.records.get(CREATES[step.type], self.states[step.name].made)
+        return self._account.records.get((CREATES | CALLS)[step.type], self.states[step.name].made)
+
+    def final_metadata(self, step: Step) -> Record:
+        """That of a step whose work has completed. Raises if an output has the wrong type."""
+        metadata = _metadata(step, self.states[step.name].made)
+        if step.type in CALLS:
+            outputs = self._outputs(step).items()
+            listed = [{"Name": k, "Value": expressions.as_text(v)} for k, v in outputs]
+            metadata[step.type]["OutputParameters"] = listed
+        return metadata
+
+    def open_trial(self) -> None:
+        """Give the execution the experiment and the trial that its definition names, once."""
+        account, named = self._account, self._definition.experiment
+        if all(map(named.get, _TRIAL)) and "PipelineExperimentConfig" not in self._execution:
+            names = expressions.evaluate(named, lambda at: self._look_up(at, ""), account.storage)
+            config = {key: expressions.as_text(names[key]).lower() for key in _TRIAL}
+            trials.open_trial(account, *config.values())
+            self._execution = account.records.update(
+                kinds.EXECUTION, self._arn, PipelineExperimentConfig=config
+            )
 
     def outcome(self, condition: str) -> bool:
         return bool(
@@ -96,18 +133,54 @@ class Steps:
                 return records.state(_CACHED, key)
         return None
 
+    def _call(self, step: Step, name: str, arguments: Record) -> str:
+        account = self._account
+        if step.type == "Callback":
+            queue = step.given["SqsQueueUrl"]
+            return CALLS[step.type].arn_of(
+                callbacks.begin(account, name, self._arn, queue, arguments)
+            )
+        if earlier := account.records.find(INVOCATION, name):
+            return INVOCATION.arn_of(earlier)
+        function = store.find(account, step.given["FunctionArn"])
+        function["Timeout"] = min(function["Timeout"], _LONGEST_LAMBDA_SECONDS)
+        state = InvocationState(function=function, event=arguments)
+        return Invocation.begin(account, state, name).arn
+
+    def _outputs(self, step: Step) -> Record:
+        """What a Lambda or callback step was given back, of the outputs that it declares."""
+        if step.type == "Callback":
+            given = {each["Name"]: each["Value"] for each in self.made_by(step)["OutputParameters"]}
+        else:
+            answer = self._account.records.state(INVOCATION, self.states[step.name].made).answer
+            given = value if isinstance(value := json.loads(answer), dict) else {}
+        outputs = {}
+        for name in (each for each in step.outputs if given.get(each) is not None):
+            text = expressions.as_text(given[name])
+            if isinstance(given[name], dict | list) or len(text) > _LONGEST_OUTPUT:
+                raise UserError(
+                    f"The output {name} must be a number, a Boolean or up to "
+                    f"{_LONGEST_OUTPUT:,} characters. Return more than that through S3."
+                )
+            outputs[name] = typed(text, step.outputs[name], f"The output {name}")
+        return outputs
+
     def _create(self, step: Step, name: str, arguments: Record) -> str:
         kind, records = CREATES[step.type], self._account.records
         if kind is kinds.PACKAGE:
-            group = arguments.get("ModelPackageGroupName")
+            group, tags = arguments.get("ModelPackageGroupName"), arguments.pop("Tags", None)
             with records.transaction():
                 if group and not records.find(kinds.PACKAGE_GROUP, group):
-                    self._account.call("CreateModelPackageGroup", {"ModelPackageGroupName": group})
+                    request = {"ModelPackageGroupName": group, "Tags": tags}
+                    self._account.call("CreateModelPackageGroup", request)
             request = arguments | {"ClientToken": hashlib.sha256(name.encode()).hexdigest()[:32]}
         elif earlier := records.find(kind, name):
             return kind.arn_of(earlier)
         else:
             request = arguments | {f"{kind.name}Name": name}
+        names = self._execution.get("PipelineExperimentConfig")
+        if names and step.type in _IN_EXPERIMENTS:
+            request["ExperimentConfig"] = request.get("ExperimentConfig", {}) | names
         account, operation = self._account, f"Create{kind.name}"
         create = account.operations["sagemaker"][operation]
         return kind.arn_of(create(account, account.checked(operation, request)))
@@ -122,7 +195,10 @@ class Steps:
         return f"{re.sub('[^a-zA-Z0-9]+', '-', stem)[:longest].strip('-')}-{digest}"
 
     def _cache_key(self, step: Step, arguments: Record) -> str:
-        compared = {key: arguments.get(key) for key in _CACHE_KEYS.get(step.type, "").split()}
+        """Empty for the types of step that SageMaker does not cache."""
+        if step.type not in _CACHE_KEYS:
+            return ""
+        compared = {key: jmespath.search(key, arguments) for key in _CACHE_KEYS[step.type].split()}
         identity = [self._execution["PipelineArn"], step.name, step.type, compared]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
@@ -145,12 +221,23 @@ class Steps:
         owner = f"The step {step.name}"
         if step.type == "Condition":
             return expressions.follow({"Outcome": self.outcome(step.name)}, path, owner)
+        if step.type in CALLS:
+            return expressions.follow({"OutputParameters": self._outputs(step)}, path, owner)
         made = self.made_by(step)
         if path.startswith("PropertyFiles."):
             return _property_file(step, made, path.partition(".")[2])
         if step.type == "Tuning":
             made["TrainingJobSummaries"] = ranked(trials_of(self._account, made))
         return expressions.follow(made, path, owner)
+
+
+def _metadata(step: Step, made: str) -> Record:
+    if step.type == "Callback":
+        token = made.rpartition("/")[2]
+        return {"Callback": {"CallbackToken": token, "SqsQueueUrl": step.given["SqsQueueUrl"]}}
+    if step.type == "Lambda":
+        return {"Lambda": {"Arn": step.given["FunctionArn"]}}
+    return {_METADATA.get(step.type, f"{step.type}Job"): {"Arn": made}}
 
 
 def _property_file(step: Step, job: Record, name: str) -> str:
