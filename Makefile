@@ -143,4 +143,5 @@ lock: setup ## Rewrite the locks after a change to a list of packages
 		-c docker/pytorch/gpu.pypi.txt -o tests/locks/wheelhouse.txt
 	for sdk in tests/locks/sdk-v2 tests/locks/sdk-v3; do \
 		$(COMPILE) $$sdk.in --excludes tests/locks/sdk-excludes.in -o $$sdk.txt || exit; done
+	$(COMPILE) pyproject.toml tests/locks/s3-clients.in -o tests/locks/s3-clients.txt
 	$(MAKE) generate

@@ -15,6 +15,10 @@ from sagedock.images import catalogue
 from sagedock.images.building import dockerfile
 from sagedock.images.catalogue import JOBS, Image, frameworks, read_matrix
 from sagedock.images.context import context_root, package_folders
+from sagedock.platform.endpoints.routes import RUNTIME_API
+from sagedock.service import identity, other_services, service
+from sagedock.service.protocol.shapes import model_of
+from sagedock.service.s3 import api as s3_api
 from sagedock_contract.rows import package_of
 
 ROOT = context_root()
@@ -107,6 +111,27 @@ def instances() -> str:
     return table(["Instance types", "GPU", "Compute capability", *titles], lines)
 
 
+def operations() -> str:
+    def title(name: str) -> str:
+        return str(model_of(name).service_id)
+
+    runtime = model_of("sagemaker-runtime")
+    invocations = [
+        name
+        for name in runtime.operation_names
+        if runtime.operation_model(name).http["requestUri"].rpartition("/")[2] in RUNTIME_API
+    ]
+    ours = {**service.OPERATIONS, "sagemaker-runtime": invocations, "s3": s3_api.OPERATIONS}
+    lines = [[title(name), ", ".join(sorted(ours[name]))] for name in sorted(ours, key=title)]
+    whole = sorted(other_services.SERVICES.keys() - {"monitoring"})
+    lines += [
+        ["STS and IAM", ", ".join(identity.OPERATIONS)],
+        ["CloudWatch, with moto", ", ".join(other_services.ALARMS)],
+        [", ".join(map(title, whole)), "Those that moto has"],
+    ]
+    return table(["Service", "Operations"], lines)
+
+
 def builds() -> str:
     def entry(row: Image) -> str:
         version = f', FRAMEWORK_VERSION: "{row.version}"' if row.version else ""
@@ -121,8 +146,8 @@ def builds() -> str:
 
 def with_tables(path: Path) -> str:
     """Each generated part stands between two comments. The first names its function here."""
-    writers = (sizes, versions, contents, cuda, drivers, instances, commands, settings, python_api)
-    tables = {each.__name__: each for each in writers}
+    of_images = (sizes, versions, contents, cuda, drivers, instances)
+    tables = {f.__name__: f for f in (*of_images, commands, settings, python_api, operations)}
     pattern = r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda m: f"{m[1]}\n{tables[m[2]]()}\n\n{m[3]}", path.read_text())
 

@@ -1,6 +1,7 @@
 """The Python API. Calls that block print what the commands print; a handle reports events."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial, wraps
@@ -184,6 +185,8 @@ def _set_variables(variables: Mapping[str, str | None]) -> None:
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
     boto3.DEFAULT_SESSION = None  # it holds the credentials that it first found
+    if s3fs := sys.modules.get("s3fs"):  # pandas would be given its client for an earlier address
+        s3fs.S3FileSystem.clear_instance_cache()
 
 
 def transform(job: TransformJob) -> TransformResult:

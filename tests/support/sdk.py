@@ -12,14 +12,19 @@ from support.files import write_tree
 
 
 def sdk_python(version):
-    lock = CHECKOUT / f"tests/locks/sdk-{version}.txt"
+    return locked_python(f"sdk-{version}")
+
+
+def locked_python(name):
+    """A Python that has the packages of that lock, and no others."""
+    lock = CHECKOUT / f"tests/locks/{name}.txt"
 
     def fill(folder):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
         options = ["--quiet", "--no-deps", "--require-hashes", "--python", folder / "bin/python"]
         pypi.uv_pip("install", *options, "--requirements", lock)
 
-    return cached(f"sdk-{version}-py{platform.python_version()}", [lock], fill) / "bin/python"
+    return cached(f"{name}-py{platform.python_version()}", [lock], fill) / "bin/python"
 
 
 def launcher_variables(version, folder, python=None):

@@ -4,6 +4,7 @@ import json
 import time
 
 from sagedock.service.sagemaker import kinds, states
+from sagedock.service.sagemaker.experiments.jobs import component_name
 from sagedock.service.sagemaker.functions.invocation import INVOCATION
 from sagedock.service.state.database import Database
 from sagedock.service.state.logs import Logs
@@ -42,9 +43,13 @@ def stock(home):
 def _ended(records, kind, name, seconds, state=None, status="Completed", **fields):
     now, activity = time.time(), kind.name.removesuffix("Job")
     fields |= {f"{activity}StartTime": now - seconds, f"{activity}EndTime": now}
-    return records.create(
+    job = records.create(
         kind, {f"{kind.name}Name": name, f"{kind.name}Status": status} | fields, state
     )
+    source = {"SourceArn": kind.arn_of(job), "SourceType": f"SageMaker{kind.name}"}
+    own_run = {"TrialComponentName": component_name(kind, job), "Source": source, "Parents": []}
+    records.create(kinds.TRIAL_COMPONENT, own_run)
+    return job
 
 
 def _train(records, name, seconds, metrics, status="Completed", data="s3://work/prepared", **more):

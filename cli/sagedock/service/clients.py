@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePath
+from urllib.parse import urlsplit
 
 from botocore.credentials import Credentials
 
@@ -12,7 +13,7 @@ from sagedock_contract.files import published
 _STS_RULES = "data/sts/2011-06-15/endpoint-rule-set-1.json"
 _SDK_CONFIG = "sagemaker.yaml"
 _CLEARED = ("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_PROFILE", "AWS_DEFAULT_PROFILE")
-_CLEARED_TOO = ("AWS_ENDPOINT_URL_", "S3_ENDPOINT_URL", "AWS_CREDENTIAL_EXPIRATION")
+_CLEARED_TOO = ("AWS_ENDPOINT_URL_", "AWS_CREDENTIAL_EXPIRATION")
 
 
 def write_files(folder: Path, url: str) -> None:
@@ -36,6 +37,10 @@ def variables(folder: PurePath, url: str, key: Credentials, region: str) -> dict
     return {
         "AWS_ENDPOINT_URL": url,
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
+        # s5cmd and DuckDB read only these.
+        "S3_ENDPOINT_URL": url,
+        "DUCKDB_S3_ENDPOINT": urlsplit(url).netloc,
+        "DUCKDB_S3_USE_SSL": "false",
         "AWS_ACCESS_KEY_ID": key.access_key,
         "AWS_SECRET_ACCESS_KEY": key.secret_key,
         "AWS_REGION": region,

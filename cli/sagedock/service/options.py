@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.containers import runner_named
+from sagedock.service.function_files import function_files
 from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
@@ -34,5 +35,6 @@ class ServiceOptions:
 
     def __post_init__(self) -> None:
         runner_named(self.runner)  # raises if there is none
+        function_files(self.functions)  # raises if one is missing
         if self.slots is not None and self.slots < 1:
             raise UserError(f"{option('slots')} must be 1 or more.")

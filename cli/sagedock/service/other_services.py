@@ -84,10 +84,11 @@ class OtherServices:
             return AWSResponse(request.url, status, headers, MockRawResponse(content))
 
         _stubber(service)
-        # The user's profile may not exist, and has no bearing on this client.
-        session = botocore.session.Session({"profile": (None, None, None, None)})
-        config = Config(signature_version=UNSIGNED, retries={"total_max_attempts": 1})
-        client = session.create_client(
+        # Looking for keys, or the user's own defaults mode, could ask the metadata service.
+        config = Config(
+            signature_version=UNSIGNED, defaults_mode="legacy", retries={"total_max_attempts": 1}
+        )
+        client = botocore.session.Session().create_client(
             service, self._region, endpoint_url=self._url(service), config=config
         )
         client.meta.events.register_first("before-send", send)

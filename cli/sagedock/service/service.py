@@ -36,7 +36,7 @@ from sagedock_contract.errors import UserError
 
 GRACE_SECONDS = 15
 _FILES_IN_CONTAINERS = PurePosixPath("/etc/sagedock-aws")
-_OPERATIONS = {
+OPERATIONS = {
     "sagemaker": api.OPERATIONS,
     "sagemaker-metrics": metrics.OPERATIONS,
     "lambda": functions.OPERATIONS,
@@ -114,7 +114,7 @@ class ServiceHandle(Handle[None]):
             stack.enter_context(Logs(database)),
             Slots(options.slots),
             stack.enter_context(BackgroundLoop()),
-            _OPERATIONS,
+            OPERATIONS,
             self._container_access,
         )
         account.run_metrics = RunMetrics(database)

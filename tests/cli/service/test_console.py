@@ -18,7 +18,7 @@ from support.service import BUCKET, SKLEARN, Up, archive, refusal, saying, uniqu
 from support.stocked_home import MARKUP, stock
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=300_000)
+expect.set_options(timeout=60_000)
 
 LOSS = {"MetricDefinitions": [{"Name": f"loss {MARKUP}", "Regex": r"loss=(\S+)"}]}
 
@@ -249,6 +249,22 @@ def test_runs_are_compared_by_step_and_a_refresh_keeps_what_was_ticked_and_typed
     look(tab, "comparison-of-runs")
     follow(tab, "study-fast")
     assert linked(tab, "Part of") == ["study"]
+    look(tab, "run")
+
+
+def test_a_job_stands_for_its_own_run(stocked, tab):
+    client = stocked.sagemaker
+    client.create_experiment(ExperimentName="trained")
+    client.create_trial(ExperimentName="trained", TrialName="first")
+    client.associate_trial_component(
+        TrialComponentName="broken-aws-training-job", TrialName="first"
+    )
+    follow(tab, "Runs")
+    expect(tab.locator("main")).not_to_contain_text("aws-training-job")
+    follow(tab, "Experiments", "trained")
+    assert listed(tab) == ["broken"]
+    follow(tab, "broken")
+    assert linked(tab, "Part of") == ["trained"]
 
 
 def test_an_execution_shows_its_lambda_and_callback_steps(tab):
@@ -326,7 +342,7 @@ def test_a_pipelines_graph_leads_to_its_trials(up, page):
         },
         {"Name": "Never", "Type": "Fail", "DependsOn": ["No"]},
     )
-    page.get_by_role("link", name=execution.rpartition("/")[2]).first.click()
+    follow(page, execution.partition("/")[2])
     states = ["Tuning · Succeeded", "Fail · Failed", "Fail · Not run"]
     expect(page.locator("svg.graph g")).to_contain_text(states)
     expect(page.locator(".steps .reason")).to_contain_text(MARKUP)

@@ -17,14 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sagedock
-from sagedock.service import cloudwatch
 from sagedock.service.errors import ServiceError
 from sagedock.service.protocol import rules, shapes
-from sagedock.service.sagemaker import api
+from sagedock.service.service import OPERATIONS
 from support import command
 from support.service import BUCKET, REGISTRY, ROLE, SKLEARN, channel, refusal, unique
-
-SERVICES = {"sagemaker": api.OPERATIONS, "logs": cloudwatch.LOGS, "cloudwatch": cloudwatch.METRICS}
 
 
 def signed(up, operation, body):
@@ -140,7 +137,7 @@ def test_the_table_of_members_covers_the_operations_and_names_only_real_members(
             for name in set(rules.members("used")[shape.name]) - {"*"}:
                 visit(shape.members[name])
 
-    for service, operations in SERVICES.items():
+    for service, operations in OPERATIONS.items():
         for name in operations:
             visit(shapes.model_of(service).operation_model(name).input_shape)
     for table in map(rules.members, ("used", "refused")):

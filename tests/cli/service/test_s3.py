@@ -149,7 +149,11 @@ def test_a_multipart_upload_may_give_a_checksum_of_the_whole(idle):
     whole = {"ChecksumCRC32": base64.b64encode(zlib.crc32(content).to_bytes(4)).decode()}
     idle.s3.upload_fileobj(io.BytesIO(content), BUCKET, "summed", whole)
     assert idle.get("summed") == content
-    idle.await_log("no effect here: x-amz-checksum-crc32")
+    head = idle.s3.head_object(Bucket=BUCKET, Key="summed", ChecksumMode="ENABLED")
+    assert (head["ChecksumCRC32"], head["ChecksumType"]) == (whole["ChecksumCRC32"], "FULL_OBJECT")
+    with pytest.raises(ClientError, match="BadDigest"):
+        idle.s3.upload_fileobj(io.BytesIO(content + b"more"), BUCKET, "summed", whole)
+    assert idle.get("summed") == content
 
 
 def test_an_upload_that_is_refused_keeps_its_parts_and_one_that_is_aborted_frees_them(idle):
@@ -229,7 +233,7 @@ def test_no_key_becomes_a_path(idle):
 
 
 def test_what_is_not_supported_is_named(idle):
-    assert "?versioning" in refusal(idle.s3.get_bucket_versioning, Bucket=BUCKET)
+    assert "?policy" in refusal(idle.s3.get_bucket_policy, Bucket=BUCKET)
     idle.s3.put_object(Bucket=BUCKET, Key="a", ServerSideEncryption="AES256")
     idle.await_log("no effect here: x-amz-server-side-encryption")
 

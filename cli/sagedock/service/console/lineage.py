@@ -1,7 +1,7 @@
 """What made a record and what uses it, by their names and by the addresses that they share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sagedock.service.console.summaries import Summary
 from sagedock.service.sagemaker import kinds
@@ -14,16 +14,17 @@ def related(one: Summary, everything: Sequence[Summary]) -> dict[str, list[Summa
     others.pop(page, None)
     # A run only notes addresses, which its job reads and writes.
     workers = [each for each in others.values() if each.kind is not kinds.TRIAL_COMPONENT]
+    memberships = [(m.stands_for or m.page, whole) for m in everything for whole in m.part_of]
 
-    def at(pages: list[str]) -> list[Summary]:
+    def at(pages: Iterable[str]) -> list[Summary]:
         return [others[each] for each in pages if each in others]
 
     found = {
         "Made by": [each for each in others.values() if page in each.made],
-        "Part of": at(one.part_of) + [each for each in others.values() if page in each.holds],
+        "Part of": at(whole for member, whole in memberships if member == page),
         "Uses": at(one.uses) + _writers(one, workers),
         "Used by": [each for each in others.values() if page in each.uses] + _readers(one, workers),
-        "Holds": at(one.holds) + [each for each in others.values() if page in each.part_of],
+        "Holds": at(member for member, whole in memberships if whole == page),
     }
     return {
         heading: sorted(set(members), key=lambda each: each.created, reverse=True)

@@ -28,7 +28,8 @@ def listing(
     summaries: Iterable[Summary], query: Mapping[str, str], size: int = _PAGE_ROWS
 ) -> Listing:
     """The rows from `start`, by `sort`, whose name or status has each word of `search`."""
-    found = sorted(summaries, key=lambda each: each.created, reverse=True)
+    found = [each for each in summaries if not each.stands_for]
+    found.sort(key=lambda each: each.created, reverse=True)
     for word in set(query.get("search", "").lower().split()):
         found = [each for each in found if word in f"{each.name} {each.status}".lower()]
     counts = Counter(name for each in found[:size] for name in each.metrics)

@@ -1,13 +1,12 @@
 """The facts that records of every kind are listed, compared and linked by."""
 
-import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from sagedock.service.account import Account
 from sagedock.service.errors import ServiceError
@@ -18,9 +17,6 @@ from sagedock.service.sagemaker.states import ModelCopy
 from sagedock.service.sagemaker.training.inputs import hyperparameter
 from sagedock.service.state.records import Record, RecordKind
 from sagedock_contract.secrets import without_credentials
-
-# The SDK sends a run's last metrics after it has recorded the run's end.
-_SETTLING_SECONDS = 60
 
 
 @dataclass(eq=False, slots=True)
@@ -39,10 +35,11 @@ class Summary:
     outputs: list[tuple[str, str]] = field(default_factory=list)
     """These two hold names and addresses."""
     part_of: list[str] = field(default_factory=list)
-    holds: list[str] = field(default_factory=list)
     made: list[str] = field(default_factory=list)
     uses: list[str] = field(default_factory=list)
-    """These four hold the pages of other records."""
+    """These three hold the pages of other records."""
+    stands_for: str = ""
+    """Every job has a run of its own, which only puts it in experiments. This is the job's page."""
 
     @property
     def page(self) -> str:
@@ -53,34 +50,24 @@ class Summary:
         return (self.ended or time.time()) - self.started if self.started else None
 
 
-class _Kept(NamedTuple):
-    summary: Summary
-    version: float
-    expires: float
-
-
 class Summaries:
     """Keeps each record's summary, so that a page reads only the records that have changed."""
 
     def __init__(self, account: Account) -> None:
         self._account, self._lock = account, threading.Lock()
-        self._known: dict[str, dict[str, _Kept]] = defaultdict(dict)
+        self._known: dict[str, dict[str, tuple[float, Summary]]] = defaultdict(dict)
 
     def of(self, kind: RecordKind[Any]) -> list[Summary]:
         records = self._account.records
         with self._lock:
             known, current = self._known[kind.name], {}
             for name, version in records.versions(kind).items():
-                kept, now = known.get(name), time.monotonic()
-                if kept and kept.version == version and now < kept.expires:
-                    current[name] = kept
+                if name in known and known[name][0] == version:
+                    current[name] = known[name]
                 elif record := records.find(kind, name):
-                    summary = summarize(self._account, kind, record)
-                    # A run with many readings is slow to sum up, and so is read less often.
-                    life = 20 * (time.monotonic() - now) if _may_change(summary) else math.inf
-                    current[name] = _Kept(summary, version, now + life)
+                    current[name] = version, summarize(self._account, kind, record)
             self._known[kind.name] = current
-        return [each.summary for each in current.values()]
+        return [summary for _, summary in current.values()]
 
 
 def page_of(kind: RecordKind[Any], name: str) -> str:
@@ -105,12 +92,6 @@ def summarize(account: Account, kind: RecordKind[Any], record: Record) -> Summar
     for places in (summary.inputs, summary.outputs):
         places[:] = [(name, without_credentials(address)) for name, address in places if address]
     return summary
-
-
-def _may_change(summary: Summary) -> bool:
-    """Whether it could differ though its record does not: a run's metrics are stored apart."""
-    is_settled = summary.ended and summary.ended < time.time() - _SETTLING_SECONDS
-    return summary.kind is kinds.TRIAL_COMPONENT and not is_settled
 
 
 def _training(summary: Summary, record: Record, _: Account) -> None:
@@ -164,6 +145,11 @@ def _execution(summary: Summary, record: Record, account: Account) -> None:
 
 
 def _run(summary: Summary, record: Record, account: Account) -> None:
+    experiments = (each["ExperimentName"] for each in record.get("Parents", []))
+    summary.part_of = [page_of(kinds.EXPERIMENT, name) for name in experiments]
+    if source := record.get("Source"):
+        summary.stands_for = page_at(source["SourceArn"])
+        return
     run = components.described(account, record)
     summary.status = run.get("Status", {}).get("PrimaryStatus", "")
     if "EndTime" in run or summary.status == "InProgress":
@@ -173,10 +159,6 @@ def _run(summary: Summary, record: Record, account: Account) -> None:
         [(name, each["Value"]) for name, each in run.get(key, {}).items()]
         for key in ("InputArtifacts", "OutputArtifacts")
     )
-    experiments = (each["ExperimentName"] for each in run.get("Parents", []))
-    summary.part_of = [page_of(kinds.EXPERIMENT, name) for name in experiments]
-    if source := run.get("Source"):
-        summary.holds = [page_at(source["SourceArn"])]
 
 
 def _package(summary: Summary, record: Record, _: Account) -> None:

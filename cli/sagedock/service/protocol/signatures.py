@@ -1,9 +1,10 @@
 """Checks that a request was signed with one of our keys. botocore computes the signatures."""
 
 import calendar
+import hashlib
 import hmac
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -15,6 +16,7 @@ from botocore.credentials import Credentials
 from botocore.utils import normalize_url_path
 
 from sagedock.service.errors import ServiceError
+from sagedock.service.protocol import rules
 
 UNSIGNED_PAYLOAD = "UNSIGNED-PAYLOAD"
 PRESIGNING = {"AWSAccessKeyId", "Expires", "Signature", "X-Amz-Algorithm", "X-Amz-Credential"}
@@ -56,9 +58,7 @@ class Signature:
             expected = self._version_4(digest) if self.headers else self._version_2()
         except ValueError:  # text that is not UTF-8
             expected = None
-        if not expected or not _same(self.value, expected):
-            message = f"The signature does not match the request and the secret key. {_FIX}"
-            raise ServiceError("SignatureDoesNotMatch", message, 403)
+        _require_same(self.value, expected)
 
     @staticmethod
     def _parse(request: web.BaseRequest) -> tuple[str, int | None, tuple[Any, ...]]:
@@ -73,6 +73,7 @@ class Signature:
         else:
             fields = {name.removeprefix("X-Amz-"): value for name, value in query.items()}
             signed = calendar.timegm(time.strptime(fields["Date"], auth.SIGV4_TIMESTAMP))
+            rules.check("s3 presigned address", {"seconds": int(fields["Expires"])})
             expires = signed + int(fields["Expires"])
         key_id, _, region, service, _ = fields["Credential"].split("/")
         headers = tuple(fields["SignedHeaders"].split(";"))
@@ -110,6 +111,35 @@ class Signature:
             signer.canonical_resource(urlsplit(f"http://service{request.raw_path}")),
         ]
         return str(signer.sign_string("\n".join(lines)))
+
+
+class ChunkSignatures:
+    """Checks an aws-chunked body, in which each signature also covers the one before it."""
+
+    def __init__(self, first: Signature) -> None:
+        self._previous, self._timestamp = first.value, first.timestamp
+        self._signer = auth.SigV4Auth(first.key, first.service, first.region)
+        self._request = AWSRequest()
+        self._request.context["timestamp"] = first.timestamp
+
+    def verify_chunk(self, digest: str, signature: str) -> None:
+        self._verify(signature, "PAYLOAD", auth.EMPTY_SHA256_HASH, digest)
+
+    def verify_trailer(self, headers: Mapping[str, str], signature: str) -> None:
+        text = "".join(f"{name}:{value}\n" for name, value in sorted(headers.items()))
+        self._verify(signature, "TRAILER", hashlib.sha256(text.encode()).hexdigest())
+
+    def _verify(self, signature: str, kind: str, *digests: str) -> None:
+        scope = self._signer.credential_scope(self._request)
+        lines = [f"AWS4-HMAC-SHA256-{kind}", self._timestamp, scope, self._previous, *digests]
+        _require_same(signature, self._signer.signature("\n".join(lines), self._request))
+        self._previous = signature
+
+
+def _require_same(signature: str, expected: str | None) -> None:
+    if not expected or not _same(signature, expected):
+        message = f"The signature does not match the request and the secret key. {_FIX}"
+        raise ServiceError("SignatureDoesNotMatch", message, 403)
 
 
 def _same(given: str, expected: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,9 +20,11 @@ from yarl import URL
 
 from sagedock.cancellation import check_cancelled
 from sagedock.events import ThreadPool
+from sagedock.service.account import Account
 from sagedock.service.errors import ServiceError
-from sagedock.service.protocol.signatures import PRESIGNING
-from sagedock.service.s3.api import Download, S3Call
+from sagedock.service.protocol.signatures import PRESIGNING, UNSIGNED_PAYLOAD, Signature
+from sagedock.service.s3 import api, chunked
+from sagedock.service.s3.call import Download, S3Call
 from sagedock.service.s3.payloads import Payload
 from sagedock.service.state.objects import CHUNK_BYTES, Objects
 from sagedock.storage.s3 import Storage
@@ -38,7 +40,9 @@ _NOT_RELAYED |= {"x-amz-expected-bucket-owner", "x-amz-source-expected-bucket-ow
 class Backend(Protocol):
     storage: Storage
 
-    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
+    async def answer(
+        self, request: web.BaseRequest, digest: str, signature: Signature
+    ) -> web.StreamResponse:
         """Answer a request to S3. `digest` is what the signature says of the body."""
 
     async def close(self) -> None: ...
@@ -47,19 +51,16 @@ class Backend(Protocol):
 class Embedded:
     """S3 in the home folder."""
 
-    def __init__(
-        self, objects: Objects, url: str, key: Credentials, warn: Callable[[str, list[str]], None]
-    ) -> None:
-        self._objects, self._url, self._key, self._warn = objects, url, key, warn
+    def __init__(self, objects: Objects, url: str, key: Credentials, account: Account) -> None:
+        self._objects, self._url, self._key, self._account = objects, url, key, account
         # Its own, since work on other threads waits for these answers.
         self._threads = ThreadPool(_TRANSFERS_AT_ONCE)
         self.storage: Storage = _DirectStorage(self._make_client, objects)
 
-    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
-        if digest.startswith("STREAMING-"):
-            raise ServiceError("NotImplemented", "sagedock does not support aws-chunked.", 501)
-        call = S3Call(self._objects, request, Payload(request, digest))
-        self._warn("S3", call.unused_headers)
+    async def answer(
+        self, request: web.BaseRequest, digest: str, signature: Signature
+    ) -> web.StreamResponse:
+        call = S3Call(self._objects, signature, Payload(signature, digest))
         # Shielded, so that what a download holds is let go even if its caller leaves. Nobody is
         # then left to hear of an error, which asyncio would report as lost.
         sending = asyncio.create_task(self._send(request, call))
@@ -71,7 +72,7 @@ class Embedded:
 
     async def _send(self, request: web.BaseRequest, call: S3Call) -> web.StreamResponse:
         run = functools.partial(asyncio.get_running_loop().run_in_executor, self._threads)
-        answer: web.Response | Download = await run(call.answer)
+        answer: web.Response | Download = await run(api.answer, self._account, call)
         if isinstance(answer, web.Response):
             return answer
         with answer.held, suppress(ConnectionError):
@@ -150,22 +151,31 @@ class Relayed:
         if not self._credentials:
             raise UserError(f"There are no credentials for {url}. Set them as for boto3.")
         self._session: aiohttp.ClientSession | None = None
+        self._threads = ThreadPool(_TRANSFERS_AT_ONCE)
         self.storage = Storage(lambda: client)
 
-    async def answer(self, request: web.BaseRequest, digest: str) -> web.StreamResponse:
+    async def answer(
+        self, request: web.BaseRequest, digest: str, signature: Signature
+    ) -> web.StreamResponse:
         self._session = self._session or aiohttp.ClientSession(
             auto_decompress=False,
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
             timeout=aiohttp.ClientTimeout(sock_connect=60, sock_read=300),
         )
-        signed = await asyncio.to_thread(self._sign, request, digest)
+        headers = _relayed(request.headers)
+        body: Any = request.content if request.body_exists else None
+        if digest.startswith("STREAMING-"):
+            body = _Rechunked(Payload(signature, digest), headers, self._threads)
+            headers, digest = body.headers, body.digest
+            await body.begin()
+        signed = await asyncio.to_thread(self._sign, request, headers, digest)
         response = web.StreamResponse()
         try:
             async with self._session.request(
                 request.method,
                 URL(signed.url, encoded=True),
                 headers=dict(signed.headers),
-                data=request.content if request.content_length else None,
+                data=body,
                 allow_redirects=False,
             ) as answer:
                 response.set_status(answer.status, answer.reason)
@@ -175,6 +185,8 @@ class Relayed:
                 async for chunk in answer.content.iter_any():
                     await response.write(chunk)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(body, _Rechunked) and body.refusal:
+                raise body.refusal from None
             if not response.prepared:
                 message = f"{self._url} did not answer: {error}"
                 raise ServiceError("ServiceUnavailable", message, 503) from None
@@ -185,16 +197,58 @@ class Relayed:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+        await asyncio.to_thread(self._threads.shutdown)
 
-    def _sign(self, request: web.BaseRequest, digest: str) -> Any:
+    def _sign(self, request: web.BaseRequest, headers: dict[str, str], digest: str) -> Any:
         path, _, query = request.raw_path.partition("?")
         kept = "&".join(p for p in query.split("&") if p.partition("=")[0] not in PRESIGNING)
-        headers = _relayed(request.headers)
         headers["host"] = urlsplit(self._url).netloc
         signed = AWSRequest(request.method, self._url + path + (kept and f"?{kept}"), headers)
         signed.context["digest"] = digest
         _Signer(self._credentials.get_frozen_credentials(), "s3", self._region).add_auth(signed)
         return signed
+
+
+class _Rechunked:
+    """An aws-chunked body, checked, and without the signatures that only this service knows."""
+
+    def __init__(self, payload: Payload, headers: dict[str, str], threads: ThreadPool) -> None:
+        self._threads, self._pieces = threads, _ending_late(payload.chunks())
+        self.refusal: ServiceError | None = None
+        """What was wrong with the body. aiohttp reports it as an error of its own."""
+        if chunked.TRAILER in headers:
+            self._pieces = chunked.encode(self._pieces, payload.trailer)
+            self.headers, self.digest = dict(headers), chunked.UNSIGNED
+            self.headers.pop("content-length", None)
+        else:
+            self.headers, self.digest = chunked.without_encoding(headers), UNSIGNED_PAYLOAD
+            self.headers["content-length"] = self.headers.pop(chunked.DECODED_LENGTH, "")
+
+    async def begin(self) -> None:
+        """Read ahead before anything is sent, since an empty object needs only its headers."""
+        await self._advance()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while self._piece:
+            yield self._piece
+            try:
+                await self._advance()
+            except ServiceError as error:
+                self.refusal = error
+                raise
+
+    async def _advance(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._piece = await loop.run_in_executor(self._threads, next, self._pieces, b"")
+
+
+def _ending_late(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Keep the last chunk until all are checked, so that a bad body never arrives whole."""
+    held = next(chunks, b"")
+    for chunk in chunks:
+        yield held
+        held = chunk
+    yield held
 
 
 class _Signer(S3SigV4Auth):  # type: ignore[misc]

@@ -103,9 +103,9 @@ def _tagged(account: Account, request: Record) -> tuple[RecordKind[Any], Record]
 
 
 def _reading(kind: RecordKind[Any]) -> dict[str, Operation]:
-    operations: dict[str, Operation] = {
-        f"Describe{kind.name}": lambda account, request: named_in(account, kind, request)
-    }
+    operations: dict[str, Operation] = {}
+    if kind is not PIPELINE:  # which has versions
+        operations[f"Describe{kind.name}"] = lambda account, asked: named_in(account, kind, asked)
     if kind in _LISTED_AS and kind not in (PACKAGE, EXECUTION):  # the others have more filters
         operations[f"List{kind.name}s"] = lambda account, request: listing(account, kind, request)
     return operations

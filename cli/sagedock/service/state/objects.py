@@ -6,7 +6,6 @@ A body is a list of blobs that never change, so completing a multipart upload co
 import hashlib
 import json
 import os
-import re
 import threading
 import time
 import uuid
@@ -21,7 +20,6 @@ from sagedock.service.state.database import Database
 CHUNK_BYTES = 1 << 20
 SMALLEST_PART = 5 * 2**20
 _LONGEST_KEY = 1024
-_BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 _BEYOND = b"\xff"  # no UTF-8 text holds it
 
 
@@ -31,12 +29,23 @@ class Blob(NamedTuple):
     etag: str
 
 
+class Part(NamedTuple):
+    blob: Blob
+    checksums: dict[str, str]
+    """By algorithm."""
+
+
 class StoredObject(NamedTuple):
     size: int
     etag: str
     modified: float
     headers: dict[str, str]
     blobs: list[Blob]
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether a multipart upload made it, which its ETag tells."""
+        return "-" in self.etag
 
 
 class Listed(NamedTuple):
@@ -70,9 +79,6 @@ class Objects:
         raise ServiceError("NoSuchBucket", f"The bucket {bucket[:100]!r} does not exist.", 404)
 
     def create_bucket(self, bucket: str, region: str) -> None:
-        if not _BUCKET_NAME.fullmatch(bucket) or ".." in bucket:
-            rule = "Use 3 to 63 lower-case letters, digits, dots and hyphens."
-            raise ServiceError("InvalidBucketName", f"The bucket's name is not valid. {rule}")
         with self._transaction():
             if bucket not in dict(self.buckets()):
                 self._query("INSERT INTO buckets VALUES (?, ?, ?)", bucket, region, time.time())
@@ -118,7 +124,7 @@ class Objects:
         """Find an object, and keep its body readable meanwhile, even if it is replaced."""
         with self._transaction():
             if not (found := self._find(bucket, key)):
-                raise ServiceError("NoSuchKey", "The specified key does not exist.", 404)
+                raise no_such_key()
             names = Counter(blob.name for blob in found.blobs)
             with self._lock:
                 self._readers += names
@@ -142,14 +148,33 @@ class Objects:
                         yield chunk
             start, stop = start - blob.size, stop - blob.size
 
-    def delete(self, bucket: str, keys: Sequence[str]) -> None:
-        names: list[str] = []
+    def change_headers(
+        self, bucket: str, key: str, change: Callable[[dict[str, str]], dict[str, str]]
+    ) -> None:
         with self._transaction():
-            for key in keys:
-                if found := self._find(bucket, key):
-                    names += [blob.name for blob in found.blobs]
+            if not (found := self._find(bucket, key)):
+                raise no_such_key()
+            self._store(bucket, key, found._replace(headers=change(found.headers)), None)
+
+    def delete(
+        self, bucket: str, wanted: Sequence[tuple[str, Condition]]
+    ) -> list[ServiceError | None]:
+        """Delete each key whose condition holds, and return what each condition raised."""
+        names: list[str] = []
+        errors: list[ServiceError | None] = []
+        with self._transaction():
+            for key, condition in wanted:
+                found = self._find(bucket, key)
+                try:
+                    condition(found)
+                except ServiceError as error:
+                    errors.append(error)
+                    continue
+                errors.append(None)
+                names += [blob.name for blob in found.blobs] if found else []
                 self._query("DELETE FROM objects WHERE (bucket, key) = (?, ?)", bucket, _key(key))
         self._discard(names)
+        return errors
 
     def list_keys(
         self, bucket: str, prefix: str = "", delimiter: str = "", after: str = "", limit: int = 1000
@@ -178,24 +203,46 @@ class Objects:
         return found[:limit], 0 < limit < len(found)
 
     def start_upload(self, bucket: str, key: str, headers: dict[str, str]) -> str:
-        upload = uuid.uuid4().hex
+        upload = f"{time.time_ns():016x}{uuid.uuid4().hex}"  # so that ids sort by age
         self.region_of(bucket)
         values = (upload, bucket, _key(key), json.dumps(headers), time.time())
         self._query("INSERT INTO uploads VALUES (?, ?, ?, ?, ?)", *values)
         return upload
 
     def uploads(self, bucket: str) -> list[tuple[str, str, float]]:
-        """The id, key and start of each that is unfinished."""
-        rows = self._query("SELECT id, key, started FROM uploads WHERE bucket = ?", bucket)
+        """The id, key and start of each that is unfinished, by key and then by id."""
+        rows = self._query(
+            "SELECT id, key, started FROM uploads WHERE bucket = ? ORDER BY key, id", bucket
+        )
         return [(upload, key.decode(), started) for upload, key, started in rows]
 
-    def put_part(self, bucket: str, key: str, upload: str, number: int, blob: Blob) -> None:
-        with self._discarding_on_error([blob.name]), self._transaction():
-            self._headers_of(bucket, key, upload)
+    def upload_headers(self, bucket: str, key: str, upload: str) -> dict[str, str]:
+        for (headers,) in self._query(
+            "SELECT headers FROM uploads WHERE (id, bucket, key) = (?, ?, ?)",
+            upload,
+            bucket,
+            _key(key),
+        ):
+            return dict(json.loads(headers))
+        raise ServiceError("NoSuchUpload", "The upload has ended, or never began.", 404)
+
+    def parts(self, upload: str) -> dict[int, Part]:
+        """By number, in order."""
+        rows = self._query(
+            "SELECT number, blob, size, etag, checksums FROM parts"
+            " WHERE upload = ? ORDER BY number",
+            upload,
+        )
+        return {number: Part(Blob(*blob), json.loads(sums)) for number, *blob, sums in rows}
+
+    def put_part(self, bucket: str, key: str, upload: str, number: int, part: Part) -> None:
+        with self._discarding_on_error([part.blob.name]), self._transaction():
+            self.upload_headers(bucket, key, upload)
             replaced = self._query(
                 "SELECT blob FROM parts WHERE (upload, number) = (?, ?)", upload, number
             )
-            self._query("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", upload, number, *blob)
+            row = (upload, number, *part.blob, json.dumps(part.checksums))
+            self._query("REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?)", *row)
         self._discard(name for (name,) in replaced)
 
     def complete_upload(
@@ -204,33 +251,39 @@ class Objects:
         key: str,
         upload: str,
         chosen: Sequence[tuple[int, str]],
+        finish: Callable[[dict[str, str], list[Part]], dict[str, str]],
         condition: Condition,
     ) -> StoredObject:
-        """Make an object of parts. `chosen` holds the number and ETag of each."""
+        """Make an object of parts. `chosen` holds the number and ETag of each.
+
+        `finish` turns the upload's headers and those parts into the object's headers, or raises.
+        """
         with self._transaction():
-            headers, parts = self._headers_of(bucket, key, upload), self._end_upload(upload)
+            headers, parts = self.upload_headers(bucket, key, upload), self._end_upload(upload)
             numbers = [number for number, _ in chosen]
             if numbers != sorted(set(numbers)):
                 raise ServiceError("InvalidPartOrder", "List the parts in ascending order.")
-            if not chosen or any(n not in parts or parts[n].etag != etag for n, etag in chosen):
+            etags = {(number, part.blob.etag) for number, part in parts.items()}
+            if not chosen or not etags.issuperset(chosen):
                 raise ServiceError("InvalidPart", "A part is missing, or has another ETag.")
-            blobs = [parts.pop(number) for number in numbers]
+            used = [parts.pop(number) for number in numbers]
+            blobs = [part.blob for part in used]
             if any(blob.size < SMALLEST_PART for blob in blobs[:-1]):
                 raise ServiceError("EntityTooSmall", "Every part but the last needs 5 MiB.")
             digests = bytes.fromhex("".join(blob.etag for blob in blobs))
             etag = f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(blobs)}"
             stored = StoredObject(
-                sum(blob.size for blob in blobs), etag, time.time(), headers, blobs
+                sum(blob.size for blob in blobs), etag, time.time(), finish(headers, used), blobs
             )
             replaced = self._store(bucket, key, stored, condition)
-        self._discard([*replaced, *(blob.name for blob in parts.values())])
+        self._discard([*replaced, *(part.blob.name for part in parts.values())])
         return stored
 
     def abort_upload(self, bucket: str, key: str, upload: str) -> None:
         with self._transaction():
-            self._headers_of(bucket, key, upload)
+            self.upload_headers(bucket, key, upload)
             parts = self._end_upload(upload)
-        self._discard(blob.name for blob in parts.values())
+        self._discard(part.blob.name for part in parts.values())
 
     def sweep(self, before: float) -> None:
         """Remove the blobs that a killed service had not yet recorded, or not yet removed."""
@@ -263,21 +316,11 @@ class Objects:
         self._query("REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
         return [blob.name for blob in old.blobs] if old else []
 
-    def _headers_of(self, bucket: str, key: str, upload: str) -> dict[str, str]:
-        for (headers,) in self._query(
-            "SELECT headers FROM uploads WHERE (id, bucket, key) = (?, ?, ?)",
-            upload,
-            bucket,
-            _key(key),
-        ):
-            return dict(json.loads(headers))
-        raise ServiceError("NoSuchUpload", "The upload has ended, or never began.", 404)
-
-    def _end_upload(self, upload: str) -> dict[int, Blob]:
-        rows = self._query("SELECT number, blob, size, etag FROM parts WHERE upload = ?", upload)
+    def _end_upload(self, upload: str) -> dict[int, Part]:
+        parts = self.parts(upload)
         self._query("DELETE FROM parts WHERE upload = ?", upload)
         self._query("DELETE FROM uploads WHERE id = ?", upload)
-        return {number: Blob(*blob) for number, *blob in rows}
+        return parts
 
     @contextmanager
     def _discarding_on_error(self, names: list[str]) -> Iterator[None]:
@@ -295,6 +338,10 @@ class Objects:
             self._discarded -= unread
         for name in unread:
             (self._folder / name).unlink(missing_ok=True)
+
+
+def no_such_key() -> ServiceError:
+    return ServiceError("NoSuchKey", "The specified key does not exist.", 404)
 
 
 def _key(key: str) -> bytes:

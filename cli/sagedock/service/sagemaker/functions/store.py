@@ -90,7 +90,7 @@ def update_function_configuration(account: Account, request: Record) -> Record:
             return find(account, request["FunctionName"])
         changes = request | {"FunctionName": name} | _revision()
         rules.check("lambda function", find(account, name) | changes)
-        return account.records.update(FUNCTION, name, **changes)
+        return account.records.update(FUNCTION, name, None, **changes)
 
 
 def delete_function(account: Account, request: Record) -> Record:

@@ -73,7 +73,7 @@ def _end(account: Account, request: Record, **fields: object) -> Record:
     with account.records.transaction():
         record = account.records.get(CALLBACK, token)
         if CALLBACK.status_of(record) == "InProgress":
-            return account.records.update(CALLBACK, token, ClientRequestToken=sent, **fields)
+            return account.records.update(CALLBACK, token, None, ClientRequestToken=sent, **fields)
     if sent and record.get("ClientRequestToken") == sent:
         return record
     raise invalid(f"The step with the token {token} has ended already.")

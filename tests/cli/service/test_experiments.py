@@ -1,0 +1,334 @@
+"""Experiments, their metrics and Search, through boto3 and through the SDK's Run."""
+
+import json
+import statistics
+import subprocess
+import textwrap
+
+import pytest
+
+from support.containers import CHECKOUT
+from support.sdk import sdk_python
+from support.service import Up, refusal, unique
+
+HOUR = 1_800_000_000
+LAUNCHER = """
+import json, sys, time
+from sagemaker.analytics import ExperimentAnalytics
+from sagemaker.estimator import Estimator
+from sagemaker.experiments import Experiment, Run, list_runs
+
+request = json.loads(sys.argv[1])
+with Run(experiment_name="Study", run_name="first") as run:
+    run.log_parameters({"rate": 0.5, "kind": "linear"})
+    run.log_file(__file__, name="launcher")
+    run.log_artifact("data", "s3://work/data", is_output=False)
+    for step in range(12):
+        run.log_metric("loss", 12 - step, step=step)
+    Estimator(
+        request["AlgorithmSpecification"]["TrainingImage"], request["RoleArn"], 1, "ml.m5.large",
+        hyperparameters=request["HyperParameters"], output_path="s3://work/jobs",
+        disable_profiler=True, debugger_hook_config=False,
+    ).fit(job_name="inside", logs=False)
+with Run(experiment_name="study", run_name="second") as run:
+    run.log_metric("loss", 0.25)
+    run._log_graph_artifact({"confusionMatrix": [[1]]}, "ConfusionMatrix", True, "matrix")
+order = {"sort_by": "metrics.loss.last", "sort_order": "Ascending"}
+table = ExperimentAnalytics("study", **order).dataframe()
+runs = [each.run_name for each in list_runs("study")]
+time.sleep = lambda _: None  # it waits between deletions
+Experiment.load("study")._delete_all("--force")
+print(json.dumps([runs, json.loads(table.to_json(orient="records"))]))
+"""
+INSIDE = """
+from sagemaker.experiments import load_run
+with load_run() as run:
+    run.log_parameter("inside", 1)
+    run.log_metric("accuracy", 0.75)
+"""
+
+
+def new_trial(up):
+    names = {"ExperimentName": unique("Study"), "TrialName": unique("Trial")}
+    up.sagemaker.create_experiment(ExperimentName=names["ExperimentName"])
+    up.sagemaker.create_trial(**names)
+    return names
+
+
+def new_run(up, trial=None, **fields):
+    name = unique("run")
+    up.sagemaker.create_trial_component(TrialComponentName=name, **fields)
+    if trial:
+        up.sagemaker.associate_trial_component(TrialComponentName=name, TrialName=trial)
+    return name
+
+
+def log(up, run, metric, *values):
+    """One each 30 s, at steps from 0."""
+    data = [
+        {"MetricName": metric, "Timestamp": HOUR + 30 * step, "Step": step, "Value": value}
+        for step, value in enumerate(values)
+    ]
+    up.client("sagemaker-metrics").batch_put_metrics(TrialComponentName=run, MetricData=data)
+
+
+def series(up, arn, metric, stat="Last", period="IterationNumber", **more):
+    axis = "IterationNumber" if period == "IterationNumber" else "Timestamp"
+    query = {"ResourceArn": arn, "MetricName": metric, "MetricStat": stat, "Period": period}
+    [result] = up.client("sagemaker-metrics").batch_get_metrics(
+        MetricQueries=[query | {"XAxisType": axis} | more]
+    )["MetricQueryResults"]
+    points = dict(zip(result["XAxisValues"], result["MetricValues"], strict=True))
+    return result.get("Message", points)
+
+
+def filters(*tests):
+    return {"Filters": [dict(zip(("Name", "Operator", "Value"), t, strict=False)) for t in tests]}
+
+
+@pytest.mark.slow
+def test_the_sdks_run_is_written_from_a_launcher_and_from_inside_its_job(tmp_path):
+    python = [str(sdk_python("v2")), "-E", str(CHECKOUT / "tests/support/launcher.py")]
+    (tmp_path / "launcher.py").write_text(LAUNCHER)
+    (tmp_path / "inside.py").write_text(INSIDE)
+    command = [*python, str(tmp_path / "inside.py")]
+    with Up(tmp_path, "--runner=process", "--current-versions") as up:
+        request = up.training_request(f"import subprocess; subprocess.check_call({command})")
+        done = subprocess.run(
+            [*python, tmp_path / "launcher.py", json.dumps(request)],
+            env=up.variables | {"HOME": str(tmp_path)},
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+        runs, (second, first, job) = json.loads(done.stdout.splitlines()[-1])
+        assert runs == ["second", "first"]
+        assert (first["rate"], first["kind"], first["inside"]) == (0.5, "linear", 1)
+        assert (first["loss - Count"], first["loss - Last"], second["loss - Last"]) == (12, 1, 0.25)
+        assert (first["accuracy - Max"], first["data - Value"]) == (0.75, "s3://work/data")
+        bucket, key = first["launcher - Value"].removeprefix("s3://").split("/", 1)
+        assert up.s3.get_object(Bucket=bucket, Key=key)["Body"].read() == LAUNCHER.encode()
+        assert job["TrialComponentName"] == "inside-aws-training-job"
+        assert up.sagemaker.list_experiments()["ExperimentSummaries"] == []
+        [link] = up.sagemaker.list_associations()["AssociationSummaries"]
+        assert link["DestinationName"] == "matrix"
+        assert "Experiment" not in "".join(n for n in up.log().splitlines() if "no effect" in n)
+
+
+def test_updates_add_to_a_run(idle):
+    client, one = idle.sagemaker, {"NumberValue": 1}
+    name = {"TrialComponentName": new_run(idle, Parameters={"a": one, "b": one})}
+    client.update_trial_component(**name, Parameters={"c": one}, ParametersToRemove=["a"])
+    client.update_trial_component(**name, Parameters={}, Status={"PrimaryStatus": "Completed"})
+    run = client.describe_trial_component(**name)
+    assert run["Parameters"] == {"b": one, "c": one}
+    assert run["Status"] == {"PrimaryStatus": "Completed"}
+    many = dict.fromkeys(map(str, range(299)), one)
+    assert "at most 300" in refusal(client.update_trial_component, **name, Parameters=many)
+    client.add_tags(ResourceArn=run["TrialComponentArn"], Tags=[{"Key": "a", "Value": "b"}])
+    assert len(client.list_tags(ResourceArn=run["TrialComponentArn"])["Tags"]) == 1
+
+
+def test_metrics_outlast_the_service_but_not_their_run(tmp_path):
+    values = (4, 1e30, 2)
+    with Up(tmp_path, "--runner=process") as up:
+        log(up, run := new_run(up), "loss", *values)
+    with Up(tmp_path, "--runner=process") as up:
+        described = up.describe("TrialComponent", run)
+        arn, [loss] = described["TrialComponentArn"], described["Metrics"]
+        assert [loss[key] for key in ("Min", "Max", "Last", "Count")] == [2, 1e30, 2, 3]
+        assert (loss["Avg"], loss["StdDev"]) == (statistics.mean(values), statistics.stdev(values))
+        assert series(up, arn, "loss", Start=1) == {1: 1e30, 2: 2}
+        assert series(up, arn, "loss", "Min", "OneMinute") == {HOUR: 4, HOUR + 60: 2}
+        assert "as both" in series(up, arn, "loss", XAxisType="Timestamp")
+        assert "Could not find" in series(up, f"{arn}x", "loss")
+        up.sagemaker.delete_trial_component(TrialComponentName=run)
+        assert refusal(lambda: log(up, run, "loss", 1)).startswith("ResourceNotFound")
+        up.sagemaker.create_trial_component(TrialComponentName=run)
+        assert up.describe("TrialComponent", run)["Metrics"] == []
+
+
+def test_what_holds_something_cannot_be_deleted(idle):
+    client, names = idle.sagemaker, new_trial(idle)
+    experiment, trial = ({key: name} for key, name in names.items())
+    run = {"TrialComponentName": new_run(idle, names["TrialName"])}
+    new_run(idle, new_trial(idle)["TrialName"])
+    client.update_trial(**trial, DisplayName="shown")
+    for where in (experiment, run):
+        assert [t["DisplayName"] for t in client.list_trials(**where)["TrialSummaries"]] == [
+            "shown"
+        ]
+    for where in (experiment, trial):
+        [listed] = client.list_trial_components(**where)["TrialComponentSummaries"]
+        assert listed["TrialComponentName"] == run["TrialComponentName"]
+    named = filters(("TrialName", "Equals", names["TrialName"]))
+    [found] = client.search(Resource="ExperimentTrial", SearchExpression=named)["Results"]
+    assert len(found["Trial"]["TrialComponentSummaries"]) == 1
+    assert "only one of" in refusal(client.list_trial_components, **names)
+    assert "already exists" in refusal(client.create_trial, **names)
+    assert "has the trial" in refusal(client.delete_experiment, **experiment)
+    assert "has the component" in refusal(client.delete_trial, **trial)
+    assert "is in the trial" in refusal(client.delete_trial_component, **run)
+    client.disassociate_trial_component(**trial, **run)
+    client.delete_trial_component(**run)
+    client.delete_trial(**trial)
+    client.delete_experiment(**experiment)
+    assert refusal(client.create_trial, **names).startswith("ResourceNotFound")
+
+
+def test_a_job_has_a_trial_component_that_follows_it(tmp_path):
+    script = textwrap.dedent("""
+        import sys
+        print("loss=3"); print("loss=1")
+        sys.exit("fail" in sys.argv)""")
+    metrics = {"MetricDefinitions": [{"Name": "val:loss", "Regex": r"loss=(\d)"}]}
+    with Up(tmp_path, "--runner=process", "--current-versions") as up:
+        client, names, other = up.sagemaker, new_trial(up), new_trial(up)
+        experiment = {"ExperimentName": names["ExperimentName"]}
+        for config, words in (
+            ({"TrialName": "absent"}, "Could not find experiment trial"),
+            (experiment | {"TrialName": other["TrialName"]}, "is in the experiment"),
+        ):
+            assert words in refusal(lambda config=config: up.train("", ExperimentConfig=config))
+        given = {"HyperParameters": {"rate": "0.5"}, "ExperimentConfig": experiment}
+        job = up.settled("TrainingJob", up.train(script, algorithm=metrics, **given), "Completed")
+        up.settled("TrainingJob", up.train(script, HyperParameters={"mode": "fail"}), "Failed")
+
+        [listed] = client.list_trial_components(**experiment)["TrialComponentSummaries"]
+        by_arn = client.list_trial_components(SourceArn=job["TrainingJobArn"])
+        assert by_arn["TrialComponentSummaries"] == [listed]
+        run = up.describe("TrialComponent", listed["TrialComponentName"])
+        assert (run["Status"]["PrimaryStatus"], run["EndTime"]) == (
+            "Completed",
+            job["TrainingEndTime"],
+        )
+        assert run["Parameters"]["rate"]["NumberValue"] == 0.5
+        assert run["Parameters"]["SageMaker.InstanceType"] == {"StringValue": "ml.m5.large"}
+        assert [(m["MetricName"], m["Avg"], m["Last"]) for m in run["Metrics"]] == [
+            ("val:loss", 2, 1)
+        ]
+        assert sum(series(up, job["TrainingJobArn"], "val:loss", "Count", "OneHour").values()) == 2
+        assert "lineage" in refusal(client.list_associations, SourceArn=run["TrialComponentArn"])
+
+        wanted = filters(
+            ("Metrics.val:loss", "LessThan", "2"), ("HyperParameters.rate", "GreaterThan", "0.05")
+        )
+        [found] = client.search(Resource="TrainingJob", SearchExpression=wanted)["Results"]
+        assert found["TrainingJob"]["TrainingJobArn"] == job["TrainingJobArn"]
+
+        # The page is cut before the status is looked at.
+        page = client.list_training_jobs(StatusEquals="Completed", MaxResults=1)
+        assert (page["TrainingJobSummaries"], "NextToken" in page) == ([], True)
+        assert len(client.list_training_jobs(StatusEquals="Completed")["TrainingJobSummaries"]) == 1
+        assert not client.list_training_jobs(WarmPoolStatusEquals="InUse")["TrainingJobSummaries"]
+
+
+def test_artifacts_are_associated_with_runs(idle):
+    client, run = idle.sagemaker, idle.describe("TrialComponent", new_run(idle))
+    artifact = {"ArtifactType": "ROCCurve", "Source": {"SourceUri": unique("s3://work/curve")}}
+    arn = client.create_artifact(**artifact)["ArtifactArn"]
+    assert "already exists" in refusal(client.create_artifact, **artifact)
+    ends = {"SourceArn": run["TrialComponentArn"], "DestinationArn": arn}
+    client.add_association(**ends, AssociationType="Produced")
+    assert "already exists" in refusal(client.add_association, **ends)
+
+    def linked(**more):
+        listed = client.list_associations(SourceArn=ends["SourceArn"], **more)
+        return [each["DestinationArn"] for each in listed["AssociationSummaries"]]
+
+    assert (linked(DestinationType="ROCCurve"), linked(DestinationType="Model")) == ([arn], [])
+    assert client.describe_artifact(ArtifactArn=arn)["Source"] == artifact["Source"]
+    client.delete_association(**ends)
+    assert linked(SortBy="SourceType") == []
+    assert "Give an ArtifactArn" in refusal(client.delete_artifact)
+    client.delete_artifact(ArtifactArn=arn)
+    assert refusal(client.add_association, **ends).startswith("ResourceNotFound")
+
+
+@pytest.fixture(scope="module")
+def search(idle):
+    """Searches three runs, and gives their display names as one text."""
+    trials = [new_trial(idle) for _ in range(2)]
+    mine = ("Parents.TrialName", "Equals", trials[0]["TrialName"])
+    for name, rate, loss in (("a", 10, 0.5), ("b", 9, None), ("c", 0.1, 2)):
+        fields = {"Parameters": {"adam.rate": {"NumberValue": rate}}, "DisplayName": name}
+        run = new_run(idle, mine[2], Tags=[{"Key": f"of.{name}", "Value": "yes"}], **fields)
+        if loss:
+            log(idle, run, "test.loss", 7, loss)
+    idle.sagemaker.associate_trial_component(
+        TrialComponentName=run, TrialName=trials[1]["TrialName"]
+    )
+
+    def names(expression=(), **more):
+        pages = idle.sagemaker.get_paginator("search").paginate(
+            Resource="ExperimentTrialComponent",
+            SearchExpression=filters(mine) | {"SubExpressions": [dict(expression)]},
+            PaginationConfig={"PageSize": 2},
+            **more,
+        )
+        return "".join(pages.search("Results[].TrialComponent.DisplayName"))
+
+    names.trials = trials
+    return names
+
+
+@pytest.mark.parametrize(
+    ("test", "expected"),
+    [
+        (("Parameters.adam.rate", "GreaterThanOrEqualTo", "9"), "ba"),
+        (("Parameters.adam.rate", "Equals", "10"), "a"),
+        (("Metrics.test.loss.Last", "LessThan", "1"), "a"),
+        (("Metrics.test.loss.Max", "NotExists"), "b"),
+        (("Tags.of.b", "Exists"), "b"),
+        (("Tags", "Contains", "of.c"), "c"),
+        (("DisplayName", "In", "a,c"), "ca"),
+        (("DisplayName", "NotEquals", "a"), "cb"),
+        (("CreationTime", "GreaterThan", "2020-01-01T00:00:00"), "cba"),
+        (("CreationTime", "LessThanOrEqualTo", "2020-01-01T00:00:00"), ""),
+    ],
+)
+def test_a_search_filters(search, test, expected):
+    assert search(filters(test)) == expected
+
+
+def test_a_search_sorts_and_combines(search):
+    assert search(SortBy="Parameters.adam.rate") == "abc"
+    assert search(SortBy="metrics.test.loss.min") == "cab"
+    assert search(SortBy="Metrics.test.loss.Min", SortOrder="Ascending") == "acb"
+    either = filters(("DisplayName", "Equals", "a"), ("DisplayName", "Equals", "b"))
+    assert search(either | {"Operator": "Or"}) == "ba"
+    first, second = search.trials
+    apart = filters(
+        ("Parents.TrialName", "Equals", first["TrialName"]),
+        ("Parents.ExperimentName", "Equals", second["ExperimentName"]),
+    )
+    assert search(apart) == "c"
+    assert search({"NestedFilters": [apart | {"NestedPropertyName": "Parents"}]}) == ""
+    assert search(CrossAccountFilterOption="CrossAccount") == ""
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        (filters(("Colour", "Equals", "red")), "Colour is not a property of a training job"),
+        (filters(("TrainingJobName.Length", "Exists")), "is not a property"),
+        (filters(("TrainingJobName", "LessThan", "b")), "which is text"),
+        (filters(("Metrics.loss", "Contains", "1")), "only supported for text"),
+        (filters(("Metrics.loss", "Equals", "low")), "must be a number"),
+        (filters(("CreationTime", "LessThan", "today")), "must be a time"),
+        (filters(("TrainingJobName", "Equals")), "needs a Value"),
+        (filters(*[("TrainingJobName", "Contains", "a")] * 2), "usage limit of 1"),
+        ({"SubExpressions": [filters(*[("RoleArn", "Exists")] * 17)] * 3}, "50 filters"),
+    ],
+)
+def test_a_search_is_refused_even_with_nothing_to_find(idle, request_, words):
+    assert words in refusal(
+        idle.sagemaker.search, Resource="TrainingJob", SearchExpression=request_
+    )
+
+
+def test_a_search_needs_a_known_order_and_resource_and_a_tag_a_free_key(idle):
+    client = idle.sagemaker
+    assert "not a property" in refusal(client.search, Resource="Pipeline", SortBy="Colour")
+    assert "Search for Project" in refusal(client.search, Resource="Project")
+    tags = [{"Key": "aws:owner", "Value": "me"}]
+    assert "reserved" in refusal(client.create_experiment, ExperimentName="a", Tags=tags)
