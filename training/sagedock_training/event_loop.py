@@ -1,6 +1,6 @@
 """One host's part in a job: it follows the leader's orders and reports what happens.
 
-CONTRIBUTING.md has a drawing.
+docs/architecture.md has a drawing.
 """
 
 from dataclasses import asdict, dataclass, replace
