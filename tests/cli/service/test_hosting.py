@@ -171,6 +171,13 @@ def test_an_asynchronous_endpoint_answers_in_s3(up):
     assert "Use InvokeEndpointAsync" in refusal(up.invoke, endpoint=name)
 
 
+def test_a_config_can_isolate_its_models(up):
+    handler = saying("", "body = str('AWS_ENDPOINT_URL' in os.environ)")
+    given = {"ModelName": up.model(up.container(handler))}
+    assert up.invoke(up.deploy(given)) == "True"
+    assert up.invoke(up.deploy(given, EnableNetworkIsolation=True)) == "False"
+
+
 def test_a_model_that_cannot_load_fails_its_endpoint_with_the_reason(up):
     name = up.deploy({"ModelName": up.model(up.container("import absent"))}, expected="Failed")
     assert "No module named 'absent'" in up.describe("Endpoint", name)["FailureReason"]

@@ -124,6 +124,12 @@ def test_a_config_is_refused(idle, variants, more, word):
     assert word in refusal(lambda: idle.config(*variants, **more))
 
 
+def test_a_store_captures_no_data(idle):
+    variant = {"ModelName": idle.model(STORE)}
+    idle.config(variant, DataCaptureConfig=CAPTURE | {"EnableCapture": False})
+    assert "MultiModel mode" in refusal(lambda: idle.config(variant, DataCaptureConfig=CAPTURE))
+
+
 def test_a_training_image_is_not_deployed(idle):
     config = idle.config({"ModelName": idle.model({"Image": f"{REGISTRY}/pytorch-training:2.9"})})
     create = idle.sagemaker.create_endpoint
@@ -160,6 +166,8 @@ def test_a_version_takes_no_tags_and_keeps_what_describes_it(idle):
     assert "other accounts" in refusal(listing, CrossAccountFilterOption="CrossAccount")
     first, second = ({"Name": name, "Containers": [PLAIN]} for name in "ab")
     arn = create(**group, AdditionalInferenceSpecifications=[first])["ModelPackageArn"]
+    describe = client.describe_model_package
+    assert "MetadataOnly" in refusal(describe, ModelPackageName=arn, IncludedData="MetadataOnly")
     client.update_model_package(
         ModelPackageArn=arn, AdditionalInferenceSpecificationsToAdd=[second]
     )

@@ -1,11 +1,13 @@
 """What AWS refuses in training, tuning and processing jobs, and what it makes of the rest."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from sagedock.platform.jobs import finishing
 from sagedock.service.sagemaker.tuning.criteria import Stagnation
+from sagedock.service.sagemaker.tuning.early_stopping import MedianRule
 from support.service import BUCKET, XGBOOST, channel, refusal, unique
 
 SCORE = {"MetricDefinitions": [{"Name": "score", "Regex": r"score=(\S+)"}]}
@@ -113,6 +115,10 @@ MANY = {
         (objective("validation:logloss"), "Add validation:logloss to MetricDefinitions"),
         ({"ParameterRanges": MANY}, "30 hyperparameters, not 31"),
         (budget("Bayesian", 751), "at most 750"),
+        (
+            {"ParameterRanges": choices("a", "b", "c", values="0123456789")},
+            "750 training jobs, not 1000",
+        ),
         (budget("Random", 10_001), "at most 10,000"),
         (budget("Random", 200, 101), "at most 100 training jobs at once"),
         ({"job": {"algorithm": {"MetricDefinitions": SCORE["MetricDefinitions"] * 21}}}, "have 20"),
@@ -161,6 +167,46 @@ def test_a_trial_that_runs_out_of_time_keeps_its_objective(up):
     best = tuned(up, request)["BestTrainingJob"]
     assert best["TrainingJobStatus"] == "Stopped"
     assert best["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] == 7
+
+
+def test_a_trial_that_lags_behind_the_median_is_stopped_and_keeps_its_objective(up):
+    command = """trap exit TERM; echo score=$2
+        if [ $2 = 9 ]; then sleep 500 & wait; else echo score=$2; fi"""
+    ranges = choices("x", values=("5", "9", "2"))
+    request = tuning(up, command, ParameterRanges=ranges, TrainingJobEarlyStoppingType="Auto")
+    listed = up.sagemaker.list_training_jobs_for_hyper_parameter_tuning_job(
+        HyperParameterTuningJobName=tuned(up, request)["HyperParameterTuningJobName"],
+        SortBy="CreationTime",
+        SortOrder="Ascending",
+    )
+    assert [
+        (each["TrainingJobStatus"], each["FinalHyperParameterTuningJobObjectiveMetric"]["Value"])
+        for each in listed["TrainingJobSummaries"]
+    ] == [("Completed", 5), ("Stopped", 9), ("Completed", 2)]
+
+
+@pytest.mark.parametrize(
+    ("values", "direction", "is_stopped"),
+    [
+        ([], "Maximize", False),
+        ([1], "Maximize", True),
+        ([2], "Maximize", False),
+        ([0, 3], "Maximize", False),  # the averages by then are 2, 3 and 50
+        ([9, 2.9], "Maximize", True),
+        ([0, 3.1], "Minimize", True),
+        ([0, 0, 0], "Maximize", False),  # the others ended there
+    ],
+)
+def test_the_median_is_that_of_the_running_averages(values, direction, is_stopped):
+    curves = {"a": [1, 3, 9], "b": [2, 4, 9], "c": [50, 50, 50], "short": [-9], "new": values}
+
+    def readings(job, _):
+        both = ((("algo-1", value), ("algo-2", -99)) for value in curves[job])
+        return [(0, *each) for pair in both for each in pair]
+
+    rule = MedianRule(SimpleNamespace(readings=readings), {"MetricName": "m", "Type": direction})
+    assert rule.stops("new", ["a", "b", "c", "short"]) == is_stopped
+    assert not rule.stops("new", [])
 
 
 def test_tuning_ends_when_it_stops_improving(up):

@@ -12,7 +12,7 @@ import sagedock.service
 from sagedock.service.errors import ServiceError
 from sagedock.service.protocol import rules, shapes
 from sagedock.service.protocol.shapes import Unresolved
-from sagedock.service.service import _OPERATIONS
+from sagedock.service.service import OPERATIONS
 
 RULES = [rule for listed in rules.by_subject().values() for rule in listed]
 
@@ -36,7 +36,7 @@ def fields_in(node):
 
 def test_every_rule_compiles_has_a_source_and_is_applied():
     structures = {}
-    for service, operations in _OPERATIONS.items():
+    for service, operations in OPERATIONS.items():
         for name in operations:
             if shape := shapes.model_of(service).operation_model(name).input_shape:
                 list(members_below(shape, structures))

@@ -8,6 +8,7 @@ from sagedock.platform.endpoints.model_container import ModelContainer
 from sagedock.service.account import Account
 from sagedock.service.sagemaker.hosting.models import is_multi_model, model_data
 from sagedock.service.sagemaker.images import place
+from sagedock.service.sagemaker.python_versions import check_built_model
 from sagedock.service.sagemaker.states import ModelCopy
 from sagedock.service.sagemaker.work import logging_to
 from sagedock.service.state.records import Record
@@ -26,14 +27,17 @@ def describe_containers(
     environment: Mapping[str, str] | None = None,
     memory: int | None = None,
     startup_seconds: int | None = None,
+    is_isolated: bool = False,
 ) -> list[ModelContainer]:
     """Translate each container, and get its image ready. `writers` holds the log stream of each."""
-    described, is_isolated = [], model.description["EnableNetworkIsolation"]
+    described, is_isolated = [], is_isolated or model.description["EnableNetworkIsolation"]
     memory = memory if runner_named(account.options.runner).can_limit else None
     for number, container in enumerate(model.containers):
         placement = place(account, container["Image"], "inference", instance_type)
-        placement.provide(account, logging_to(writers[number]))
         variables = container.get("Environment", {}) | dict(environment or {})
+        address, is_archive = model_data(container)
+        check_built_model(account.storage, variables, address, is_archive, placement)
+        placement.provide(account, logging_to(writers[number]))
         if len(model.containers) > 1:
             port = _FIRST_PORT + number * _PORTS_EACH
             variables["SAGEMAKER_BIND_TO_PORT"] = str(port)

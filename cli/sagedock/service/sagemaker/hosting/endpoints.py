@@ -212,10 +212,17 @@ def _translate(account: Account, endpoint: str, config: ConfigCopy) -> EndpointS
         instance_type = variant.get("InstanceType", "")
         seconds = variant.get("ContainerStartupHealthCheckTimeoutInSeconds")
         seconds = quotas.SERVERLESS_STARTUP_SECONDS if serverless else seconds
+        containers = describe_containers(
+            account,
+            model,
+            writers,
+            instance_type,
+            memory=memory,
+            startup_seconds=seconds,
+            is_isolated=config.description.get("EnableNetworkIsolation", False),
+        )
         return VariantSpec(
-            describe_containers(
-                account, model, writers, instance_type, memory=memory, startup_seconds=seconds
-            ),
+            containers,
             name,
             variant["InitialVariantWeight"],
             is_direct(model),

@@ -23,7 +23,7 @@ def create_model(account: Account, request: Record) -> Record:
     given = request.get("Containers") or [request["PrimaryContainer"]]
     containers = [each for definition in given for each in _resolved(account, definition)]
     texts = (k + v for each in containers for k, v in each.get("Environment", {}).items())
-    rules.check("model", {"containers": containers, "variable_bytes": len("".join(texts).encode())})
+    rules.check("model", {"variable_bytes": len("".join(texts).encode())})
     for number, container in enumerate(containers, 1):
         container.setdefault("ContainerHostname", f"container-{number}")
         _check(account, container, is_alone=len(containers) == 1)
@@ -39,13 +39,16 @@ def create_endpoint_config(account: Account, request: Record) -> Record:
         raise invalid("Two variants have the same name. Rename one.")
     if not any(each["InitialVariantWeight"] for each in variants):
         raise invalid("The weights of the variants are all 0. Raise one.")
+    capture = enabled_capture(request)
     for variant in variants:
         model = copy_of_model(account, variant["ModelName"])
         if "ServerlessConfig" in variant:
             rules.check("serverless model", asdict(model))
+        if capture:
+            rules.check("capturing model", asdict(model))
     places = request.get("AsyncInferenceConfig", {}).get("OutputConfig", {})
     addresses = [places[key] for key in ("S3OutputPath", "S3FailurePath") if key in places]
-    if capture := enabled_capture(request):
+    if capture:
         addresses.append(capture["DestinationS3Uri"])
     for address in addresses:
         require_bucket(as_s3(address), account.storage)

@@ -19,6 +19,7 @@ from sagedock.service.sagemaker.states import TuningState, TuningTrial
 from sagedock.service.sagemaker.training import creation, xgboost_metrics
 from sagedock.service.sagemaker.training.inputs import job_address
 from sagedock.service.sagemaker.tuning.criteria import Stagnation
+from sagedock.service.sagemaker.tuning.early_stopping import MedianRule
 from sagedock.service.sagemaker.tuning.search import Search, Values
 from sagedock.service.sagemaker.work import Work, reason_for
 from sagedock.service.state.records import Record
@@ -40,6 +41,10 @@ class TrialJob:
     """The service ended before it had an objective, so it is run again."""
 
     @property
+    def name(self) -> str:
+        return TRAINING.name_of(self.summary)
+
+    @property
     def status(self) -> str:
         return TRAINING.status_of(self.summary)
 
@@ -49,20 +54,19 @@ def create_hyper_parameter_tuning_job(account: Account, request: Record) -> Reco
     if _OBJECTIVE not in config or "TrainingJobDefinition" not in request:
         raise invalid(f"Give a TrainingJobDefinition and a {_OBJECTIVE}.")
     static = request["TrainingJobDefinition"].get("StaticHyperParameters", {})
-    names = Search(config).names
-    if both := sorted(static.keys() & set(names)):
+    search = Search(config)
+    rules.check("search space", {"strategy": config["Strategy"], "trials": search.budget})
+    if both := sorted(static.keys() & set(search.names)):
         raise invalid(f"{both[0]} is both static and tuned. Keep one of the two.")
     algorithm = creation.completed(account, _request_for(request, {}))[0]["AlgorithmSpecification"]
     metric = config[_OBJECTIVE]["MetricName"]
     is_defined = metric in (each["Name"] for each in algorithm.get("MetricDefinitions", []))
     if creation.is_xgboost(account, algorithm["TrainingImage"]):
         direction = is_defined and xgboost_metrics.DIRECTIONS[metric.partition(":")[2]]
-        facts = {"objective": config[_OBJECTIVE], "direction": direction, "names": names}
+        facts = {"objective": config[_OBJECTIVE], "direction": direction, "names": search.names}
         rules.check("xgboost tuning", facts)
     if not is_defined:
         raise invalid(f"A metric is required for the objective. Add {metric} to MetricDefinitions.")
-    if config.get("TrainingJobEarlyStoppingType", "Off") != "Off":
-        account.warn("CreateHyperParameterTuningJob", ["TrainingJobEarlyStoppingType"])
     record = account.records.create(
         TUNING,
         request,
@@ -108,6 +112,7 @@ class TuningWork(Work[TuningState]):
     def _work(self) -> None:
         account, search = self.account, Search(self.record[_CONFIG])
         at_once = self.record["ResourceLimits"]["MaxParallelTrainingJobs"]
+        rule = MedianRule(account.logs, self.record[_CONFIG][_OBJECTIVE])
         while not account.closing.is_set():
             seen, trials = account.records.changes, trials_of(account, self.record)
             progress = _progress(trials)
@@ -119,6 +124,9 @@ class TuningWork(Work[TuningState]):
                 self._stop_all(running)
             elif len(running) < at_once and self._start_next(search, trials):
                 continue
+            elif _stops_early(self.record):
+                completed = [each.name for each in trials if each.status == "Completed"]
+                self._stop_all([each for each in running if rule.stops(each.name, completed)])
             if not running:
                 self._finish(trials, is_stopping)
                 return
@@ -168,7 +176,7 @@ class TuningWork(Work[TuningState]):
         return True
 
     def _stop_all(self, running: list[TrialJob]) -> None:
-        for name in (TRAINING.name_of(e.summary) for e in running if e.status == "InProgress"):
+        for name in (each.name for each in running if each.status == "InProgress"):
             with suppress(ServiceError):  # it has just ended
                 self.account.call("StopTrainingJob", {"TrainingJobName": name})
 
@@ -211,10 +219,14 @@ def _trial_job(account: Account, tuning: Record, job: Record) -> TrialJob:
         "ObjectiveStatus": "Pending" if status in Work.unfinished else "Failed",
     }
     has_run = job["SecondaryStatus"] in ("Completed", "MaxRuntimeExceeded")
-    if has_run and state.objective is not None:
+    if (has_run or (status == "Stopped" and _stops_early(tuning))) and state.objective is not None:
         final = tuning[_CONFIG][_OBJECTIVE] | {"Value": state.objective}
         summary |= {"ObjectiveStatus": "Succeeded", _FINAL: final}
     return TrialJob(summary, state.trial, state.interrupted and _FINAL not in summary)
+
+
+def _stops_early(tuning: Record) -> bool:
+    return bool(tuning[_CONFIG].get("TrainingJobEarlyStoppingType") == "Auto")
 
 
 def _score(trial: Record) -> float:
