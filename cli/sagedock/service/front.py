@@ -111,12 +111,12 @@ class Front:
         authenticate(body)
         if signature.service == "lambda":
             return await functions.answer(account, request, body)
-        if signature.service in ("sts", "iam"):
-            return identity.answer(account.id, _form(body))
         target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")
         operation = operation or _form(body[:200]).get("Action") or request.path.removeprefix("/")
         if is_motos(signature.service, operation):
             return await self._ask_moto(signature.service, request, body)
+        if signature.service in ("sts", "iam"):
+            return identity.answer(account.id, _form(body))
         if signature.service == "monitoring" and request.content_type == _FORM:
             return await self._on_thread(lambda: cloudwatch.answer_form(account, _form(body)))
         is_metrics = operation in account.operations[_METRICS]  # these are named by their paths

@@ -10,7 +10,7 @@ from sagedock.service.errors import ServiceError, unsupported
 from sagedock.service.protocol import xml
 
 ROLE = "SageMakerRole"
-_TRUST = {
+TRUST = {
     "Version": "2012-10-17",
     "Statement": [
         {
@@ -40,7 +40,7 @@ def _role(account: str, form: Mapping[str, str]) -> object:
         raise ServiceError("ValidationError", "RoleName must not be empty.")
     role = {"Path": "/", "RoleName": name, "RoleId": f"AROA{account}"}
     role |= {"Arn": f"arn:aws:iam::{account}:role/{name}", "CreateDate": xml.timestamp(0)}
-    return {"Role": role | {"AssumeRolePolicyDocument": quote(json.dumps(_TRUST))}}
+    return {"Role": role | {"AssumeRolePolicyDocument": quote(json.dumps(TRUST))}}
 
 
 def _simulation(_: str, form: Mapping[str, str]) -> object:

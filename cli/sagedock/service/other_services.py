@@ -16,12 +16,14 @@ from botocore import UNSIGNED
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest, AWSResponse
 from botocore.config import Config
 
+from sagedock.service import identity
 from sagedock.service.errors import ServiceError, unsupported
 
 SERVICES = {
     "application-autoscaling": "applicationautoscaling",
     "autoscaling": "autoscaling",
     "ec2": "ec2",
+    "iam": "iam",
     "kms": "kms",
     "monitoring": "cloudwatch",
     "secretsmanager": "secretsmanager",
@@ -36,7 +38,7 @@ _FORM = "application/x-www-form-urlencoded"
 _PASSED_ON = ("Content-Type", "X-Amz-Target", "x-amzn-query-mode")
 # moto would deliver to any other kind of subscriber over the network, or in a container.
 _LOCAL_PROTOCOLS = ("application", "email", "email-json", "sms", "sqs")
-_IMPORTING = threading.Lock()
+_IMPORTING, _SUPPLYING = threading.Lock(), threading.Lock()
 
 
 class Reply(NamedTuple):
@@ -46,6 +48,8 @@ class Reply(NamedTuple):
 
 
 def is_motos(service: str, operation: str) -> bool:
+    if service == "iam":
+        return operation not in identity.OPERATIONS
     return operation in ALARMS if service == "monitoring" else service in SERVICES
 
 
@@ -66,6 +70,8 @@ class OtherServices:
             kept["Content-Type"], body = _FORM, _with_local_subscribers(body)
         request = AWSRequest("POST", self._url(service), kept, body).prepare()
         try:
+            if service == "iam":
+                self._supply_roles_and_policies(dict(parse_qsl(body.decode(errors="replace"))))
             status, given, content = stubber.process_request(request)
         except Exception as error:  # it raises whatever its code meets, and no retry would help
             message = f"moto, which plays {service} here, cannot answer that: {error!r:.300}"
@@ -93,6 +99,23 @@ class OtherServices:
         )
         client.meta.events.register_first("before-send", send)
         return client
+
+    def _supply_roles_and_policies(self, form: Mapping[str, str]) -> None:
+        """moto's account starts with neither AWS's policies nor the roles, which all exist here."""
+        from moto.iam.aws_managed_policies import aws_managed_policies_data
+        from moto.iam.models import AWSManagedPolicy, iam_backends
+
+        iam = iam_backends[self._account_id]["aws"]
+        role, arn = form.get("RoleName"), form.get("PolicyArn", "")
+        with _SUPPLYING:
+            known = [each.name for each in iam.get_roles()]
+            if role and role not in known and form.get("Action") != "CreateRole":
+                iam.create_role(role, json.dumps(identity.TRUST), "/", None, "", [], "3600")
+            if arn.startswith("arn:aws:iam::aws:") and arn not in iam.managed_policies:
+                name = arn.rpartition("/")[2]
+                if facts := json.loads(aws_managed_policies_data).get(name):
+                    policy = AWSManagedPolicy.from_data(name, self._account_id, "aws", facts)
+                    iam.managed_policies.setdefault(policy.arn, policy)
 
     def _url(self, service: str) -> str:
         """The address from which moto reads the service and the region."""

@@ -46,6 +46,24 @@ def test_keys_secrets_and_parameters_come_back(idle, prefix):
         ssm.get_parameter(Name="/absent")
 
 
+def test_a_launcher_makes_a_role_and_gives_policies_to_any(idle):
+    iam = idle.client("iam")
+    trust = iam.get_role(RoleName="Any")["Role"]["AssumeRolePolicyDocument"]
+    request = {"RoleName": unique("made"), "AssumeRolePolicyDocument": json.dumps(trust)}
+    made = iam.create_role(**request)["Role"]
+    assert iam.get_role(RoleName=made["RoleName"])["Role"]["Arn"] == made["Arn"]
+    with pytest.raises(iam.exceptions.EntityAlreadyExistsException):
+        iam.create_role(**request)
+    policy = "arn:aws:iam::aws:policy/service-role/AWSLambdaBasicExecutionRole"
+    for role in made["RoleName"], unique("never-made"):
+        iam.attach_role_policy(RoleName=role, PolicyArn=policy)
+        [attached] = iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"]
+        assert attached["PolicyArn"] == policy
+    for wrong in policy + "s", policy.replace("service-role/", ""):
+        with pytest.raises(iam.exceptions.NoSuchEntityException):
+            iam.attach_role_policy(RoleName=made["RoleName"], PolicyArn=wrong)
+
+
 def test_a_topic_delivers_to_queues_and_nowhere_else(idle, prefix):
     sns, sqs = idle.client("sns"), idle.client("sqs")
     topic = {"TopicArn": sns.create_topic(Name="done")["TopicArn"]}

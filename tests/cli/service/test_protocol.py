@@ -153,7 +153,7 @@ def test_what_has_no_effect_is_named_once_and_what_is_unknown_is_refused(idle):
     idle.await_log("In ListModels, these have no effect here: FromANewerClient")
     assert idle.log().count("VpcConfig") == 1
     assert "support the operation ListDomains" in refusal(idle.sagemaker.list_domains)
-    assert "support the operation ListRoles" in refusal(idle.client("iam").list_roles)
+    assert "the operation GetSessionToken" in refusal(idle.client("sts").get_session_token)
     assert "DescribeRepositories of ecr" in refusal(idle.client("ecr").describe_repositories)
 
 
