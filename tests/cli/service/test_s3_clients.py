@@ -44,7 +44,7 @@ def test_files_of_several_parts():
 def test_s5cmd():
     s5cmd = Path(sys.executable).with_name("s5cmd")
     assert os.environ["S3_ENDPOINT_URL"] == service.url
-    subprocess.run([s5cmd, "pipe", "s3://data/piped"], input=b"text", check=True)
+    subprocess.run([s5cmd, "--log=error", "pipe", "s3://data/piped"], input=b"text", check=True)
     assert subprocess.check_output([s5cmd, "cat", "s3://data/piped"]) == b"text"
 
 for number in range(2):

@@ -1,5 +1,7 @@
 """What S3 refuses, and its conditions, tags and listings of uploads."""
 
+from functools import partial
+
 import pytest
 import requests
 
@@ -56,6 +58,8 @@ def s3(idle):
         ("copy_object", COPY | {"CopySourceIfModifiedSince": FUTURE}, "PreconditionFailed"),
         ("copy_object", COPY | {"CopySourceIfUnmodifiedSince": PAST}, "PreconditionFailed"),
         ("copy_object", COPY | {"ExpectedSourceBucketOwner": STRANGER}, "AccessDenied"),
+        ("copy_object", COPY | {"MetadataDirective": "replace"}, "InvalidArgument"),
+        ("copy_object", COPY | {"TaggingDirective": "replace"}, "InvalidArgument"),
         (
             "create_multipart_upload",
             {"ChecksumAlgorithm": "SHA1", "ChecksumType": "FULL_OBJECT"},
@@ -124,9 +128,11 @@ def test_a_bucket_is_in_the_region_that_was_named(idle):
     assert client.head_bucket(Bucket="west")["BucketRegion"] == "us-west-2"
 
 
-def test_the_sdks_default_bucket_is_there_when_it_is_first_used(idle):
-    name = f"sagemaker-us-east-1-{idle.client('sts').get_caller_identity()['Account']}"
-    assert idle.s3.list_objects_v2(Bucket=name, Prefix="team")["KeyCount"] == 0
+@pytest.mark.parametrize("region", ["us-east-1", "eu-west-1"])
+def test_the_sdks_default_bucket_is_there_when_it_is_first_used(idle, region):
+    name = f"sagemaker-{region}-{idle.client('sts').get_caller_identity()['Account']}"
+    client = idle.client("s3", region_name=region)
+    assert client.list_objects_v2(Bucket=name, Prefix="team")["KeyCount"] == 0
     assert name in [each["Name"] for each in idle.s3.list_buckets()["Buckets"]]
     assert "NoSuchBucket" in refusal(idle.s3.list_objects_v2, Bucket=f"{name}0")
 
@@ -157,9 +163,9 @@ def test_tags_are_kept_copied_replaced_and_deleted(idle, s3):
 
 def test_uploads_and_their_parts_are_listed_in_pages(s3):
     def listed(operation, group, **request):
-        pages = s3.get_paginator(operation).paginate(**request, PaginationConfig={"PageSize": 2})
-        assert len(list(pages)) == 2
-        return pages.build_full_result()[group]
+        paginate = s3.get_paginator(operation).paginate
+        first, second = paginate(**request, PaginationConfig={"PageSize": 2})
+        return first[group] + second[group]
 
     s3.create_bucket(Bucket=(bucket := unique("bucket")))
     ids = [s3.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"] for key in "bbab"]
@@ -170,6 +176,17 @@ def test_uploads_and_their_parts_are_listed_in_pages(s3):
         s3.upload_part(**place, PartNumber=number, Body=bytes(number))
     parts = listed("list_parts", "Parts", **place)
     assert [(each["PartNumber"], each["Size"]) for each in parts] == [(2, 2), (4, 4), (7, 7)]
+
+
+def test_a_part_is_copied_only_from_a_range_that_the_source_has(idle, s3):
+    place = {"Bucket": BUCKET, "Key": "ranged"}
+    place["UploadId"] = s3.create_multipart_upload(**place)["UploadId"]
+    copy = partial(s3.upload_part_copy, **place, PartNumber=1, CopySource=OLD)
+    for wrong in ("bytes=0-3", "bytes=2-1", "bytes=1-", "bytes=-1", "0-1"):
+        assert refusal(copy, CopySourceRange=wrong).startswith("InvalidArgument")
+    part = {"PartNumber": 1, "ETag": copy(CopySourceRange="bytes=0-1")["CopyPartResult"]["ETag"]}
+    s3.complete_multipart_upload(**place, MultipartUpload={"Parts": [part]})
+    assert idle.get("ranged") == b"ol"
 
 
 def test_an_upload_is_completed_only_with_the_checksums_that_it_began_with(idle, s3):

@@ -106,7 +106,7 @@ def _operation_of(call: S3Call) -> str:
 
 def _provide_default_bucket(account: Account, call: S3Call) -> None:
     """Any account that has used the SDK has this bucket. Given a prefix, the SDK expects it."""
-    region = account.options.region
+    region = call.region or account.options.region
     if call.bucket == f"sagemaker-{region}-{account.id}":
         with suppress(ServiceError):  # it exists
             call.objects.create_bucket(call.bucket, region)

@@ -71,16 +71,17 @@ def put_object(call: S3Call) -> S3Answer:
 
 
 def copy_object(call: S3Call) -> S3Answer:
-    def chosen(what: str) -> dict[str, str]:
-        is_replaced = call.headers.get(f"x-amz-{what}-directive") == "REPLACE"
-        return call.headers if is_replaced else source.headers
+    def replaces(what: str) -> bool:
+        return call.headers.get(f"x-amz-{what}-directive") == "REPLACE"
 
     call.objects.region_of(call.bucket)
     with call.reading_source() as source:
         is_same = call.source == (call.bucket, call.key)
         rules.check("s3 copy", {"is_same": is_same, "size": source.size, "headers": call.headers})
-        tags = metadata.tags_in(chosen("tagging"))
-        headers = metadata.with_tags(metadata.given(chosen("metadata")), tags)
+        tags = metadata.tags_in(call.headers if replaces("tagging") else source.headers)
+        kept = metadata.served(source.headers)
+        headers = metadata.given(call.headers) if replaces("metadata") else kept
+        headers = metadata.with_tags(headers, tags)
         inherited = next(iter(checksums.in_headers(source.headers)), checksums.DEFAULT)
         algorithm = checksums.algorithm_named(call.headers.get(checksums.ALGORITHM, inherited))
         digests = checksums.Digests([algorithm])

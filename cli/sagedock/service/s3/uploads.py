@@ -1,5 +1,6 @@
 """S3's operations on multipart uploads."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from xml.etree.ElementTree import Element
@@ -43,7 +44,7 @@ def upload_part_copy(call: S3Call) -> S3Answer:
     headers = call.objects.upload_headers(*_upload(call))
     digests = checksums.Digests([algorithm := _algorithm(headers)])
     with call.reading_source() as source:
-        span = call.span("x-amz-copy-source-range", source.size)
+        span = _source_span(call, source.size)
         blob = call.objects.write(digests.passing(call.objects.chunks(source, span)))
     call.objects.put_part(
         *_upload(call), number, part := Part(blob, {algorithm: digests[algorithm]})
@@ -115,6 +116,16 @@ def list_multipart_uploads(call: S3Call) -> S3Answer:
 
 def _upload(call: S3Call) -> tuple[str, str, str]:
     return call.bucket, call.key, call.query["uploadId"]
+
+
+def _source_span(call: S3Call, size: int) -> range:
+    """Unlike a download's, this range must have both ends, and lie within the object."""
+    if (text := call.headers.get("x-amz-copy-source-range")) is None:
+        return range(size)
+    ends = re.fullmatch(r"bytes=([0-9]{1,20})-([0-9]{1,20})", text)
+    first, last = map(int, ends.groups()) if ends else (None, None)
+    rules.check("s3 source range", {"first": first, "last": last, "size": size})
+    return range(first or 0, (last or 0) + 1)
 
 
 def _algorithm(upload_headers: Mapping[str, str]) -> str:
