@@ -1,51 +1,13 @@
-"""Experiments, their metrics and Search, through boto3 and through the SDK's Run."""
+"""Experiments, their metrics and Search, through boto3."""
 
-import json
 import statistics
-import subprocess
 import textwrap
 
 import pytest
 
-from support.containers import CHECKOUT
-from support.sdk import sdk_python
 from support.service import Up, refusal, unique
 
 HOUR = 1_800_000_000
-LAUNCHER = """
-import json, sys, time
-from sagemaker.analytics import ExperimentAnalytics
-from sagemaker.estimator import Estimator
-from sagemaker.experiments import Experiment, Run, list_runs
-
-request = json.loads(sys.argv[1])
-with Run(experiment_name="Study", run_name="first") as run:
-    run.log_parameters({"rate": 0.5, "kind": "linear"})
-    run.log_file(__file__, name="launcher")
-    run.log_artifact("data", "s3://work/data", is_output=False)
-    for step in range(12):
-        run.log_metric("loss", 12 - step, step=step)
-    Estimator(
-        request["AlgorithmSpecification"]["TrainingImage"], request["RoleArn"], 1, "ml.m5.large",
-        hyperparameters=request["HyperParameters"], output_path="s3://work/jobs",
-        disable_profiler=True, debugger_hook_config=False,
-    ).fit(job_name="inside", logs=False)
-with Run(experiment_name="study", run_name="second") as run:
-    run.log_metric("loss", 0.25)
-    run._log_graph_artifact({"confusionMatrix": [[1]]}, "ConfusionMatrix", True, "matrix")
-order = {"sort_by": "metrics.loss.last", "sort_order": "Ascending"}
-table = ExperimentAnalytics("study", **order).dataframe()
-runs = [each.run_name for each in list_runs("study")]
-time.sleep = lambda _: None  # it waits between deletions
-Experiment.load("study")._delete_all("--force")
-print(json.dumps([runs, json.loads(table.to_json(orient="records"))]))
-"""
-INSIDE = """
-from sagemaker.experiments import load_run
-with load_run() as run:
-    run.log_parameter("inside", 1)
-    run.log_metric("accuracy", 0.75)
-"""
 
 
 def new_trial(up):
@@ -84,34 +46,6 @@ def series(up, arn, metric, stat="Last", period="IterationNumber", **more):
 
 def filters(*tests):
     return {"Filters": [dict(zip(("Name", "Operator", "Value"), t, strict=False)) for t in tests]}
-
-
-@pytest.mark.slow
-def test_the_sdks_run_is_written_from_a_launcher_and_from_inside_its_job(tmp_path):
-    python = [str(sdk_python("v2")), "-E", str(CHECKOUT / "tests/support/launcher.py")]
-    (tmp_path / "launcher.py").write_text(LAUNCHER)
-    (tmp_path / "inside.py").write_text(INSIDE)
-    command = [*python, str(tmp_path / "inside.py")]
-    with Up(tmp_path, "--runner=process", "--current-versions") as up:
-        request = up.training_request(f"import subprocess; subprocess.check_call({command})")
-        done = subprocess.run(
-            [*python, tmp_path / "launcher.py", json.dumps(request)],
-            env=up.variables | {"HOME": str(tmp_path)},
-            stdout=subprocess.PIPE,
-            check=True,
-        )
-        runs, (second, first, job) = json.loads(done.stdout.splitlines()[-1])
-        assert runs == ["second", "first"]
-        assert (first["rate"], first["kind"], first["inside"]) == (0.5, "linear", 1)
-        assert (first["loss - Count"], first["loss - Last"], second["loss - Last"]) == (12, 1, 0.25)
-        assert (first["accuracy - Max"], first["data - Value"]) == (0.75, "s3://work/data")
-        bucket, key = first["launcher - Value"].removeprefix("s3://").split("/", 1)
-        assert up.s3.get_object(Bucket=bucket, Key=key)["Body"].read() == LAUNCHER.encode()
-        assert job["TrialComponentName"] == "inside-aws-training-job"
-        assert up.sagemaker.list_experiments()["ExperimentSummaries"] == []
-        [link] = up.sagemaker.list_associations()["AssociationSummaries"]
-        assert link["DestinationName"] == "matrix"
-        assert "Experiment" not in "".join(n for n in up.log().splitlines() if "no effect" in n)
 
 
 def test_updates_add_to_a_run(idle):

@@ -21,14 +21,14 @@ STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "Last": lambda values: values[-1],
 }
 _MAPS = ("Parameters", "InputArtifacts", "OutputArtifacts")
+_JOBS_METRICS = "SourceDetail.TrainingJob.AlgorithmSpecification.MetricDefinitions[].Name"
 
 
 def described(account: Account, component: Record) -> Record:
     """A stored trial component, with what its job and its metrics add."""
-    names, derived = account.run_metrics.names(component["TrialComponentName"]), {}
-    if source := jobs.source_of(account, component):
-        derived = jobs.fields_from(*source)
-        names += jmespath.search("AlgorithmSpecification.MetricDefinitions[].Name", source[1]) or []
+    component = _with_job(account, component)
+    names = account.run_metrics.names(component["TrialComponentName"])
+    names += jmespath.search(_JOBS_METRICS, component) or []
     series = {name: points(account, component, name) for name in names}
     arn = _source_arn(component) or TRIAL_COMPONENT.arn_of(component)
     metrics = [
@@ -37,8 +37,7 @@ def described(account: Account, component: Record) -> Record:
         for name, found in series.items()
         if found
     ]
-    maps = {key: derived.get(key, {}) | component.get(key, {}) for key in _MAPS}
-    return derived | component | maps | {"Metrics": metrics}
+    return component | {"Metrics": metrics}
 
 
 def of_experiment(account: Account, name: str) -> list[Record]:
@@ -86,7 +85,7 @@ def list_trial_components(account: Account, request: Record) -> Record:
         return is_inside and source.lower() == request.get("SourceArn", source).lower()
 
     page, token = account.records.page(TRIAL_COMPONENT, request, keep)
-    summaries = [described(account, c) | {"TrialComponentSource": c.get("Source")} for c in page]
+    summaries = [_with_job(account, c) | {"TrialComponentSource": c.get("Source")} for c in page]
     return {"TrialComponentSummaries": summaries, "NextToken": token}
 
 
@@ -97,6 +96,13 @@ def delete_trial_component(account: Account, request: Record) -> Record:
         account.records.delete(TRIAL_COMPONENT, TRIAL_COMPONENT.arn_of(record))
         account.run_metrics.delete(record["TrialComponentName"])
     return record
+
+
+def _with_job(account: Account, component: Record) -> Record:
+    source = jobs.source_of(account, component)
+    derived = jobs.fields_from(*source) if source else {}
+    maps = {key: derived.get(key, {}) | component.get(key, {}) for key in _MAPS}
+    return derived | component | maps
 
 
 def _source_arn(component: Record) -> str:
