@@ -91,8 +91,12 @@ def test_the_measured_sizes_are_within_their_budgets(row):
         assert row.row.facts["mebibytes"][job] <= budget
 
 
-def test_the_development_lock_holds_what_the_project_lists():
+@pytest.mark.parametrize(
+    ("lock", "group"), [("dev", "dev"), ("command", "demo"), ("s3-clients", ""), ("wheelhouse", "")]
+)
+def test_a_lock_for_the_command_holds_what_the_project_lists(lock, group):
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    wanted = project["project"]["dependencies"] + project["dependency-groups"]["dev"]
-    locked = re.findall(r"(?m)^([\w-]+)==", (CHECKOUT / "tests/locks/dev.txt").read_text())
-    assert set(map(name_of, wanted)) <= set(locked)
+    wanted = project["project"]["dependencies"] + project["dependency-groups"].get(group, [])
+    pins = pins_in(CHECKOUT / f"tests/locks/{lock}.txt")
+    for each in wanted:
+        assert pins[name_of(each)] in Requirement(each).specifier
