@@ -77,6 +77,20 @@ def test_v2_processes_tunes_and_deploys_each_kind_of_endpoint(launch):
 
 
 @pytest.mark.rarely_changed
+def test_v2_captures_an_endpoints_and_a_transforms_data(launch):
+    result, _ = launch("v2_capture.py", "--current-versions")
+    calls = [each["captureData"] for each in result["records"]]
+    assert [each["endpointInput"]["data"] for each in calls] == ["1", "3"]
+    answers = [float(each["endpointOutput"]["data"]) for each in calls]
+    assert answers == pytest.approx([2, 6], abs=1)
+    assert result["records"][0]["eventMetadata"]["inferenceId"] == "first"
+    assert result["monitors"] == []
+    scores, ids, _ = zip(*(row.split(",") for row in result["rows"]), strict=True)
+    assert list(map(float, scores)) == pytest.approx([4, 8], abs=1)
+    assert len(set(ids)) == 2
+
+
+@pytest.mark.rarely_changed
 def test_v2_trains_an_xgboost_script_on_three_hosts_and_deploys_its_package(launch):
     result, printed = launch("v2_xgboost.py")
     assert (result["rule"], result["steps"]) == ("IssuesFound", 2)
