@@ -109,6 +109,7 @@ class Front:
         if len(body) > largest:
             raise invalid(f"The request is larger than {largest:,} bytes.")
         authenticate(body)
+        regions.CALLERS.set(signature.region)
         if signature.service == "lambda":
             return await functions.answer(account, request, body)
         target, _, operation = request.headers.get("X-Amz-Target", "").partition(".")
@@ -122,7 +123,6 @@ class Front:
         is_metrics = operation in account.operations[_METRICS]  # these are named by their paths
         if not (service := _METRICS if is_metrics else _TARGETS.get(target)):
             raise unsupported(f"{operation[:100]} of {signature.service}, as this client sends it")
-        regions.CALLERS.set(signature.region)
         return await self._on_thread(lambda: self._call(service, operation, body))
 
     async def _ask_moto(self, service: str, request: web.Request, body: bytes) -> web.Response:

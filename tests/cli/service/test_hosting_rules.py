@@ -1,6 +1,5 @@
 """What AWS refuses of models, endpoints, transforms and packages is refused here too."""
 
-import boto3
 import pytest
 
 from sagedock.service.sagemaker.addresses import as_s3
@@ -59,8 +58,7 @@ def test_a_model_lies_in_the_region_of_its_caller(idle):
     container = PLAIN | {"ModelDataUrl": "s3://irish/model"}
     create, name = idle.sagemaker.create_model, unique("m")
     assert "irish is in eu-west-1" in refusal(create, ModelName=name, PrimaryContainer=container)
-    keys = (idle.variables[f"AWS_{each}"] for each in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
-    irish = boto3.Session(*keys, region_name="eu-west-1").client("sagemaker", endpoint_url=idle.url)
+    irish = idle.new_client("sagemaker", region_name="eu-west-1")
     container["Image"] = SKLEARN.replace("us-east-1", "eu-west-1")
     irish.create_model(ModelName=name, PrimaryContainer=container)
     assert irish.describe_model(ModelName=name)["PrimaryContainer"] == container

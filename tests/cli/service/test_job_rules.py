@@ -8,7 +8,7 @@ import pytest
 from sagedock.platform.jobs import finishing
 from sagedock.service.sagemaker.tuning.criteria import Stagnation
 from sagedock.service.sagemaker.tuning.early_stopping import MedianRule
-from support.service import BUCKET, XGBOOST, channel, refusal, unique
+from support.service import BUCKET, SKLEARN, XGBOOST, channel, refusal, unique
 
 SCORE = {"MetricDefinitions": [{"Name": "score", "Regex": r"score=(\S+)"}]}
 FAST = {"InputMode": "FastFile"}
@@ -154,6 +154,15 @@ def test_a_job_that_saves_no_model_has_no_artifact_and_says_so(up):
     assert record["ProfilerConfig"]["ProfilingIntervalInMilliseconds"] == 500
     assert record["DebugRuleConfigurations"] == [rule | {"VolumeSizeInGB": 0}]
     assert record["InputDataConfig"][0]["CompressionType"] == "None"
+
+
+def test_a_job_runs_in_the_region_of_its_caller(up):
+    irish, job = up.new_client("sagemaker", region_name="eu-west-1"), unique("irish")
+    script = shell("echo in $AWS_REGION and $AWS_DEFAULT_REGION")
+    request = up.training_request(script, image=SKLEARN.replace("us-east-1", "eu-west-1"))
+    irish.create_training_job(TrainingJobName=job, **request)
+    up.settled("TrainingJob", job, "Completed")
+    assert "in eu-west-1 and eu-west-1" in up.lines("TrainingJobs", job)
 
 
 def test_a_script_on_xgboosts_image_is_tuned_by_the_images_own_metrics(up):

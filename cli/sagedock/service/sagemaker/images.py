@@ -11,6 +11,7 @@ from sagedock.images.catalogue import Image, rows
 from sagedock.images.versions import StandIn, nearest_row, refusal
 from sagedock.service.account import Access, Account
 from sagedock.service.errors import invalid
+from sagedock.service.sagemaker import regions
 from sagedock.wording import as_flag
 from sagedock_contract import cuda
 from sagedock_contract.aws_images import AwsImage
@@ -51,7 +52,11 @@ class Placement:
     ) -> dict[str, Any]:
         """The fields of `ContainerOptions`."""
         access = Access({}, ()) if isolated else account.container_access()
-        variables = {"AWS_REGION": account.options.region, **access.variables}
+        # The caller's, or the images and buckets that it passes in would be in another region.
+        region = regions.CALLERS.get() or account.options.region
+        variables = {**access.variables, "AWS_REGION": region}
+        if not isolated:
+            variables["AWS_DEFAULT_REGION"] = region
         if self.asked and self.sagedock_image:
             variables |= StandIn(self.sagedock_image, self.asked).environment
         return {
