@@ -26,6 +26,7 @@ from sagedock.platform.jobs.request import TrainingJob as TrainingJob
 from sagedock.platform.packaging import run as packaging
 from sagedock.platform.transforms.progress import TransformResult as TransformResult
 from sagedock.platform.transforms.settings import TransformJob as TransformJob
+from sagedock.service.function_files import function_files
 from sagedock.service.options import ServiceOptions
 from sagedock.storage.job_folder import JobResult as JobResult
 from sagedock.storage.leases import temporary_folder
@@ -147,6 +148,7 @@ class Service:
         slots: int | None = None,
         s3_endpoint: str | None = None,
         current_versions: bool = False,
+        functions: Mapping[str, str | os.PathLike[str]] | None = None,
     ) -> None:
         self._home = home
         self._options = partial(
@@ -156,6 +158,7 @@ class Service:
             slots=slots,
             s3_endpoint=s3_endpoint,
             current_versions=current_versions,
+            functions=function_files(functions or {}),
         )
 
     def __enter__(self) -> Self:

@@ -11,6 +11,7 @@ import click
 from sagedock import terminal
 from sagedock.commands import options
 from sagedock.events import say
+from sagedock.service.function_files import function_files
 from sagedock.service.options import ServiceOptions, default_home
 from sagedock.service.service import ServiceHandle
 
@@ -67,7 +68,13 @@ class _PrintingService(ServiceHandle):
     "AWS. Repeatable.  [default HANDLER: lambda_handler]",
 )
 @options.runner
-def up(command: tuple[str, ...], port: int | None, home: Path | None, **fields: Any) -> int:
+def up(
+    command: tuple[str, ...],
+    port: int | None,
+    home: Path | None,
+    functions: dict[str, str],
+    **fields: Any,
+) -> int:
     """Run SageMaker's API on this machine, so that code written for AWS runs against it.
 
     With a COMMAND, run that against the service and exit with its code. With none, print the
@@ -80,6 +87,7 @@ def up(command: tuple[str, ...], port: int | None, home: Path | None, **fields: 
     chosen = ServiceOptions(
         home=(home or default_home()).expanduser().resolve(),
         port=(0 if command else DEFAULT_PORT) if port is None else port,
+        functions=function_files(functions),
         **fields,
     )
     if not command:

@@ -30,5 +30,10 @@ def function_files(given: Mapping[str, str | os.PathLike[str]]) -> dict[str, Fun
                 f"There is no Python file {value}. In {option('functions')}, "
                 f"give {reference} one such as deploy.py or deploy.py:handler."
             )
-        files[function_name(reference)] = FunctionFile(path, match[2] or "lambda_handler")
+        if (name := function_name(reference)) in files:
+            raise UserError(
+                f"In {option('functions')}, the function {name} is given twice. "
+                "One file stands in for all its versions and aliases, in every account."
+            )
+        files[name] = FunctionFile(path, match[2] or "lambda_handler")
     return files

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagedock.containers import runner_named
-from sagedock.service.function_files import function_files
+from sagedock.service.function_files import FunctionFile
 from sagedock.wording import option
 from sagedock_contract.errors import UserError
 
@@ -29,12 +29,11 @@ class ServiceOptions:
     """How many containers of jobs may run at once."""
     current_versions: bool = False
     """Whether the current rows stand in for every tag."""
-    functions: Mapping[str, str | os.PathLike[str]] = field(default_factory=dict)
-    """For a Lambda function's name or ARN, the FILE or FILE:HANDLER that stands in for it."""
+    functions: Mapping[str, FunctionFile] = field(default_factory=dict)
+    """The files that stand in for Lambda functions, by the function's name."""
     region: str = field(default_factory=_region)
 
     def __post_init__(self) -> None:
         runner_named(self.runner)  # raises if there is none
-        function_files(self.functions)  # raises if one is missing
         if self.slots is not None and self.slots < 1:
             raise UserError(f"{option('slots')} must be 1 or more.")

@@ -60,6 +60,14 @@ def test_comparisons(kind, outcomes):
         expressions.holds(tests[0] | {"LeftValue": "2"})
 
 
+@pytest.mark.parametrize("value", [{"value": 0.9}, [0.9], None])
+@pytest.mark.parametrize("kind", ["Equals", "LessThan", "In"])
+def test_a_path_that_stops_short_of_a_value_takes_neither_branch(kind, value):
+    sides = {"LeftValue": value, "RightValue": 0.9, "QueryValue": value, "Values": [0.9]}
+    with pytest.raises(UserError, match="ends at one number"):
+        expressions.holds({"Type": kind, **sides})
+
+
 REPORT = {"runs": [{"Name": "a", "auc": 0.5}, {"Name": "b", "auc": 0.75}], "val:auc": 1}
 
 

@@ -7,15 +7,15 @@ import os
 import textwrap
 import zipfile
 from decimal import Decimal
-from pathlib import Path
+from functools import partial
 
+import boto3
 import pytest
 
+import sagedock
 from sagedock.service.function_files import function_files
 from sagedock.service.sagemaker.functions import runtime
 from sagedock_contract.errors import UserError
-from support.command import sagedock
-from support.sdk import launcher_variables
 from support.service import BUCKET, ROLE, Up, refusal, unique
 from support.waiting import wait_until
 
@@ -61,6 +61,16 @@ def is_over_two(reference):
 def token_of(up, execution):
     metadata = wait_until(lambda: up.steps(execution).get("Ask", {}).get("Metadata"), "the token")
     return metadata["Callback"]["CallbackToken"]
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory, image_of):
+    """Functions need only the current image."""
+    image_of("tabular", "training")
+    with Up(tmp_path_factory.mktemp("up")) as service:
+        yield service
+    assert "Traceback" not in service.log()
+    assert not list((service.home / "scratch").iterdir())
 
 
 def test_a_function_has_its_event_context_variables_and_log_and_is_updated(up):
@@ -118,6 +128,31 @@ def test_a_lambda_step_gives_typed_outputs_or_its_error(up):
     for run, reason in zip(runs[1:], ("ZeroDivisionError", "type Boolean"), strict=True):
         up.settled("PipelineExecution", run, "Failed")
         assert reason in up.steps(run)["A"]["FailureReason"]
+
+
+def test_a_nested_output_is_text_that_no_step_can_refer_to(up):
+    arn = create(up, "def handler(event, context): return {'n': {'a': 1}}")
+    execution = up.start_pipeline(
+        step("A", "Lambda", {}, {"n": "String"}, FunctionArn=arn),
+        is_over_two("Steps.A.OutputParameters['n']"),
+    )
+    up.settled("PipelineExecution", execution, "Failed")
+    steps = up.steps(execution)
+    assert steps["A"]["Metadata"]["Lambda"]["OutputParameters"][0]["Value"] == '{"a": 1}'
+    assert "json.dumps" in steps["Gate"]["FailureReason"]
+
+
+def test_the_context_manager_finds_a_functions_file_once(tmp_path, image_of, monkeypatch):
+    image_of("tabular", "training")
+    (path := tmp_path / "theirs.py").write_text("def run(event, context): return 1")
+    monkeypatch.chdir(tmp_path)
+    with sagedock.Service(functions={ON_AWS: "theirs.py:run"}):
+        monkeypatch.chdir("/")
+        invoke = partial(boto3.client("lambda").invoke, FunctionName=ON_AWS)
+        path.write_text("def run(event, context): return 2")
+        assert json.load(invoke()["Payload"]) == 2
+        path.unlink()
+        assert str(path) in json.load(invoke()["Payload"])["errorMessage"]
 
 
 def test_a_stop_waits_for_the_function(up):
@@ -205,6 +240,8 @@ def test_a_file_for_a_function_must_exist(tmp_path):
     assert function_files({ON_AWS: path}) == {"theirs": (path, "lambda_handler")}
     with pytest.raises(UserError, match="no Python file"):
         function_files({"theirs": tmp_path / "absent.py"})
+    with pytest.raises(UserError, match="theirs is given twice"):
+        function_files({ON_AWS: path, "theirs": path})
 
 
 def returning(event, context):
@@ -263,6 +300,8 @@ def test_a_callback_step_tells_its_queue_and_takes_outputs(idle):
     steps = idle.steps(execution)
     assert steps["Ask"]["Metadata"]["Callback"]["OutputParameters"] == outputs
     assert steps["Gate"]["Metadata"]["Condition"]["Outcome"] == "True"
+    idle.sagemaker.delete_pipeline(PipelineName=execution.split("/")[1])
+    assert "Could not find" in refusal(succeed, CallbackToken=token)
 
 
 def test_a_callback_step_hears_of_a_stop_and_has_a_new_token_when_it_is_retried(idle):
@@ -283,21 +322,3 @@ def test_a_callback_step_hears_of_a_stop_and_has_a_new_token_when_it_is_retried(
     execution = idle.start_pipeline(step("Ask", "Callback", {}, SqsQueueUrl=f"{queue}-absent"))
     idle.settled("PipelineExecution", execution, "Failed")
     assert "Create the queue" in idle.steps(execution)["Ask"]["FailureReason"]
-
-
-@pytest.mark.slow
-@pytest.mark.rarely_changed
-def test_the_sdk_makes_and_runs_both_kinds_of_step(tmp_path, image_of):
-    image_of("tabular", "training")
-    program, variables = (
-        Path(__file__).with_name("launch_calls.py"),
-        launcher_variables("v2", tmp_path / "bin"),
-    )
-    done = sagedock("up", "--", "python", program, cwd=tmp_path, environment=variables)
-    assert done.returncode == 0, done.stderr
-    assert json.loads((tmp_path / "seen.json").read_text()) == {
-        "asked": {"n": 42},
-        "invoked": {"n": 0},
-        "version": 2,
-        "experiment": "calls",
-    }

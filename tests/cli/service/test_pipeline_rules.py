@@ -9,6 +9,7 @@ from support.service import BUCKET, ROLE, SKLEARN, refusal, unique
 PARAMETERS = [{"Name": "Rate", "Type": "Float", "DefaultValue": 0.5}]
 RATE = {"Get": "Parameters.Rate"}
 AS_TEXT = {"Std:Join": {"On": "", "Values": [RATE]}}
+CLUSTER = "ProcessingResources.ClusterConfig"
 FAULT = {"ExceptionType": ["Step.SERVICE_FAULT"]}
 
 
@@ -55,6 +56,11 @@ def creation(steps, **more):
         ([processing(RATE)], r"\[Parameters.Rate\] to argument of type \[String\].*to_string"),
         ([failing(RATE)], "to_string"),
         ([calling(), failing({"Get": "Steps.A.OutputParameters['n']"})], "to_string"),
+        ([processing(), failing({"Get": f"Steps.A.{CLUSTER}.InstanceCount"})], "to_string"),
+        ([processing(), failing({"Get": f"Steps.A.{CLUSTER}.Colour"})], "Unknown property"),
+        ([processing(), failing({"Get": "Steps.A.RoleArn.Name"})], "DescribeProcessingJob"),
+        ([gate(processing(Environment=AS_TEXT))], "Environment must be a map"),
+        ([gate(processing(ProcessingInputs=RATE))], "Put it inside a list"),
         ([gate(processing(RoleArn=None))], "In the step A.*RoleArn must not be null"),
         ([gate(processing(count="many"))], "InstanceCount must be of type integer"),
         ([gate(processing(NetworkConfig={"Colour": 1}))], "Unknown Argument member 'Colour'"),

@@ -126,6 +126,11 @@ def _check_reference(reference: Unresolved, kind: str, path: str) -> None:
             f"Cannot assign property reference [{reference.name[:200]}] to argument of type "
             f"[String]. In {path}, convert it with the SDK's to_string()."
         )
+    if kind in ("list", "map", "structure") and reference.kind:
+        raise invalid(
+            f"{path} must be a {kind}, and [{reference.name[:200]}] is one value. "
+            f"Put it inside a {kind}."
+        )
 
 
 def _check_bounds(value: Any, shape: Shape, path: str) -> None:

@@ -52,12 +52,15 @@ class Invocation(Work[InvocationState]):
     _job: JobRun | None = None
 
     @classmethod
-    def begin(cls, account: Account, state: InvocationState, name: str = "") -> "Invocation":
+    def begin(
+        cls, account: Account, state: InvocationState, name: str = "", execution: str | None = None
+    ) -> "Invocation":
         request_id = uuid.uuid4()
         record = account.records.create(
             INVOCATION,
             {"LambdaInvocationName": name or str(request_id), "RequestId": str(request_id)},
             state,
+            parent=execution,
             LambdaInvocationStatus="InProgress",
             LogGroup=f"/aws/lambda/{state.function['FunctionName']}",
             LogStream=time.strftime("%Y/%m/%d/[$LATEST]", time.gmtime()) + request_id.hex,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sagedock.service.account import Account, by_name
 from sagedock.service.errors import ServiceError
-from sagedock.service.function_files import FunctionFile, function_files, function_name
+from sagedock.service.function_files import FunctionFile, function_name
 from sagedock.service.protocol import rules
 from sagedock.service.sagemaker.states import NoState
 from sagedock.service.state.records import Record, RecordKind
@@ -52,7 +52,7 @@ def find(account: Account, reference: str) -> Record:
 
 
 def stand_in(account: Account, name: str) -> FunctionFile | None:
-    return function_files(account.options.functions).get(name)
+    return account.options.functions.get(name)
 
 
 def zip_of(account: Account, name: str) -> Path:

@@ -34,6 +34,7 @@ def begin(account: Account, name: str, execution: str, queue: str, arguments: Re
         CALLBACK,
         {"CallbackName": token, "CallbackStatus": "InProgress", "PipelineExecutionArn": execution},
         state,
+        parent=execution,
     )
     try:
         _send(account, state, "Executing")

@@ -99,11 +99,20 @@ def holds(condition: Any) -> bool:
     if kind == "Not":
         return not holds(condition.get("Condition") or condition["Expression"])
     if kind == "In":
-        return condition["QueryValue"] in condition["Values"]
-    left, right = condition["LeftValue"], condition["RightValue"]
-    if isinstance(left, str) != isinstance(right, str) or None in (left, right):
+        return _single(condition["QueryValue"]) in condition["Values"]
+    left, right = _single(condition["LeftValue"]), _single(condition["RightValue"])
+    if isinstance(left, str) != isinstance(right, str):
         raise UserError(f"Cannot compare {left!r} with {right!r}. Give two values of one type.")
     return bool(_COMPARISONS[kind](left, right))
+
+
+def _single(value: Any) -> str | int | float:
+    if not isinstance(value, str | int | float):
+        raise UserError(
+            f"A condition cannot compare {as_text(value):.200}. "
+            "Give it a path that ends at one number, text or Boolean."
+        )
+    return value
 
 
 def split(path: str) -> list[str | int]:

@@ -9,7 +9,7 @@ from sagedock.service.errors import invalid
 from sagedock.service.protocol import rules
 from sagedock.service.sagemaker.kinds import EXECUTION, PIPELINE, listing, named_in
 from sagedock.service.sagemaker.pipelines import callbacks, versions
-from sagedock.service.sagemaker.pipelines.definition import Definition
+from sagedock.service.sagemaker.pipelines.definition import CALLS, Definition
 from sagedock.service.sagemaker.pipelines.execution import ExecutionWork
 from sagedock.service.sagemaker.pipelines.expressions import as_text
 from sagedock.service.sagemaker.pipelines.validation import validate
@@ -47,6 +47,9 @@ def delete_pipeline(account: Account, request: Record) -> Record:
         for execution in records.children(EXECUTION, pipeline["PipelineArn"]):
             if EXECUTION.status_of(execution) in ExecutionWork.unfinished:
                 raise invalid("The pipeline has an execution that is running. Stop it first.")
+            for kind in CALLS.values():
+                for call in records.children(kind, EXECUTION.arn_of(execution)):
+                    records.delete(kind, kind.arn_of(call))
             records.delete(EXECUTION, EXECUTION.arn_of(execution))
         for version in records.children(versions.VERSION, pipeline["PipelineArn"]):
             records.delete(versions.VERSION, versions.VERSION.arn_of(version))

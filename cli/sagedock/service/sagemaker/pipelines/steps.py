@@ -145,7 +145,7 @@ class Steps:
         function = store.find(account, step.given["FunctionArn"])
         function["Timeout"] = min(function["Timeout"], _LONGEST_LAMBDA_SECONDS)
         state = InvocationState(function=function, event=arguments)
-        return Invocation.begin(account, state, name).arn
+        return Invocation.begin(account, state, name, self._arn).arn
 
     def _outputs(self, step: Step) -> Record:
         """What a Lambda or callback step was given back, of the outputs that it declares."""
@@ -153,16 +153,17 @@ class Steps:
             given = {each["Name"]: each["Value"] for each in self.made_by(step)["OutputParameters"]}
         else:
             answer = self._account.records.state(INVOCATION, self.states[step.name].made).answer
-            given = value if isinstance(value := json.loads(answer), dict) else {}
+            given = whole if isinstance(whole := json.loads(answer), dict) else {}
         outputs = {}
         for name in (each for each in step.outputs if given.get(each) is not None):
             text = expressions.as_text(given[name])
-            if isinstance(given[name], dict | list) or len(text) > _LONGEST_OUTPUT:
+            if len(text) > _LONGEST_OUTPUT:
                 raise UserError(
-                    f"The output {name} must be a number, a Boolean or up to "
-                    f"{_LONGEST_OUTPUT:,} characters. Return more than that through S3."
+                    f"The output {name} is longer than {_LONGEST_OUTPUT:,} characters. "
+                    "Return it through S3."
                 )
-            outputs[name] = typed(text, step.outputs[name], f"The output {name}")
+            value = typed(text, step.outputs[name], f"The output {name}")
+            outputs[name] = given[name] if isinstance(given[name], dict | list) else value
         return outputs
 
     def _create(self, step: Step, name: str, arguments: Record) -> str:
@@ -222,7 +223,11 @@ class Steps:
         if step.type == "Condition":
             return expressions.follow({"Outcome": self.outcome(step.name)}, path, owner)
         if step.type in CALLS:
-            return expressions.follow({"OutputParameters": self._outputs(step)}, path, owner)
+            value = expressions.follow({"OutputParameters": self._outputs(step)}, path, owner)
+            # SageMaker lists a nested output as text, and fails only a step that refers to it.
+            if isinstance(value, dict | list):
+                raise UserError(f"{owner} gave a nested {path}. Return it through json.dumps.")
+            return value
         made = self.made_by(step)
         if path.startswith("PropertyFiles."):
             return _property_file(step, made, path.partition(".")[2])

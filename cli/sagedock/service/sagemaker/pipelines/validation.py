@@ -25,6 +25,7 @@ from sagedock.service.sagemaker.pipelines.definition import (
 from sagedock_contract.errors import UserError
 
 _TYPES = {"String": str, "Integer": int, "Float": float, "Boolean": bool}
+_SHAPE_TYPES = {"string": str, "integer": int, "long": int, "float": float, "boolean": bool}
 
 
 def validate(account: Account, text: str) -> None:
@@ -97,7 +98,7 @@ def _unresolved(value: Any, definition: Definition) -> Any:
 
 
 def _type_of(reference: str, definition: Definition) -> type | None:
-    """Raises if it names a property file or an output that its step does not declare."""
+    """Raises if it names a property that its step lacks, or a file or output not declared."""
     scope, name, path = split_reference(reference)
     if scope != "Steps":
         return _TYPES[definition.declared[name]["Type"]] if scope == "Parameters" else str
@@ -110,11 +111,30 @@ def _type_of(reference: str, definition: Definition) -> type | None:
     elif step.type in CALLS:
         declared = {("OutputParameters", k): _TYPES.get(v, str) for k, v in step.outputs.items()}
         wanted = tuple(expressions.split(path))
+    elif step.type in CREATES:
+        return _described_type(step, reference, path)
     else:
         return bool if step.type == "Condition" else None
     if wanted not in declared:
         raise invalid(f"Unknown property reference [{reference[:200]}]. Declare it in {name}.")
     return declared[wanted]
+
+
+def _described_type(step: Step, reference: str, path: str) -> type | None:
+    """A step's properties are the answer to its Describe call, and a tuning step's trials."""
+    operation, parts = f"Describe{CREATES[step.type].name}", expressions.split(path)
+    if step.type == "Tuning" and parts[:1] == ["TrainingJobSummaries"]:
+        operation = "ListTrainingJobsForHyperParameterTuningJob"
+    shape = shapes.model_of("sagemaker").operation_model(operation).output_shape
+    for part in parts:
+        if shape.type_name in ("list", "map"):
+            shape = shape.member if shape.type_name == "list" else shape.value
+        elif not (shape := getattr(shape, "members", {}).get(part)):
+            raise invalid(
+                f"Unknown property reference [{reference[:200]}]. "
+                f"Name a field of the answer to {operation}."
+            )
+    return _SHAPE_TYPES.get(shape.type_name)
 
 
 def _dropped(given: Any, checked: Any) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A pipeline's versions. Each update adds one, and the pipeline's own record holds the latest."""
 
 from sagedock.service.account import Account, by_name
-from sagedock.service.sagemaker import kinds
 from sagedock.service.sagemaker.kinds import PIPELINE, named_in
 from sagedock.service.sagemaker.states import NoState
 from sagedock.service.state.records import Record, RecordKind
@@ -58,4 +57,3 @@ def update_pipeline_version(account: Account, request: Record) -> Record:
 
 
 OPERATIONS = by_name(describe_pipeline, list_pipeline_versions, update_pipeline_version)
-OPERATIONS = {k: v for k, v in OPERATIONS.items() if k not in kinds.OPERATIONS}

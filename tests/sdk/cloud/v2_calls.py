@@ -1,4 +1,4 @@
-"""A pipeline with a Lambda step and a callback step, as the SDK's users write one."""
+"""SDK v2 as for AWS: a function that it creates, a callback, and a function that AWS has."""
 
 import json
 import time
@@ -22,7 +22,10 @@ number = ParameterInteger("N", 21)
 output = LambdaOutput("n", LambdaOutputTypeEnum.Integer)
 double = LambdaStep("Double", function, inputs={"n": number}, outputs=[output])
 ask = CallbackStep("Ask", queue, {"n": double.properties.Outputs["n"]}, [CallbackOutput("who")])
-pipeline = Pipeline("Calls", [number], steps=[double, ask])
+theirs = Lambda("arn:aws:lambda:us-east-1:111122223333:function:register")
+inputs, outputs = {"who": ask.properties.Outputs["who"]}, [LambdaOutput("body")]
+register = LambdaStep("Register", theirs, inputs=inputs, outputs=outputs)
+pipeline = Pipeline("Calls", [number], steps=[double, ask, register])
 pipeline.upsert(role)
 pipeline.upsert(role)
 execution = pipeline.start()
@@ -30,15 +33,20 @@ while not (messages := sqs.receive_message(QueueUrl=queue).get("Messages")):
     assert execution.describe()["PipelineExecutionStatus"] == "Executing", execution.list_steps()
     time.sleep(0.2)
 message = json.loads(messages[0]["Body"])
-boto3.client("sagemaker").send_pipeline_execution_step_success(
-    CallbackToken=message["token"], OutputParameters=[{"Name": "who", "Value": "me"}]
+client = boto3.client("sagemaker")
+client.send_pipeline_execution_step_success(
+    CallbackToken=message["token"], OutputParameters=[{"Name": "who", "Value": "ada"}]
 )
 execution.wait(delay=1)
-seen = {
+groups = client.list_model_package_groups()["ModelPackageGroupSummaryList"]
+[body] = execution.list_steps()[0]["Metadata"]["Lambda"]["OutputParameters"]
+result = {
     "asked": message["arguments"],
+    "groups": [each["ModelPackageGroupName"] for each in groups],
+    "registered by": body["Value"],
     "invoked": json.load(function.invoke()["Payload"]),
     "version": pipeline.latest_pipeline_version_id,
     "experiment": execution.describe()["PipelineExperimentConfig"]["ExperimentName"],
 }
 function.delete()
-Path("seen.json").write_text(json.dumps(seen))
+Path("result.json").write_text(json.dumps(result))
