@@ -1,10 +1,12 @@
 """Experiments, their metrics and Search, through boto3."""
 
+import math
 import statistics
 import textwrap
 
 import pytest
 
+from sagedock.service.sagemaker.search import RESOURCES
 from support.service import Up, refusal, unique
 
 HOUR = 1_800_000_000
@@ -70,7 +72,8 @@ def test_metrics_outlast_the_service_but_not_their_run(tmp_path):
         described = up.describe("TrialComponent", run)
         arn, [loss] = described["TrialComponentArn"], described["Metrics"]
         assert [loss[key] for key in ("Min", "Max", "Last", "Count")] == [2, 1e30, 2, 3]
-        assert (loss["Avg"], loss["StdDev"]) == (statistics.mean(values), statistics.stdev(values))
+        assert loss["Avg"] == statistics.mean(values)
+        assert loss["StdDev"] == pytest.approx(statistics.stdev(values))
         assert series(up, arn, "loss", Start=1) == {1: 1e30, 2: 2}
         assert series(up, arn, "loss", "Min", "OneMinute") == {HOUR: 4, HOUR + 60: 2}
         assert "as both" in series(up, arn, "loss", XAxisType="Timestamp")
@@ -79,6 +82,12 @@ def test_metrics_outlast_the_service_but_not_their_run(tmp_path):
         assert refusal(lambda: log(up, run, "loss", 1)).startswith("ResourceNotFound")
         up.sagemaker.create_trial_component(TrialComponentName=run)
         assert up.describe("TrialComponent", run)["Metrics"] == []
+
+
+@pytest.mark.parametrize(("values", "deviation"), [([3], 0), ([1.7e308, -1.7e308], math.inf)])
+def test_any_values_have_a_deviation(idle, values, deviation):
+    log(idle, run := new_run(idle), "loss", *values)
+    assert idle.describe("TrialComponent", run)["Metrics"][0]["StdDev"] == deviation
 
 
 def test_what_holds_something_cannot_be_deleted(idle):
@@ -258,6 +267,15 @@ def test_a_search_is_refused_even_with_nothing_to_find(idle, request_, words):
     assert words in refusal(
         idle.sagemaker.search, Resource="TrainingJob", SearchExpression=request_
     )
+
+
+def test_every_resource_is_searched_with_no_order_given_and_the_newest_comes_first(idle):
+    names = [unique("group") for _ in range(2)]
+    for name in names:
+        idle.sagemaker.create_model_package_group(ModelPackageGroupName=name)
+    found = {each: idle.sagemaker.search(Resource=each)["Results"] for each in RESOURCES}
+    groups = [each["ModelPackageGroup"] for each in found["ModelPackageGroup"]]
+    assert [each["ModelPackageGroupName"] for each in groups] == names[::-1]
 
 
 def test_a_search_needs_a_known_order_and_resource_and_a_tag_a_free_key(idle):

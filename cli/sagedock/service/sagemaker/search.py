@@ -16,7 +16,7 @@ from sagedock.service.state.records import Record, RecordKind, page_of
 
 Test = Callable[[Record], bool]
 
-_RESOURCES: dict[str, RecordKind[Any]] = {
+RESOURCES: dict[str, RecordKind[Any]] = {
     "Endpoint": kinds.ENDPOINT,
     "Experiment": kinds.EXPERIMENT,
     "ExperimentTrial": kinds.TRIAL,
@@ -62,12 +62,16 @@ class Property:
         return list(_leaves(found))
 
 
+# Every record has it, though the model leaves it out of a group's.
+_USUAL_ORDER = Property("LastModifiedTime", ("LastModifiedTime",), "timestamp")
+
+
 def search(account: Account, request: Record) -> Record:
-    if not (kind := _RESOURCES.get(request["Resource"])):
+    if not (kind := RESOURCES.get(request["Resource"])):
         raise unsupported(f"Search for {request['Resource']}")
     query, expression = _Query(kind), request.get("SearchExpression", {})
     matches = query.test_of(expression)
-    order = query.property_named(request.get("SortBy", "LastModifiedTime"))
+    order = query.property_named(request["SortBy"]) if "SortBy" in request else _USUAL_ORDER
     rules.check("search", {"filters": query.filters})
     is_ours = request.get("CrossAccountFilterOption") != "CrossAccount"
     records = account.records.every(kind) if is_ours else []

@@ -1,5 +1,6 @@
 """Trial components: runs and jobs, with their parameters, artifacts and metrics."""
 
+import math
 import statistics
 from collections.abc import Callable
 
@@ -12,12 +13,19 @@ from sagedock.service.sagemaker.kinds import EXPERIMENT, TRAINING, TRIAL, TRIAL_
 from sagedock.service.state.records import Record
 from sagedock.service.state.run_metrics import Point
 
+
+def _deviation(values: list[float]) -> float:
+    """As `statistics.stdev`, which raises for one value, and for a result too large for a float."""
+    spread = math.dist(values, [statistics.mean(values)] * len(values))
+    return spread / math.sqrt(len(values) - 1 or 1)
+
+
 STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "Min": min,
     "Max": max,
     "Avg": statistics.mean,
     "Count": len,
-    "StdDev": lambda values: statistics.stdev(values) if values[1:] else 0.0,
+    "StdDev": _deviation,
     "Last": lambda values: values[-1],
 }
 _MAPS = ("Parameters", "InputArtifacts", "OutputArtifacts")
