@@ -81,6 +81,18 @@ def test_a_topic_delivers_to_queues_and_nowhere_else(idle, prefix):
         sqs.get_queue_url(QueueName="absent")
 
 
+def test_no_topic_or_secret_gets_a_function_to_run(idle, prefix):
+    sns, secrets = idle.client("sns"), idle.client("secretsmanager")
+    function, topic = f"arn:aws:lambda{prefix}function:f", sns.create_topic(Name="run")["TopicArn"]
+    subscriber = {"TopicArn": topic, "Protocol": "lambda", "Endpoint": function}
+    assert "Subscribe a queue" in refusal(sns.subscribe, **subscriber)
+    secret = {"SecretId": secrets.create_secret(Name="rotated", SecretString="old")["ARN"]}
+    assert "ResourceNotFound" in refusal(
+        secrets.rotate_secret, **secret, RotationLambdaARN=function
+    )
+    assert secrets.get_secret_value(**secret)["SecretString"] == "old"
+
+
 def test_an_endpoint_gets_a_scaling_policy_and_an_alarm(idle):
     scaling, cloudwatch = idle.client("application-autoscaling"), idle.client("cloudwatch")
     target = {

@@ -1,5 +1,7 @@
 """What the service stores: typed states, large logs, and both on a disk that is full."""
 
+import hashlib
+import json
 import os
 import shutil
 import sqlite3
@@ -14,6 +16,7 @@ from sagedock.service.sagemaker import kinds
 from sagedock.service.sagemaker.states import TuningState
 from sagedock.service.state.database import Database
 from sagedock.service.state.logs import Logs
+from sagedock.service.state.migrations import MIGRATIONS
 from sagedock.service.state.records import Records
 from support.faults import small_disk
 from support.service import BUCKET, Up, refusal
@@ -36,6 +39,27 @@ def test_a_state_is_checked_when_it_is_read(tmp_path, damage):
         database.query("UPDATE records SET state = ?", damage)
         with pytest.raises(ServiceError, match="damaged"):
             records.state(kinds.TUNING, "job")
+
+
+def test_an_upload_that_began_in_format_1_is_completed_and_its_object_copied(tmp_path):
+    home, note = tmp_path / "home", {"note": "n" * 3000}  # more than S3 allows, as we once did
+    (home / "objects").mkdir(parents=True)
+    (home / "objects/blob").write_bytes(first := bytes(5 * MIB))
+    etag = hashlib.md5(first).hexdigest()
+    headers = json.dumps({"x-amz-meta-note": note["note"]})
+    with closing(sqlite3.connect(home / "state.sqlite")) as old, old:
+        MIGRATIONS[0](old)
+        old.execute("PRAGMA user_version = 1")
+        old.execute("INSERT INTO uploads VALUES ('id', ?, ?, ?, 0)", (BUCKET, b"key", headers))
+        old.execute("INSERT INTO parts VALUES ('id', 1, 'blob', ?, ?)", (len(first), etag))
+    with Up(tmp_path, "--runner=process") as up:
+        place = {"Bucket": BUCKET, "Key": "key"}
+        second = up.s3.upload_part(**place, UploadId="id", PartNumber=2, Body=b"end")["ETag"]
+        parts = [{"PartNumber": 1, "ETag": etag}, {"PartNumber": 2, "ETag": second}]
+        up.s3.complete_multipart_upload(**place, UploadId="id", MultipartUpload={"Parts": parts})
+        up.s3.copy_object(Bucket=BUCKET, Key="copy", CopySource=place)
+        assert up.get("key") == up.get("copy") == first + b"end"
+        assert up.s3.head_object(Bucket=BUCKET, Key="copy")["Metadata"] == note
 
 
 def test_an_operation_cannot_be_defined_twice():
