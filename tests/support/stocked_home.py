@@ -59,7 +59,10 @@ def _train(records, name, seconds, metrics, status="Completed", data="s3://work/
         name,
         seconds,
         status=status,
-        AlgorithmSpecification={"TrainingImage": SKLEARN},
+        AlgorithmSpecification={
+            "TrainingImage": SKLEARN,
+            "MetricDefinitions": [{"Name": "never logged", "Regex": "(never)"}],
+        },
         ResourceConfig=_MACHINE,
         InputDataConfig=[channel("train", f"{data}/train")],
         ModelArtifacts={"S3ModelArtifacts": f"s3://work/{name}/output/model.tar.gz"},
@@ -131,7 +134,7 @@ def _execute(records, logs):
         ),
         "Approve": ("", {"Callback": {"CallbackToken": "a", "OutputParameters": approver}}),
     }
-    ended = {"StepStatus": "Succeeded", "StartTime": time.time() - 4, "EndTime": time.time()}
+    ended = {"StepStatus": "Succeeded", "StartTime": time.time(), "EndTime": time.time() + 600}
     state = states.ExecutionState(
         parameters={"rate": 0.1},
         steps={
@@ -145,6 +148,7 @@ def _execute(records, logs):
         {"Name": "Judge", "Type": "Lambda", "FunctionArn": function, "DependsOn": ["Train"]},
         {"Name": "Approve", "Type": "Callback", "SqsQueueUrl": queue, "DependsOn": ["Judge"]},
     ]
+    definition[-1]["DependsOn"].append("Train")
     execution = {
         "PipelineExecutionArn": f"{_PREFIX}:pipeline/nightly/execution/1",
         "PipelineExecutionStatus": "Succeeded",

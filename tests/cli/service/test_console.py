@@ -134,6 +134,8 @@ def test_jobs_are_compared_in_a_table_and_one_chart(tab):
     expect(row(tab, "api_token")).to_contain_text("****")
     expect(tab.locator("svg")).to_contain_text("log scale")
     expect(tab.locator("svg polyline")).to_have_count(2)
+    assert tab.locator("p.bar a").all_inner_texts() == ["loss", "accuracy"]
+    assert row(tab, "note").locator("td").all_inner_texts() == [MARKUP]
     look(tab, "comparison")
     follow(tab, "accuracy")
     expect(tab.locator("svg")).to_contain_text("accuracy")
@@ -272,6 +274,9 @@ def test_an_execution_shows_its_lambda_and_callback_steps(tab):
     results = tab.locator(".steps td:last-child")
     expect(results).to_contain_text(["churn-a", f"verdict = {MARKUP}", "approver = Ada"])
     assert "very-private" not in tab.content()
+    expect(tab.locator(".facts")).to_contain_text(re.compile("9 min 5|10 min"))
+    # Approve also needs Train, which the chain already shows.
+    expect(tab.locator("svg.graph path")).to_have_count(2)
     look(tab, "execution")
     follow(tab, "Judge")
     expect(tab.locator("pre.log")).to_contain_text("judging")
@@ -332,24 +337,25 @@ def test_a_pipelines_graph_leads_to_its_trials(up, page):
         "ParameterRanges": {"CategoricalParameterRanges": [{"Name": "x", "Values": [*"312"]}]},
     }
     tuning = {"HyperParameterTuningJobConfig": config, "TrainingJobDefinition": definition}
+    gate = {
+        "Conditions": [],
+        "IfSteps": [{"Name": "No", "Type": "Fail", "Arguments": {"ErrorMessage": MARKUP}}],
+        "ElseSteps": [{"Name": "Never", "Type": "Fail"}],
+    }
     execution = up.start_pipeline(
         {"Name": "Tune", "Type": "Tuning", "Arguments": tuning},
-        {
-            "Name": "No",
-            "Type": "Fail",
-            "Arguments": {"ErrorMessage": MARKUP},
-            "DependsOn": ["Tune"],
-        },
-        {"Name": "Never", "Type": "Fail", "DependsOn": ["No"]},
+        {"Name": "Gate", "Type": "Condition", "Arguments": gate, "DependsOn": ["Tune"]},
     )
     follow(page, execution.partition("/")[2])
-    states = ["Tuning · Succeeded", "Fail · Failed", "Fail · Not run"]
+    states = ["Tuning · Succeeded", "Condition · Succeeded", "Fail · Failed", "Fail · Not run"]
     expect(page.locator("svg.graph g")).to_contain_text(states)
     expect(page.locator(".steps .reason")).to_contain_text(MARKUP)
     look(page, "execution-that-failed")
     page.locator("svg.graph a").first.click()
     expect(page.locator("tr.best td").last).to_have_text("1")
     expect(page.locator("svg.plot").last.locator("circle")).to_have_count(3)
+    assert "1.5" not in page.locator("svg.plot").last.text_content()
+    expect(page.locator("tr.best")).to_contain_text(re.compile(r"\d s"))
     look(page, "tuning")
     compare(page, *page.locator("form td a").all_inner_texts())
     assert sorted(row(page, "x").locator("td").all_inner_texts()) == ["1", "2", "3"]

@@ -11,6 +11,7 @@ _TOP, _BOTTOM, _LEGEND = 36, 205, 262
 _CHARACTER, _ROW = 7, 18
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 _DASHES = ("none", "7 3", "2 3")
+_UNITS = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
 def line_charts(
@@ -72,13 +73,7 @@ def _plot(title: str, curves: Mapping[str, Curve], width: int, by_step: bool) ->
 def _since_first(lines: list[list[Point]]) -> tuple[list[list[Point]], str]:
     """The lines from time 0, in a unit that suits the longest, and the axis's caption."""
     longest = max((line[-1][0] - line[0][0] for line in lines if line), default=0)
-    seconds, unit = (
-        (3600, "hours")
-        if longest > 10_800
-        else (60, "minutes")
-        if longest > 180
-        else (1, "seconds")
-    )
+    seconds, unit = next((each for each in _UNITS if longest > 3 * each[0]), _UNITS[-1])
     moved = [[((at - line[0][0]) / seconds, value) for at, value in line] for line in lines]
     return moved, f"{unit} since the first reading"
 

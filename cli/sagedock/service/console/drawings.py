@@ -17,6 +17,8 @@ class Node(NamedTuple):
     step: Step
     column: int
     row: int
+    edges: list[str]
+    """The steps that it needs, but for those that it already needs through another."""
 
 
 class Placed(NamedTuple):
@@ -37,9 +39,12 @@ def graph(steps: Mapping[str, Step]) -> dict[str, Node]:
     """Lay the steps out, each one column to the right of the last that it needs."""
     nodes: dict[str, Node] = {}
     rows: Counter[int] = Counter()
+    earlier: dict[str, frozenset[str]] = {}
     for name, step in steps.items():
         column = max((nodes[each].column + 1 for each in step.needs), default=0)
-        nodes[name] = Node(step, column, rows[column])
+        implied = {far for near in step.needs for far in earlier[near]}
+        earlier[name] = step.needs | implied
+        nodes[name] = Node(step, column, rows[column], sorted(step.needs - implied))
         rows[column] += 1
     return nodes
 
@@ -64,7 +69,10 @@ def _placed(texts: list[str]) -> Placed:
         values = [float(text.strip('"')) for text in texts]
         if all(map(math.isfinite, values)):
             axis = axis_of(values)
-            return Placed(list(map(axis.share, values)), axis.labels, axis.is_logarithmic)
+            labels = axis.labels
+            if all(value.is_integer() for value in values):
+                labels = [(share, text) for share, text in labels if float(text).is_integer()]
+            return Placed(list(map(axis.share, values)), labels, axis.is_logarithmic)
     choices = sorted(set(texts))
     shares = {text: (index + 0.5) / len(choices) for index, text in enumerate(choices)}
     return Placed([shares[text] for text in texts], [(shares[text], text) for text in choices])

@@ -32,9 +32,11 @@ class Measures:
 
     @property
     def metric_names(self) -> list[str]:
-        """Those that may have readings."""
+        """Those that have a value. Built-in XGBoost defines dozens that a job never logs."""
         defined = self._record.get("AlgorithmSpecification", {}).get("MetricDefinitions", [])
-        return list(dict.fromkeys([*(each["Name"] for each in defined), *self.summary.metrics]))
+        final = self.summary.metrics
+        names = dict.fromkeys([*(each["Name"] for each in defined), *final])
+        return [name for name in names if name in final or self.readings(name)]
 
     def readings(self, metric: str) -> dict[str, list[Reading]]:
         """By host, which is unnamed if there is only one."""

@@ -136,9 +136,10 @@ def _tuning(summary: Summary, record: Record, _: Account) -> None:
 
 def _execution(summary: Summary, record: Record, account: Account) -> None:
     summary.started = summary.created
-    if summary.status not in ("Executing", "Stopping"):
-        summary.ended = record["LastModifiedTime"]
     steps = account.records.state(kinds.EXECUTION, summary.name).steps.values()
+    if summary.status not in ("Executing", "Stopping"):
+        # Not LastModifiedTime, which a new description would move.
+        summary.ended = max([summary.created, *(s.description.get("EndTime", 0) for s in steps)])
     for step in steps:
         pages = summary.uses if "CacheHitResult" in step.description else summary.made
         pages.append(page_at(step.made))
