@@ -132,9 +132,12 @@ def test_the_table_of_members_covers_the_operations_and_names_only_real_members(
     def visit(shape):
         if shape.type_name == "list":
             visit(shape.member)
+        elif shape.type_name == "map":
+            visit(shape.value)
         elif shape.type_name == "structure" and shape.name not in reached:
             reached[shape.name] = set(shape.members) | {"*"}
-            for name in set(rules.members("used")[shape.name]) - {"*"}:
+            assert shape.name in rules.members("used") | rules.members("refused")
+            for name in set(rules.members("used").get(shape.name, [])) - {"*"}:
                 visit(shape.members[name])
 
     for service, operations in OPERATIONS.items():
@@ -215,7 +218,7 @@ def test_the_registry_numbers_packages_and_deploys_only_approved_ones(idle):
     model["PrimaryContainer"]["ModelDataUrl"] = f"s3://{BUCKET}/other"
     client.create_model(**model)
     idle.await_log("no effect here: ModelDataUrl beside ModelPackageName")
-    source = {"S3Uri": "s3://a/b", "S3DataType": "S3Prefix", "CompressionType": "None"}
+    source = {"S3Uri": "s3://a/b/", "S3DataType": "S3Prefix", "CompressionType": "None"}
     more = {"AdditionalModelDataSources": [{"ChannelName": "a", "S3DataSource": source}]}
     changed = {"InferenceSpecification": {"Containers": [{"Image": SKLEARN, **more}]}}
     client.update_model_package(ModelPackageArn=second, **changed)
