@@ -1,4 +1,4 @@
-"""All that releases offered is still offered. interface.json is the `describe()` of 0.2.0."""
+"""All that releases offered is still offered. interface.json is the `describe()` of 0.3.0."""
 
 import json
 from pathlib import Path
