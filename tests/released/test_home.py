@@ -1,11 +1,16 @@
-"""home/ is what `sagedock up` of release 0.2.0 left, with its database as SQL, less its keys."""
+"""What `sagedock up` left: home/ in release 0.2.0, and home-format-4/ in 0.3.0.
 
+Each has its database as SQL, less its keys.
+"""
+
+import base64
 import json
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -17,8 +22,8 @@ from sagedock.service.state.migrations import MIGRATIONS
 from sagedock.service.state.records import Records
 from sagedock_contract.errors import UserError
 from support.service import BUCKET, Up
+from support.waiting import wait_until
 
-SAMPLE = Path(__file__).with_name("home")
 # It migrates a database, and kills itself just before the given statement.
 KILLED = """
 import signal, sqlite3, sys
@@ -31,10 +36,11 @@ migrate(connection)
 """
 
 
-def released_home(folder, *changes):
-    shutil.copytree(SAMPLE / "objects", folder / "home/objects")
+def released_home(folder, *changes, name="home"):
+    sample = Path(__file__).with_name(name)
+    shutil.copytree(sample, folder / "home", ignore=shutil.ignore_patterns("state.sql"))
     with closing(sqlite3.connect(folder / "home/state.sqlite")) as database:
-        database.executescript(";".join([(SAMPLE / "state.sql").read_text(), *changes]))
+        database.executescript(";".join([(sample / "state.sql").read_text(), *changes]))
     return folder / "home"
 
 
@@ -148,3 +154,41 @@ def test_it_opens_whole_and_its_work_goes_on(tmp_path, image_of):
 
         [endpoint] = up.sagemaker.list_endpoints()["Endpoints"]
         assert up.invoke(endpoint["EndpointName"]) == "back"
+
+
+def test_format_4_opens_whole_and_its_work_goes_on(tmp_path, image_of):
+    """Its execution has run a Lambda step, and awaits a callback. One upload is unfinished."""
+    image_of("tabular", "training")
+    released_home(tmp_path, name="home-format-4")
+
+    with Up(tmp_path) as up:
+        sagemaker, pipeline = up.sagemaker, {"PipelineName": "nightly"}
+        assert len(sagemaker.list_pipeline_versions(**pipeline)["PipelineVersionSummaries"]) == 2
+        [execution] = sagemaker.list_pipeline_executions(**pipeline)["PipelineExecutionSummaries"]
+        arn = execution["PipelineExecutionArn"]
+        sagemaker.send_pipeline_execution_step_success(
+            CallbackToken=up.steps(arn)["Ask"]["Metadata"]["Callback"]["CallbackToken"],
+            OutputParameters=[{"Name": "number", "Value": "4"}],
+        )
+        up.settled("PipelineExecution", arn, "Succeeded")
+        assert up.steps(arn)["Gate"]["Metadata"]["Condition"]["Outcome"] == "True"
+        answer = up.client("lambda").invoke(FunctionName="double", Payload='{"number": 4}')
+        assert json.load(answer["Payload"]) == {"twice": 8}
+
+        [listed] = sagemaker.list_trial_components(ExperimentName="churn")[
+            "TrialComponentSummaries"
+        ]
+        run = up.describe("TrialComponent", listed["TrialComponentName"])
+        assert run["Parameters"] == {"rate": {"NumberValue": 0.1}}
+        assert [(each["Max"], each["Last"]) for each in run["Metrics"]] == [(3, 1)]
+
+        tagged = {"Bucket": BUCKET, "Key": "tagged"}
+        assert up.s3.get_object_tagging(**tagged)["TagSet"] == [{"Key": "team", "Value": "a"}]
+        assert "ChecksumSHA256" in up.s3.head_object(**tagged, ChecksumMode="ENABLED")
+        [upload] = up.s3.list_multipart_uploads(Bucket=BUCKET)["Uploads"]
+        parts = up.s3.list_parts(Bucket=BUCKET, Key="parts", UploadId=upload["UploadId"])["Parts"]
+        assert base64.b64decode(parts[0]["ChecksumCRC32"]) == zlib.crc32(b"part").to_bytes(4)
+
+        [endpoint] = sagemaker.list_endpoints()["Endpoints"]
+        assert up.invoke(endpoint["EndpointName"], "3") == "3back"
+        assert wait_until(lambda: up.keys(f"s3://{BUCKET}/captured/"), "the captured request")

@@ -39,6 +39,8 @@ _CACHE_KEYS = {
     "HyperParameterRanges,InputDataConfig,StaticHyperParameters,TuningObjective]",
     "Transform": "DataProcessing Environment ModelName TransformInput",
 }
+# Homes of format 1 hold such keys. Only their digests were stored, so no migration can remake them.
+_FORMAT_1_KEYS = {"Tuning": "HyperParameterTuningJobConfig TrainingJobDefinition"}
 _METADATA = {"Tuning": "TuningJob", "Model": "Model", "RegisterModel": "RegisterModel"}
 _LONGEST_NAME = {"Tuning": 32}
 _IN_EXPERIMENTS = ("Processing", "Training", "Transform")
@@ -77,8 +79,9 @@ class Steps:
                 "Metadata": metadata,
             }
         else:
-            key, fields = self._cache_key(step, arguments), {"StepStatus": "Executing"}
-            if cached := self._cached(step, key):
+            key, fields = self._cache_key(step, arguments, _CACHE_KEYS), {"StepStatus": "Executing"}
+            stored = self._cache_key(step, arguments, _FORMAT_1_KEYS)
+            if cached := self._cached(step, key) or self._cached(step, stored):
                 fields["CacheHitResult"] = {"SourcePipelineExecutionArn": cached.execution}
                 state = replace(state, made=cached.made, cache_key="")
             else:
@@ -128,7 +131,7 @@ class Steps:
     def _cached(self, step: Step, key: str) -> CachedStepState | None:
         records = self._account.records
         with records.transaction():
-            found = records.find(_CACHED, key) if step.cache_seconds else None
+            found = records.find(_CACHED, key) if key and step.cache_seconds else None
             if found and time.time() < found["LastModifiedTime"] + step.cache_seconds:
                 return records.state(_CACHED, key)
         return None
@@ -195,11 +198,11 @@ class Steps:
         longest = _LONGEST_NAME.get(step.type, 63) - len(digest) - 1
         return f"{re.sub('[^a-zA-Z0-9]+', '-', stem)[:longest].strip('-')}-{digest}"
 
-    def _cache_key(self, step: Step, arguments: Record) -> str:
+    def _cache_key(self, step: Step, arguments: Record, paths: dict[str, str]) -> str:
         """Empty for the types of step that SageMaker does not cache."""
-        if step.type not in _CACHE_KEYS:
+        if step.type not in paths:
             return ""
-        compared = {key: jmespath.search(key, arguments) for key in _CACHE_KEYS[step.type].split()}
+        compared = {key: jmespath.search(key, arguments) for key in paths[step.type].split()}
         identity = [self._execution["PipelineArn"], step.name, step.type, compared]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
