@@ -50,6 +50,7 @@ def test_a_run_is_written_from_a_launcher_and_from_inside_its_job(tmp_path, vers
         assert up.s3.get_object(Bucket=bucket, Key=key)["Body"].read() == LAUNCHER.read_bytes()
         assert job["TrialComponentName"] == "inside-aws-training-job"
         assert up.sagemaker.list_experiments()["ExperimentSummaries"] == []
-        [link] = up.sagemaker.list_associations()["AssociationSummaries"]
+        links = up.sagemaker.list_associations(DestinationType="ConfusionMatrix")
+        [link] = links["AssociationSummaries"]
         assert link["DestinationName"] == "matrix"
         assert "Experiment" not in "".join(n for n in up.log().splitlines() if "no effect" in n)

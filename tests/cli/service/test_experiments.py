@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from sagedock.service.sagemaker.search import RESOURCES
-from support.service import Up, refusal, unique
+from support.service import BUCKET, SKLEARN, Up, channel, refusal, saying, unique
 
 HOUR = 1_800_000_000
 
@@ -150,7 +150,6 @@ def test_a_job_has_a_trial_component_that_follows_it(tmp_path):
             ("val:loss", 2, 1)
         ]
         assert sum(series(up, job["TrainingJobArn"], "val:loss", "Count", "OneHour").values()) == 2
-        assert "lineage" in refusal(client.list_associations, SourceArn=run["TrialComponentArn"])
 
         wanted = filters(
             ("Metrics.val:loss", "LessThan", "2"), ("HyperParameters.rate", "GreaterThan", "0.05")
@@ -163,6 +162,55 @@ def test_a_job_has_a_trial_component_that_follows_it(tmp_path):
         assert (page["TrainingJobSummaries"], "NextToken" in page) == ([], True)
         assert len(client.list_training_jobs(StatusEquals="Completed")["TrainingJobSummaries"]) == 1
         assert not client.list_training_jobs(WarmPoolStatusEquals="InUse")["TrainingJobSummaries"]
+
+
+def lineage(up, arn):
+    """For each neighbour: its association with `arn`, its type and its address."""
+    found = set()
+    for ours, theirs in (("Destination", "Source"), ("Source", "Destination")):
+        for each in up.sagemaker.list_associations(**{f"{ours}Arn": arn})["AssociationSummaries"]:
+            source = up.sagemaker.describe_artifact(ArtifactArn=each[f"{theirs}Arn"])["Source"]
+            found.add((each["AssociationType"], each[f"{theirs}Type"], source["SourceUri"]))
+    return found
+
+
+def test_jobs_and_packages_are_linked_to_what_they_used_and_made(up):
+    client, rows = up.sagemaker, up.put(unique("rows"), "1")
+
+    def of_job(kind, name, status="Completed"):
+        arn = up.settled(kind, name, status)[f"{kind}Arn"]
+        [component] = client.list_trial_components(SourceArn=arn)["TrialComponentSummaries"]
+        return lineage(up, component["TrialComponentArn"])
+
+    inputs = {"InputDataConfig": [channel("train", rows), channel("again", rows)]}
+    saving = f"os.mkdir('code'); open('code/inference.py', 'w').write({saying('!')!r})"
+    job = up.train(f"import os; os.chdir('/opt/ml/model'); {saving}", **inputs)
+    failing = up.train("1 / 0", **inputs)
+    model = up.describe("TrainingJob", job)["ModelArtifacts"]["S3ModelArtifacts"]
+    image, data = ("ContributedTo", "Image", SKLEARN), ("ContributedTo", "DataSet", rows)
+    assert of_job("TrainingJob", job) == {image, data, ("Produced", "Model", model)}
+    assert of_job("TrainingJob", failing, "Failed") == {image, data}
+
+    container, used = {"Image": SKLEARN, "ModelDataUrl": model}, ("ContributedTo", "Model", model)
+    name, scores = unique("job"), f"s3://{BUCKET}/{unique('scores')}"
+    client.create_transform_job(
+        TransformJobName=name,
+        ModelName=up.model(container),
+        TransformInput={"DataSource": channel("", rows)["DataSource"], "ContentType": "text/csv"},
+        TransformOutput={"S3OutputPath": scores},
+        TransformResources={"InstanceType": "ml.m5.large", "InstanceCount": 1},
+    )
+    request = up.processing_request("", inputs={"model": {"S3Uri": model}})
+    client.create_processing_job(ProcessingJobName=name, **request)
+    assert of_job("TransformJob", name) == {image, data, used, ("Produced", "DataSet", scores)}
+    assert {image, used} < of_job("ProcessingJob", name)
+
+    package = client.create_model_package(
+        ModelPackageName=name, InferenceSpecification={"Containers": [container]}
+    )["ModelPackageArn"]
+    [artifact] = client.list_artifacts(SourceUri=package)["ArtifactSummaries"]
+    assert lineage(up, artifact["ArtifactArn"]) == {image, used}
+    assert not client.list_artifacts(SourceUri=package, ArtifactType="Image")["ArtifactSummaries"]
 
 
 def test_artifacts_are_associated_with_runs(idle):

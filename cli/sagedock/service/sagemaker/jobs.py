@@ -14,6 +14,7 @@ from sagedock.platform.jobs import recovery
 from sagedock.platform.jobs.description import JobDescription, JobInput
 from sagedock.platform.jobs.run import JobCallbacks, JobRun, JobStage
 from sagedock.service.account import Account
+from sagedock.service.sagemaker.experiments import lineage
 from sagedock.service.sagemaker.images import Placement
 from sagedock.service.sagemaker.states import JobState
 from sagedock.service.sagemaker.work import (
@@ -108,6 +109,7 @@ class Job(Work[State]):
         # Tuning and pipelines run such a job again: it may have failed for want of the service.
         was_cut_off = status != "Stopped" and (was_running or reason == INTERRUPTED)
         fields = self._last_fields(status, reason)
+        lineage.record_job(account, self.kind, self.record, status)
         self._conclude(status, reason, replace(self.state, interrupted=was_cut_off), **fields)
 
     def _last_fields(self, status: str, reason: str) -> Record:

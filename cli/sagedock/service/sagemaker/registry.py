@@ -2,6 +2,7 @@
 
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import invalid
+from sagedock.service.sagemaker.experiments.lineage import record_package
 from sagedock.service.sagemaker.kinds import PACKAGE, PACKAGE_GROUP, deleting, listing, named_in
 from sagedock.service.sagemaker.states import PackageGroupState
 from sagedock.service.state.records import Record
@@ -34,7 +35,7 @@ def create_model_package(account: Account, request: Record) -> Record:
         if earlier := records.repeated(PACKAGE, request):
             return earlier
         if _GROUP not in request:
-            return records.create(PACKAGE, request | fields)
+            return record_package(account, records.create(PACKAGE, request | fields))
         group = named_in(account, PACKAGE_GROUP, request)
         name, parent = group[_GROUP], PACKAGE_GROUP.arn_of(group)
         version = records.state(PACKAGE_GROUP, name).versions + 1
@@ -42,7 +43,7 @@ def create_model_package(account: Account, request: Record) -> Record:
         fields |= {_GROUP: name, "ModelPackageName": name, "ModelPackageVersion": version}
         fields["ModelPackageArn"] = f"{records.arn_prefix}:{PACKAGE.path}/{name}/{version}"
         request.setdefault("ModelApprovalStatus", "PendingManualApproval")
-        return records.create(PACKAGE, request | fields, parent=parent)
+        return record_package(account, records.create(PACKAGE, request | fields, parent=parent))
 
 
 def update_model_package(account: Account, request: Record) -> Record:
