@@ -6,7 +6,12 @@ from sagedock_contract.runtime import version_errors
 
 _FIXES = {
     r"No module named 'sagemaker'": (
-        "This image does not carry the SageMaker Python SDK. Add `sagemaker` to requirements.txt."
+        "This image does not carry the SageMaker Python SDK. Add `sagemaker` to requirements.txt, "
+        "or `sagemaker<3` if the script was written for version 2."
+    ),
+    r"No module named 'sagemaker\.(?!core|train|serve|mlops)|import name '\w+' from 'sagemaker'": (
+        "Version 3 of the SageMaker Python SDK moved most of version 2's names. If the script was "
+        "written for version 2, install `sagemaker<3`."
     ),
     r"No module named 'tensorflow_io|File system scheme 's3' not implemented": (
         "This image has no tensorflow_io, so TensorFlow cannot open s3:// paths. Read from a "

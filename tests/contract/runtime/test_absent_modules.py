@@ -9,6 +9,8 @@ MISSING = "ModuleNotFoundError: No module named "
     ("error", "fix"),
     [
         (MISSING + "'sagemaker'", "Add `sagemaker`"),
+        (MISSING + "'sagemaker.session'", "install `sagemaker<3`"),
+        ("ImportError: cannot import name 'Session' from 'sagemaker' (a.py)", "`sagemaker<3`"),
         (MISSING + "'sagemaker_tensorflow'", "FastFile"),
         (MISSING + "'tensorflow_io'", "model_dir=False"),
         ("UnimplementedError: File system scheme 's3' not implemented", "model_dir=False"),
