@@ -9,7 +9,7 @@ _MALFORMED = [
     (400, JSON, b""),
     (400, JSON, b"[[1, 2], [3"),
     (400, JSON, b"[[1, 2], [3]]"),
-    (400, JSON, b'{"rows": null}'),
+    (400, JSON, b'[{"rows": null}]'),
     (400, JSON, b"[1e999]"),
     (400, JSON, b"[\xff]"),
     (400, CSV, b"1,2\n3"),
@@ -42,8 +42,9 @@ async def malformed_http(caller: Caller) -> None:
 
 
 async def deep_nesting(caller: Caller) -> None:
-    depth = caller.random.choice((33, 1_000, 30_000))
     opening, closing = caller.random.choice([(b"[", b"]"), (b"[", b""), (b'{"a":', b"}")])
+    # An object that can be parsed is no array, and goes to a handler's own predict_fn.
+    depth = 30_000 if closing == b"}" else caller.random.choice((33, 1_000, 30_000))
     body = opening * depth + b"1" + closing * depth
     if caller.session.multi_model and caller.random.random() < 0.3:
         order = http("POST", "/models", b'{"a":' + body[:60_000])
