@@ -1,5 +1,7 @@
 """Exit codes, and the reason in output/failure."""
 
+import sysconfig
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -78,6 +80,22 @@ def test_the_code_is_the_scripts_and_the_reason_leads_with_the_cause(run, name):
 
 def test_a_long_message_leaves_room_for_the_rest(run):
     assert "exited with code 1" in run("raise ValueError('x' * 5000)", expect=1).failure()
+
+
+@pytest.mark.parametrize("to_stderr", [False, True])
+def test_the_cause_is_found_below_the_box_that_rich_draws(run, to_stderr):
+    script = f"""
+        import sys
+        sys.path.append({sysconfig.get_path("purelib")!r})
+        import rich.console, rich.traceback
+        rich.traceback.install(console=rich.console.Console(stderr={to_stderr}))
+        print("INFO: found credentials", file=sys.stderr)
+        def load():
+            try: {{}}["a"]
+            except KeyError: raise ValueError("no column" + " at all" * 20)
+        load()
+    """
+    assert run(script, expect=1).failure().startswith(f"ValueError: no column{' at all' * 20}\n")
 
 
 def test_an_absent_module_gets_its_fix(run):

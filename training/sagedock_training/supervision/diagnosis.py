@@ -131,7 +131,11 @@ def _signal_cause(signal_name: str | None) -> str | None:
 def _stated_cause(ended: Exit, lines: list[str]) -> str:
     """The process's last error message, if it can be told apart from ordinary output."""
     # With any other code, the program went on after its traceback.
-    if ended.code == 1 and (exception := tracebacks.uncaught_exception(lines)):
+    if ended.code == 1 and (
+        exception := tracebacks.uncaught_exception(lines)
+        or tracebacks.boxed_exception(lines)
+        or tracebacks.boxed_exception(tracebacks.readable_lines(log.redact(ended.stdout_tail)))
+    ):
         return exception
     if ended.command.role == Role.ENGINE:
         return " ".join(line.strip() for line in lines[-_DETAIL_LINES:] if line.strip("-"))

@@ -46,6 +46,8 @@ class Exit:
     command: Command
     code: int
     stderr_tail: str
+    stdout_tail: str
+    """Empty unless it exited 1, as Python does after an exception."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class _Running:
     command: Command
     process: "subprocess.Popen[bytes]"
     stderr: StreamRelay
+    stdout: StreamRelay | None
 
 
 class Supervisor:
@@ -88,7 +91,7 @@ class Supervisor:
         finally:
             for relay in relays:
                 os.close(relay.inlet)
-        self._running[process.pid] = _Running(command, process, stderr)
+        self._running[process.pid] = _Running(command, process, stderr, stdout)
         return process.pid
 
     def exits(self) -> Iterator[Exit]:
@@ -96,7 +99,8 @@ class Supervisor:
         for pid, code in children.reap():
             if ended := self._running.pop(pid, None):
                 ended.process.returncode = code
-                yield Exit(pid, ended.command, code, ended.stderr.tail())
+                output = ended.stdout.tail() if ended.stdout and code == 1 else ""
+                yield Exit(pid, ended.command, code, ended.stderr.tail(), output)
 
     def is_busy(self, *, counting_children: bool) -> bool:
         if any(running.command.role != Role.SERVICE for running in self._running.values()):

@@ -1,4 +1,4 @@
-"""Finds the line that matters in the end of a process's stderr."""
+"""Finds the line that matters in the end of a process's output."""
 
 import re
 
@@ -8,6 +8,8 @@ _HEADER = "Traceback (most recent call last):"
 _OUTERMOST_FRAME = re.compile(r", in (<module>|_run_module_as_main)$")
 # torch puts the traceback of a data loader's worker, or of a spawned rank, in its own message.
 _WRAPPER = re.compile(r"Caught \w+ in |ProcessRaisedException")
+_BOX_TOP = re.compile(r"╭─+ Traceback \(most recent call last\) ─+╮")
+_MESSAGE_LINES = 20
 _MPI_ABORT_NOTICE = re.compile(r"^-{60,}\nMPI_ABORT was invoked.*?^-{60,}$", re.M | re.S)
 
 
@@ -27,6 +29,19 @@ def uncaught_exception(lines: list[str]) -> str | None:
     if message and _WRAPPER.search(message):
         return _message_after(lines, starts[-1]) or message
     return message
+
+
+def boxed_exception(lines: list[str]) -> str | None:
+    """The same, if rich drew its traceback. Importing SageMaker's SDK has it do so, on stdout."""
+    starts = [n for n, line in enumerate(lines) if _BOX_TOP.match(line)]
+    box = lines[starts[-1] :] if starts else []
+    # One that was caught and printed starts inside a function.
+    if not any("in <module>" in line for line in box):
+        return None
+    end = next((n for n, line in enumerate(box) if line.startswith("╰")), len(box))
+    message = [line.strip() for line in box[end + 1 :]]
+    # With more below it than a message, the program went on.
+    return " ".join(message) if 0 < len(message) <= _MESSAGE_LINES else None
 
 
 def _message_after(lines: list[str], header: int) -> str | None:
