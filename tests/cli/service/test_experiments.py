@@ -184,12 +184,16 @@ def test_jobs_and_packages_are_linked_to_what_they_used_and_made(up):
 
     inputs = {"InputDataConfig": [channel("train", rows), channel("again", rows)]}
     saving = f"os.mkdir('code'); open('code/inference.py', 'w').write({saying('!')!r})"
-    job = up.train(f"import os; os.chdir('/opt/ml/model'); {saving}", **inputs)
+    hook = {"DebugHookConfig": {"S3OutputPath": f"s3://{BUCKET}/"}}
+    job = up.train(f"import os; os.chdir('/opt/ml/model'); {saving}", **inputs, **hook)
+    limit = {"StoppingCondition": {"MaxRuntimeInSeconds": 1}}
+    stopped = up.train("import time; time.sleep(60)", **limit)
     failing = up.train("1 / 0", **inputs)
     model = up.describe("TrainingJob", job)["ModelArtifacts"]["S3ModelArtifacts"]
     image, data = ("ContributedTo", "Image", SKLEARN), ("ContributedTo", "DataSet", rows)
     assert of_job("TrainingJob", job) == {image, data, ("Produced", "Model", model)}
     assert of_job("TrainingJob", failing, "Failed") == {image, data}
+    assert {each[1] for each in of_job("TrainingJob", stopped, "Stopped")} == {"Image", "Model"}
 
     container, used = {"Image": SKLEARN, "ModelDataUrl": model}, ("ContributedTo", "Model", model)
     name, scores = unique("job"), f"s3://{BUCKET}/{unique('scores')}"
@@ -213,6 +217,27 @@ def test_jobs_and_packages_are_linked_to_what_they_used_and_made(up):
     assert not client.list_artifacts(SourceUri=package, ArtifactType="Image")["ArtifactSummaries"]
 
 
+def test_a_package_is_linked_to_the_users_artifact_and_not_to_its_namesakes_model(idle):
+    client, name, models = (
+        idle.sagemaker,
+        unique("package"),
+        [idle.put(unique("m"), "") for _ in "ab"],
+    )
+    source = {"SourceUri": models[1], "SourceTypes": [{"SourceIdType": "S3ETag", "Value": "1"}]}
+    client.create_artifact(Source=source, ArtifactType="Weights")
+    for model in models:
+        containers = [{"Image": SKLEARN, "ModelDataUrl": model}]
+        package = client.create_model_package(
+            ModelPackageName=name, InferenceSpecification={"Containers": containers}
+        )["ModelPackageArn"]
+        client.delete_model_package(ModelPackageName=name)
+    [artifact] = client.list_artifacts(SourceUri=package)["ArtifactSummaries"]
+    used = {each[1:] for each in lineage(idle, artifact["ArtifactArn"])}
+    assert used == {("Image", SKLEARN), ("Weights", models[1])}
+    same = {"SourceUri": models[0], "SourceTypes": []}
+    assert "already exists" in refusal(client.create_artifact, Source=same, ArtifactType="Model")
+
+
 def test_artifacts_are_associated_with_runs(idle):
     client, run = idle.sagemaker, idle.describe("TrialComponent", new_run(idle))
     artifact = {"ArtifactType": "ROCCurve", "Source": {"SourceUri": unique("s3://work/curve")}}
@@ -228,8 +253,12 @@ def test_artifacts_are_associated_with_runs(idle):
 
     assert (linked(DestinationType="ROCCurve"), linked(DestinationType="Model")) == ([arn], [])
     assert client.describe_artifact(ArtifactArn=arn)["Source"] == artifact["Source"]
+    assert "with associations" in refusal(client.delete_artifact, ArtifactArn=arn)
     client.delete_association(**ends)
     assert linked(SortBy="SourceType") == []
+    client.add_association(**ends)
+    client.delete_trial_component(TrialComponentName=run["TrialComponentName"])
+    assert linked() == []
     assert "Give an ArtifactArn" in refusal(client.delete_artifact)
     client.delete_artifact(ArtifactArn=arn)
     assert refusal(client.add_association, **ends).startswith("ResourceNotFound")

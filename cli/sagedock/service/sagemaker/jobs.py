@@ -3,7 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import ClassVar, Protocol, TypeVar
 
@@ -109,7 +109,8 @@ class Job(Work[State]):
         # Tuning and pipelines run such a job again: it may have failed for want of the service.
         was_cut_off = status != "Stopped" and (was_running or reason == INTERRUPTED)
         fields = self._last_fields(status, reason)
-        lineage.record_job(account, self.kind, self.record, status)
+        with suppress(OSError):  # a full disk may cost the lineage, but not the job's result
+            lineage.record_job(account, self.kind, self.record, status)
         self._conclude(status, reason, replace(self.state, interrupted=was_cut_off), **fields)
 
     def _last_fields(self, status: str, reason: str) -> Record:

@@ -7,7 +7,9 @@ import json
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -30,6 +32,7 @@ _FILTERS = {
     "PipelineNamePrefix": "instr(lower(name), lower(?)) = 1",
     "StatusEquals": "status = ?",
     "ModelApprovalStatus": "json_extract(body, '$.ModelApprovalStatus') = ?",
+    "ArtifactType": "json_extract(body, '$.ArtifactType') = ?",
     "WarmPoolStatusEquals": "json_extract(body, '$.WarmPoolStatus.Status') = ?",
     "TrainingPlanArnEquals": "json_extract(body, '$.ResourceConfig.TrainingPlanArn') = ?",
     "CrossAccountFilterOption": "? = 'SameAccount'",
@@ -80,7 +83,7 @@ class Records:
 
     def __init__(self, database: Database, arn_prefix: str) -> None:
         self.transaction, self._query = database.transaction, database.query
-        self.require_room = database.require_room
+        self.require_room, self._reading = database.require_room, database.reading
         self.arn_prefix = arn_prefix
         self._changed = threading.Condition()
         self.changes = 0
@@ -196,14 +199,14 @@ class Records:
             conditions.append(f"({order}, id) {beyond} (?, ?)")
             values += _position(request["NextToken"])
         size = request.get("MaxResults", _PAGE)
-        rows = self._query(
+        statement = (
             f"SELECT {order}, id, body FROM records WHERE {' AND '.join(conditions)} "
-            f"ORDER BY {order} {direction}, id {direction} LIMIT ?",
-            *values,
-            -1 if keep else size + 1,
+            f"ORDER BY {order} {direction}, id {direction} LIMIT ?"
         )
-        found = [(row[:2], json.loads(row[2])) for row in rows]
-        found = [(position, record) for position, record in found if not keep or keep(record)]
+        values.append(-1 if keep else size + 1)
+        with self._reading() as connection, closing(connection.execute(statement, values)) as rows:
+            read = ((row[:2], json.loads(row[2])) for row in rows)
+            found = list(islice((each for each in read if not keep or keep(each[1])), size + 1))
         token = json.dumps(found[size - 1][0]).encode().hex() if len(found) > size else None
         return [record for _, record in found[:size]], token
 

@@ -8,7 +8,7 @@ import jmespath
 
 from sagedock.service.account import Account, by_name
 from sagedock.service.protocol import rules
-from sagedock.service.sagemaker.experiments import jobs, trials
+from sagedock.service.sagemaker.experiments import jobs, lineage, trials
 from sagedock.service.sagemaker.kinds import EXPERIMENT, TRAINING, TRIAL, TRIAL_COMPONENT, named_in
 from sagedock.service.state.records import Record
 from sagedock.service.state.run_metrics import Point
@@ -102,6 +102,7 @@ def delete_trial_component(account: Account, request: Record) -> Record:
         record = named_in(account, TRIAL_COMPONENT, request)
         rules.check("deleted trial component", record)
         account.records.delete(TRIAL_COMPONENT, TRIAL_COMPONENT.arn_of(record))
+        lineage.unlink(account, TRIAL_COMPONENT.arn_of(record))
         account.run_metrics.delete(record["TrialComponentName"])
     return record
 

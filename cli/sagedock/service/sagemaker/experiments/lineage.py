@@ -9,8 +9,9 @@ import jmespath
 
 from sagedock.service.account import Account, by_name, combined
 from sagedock.service.errors import ServiceError
+from sagedock.service.protocol import rules
 from sagedock.service.sagemaker.experiments import jobs
-from sagedock.service.sagemaker.kinds import ARTIFACT, PACKAGE, TRANSFORM, TRIAL_COMPONENT, deleting
+from sagedock.service.sagemaker.kinds import ARTIFACT, PACKAGE, TRANSFORM, TRIAL_COMPONENT, named_in
 from sagedock.service.sagemaker.states import NoState
 from sagedock.service.state.records import Record, RecordKind
 
@@ -20,7 +21,7 @@ _OUTPUT_TYPES = {"SageMaker.ModelArtifact": "Model", "SageMaker.Checkpoints": "C
 
 
 def record_job(account: Account, kind: RecordKind[Any], job: Record, status: str) -> None:
-    """Link an ended job's trial component to its inputs and, if it completed, to its outputs."""
+    """Link an ended job's trial component to its inputs, and to any outputs that it delivered."""
     component = account.records.find(TRIAL_COMPONENT, jobs.component_name(kind, job))
     if not component:
         return
@@ -30,10 +31,14 @@ def record_job(account: Account, kind: RecordKind[Any], job: Record, status: str
         inputs += _used_by(account.records.state(TRANSFORM, kind.arn_of(job)).model.containers)
     else:
         inputs.append((fields["Parameters"]["SageMaker.ImageUri"]["StringValue"], "Image"))
+    kept_outputs = status == "Stopped" and fields["StartTime"] and kind is not TRANSFORM
+    outputs = fields["OutputArtifacts"] if status == "Completed" or kept_outputs else {}
+    # The SDK gives every estimator this address, which is the folder of all its jobs.
+    outputs.pop("SageMaker.DebugHookOutput", None)
     with account.records.transaction():
         for uri, artifact_type in inputs:
             _link(account, _artifact(account, uri, artifact_type), "ContributedTo", arn)
-        for name, each in fields["OutputArtifacts"].items() if status == "Completed" else ():
+        for name, each in outputs.items():
             made = _artifact(account, each["Value"], _OUTPUT_TYPES.get(name, "DataSet"))
             _link(account, arn, "Produced", made)
 
@@ -41,26 +46,40 @@ def record_job(account: Account, kind: RecordKind[Any], job: Record, status: str
 def record_package(account: Account, package: Record) -> Record:
     """Make a new package an artifact, to which its models and images contributed. Returns it."""
     arn = _artifact(account, PACKAGE.arn_of(package), "Model")
+    unlink(account, arn)  # a deleted package may have had the same ARN
     containers = package.get("InferenceSpecification", {}).get("Containers", [])
     for uri, artifact_type in _used_by(containers):
         _link(account, _artifact(account, uri, artifact_type), "ContributedTo", arn)
     return package
 
 
+def unlink(account: Account, arn: str) -> None:
+    """Delete the associations that have this ARN at either end."""
+    while found := _some_associations(account, arn):
+        for each in found:
+            delete_association(account, each)
+
+
 def create_artifact(account: Account, request: Record) -> Record:
     """An artifact's name is only a label. What must be unique is its source."""
-    return account.records.create(ARTIFACT, request, ArtifactArn=_arn(account, request["Source"]))
+    source = {key: value for key, value in request["Source"].items() if value}
+    arn, parent = _arn(account, source), _parent(account, request["Source"]["SourceUri"])
+    return account.records.create(ARTIFACT, request, parent=parent, ArtifactArn=arn)
 
 
 def list_artifacts(account: Account, request: Record) -> Record:
-    def keep(each: Record) -> bool:
-        facts = each | each["Source"]
-        return all(
-            facts[key] == request[key] for key in request.keys() & {"SourceUri", "ArtifactType"}
-        )
-
-    page, token = account.records.page(ARTIFACT, request, keep)
+    parent = _parent(account, request["SourceUri"]) if "SourceUri" in request else None
+    page, token = account.records.page(ARTIFACT, request, parent=parent)
     return {"ArtifactSummaries": page, "NextToken": token}
+
+
+def delete_artifact(account: Account, request: Record) -> Record:
+    with account.records.transaction():
+        record = named_in(account, ARTIFACT, request)
+        arn = ARTIFACT.arn_of(record)
+        rules.check("deleted artifact", {"associations": _some_associations(account, arn)})
+        account.records.delete(ARTIFACT, arn)
+    return record
 
 
 def add_association(account: Account, request: Record) -> Record:
@@ -96,10 +115,13 @@ def _used_by(containers: list[Record]) -> list[tuple[str, str]]:
 
 def _artifact(account: Account, uri: str, artifact_type: str) -> str:
     """Its ARN. One that exists keeps its type, so a model that a job reads is still a model."""
-    source = {"SourceUri": uri}
-    with suppress(ServiceError):  # it exists
-        create_artifact(account, {"Source": source, "ArtifactType": artifact_type})
-    return _arn(account, source)
+    found = account.records.children(ARTIFACT, _parent(account, uri))
+    request = {"Source": {"SourceUri": uri}, "ArtifactType": artifact_type}
+    return ARTIFACT.arn_of(found[0] if found else create_artifact(account, request))
+
+
+def _some_associations(account: Account, arn: str) -> list[Record]:
+    return account.records.page(_ASSOCIATION, {"NameContains": _digest(arn.lower())})[0]
 
 
 def _link(account: Account, source: str, relation: str, destination: str) -> None:
@@ -118,6 +140,11 @@ def _arn(account: Account, source: Record) -> str:
     return f"{account.records.arn_prefix}:{ARTIFACT.path}/{_digest(source)}"
 
 
+def _parent(account: Account, uri: str) -> str:
+    """What all artifacts with this address are filed under, so that an index finds them."""
+    return _arn(account, {"SourceUri": uri})
+
+
 def _name(request: Record) -> str:
     """An association's name, or as much of it as the request gives."""
     arns = (request.get(f"{end}Arn") for end in _ENDS)
@@ -129,7 +156,6 @@ def _digest(value: object) -> str:
 
 
 OPERATIONS = combined(
-    by_name(create_artifact, list_artifacts),
+    by_name(create_artifact, list_artifacts, delete_artifact),
     by_name(add_association, list_associations, delete_association),
-    deleting(ARTIFACT),
 )
