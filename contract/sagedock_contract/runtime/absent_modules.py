@@ -9,7 +9,8 @@ _FIXES = {
         "This image does not carry the SageMaker Python SDK. Add `sagemaker` to requirements.txt, "
         "or `sagemaker<3` if the script was written for version 2."
     ),
-    r"No module named 'sagemaker\.(?!core|train|serve|mlops)|import name '\w+' from 'sagemaker'": (
+    r"No module named 'sagemaker\.(?!(core|train|serve|mlops)\b)|import name '\w+' from 'sagemaker'"
+    r"|module 'sagemaker' has no attribute": (
         "Version 3 of the SageMaker Python SDK moved most of version 2's names. If the script was "
         "written for version 2, install `sagemaker<3`."
     ),

@@ -10,6 +10,8 @@ MISSING = "ModuleNotFoundError: No module named "
     [
         (MISSING + "'sagemaker'", "Add `sagemaker`"),
         (MISSING + "'sagemaker.session'", "install `sagemaker<3`"),
+        (MISSING + "'sagemaker.serverless'", "install `sagemaker<3`"),
+        ("AttributeError: module 'sagemaker' has no attribute 'Session'", "`sagemaker<3`"),
         ("ImportError: cannot import name 'Session' from 'sagemaker' (a.py)", "`sagemaker<3`"),
         (MISSING + "'sagemaker_tensorflow'", "FastFile"),
         (MISSING + "'tensorflow_io'", "model_dir=False"),

@@ -82,8 +82,22 @@ def test_a_long_message_leaves_room_for_the_rest(run):
     assert "exited with code 1" in run("raise ValueError('x' * 5000)", expect=1).failure()
 
 
-@pytest.mark.parametrize("to_stderr", [False, True])
-def test_the_cause_is_found_below_the_box_that_rich_draws(run, to_stderr):
+LONG_PATH = "/data/" + "year=2024/" * 20
+
+
+@pytest.mark.parametrize(
+    ("to_stderr", "fault", "cause"),
+    [
+        (True, "raise ValueError('none' + ' at all' * 20)", f"ValueError: none{' at all' * 20}\n"),
+        (False, "raise ValueError('none' + ' at all' * 20)", f"ValueError: none{' at all' * 20}\n"),
+        (False, "print('5/10 [==>..]', end=''); 1 / 0", "ZeroDivisionError: division by zero\n"),
+        (False, "raise ValueError('a key, ' * 1000)", "ValueError: a key, a key, "),
+        (False, f"raise OSError('no {LONG_PATH}')", f"OSError: no {LONG_PATH}\n"),
+        (False, "exec('def f(:')", "SyntaxError: "),
+        (False, "raise OSError('unable to write to file </torch_1>')", "Too little shared memory"),
+    ],
+)
+def test_the_cause_is_found_below_the_box_that_rich_draws(run, to_stderr, fault, cause):
     script = f"""
         import sys
         sys.path.append({sysconfig.get_path("purelib")!r})
@@ -92,10 +106,10 @@ def test_the_cause_is_found_below_the_box_that_rich_draws(run, to_stderr):
         print("INFO: found credentials", file=sys.stderr)
         def load():
             try: {{}}["a"]
-            except KeyError: raise ValueError("no column" + " at all" * 20)
+            except KeyError: {fault}
         load()
     """
-    assert run(script, expect=1).failure().startswith(f"ValueError: no column{' at all' * 20}\n")
+    assert run(script, expect=1).failure().startswith(cause)
 
 
 def test_an_absent_module_gets_its_fix(run):

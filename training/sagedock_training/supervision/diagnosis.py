@@ -44,7 +44,8 @@ class Circumstances:
 
 def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
     lines = tracebacks.readable_lines(log.redact(ended.stderr_tail))
-    recent = "\n".join(lines[-_RECENT_LINES:])
+    exception = _exception(ended, lines)
+    recent = "\n".join([*lines[-_RECENT_LINES:], exception or ""])
     # A shell reports that a signal killed its child as 128 plus the signal's number.
     signal_name = children.signal_name(-ended.code if ended.code < 0 else ended.code - 128)
     ending = f"{ended.command.name} {children.describe_exit(ended.code)}."
@@ -53,6 +54,7 @@ def diagnose(ended: Exit, circumstances: Circumstances) -> Failure:
         _stop_cause(signal_name, circumstances)
         or _memory_cause(signal_name, recent, circumstances)
         or _signal_cause(signal_name)
+        or exception
         or _stated_cause(ended, lines)
     )
     cause = cause[:_CAUSE_CHARACTERS] + "..." * (len(cause) > _CAUSE_CHARACTERS)
@@ -128,15 +130,18 @@ def _signal_cause(signal_name: str | None) -> str | None:
     return f"{signal_name}: {signal.strsignal(signal.Signals[signal_name])}."
 
 
-def _stated_cause(ended: Exit, lines: list[str]) -> str:
-    """The process's last error message, if it can be told apart from ordinary output."""
-    # With any other code, the program went on after its traceback.
-    if ended.code == 1 and (
-        exception := tracebacks.uncaught_exception(lines)
+def _exception(ended: Exit, lines: list[str]) -> str | None:
+    if ended.code != 1:  # the program went on after any traceback
+        return None
+    return (
+        tracebacks.uncaught_exception(lines)
         or tracebacks.boxed_exception(lines)
         or tracebacks.boxed_exception(tracebacks.readable_lines(log.redact(ended.stdout_tail)))
-    ):
-        return exception
+    )
+
+
+def _stated_cause(ended: Exit, lines: list[str]) -> str:
+    """The process's last error message, if it can be told apart from ordinary output."""
     if ended.command.role == Role.ENGINE:
         return " ".join(line.strip() for line in lines[-_DETAIL_LINES:] if line.strip("-"))
     last = lines[-1].strip() if lines else ""

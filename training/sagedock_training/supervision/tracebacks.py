@@ -33,15 +33,19 @@ def uncaught_exception(lines: list[str]) -> str | None:
 
 def boxed_exception(lines: list[str]) -> str | None:
     """The same, if rich drew its traceback. Importing SageMaker's SDK has it do so, on stdout."""
-    starts = [n for n, line in enumerate(lines) if _BOX_TOP.match(line)]
+    starts = [n for n, line in enumerate(lines) if _BOX_TOP.search(line)]
     box = lines[starts[-1] :] if starts else []
     # One that was caught and printed starts inside a function.
     if not any("in <module>" in line for line in box):
         return None
-    end = next((n for n, line in enumerate(box) if line.startswith("╰")), len(box))
-    message = [line.strip() for line in box[end + 1 :]]
-    # With more below it than a message, the program went on.
-    return " ".join(message) if 0 < len(message) <= _MESSAGE_LINES else None
+    # A syntax error has a second box.
+    end = max((n for n, line in enumerate(box) if line.startswith("╰")), default=len(box))
+    # rich wraps at spaces, and breaks only a word that fills a line.
+    pieces = (
+        line if len(line) == len(box[end]) and " " not in line else f"{line.strip()} "
+        for line in box[end + 1 :][:_MESSAGE_LINES]
+    )
+    return "".join(pieces).strip() or None
 
 
 def _message_after(lines: list[str], header: int) -> str | None:
