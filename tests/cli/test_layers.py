@@ -31,8 +31,8 @@ def test_no_message_below_the_commands_names_a_flag():
 
 
 def test_nothing_below_the_terminal_prints():
-    # The inventory is a script that runs in images.
-    allowed = ("commands/", "terminal.py", "images/building/inventory.py")
+    run_in_images = ("images/building/inventory.py", "service/sagemaker/functions/runtime.py")
+    allowed = ("commands/", "terminal.py", *run_in_images)
     printing = [
         f"{path.relative_to(HOST)}:{node.lineno}"
         for path in HOST.rglob("*.py")

@@ -40,8 +40,8 @@ def test_a_run_is_written_from_a_launcher_and_from_inside_its_job(tmp_path, vers
             env=up.variables | {"HOME": str(tmp_path)},
             check=True,
         )
-        runs, (second, first, job) = json.loads((tmp_path / "result.json").read_text())
-        assert runs == ["second", "first"]
+        runs, charts, (second, first, job) = json.loads((tmp_path / "result.json").read_text())
+        assert (runs, charts) == (["second", "first"], ["matrix"])
         assert (first["rate"], first["kind"], first["inside"]) == (0.5, "linear", 1)
         assert (first["loss - Count"], first["loss - Last"], second["loss - Last"]) == (12, 1, 0.25)
         assert (first["accuracy - Max"], first["data - Value"]) == (0.75, "s3://work/data")
@@ -51,6 +51,5 @@ def test_a_run_is_written_from_a_launcher_and_from_inside_its_job(tmp_path, vers
         assert job["TrialComponentName"] == "inside-aws-training-job"
         assert up.sagemaker.list_experiments()["ExperimentSummaries"] == []
         links = up.sagemaker.list_associations(DestinationType="ConfusionMatrix")
-        [link] = links["AssociationSummaries"]
-        assert link["DestinationName"] == "matrix"
+        assert links["AssociationSummaries"] == []
         assert "Experiment" not in "".join(n for n in up.log().splitlines() if "no effect" in n)

@@ -41,7 +41,7 @@ _LOCAL_PROTOCOLS = ("application", "email", "email-json", "sms", "sqs")
 _IMPORTING, _SUPPLYING = threading.Lock(), threading.Lock()
 
 
-class Reply(NamedTuple):
+class MotoReply(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
@@ -59,7 +59,7 @@ class OtherServices:
     def __init__(self, account_id: str, region: str) -> None:
         self._account_id, self._region = account_id, region
 
-    def answer(self, service: str, headers: Mapping[str, str], body: bytes) -> Reply:
+    def answer(self, service: str, headers: Mapping[str, str], body: bytes) -> MotoReply:
         """Answer a request whose signature has been checked. A long poll blocks."""
         stubber = _stubber(service)
         if os.environ.get("MOTO_ACCOUNT_ID", self._account_id) != self._account_id:
@@ -77,7 +77,7 @@ class OtherServices:
             message = f"moto, which plays {service} here, cannot answer that: {error!r:.300}"
             raise ServiceError("UnsupportedOperation", message) from None
         reply = {k: str(v) for k, v in dict(given).items() if _is_for_client(k)}
-        return Reply(status, reply, content.encode() if isinstance(content, str) else content)
+        return MotoReply(status, reply, content.encode() if isinstance(content, str) else content)
 
     def client(self, service: str) -> Any:
         """A botocore client for the service's own work. It opens no connection."""

@@ -9,7 +9,7 @@ import numpy as np
 from sagedock_contract.text import printable
 from sagedock_debugger.report import charts
 from sagedock_debugger.report.curve import ThinnedSeries
-from sagedock_debugger.report.summary import Section, Summary
+from sagedock_debugger.report.summary import ReportSection, Summary
 from sagedock_debugger.verdicts import Verdict
 
 _ORDER = ("fired", "error", "not_evaluated", "passed")
@@ -34,7 +34,7 @@ _PAGE = """<!doctype html>
 
 def render(verdicts: Sequence[Verdict], summary: Summary) -> str:
     def figures(
-        section: Section, draw: Callable[[Mapping[str, ThinnedSeries], list[int]], str]
+        section: ReportSection, draw: Callable[[Mapping[str, ThinnedSeries], list[int]], str]
     ) -> str:
         drawn = "".join(
             f"<figure><figcaption>{_text(name)}</figcaption>"
@@ -82,7 +82,7 @@ def _findings(verdicts: Sequence[Verdict]) -> str:
     return f'<h2>Findings</h2>\n<table class="findings">{rows}</table>'
 
 
-def _section(title: str, section: Section, collection: str, content: str) -> str:
+def _section(title: str, section: ReportSection, collection: str, content: str) -> str:
     if not section.by_tensor:
         content = f'<p class="note">None were saved. Add the collection {collection}.</p>'
     if section.left_out:
@@ -90,7 +90,7 @@ def _section(title: str, section: Section, collection: str, content: str) -> str
     return f"<h2>{title}</h2>\n{content}"
 
 
-def _note(section: Section, text: str) -> str:
+def _note(section: ReportSection, text: str) -> str:
     return f'<p class="note">{text}</p>' if section.by_tensor else ""
 
 

@@ -15,7 +15,7 @@ _ACTIVATION = re.compile(r"_(in|out)put(_\d+)?$|/outputs(_\d+)?$")
 
 
 @dataclass
-class Section:
+class ReportSection:
     limit: int
     by_tensor: dict[str, defaultdict[str, ThinnedSeries]] = field(default_factory=dict)
     """Each has a curve for each mode."""
@@ -36,8 +36,8 @@ class Summary:
     """What the report draws, gathered from the first worker that it meets."""
 
     def __init__(self) -> None:
-        self.curves, self.gradients = Section(24), Section(300)
-        self.weights, self.activations = Section(24), Section(24)
+        self.curves, self.gradients = ReportSection(24), ReportSection(300)
+        self.weights, self.activations = ReportSection(24), ReportSection(24)
         self.steps: Counter[str] = Counter()
         self.worker: str | None = None
         self._random = np.random.default_rng(0)
@@ -64,7 +64,7 @@ class Summary:
         self.worker = self.worker or step.worker
         return step.worker == self.worker
 
-    def _section_of(self, tensor: Tensor) -> Section | None:
+    def _section_of(self, tensor: Tensor) -> ReportSection | None:
         name, collections = tensor.name, tensor.collections
         if not self._follows(tensor.step):
             return None

@@ -48,6 +48,9 @@ with Run(experiment_name="study", run_name="second", sagemaker_session=session) 
 order = {"sort_by": "metrics.loss.last", "sort_order": "Ascending"}
 table = ExperimentAnalytics("study", **order).dataframe()
 runs = [each.run_name for each in list_runs("study")]
+links = session.sagemaker_client.list_associations(DestinationType="ConfusionMatrix")
+charts = [each["DestinationName"] for each in links["AssociationSummaries"]]
 time.sleep = lambda _: None  # it waits between deletions
 Experiment.load("study")._delete_all("--force")
-Path("result.json").write_text(json.dumps([runs, json.loads(table.to_json(orient="records"))]))
+rows = json.loads(table.to_json(orient="records"))
+Path("result.json").write_text(json.dumps([runs, charts, rows]))

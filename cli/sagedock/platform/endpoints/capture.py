@@ -28,7 +28,7 @@ RETRY_SECONDS = 10
 _EVENT_BYTES = 4096
 
 
-class Message(NamedTuple):
+class HttpMessage(NamedTuple):
     headers: Mapping[str, str]
     body: bytes
 
@@ -36,7 +36,7 @@ class Message(NamedTuple):
 class _Event(NamedTuple):
     at: datetime
     received: Mapping[str, str]
-    messages: dict[str, Message]
+    messages: dict[str, HttpMessage]
     """By mode."""
 
     @property
@@ -61,7 +61,7 @@ class Capture:
         self._ending.set()
         self._thread.join()
 
-    def offer(self, request: Message, answer: Message) -> None:
+    def offer(self, request: HttpMessage, answer: HttpMessage) -> None:
         """Keep an invocation, if it is sampled and there is room. This never waits or raises."""
         if random.random() * 100 >= self._spec.percentage:
             return
@@ -114,7 +114,7 @@ class Capture:
         key = f"{prefix}{hour}/{first:%M-%S}-{first.microsecond // 1000:03}-{uuid.uuid4()}.jsonl"
         with tempfile.NamedTemporaryFile("w") as file, aws.explained(f"upload to {bucket}"):
             for event in events:
-                print(json.dumps(self._record(event), separators=(",", ":")), file=file)
+                file.write(json.dumps(self._record(event), separators=(",", ":")) + "\n")
             file.flush()
             self._storage.upload_file(Path(file.name), bucket, key)
 
@@ -128,7 +128,7 @@ class Capture:
         data = {f"endpoint{mode}": self._part(mode, each) for mode, each in event.messages.items()}
         return {"captureData": data, "eventMetadata": metadata, "eventVersion": "0"}
 
-    def _part(self, mode: str, message: Message) -> dict[str, str]:
+    def _part(self, mode: str, message: HttpMessage) -> dict[str, str]:
         content_type = message.headers.get("Content-Type", "")
         part = {"observedContentType": content_type, "mode": mode.upper()}
         for encoding, types in (("CSV", self._spec.csv_types), ("JSON", self._spec.json_types)):

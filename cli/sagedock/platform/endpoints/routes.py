@@ -9,7 +9,7 @@ from aiohttp import ClientResponse, web
 from sagedock.containers import client, quotas
 from sagedock.platform.endpoints import event_stream, headers
 from sagedock.platform.endpoints.async_queue import AsyncQueue
-from sagedock.platform.endpoints.capture import Message
+from sagedock.platform.endpoints.capture import HttpMessage
 from sagedock.platform.endpoints.connection import Invocation, read_up_to, require_success
 from sagedock.platform.endpoints.deployment import Deployment
 from sagedock.platform.endpoints.errors import (
@@ -104,7 +104,9 @@ class Exchange:
                 await require_success(response)
                 answer = await _whole(response, largest)
                 if capture := self.deployment.capture:
-                    capture.offer(Message(passed, body), Message(self._headers(response), answer))
+                    capture.offer(
+                        HttpMessage(passed, body), HttpMessage(self._headers(response), answer)
+                    )
                 return self._answer(response, answer)
 
     async def invoke_with_stream(self) -> web.StreamResponse:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from sagedock.service.console.summaries import Summary
+from sagedock.service.console.summaries import RecordSummary
 from sagedock.service.sagemaker import kinds
 
 
-def related(one: Summary, everything: Sequence[Summary]) -> dict[str, list[Summary]]:
+def related(
+    one: RecordSummary, everything: Sequence[RecordSummary]
+) -> dict[str, list[RecordSummary]]:
     """The records under each heading that has any, newest first."""
     page = one.page
     others = {each.page: each for each in everything}
@@ -16,7 +18,7 @@ def related(one: Summary, everything: Sequence[Summary]) -> dict[str, list[Summa
     workers = [each for each in others.values() if each.kind is not kinds.TRIAL_COMPONENT]
     memberships = [(m.stands_for or m.page, whole) for m in everything for whole in m.part_of]
 
-    def at(pages: Iterable[str]) -> list[Summary]:
+    def at(pages: Iterable[str]) -> list[RecordSummary]:
         return [others[each] for each in pages if each in others]
 
     found = {
@@ -33,9 +35,9 @@ def related(one: Summary, everything: Sequence[Summary]) -> dict[str, list[Summa
     }
 
 
-def _writers(reader: Summary, others: Sequence[Summary]) -> list[Summary]:
+def _writers(reader: RecordSummary, others: Sequence[RecordSummary]) -> list[RecordSummary]:
     """For each address that it reads, the last job to have written there before it."""
-    latest: dict[str, Summary] = {}
+    latest: dict[str, RecordSummary] = {}
     if not reader.inputs:
         return []
     for other in sorted(others, key=lambda each: each.created):
@@ -44,7 +46,7 @@ def _writers(reader: Summary, others: Sequence[Summary]) -> list[Summary]:
     return list(latest.values())
 
 
-def _readers(writer: Summary, others: Sequence[Summary]) -> list[Summary]:
+def _readers(writer: RecordSummary, others: Sequence[RecordSummary]) -> list[RecordSummary]:
     """Those that read what it wrote, before another job wrote to the same address."""
     later = [each for each in others if _read_at(each) >= writer.created]
     readers = []
@@ -59,15 +61,15 @@ def _readers(writer: Summary, others: Sequence[Summary]) -> list[Summary]:
     return readers
 
 
-def _written(job: Summary) -> list[tuple[str, str]]:
+def _written(job: RecordSummary) -> list[tuple[str, str]]:
     return [] if job.status == "Failed" else job.outputs
 
 
-def _read_at(reader: Summary) -> float:
+def _read_at(reader: RecordSummary) -> float:
     return reader.deployed or reader.created
 
 
-def _reads(reader: Summary, written: str) -> bool:
+def _reads(reader: RecordSummary, written: str) -> bool:
     output = _folder(written)
     inputs = (_folder(address) for _, address in reader.inputs)
     return any(each.startswith(output) or output.startswith(each) for each in inputs)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sagedock.service.console.summaries import Summary
+from sagedock.service.console.summaries import RecordSummary
 from sagedock.service.errors import invalid
 
 _PAGE_ROWS, _METRIC_COLUMNS = 50, 4
@@ -14,7 +14,7 @@ _METRIC = "metric:"
 
 
 class Listing(NamedTuple):
-    rows: list[Summary]
+    rows: list[RecordSummary]
     metrics: list[str]
     """Those that get a column."""
     start: int
@@ -25,7 +25,7 @@ class Listing(NamedTuple):
 
 
 def listing(
-    summaries: Iterable[Summary], query: Mapping[str, str], size: int = _PAGE_ROWS
+    summaries: Iterable[RecordSummary], query: Mapping[str, str], size: int = _PAGE_ROWS
 ) -> Listing:
     """The rows from `start`, by `sort`, whose name or status has each word of `search`."""
     found = [each for each in summaries if not each.stands_for]
@@ -55,7 +55,7 @@ def whole_number(query: Mapping[str, str], name: str, default: int) -> int:
     return int(text)
 
 
-def _value(summary: Summary, column: str) -> Any:
+def _value(summary: RecordSummary, column: str) -> Any:
     """What it is sorted by. Those with None come last."""
     if column.startswith(_METRIC):
         value = summary.metrics.get(column.removeprefix(_METRIC), math.nan)

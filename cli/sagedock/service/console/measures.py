@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sagedock.platform.jobs.chart import line_charts
 from sagedock.platform.jobs.curves import Curve
 from sagedock.service.account import Account
-from sagedock.service.console.summaries import Summary, summarize
+from sagedock.service.console.summaries import RecordSummary, summarize
 from sagedock.service.sagemaker import kinds
 from sagedock.service.sagemaker.experiments import components
 from sagedock.service.state.records import Record, RecordKind
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 class Measures:
     def __init__(self, account: Account, kind: RecordKind[Any], record: Record) -> None:
         self._account, self._record = account, record
-        self.summary: Summary = summarize(account, kind, record)
+        self.summary: RecordSummary = summarize(account, kind, record)
         given = record.get("HyperParameters", {})
         if kind is kinds.TRIAL_COMPONENT:
             parameters = components.described(account, record).get("Parameters", {})

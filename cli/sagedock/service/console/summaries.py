@@ -20,7 +20,7 @@ from sagedock_contract.secrets import without_credentials
 
 
 @dataclass(eq=False, slots=True)
-class Summary:
+class RecordSummary:
     kind: RecordKind[Any]
     name: str
     status: str
@@ -55,9 +55,9 @@ class Summaries:
 
     def __init__(self, account: Account) -> None:
         self._account, self._lock = account, threading.Lock()
-        self._known: dict[str, dict[str, tuple[float, Summary]]] = defaultdict(dict)
+        self._known: dict[str, dict[str, tuple[float, RecordSummary]]] = defaultdict(dict)
 
-    def of(self, kind: RecordKind[Any]) -> list[Summary]:
+    def of(self, kind: RecordKind[Any]) -> list[RecordSummary]:
         records = self._account.records
         with self._lock:
             known, current = self._known[kind.name], {}
@@ -79,8 +79,10 @@ def page_at(arn: str) -> str:
     return arn.split(":", 5)[-1].lower()
 
 
-def summarize(account: Account, kind: RecordKind[Any], record: Record) -> Summary:
-    summary = Summary(kind, kind.name_of(record), kind.status_of(record), record["CreationTime"])
+def summarize(account: Account, kind: RecordKind[Any], record: Record) -> RecordSummary:
+    summary = RecordSummary(
+        kind, kind.name_of(record), kind.status_of(record), record["CreationTime"]
+    )
     activity = kind.name.removesuffix("Job")
     summary.started = record.get(f"{activity}StartTime")
     summary.ended = record.get(f"{activity}EndTime")
@@ -94,7 +96,7 @@ def summarize(account: Account, kind: RecordKind[Any], record: Record) -> Summar
     return summary
 
 
-def _training(summary: Summary, record: Record, _: Account) -> None:
+def _training(summary: RecordSummary, record: Record, _: Account) -> None:
     summary.metrics = {m["MetricName"]: m["Value"] for m in record.get("FinalMetricDataList", [])}
     summary.images = [record["AlgorithmSpecification"]["TrainingImage"]]
     summary.inputs = [
@@ -110,7 +112,7 @@ def _training(summary: Summary, record: Record, _: Account) -> None:
         summary.part_of.append(page_at(tuning))
 
 
-def _processing(summary: Summary, record: Record, _: Account) -> None:
+def _processing(summary: RecordSummary, record: Record, _: Account) -> None:
     summary.images = [record["AppSpecification"]["ImageUri"]]
     summary.inputs = [
         (each["InputName"], each.get("S3Input", {}).get("S3Uri", ""))
@@ -122,19 +124,19 @@ def _processing(summary: Summary, record: Record, _: Account) -> None:
     ]
 
 
-def _transform(summary: Summary, record: Record, account: Account) -> None:
+def _transform(summary: RecordSummary, record: Record, account: Account) -> None:
     summary.inputs = [("data", record["TransformInput"]["DataSource"]["S3DataSource"]["S3Uri"])]
     summary.outputs = [("results", record["TransformOutput"]["S3OutputPath"])]
     _add_models(summary, [account.records.state(kinds.TRANSFORM, summary.name).model])
 
 
-def _tuning(summary: Summary, record: Record, _: Account) -> None:
+def _tuning(summary: RecordSummary, record: Record, _: Account) -> None:
     summary.started = summary.created
     if best := record.get("BestTrainingJob", {}).get("FinalHyperParameterTuningJobObjectiveMetric"):
         summary.metrics = {best["MetricName"]: best["Value"]}
 
 
-def _execution(summary: Summary, record: Record, account: Account) -> None:
+def _execution(summary: RecordSummary, record: Record, account: Account) -> None:
     summary.started = summary.created
     steps = account.records.state(kinds.EXECUTION, summary.name).steps.values()
     if summary.status not in ("Executing", "Stopping"):
@@ -145,7 +147,7 @@ def _execution(summary: Summary, record: Record, account: Account) -> None:
         pages.append(page_at(step.made))
 
 
-def _run(summary: Summary, record: Record, account: Account) -> None:
+def _run(summary: RecordSummary, record: Record, account: Account) -> None:
     experiments = (each["ExperimentName"] for each in record.get("Parents", []))
     summary.part_of = [page_of(kinds.EXPERIMENT, name) for name in experiments]
     if source := record.get("Source"):
@@ -162,31 +164,31 @@ def _run(summary: Summary, record: Record, account: Account) -> None:
     )
 
 
-def _package(summary: Summary, record: Record, _: Account) -> None:
+def _package(summary: RecordSummary, record: Record, _: Account) -> None:
     summary.status = record.get("ModelApprovalStatus", summary.status)
     _add_containers(summary, record.get("InferenceSpecification", {}).get("Containers", []))
     if group := record.get("ModelPackageGroupName"):
         summary.part_of = [page_of(kinds.PACKAGE_GROUP, group)]
 
 
-def _model(summary: Summary, record: Record, account: Account) -> None:
+def _model(summary: RecordSummary, record: Record, account: Account) -> None:
     _add_containers(summary, account.records.state(kinds.MODEL, summary.name).containers)
     summary.uses = _packages_of(record)
 
 
-def _endpoint(summary: Summary, _: Record, account: Account) -> None:
+def _endpoint(summary: RecordSummary, _: Record, account: Account) -> None:
     config = account.records.state(kinds.ENDPOINT, summary.name).config
     summary.deployed = max(summary.created, config.description["CreationTime"])
     _add_models(summary, config.models.values())
 
 
-def _add_models(summary: Summary, models: Iterable[ModelCopy]) -> None:
+def _add_models(summary: RecordSummary, models: Iterable[ModelCopy]) -> None:
     for model in models:
         _add_containers(summary, model.containers)
         summary.uses += [page_at(model.description["ModelArn"]), *_packages_of(model.description)]
 
 
-def _add_containers(summary: Summary, containers: list[Record]) -> None:
+def _add_containers(summary: RecordSummary, containers: list[Record]) -> None:
     summary.images += [each["Image"] for each in containers if "Image" in each]
     summary.inputs += [("model", model_data(each)[0] or "") for each in containers]
 

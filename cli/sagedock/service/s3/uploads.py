@@ -12,7 +12,7 @@ from sagedock.service.protocol import rules, xml
 from sagedock.service.s3 import checksums, metadata
 from sagedock.service.s3.call import MOST_PARTS, S3Answer, S3Call, etag_field
 from sagedock.service.s3.checksums import ALGORITHM, TYPE
-from sagedock.service.state.objects import Part
+from sagedock.service.state.objects import UploadPart
 
 
 def create_multipart_upload(call: S3Call) -> S3Answer:
@@ -34,7 +34,7 @@ def upload_part(call: S3Call) -> S3Answer:
     given = [name.upper() for name in payload.algorithms]
     rules.check("s3 part", {"algorithm": headers.get(ALGORITHM), "given": given})
     blob = call.objects.write(payload.chunks(_algorithm(headers)))
-    call.objects.put_part(*_upload(call), number, Part(blob, payload.checksums))
+    call.objects.put_part(*_upload(call), number, UploadPart(blob, payload.checksums))
     echoed = {name: payload.checksums[name] for name in payload.algorithms}
     return web.Response(headers=etag_field(blob.etag) | checksums.as_headers(echoed))
 
@@ -47,7 +47,7 @@ def upload_part_copy(call: S3Call) -> S3Answer:
         span = _source_span(call, source.size)
         blob = call.objects.write(digests.passing(call.objects.chunks(source, span)))
     call.objects.put_part(
-        *_upload(call), number, part := Part(blob, {algorithm: digests[algorithm]})
+        *_upload(call), number, part := UploadPart(blob, {algorithm: digests[algorithm]})
     )
     return xml.response("CopyPartResult", _part_fields(headers, part))
 
@@ -132,14 +132,14 @@ def _algorithm(upload_headers: Mapping[str, str]) -> str:
     return upload_headers.get(ALGORITHM, checksums.DEFAULT).lower()
 
 
-def _part_fields(upload_headers: Mapping[str, str], part: Part) -> dict[str, str]:
+def _part_fields(upload_headers: Mapping[str, str], part: UploadPart) -> dict[str, str]:
     chosen = upload_headers.get(ALGORITHM, "").lower()
     shown = {name: value for name, value in part.checksums.items() if name == chosen}
     return etag_field(part.blob.etag) | checksums.as_fields(shown)
 
 
 def _object_headers(
-    call: S3Call, listed: list[Element], headers: dict[str, str], parts: list[Part]
+    call: S3Call, listed: list[Element], headers: dict[str, str], parts: list[UploadPart]
 ) -> dict[str, str]:
     """Check the parts against what the request says of them, and add the object's checksum."""
     expected = checksums.in_headers(call.headers)

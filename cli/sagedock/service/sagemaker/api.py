@@ -5,7 +5,7 @@ from typing import Any
 from sagedock.service.account import combined
 from sagedock.service.sagemaker import kinds, processing, registry, search
 from sagedock.service.sagemaker.experiments import components, jobs, lineage, trials
-from sagedock.service.sagemaker.functions.invocation import Invocation
+from sagedock.service.sagemaker.functions.invocation import FunctionInvocation
 from sagedock.service.sagemaker.hosting import endpoints, models, transforms
 from sagedock.service.sagemaker.pipelines import operations as pipelines
 from sagedock.service.sagemaker.pipelines.execution import ExecutionWork
@@ -27,6 +27,6 @@ WORK: tuple[type[Work[Any]], ...] = (
     transforms.Transform,
     endpoints.EndpointWork,
     tuning.TuningWork,
-    Invocation,
+    FunctionInvocation,
     ExecutionWork,
 )

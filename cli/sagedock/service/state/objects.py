@@ -29,7 +29,7 @@ class Blob(NamedTuple):
     etag: str
 
 
-class Part(NamedTuple):
+class UploadPart(NamedTuple):
     blob: Blob
     checksums: dict[str, str]
     """By algorithm."""
@@ -226,16 +226,16 @@ class Objects:
             return dict(json.loads(headers))
         raise ServiceError("NoSuchUpload", "The upload has ended, or never began.", 404)
 
-    def parts(self, upload: str) -> dict[int, Part]:
+    def parts(self, upload: str) -> dict[int, UploadPart]:
         """By number, in order."""
         rows = self._query(
             "SELECT number, blob, size, etag, checksums FROM parts"
             " WHERE upload = ? ORDER BY number",
             upload,
         )
-        return {number: Part(Blob(*blob), json.loads(sums)) for number, *blob, sums in rows}
+        return {number: UploadPart(Blob(*blob), json.loads(sums)) for number, *blob, sums in rows}
 
-    def put_part(self, bucket: str, key: str, upload: str, number: int, part: Part) -> None:
+    def put_part(self, bucket: str, key: str, upload: str, number: int, part: UploadPart) -> None:
         with self._discarding_on_error([part.blob.name]), self._transaction():
             self.upload_headers(bucket, key, upload)
             replaced = self._query(
@@ -251,7 +251,7 @@ class Objects:
         key: str,
         upload: str,
         chosen: Sequence[tuple[int, str]],
-        finish: Callable[[dict[str, str], list[Part]], dict[str, str]],
+        finish: Callable[[dict[str, str], list[UploadPart]], dict[str, str]],
         condition: Condition,
     ) -> StoredObject:
         """Make an object of parts. `chosen` holds the number and ETag of each.
@@ -316,7 +316,7 @@ class Objects:
         self._query("REPLACE INTO objects VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
         return [blob.name for blob in old.blobs] if old else []
 
-    def _end_upload(self, upload: str) -> dict[int, Part]:
+    def _end_upload(self, upload: str) -> dict[int, UploadPart]:
         parts = self.parts(upload)
         self._query("DELETE FROM parts WHERE upload = ?", upload)
         self._query("DELETE FROM uploads WHERE id = ?", upload)

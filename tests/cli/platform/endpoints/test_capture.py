@@ -4,7 +4,7 @@ import json
 import random
 
 from sagedock.platform.endpoints import capture
-from sagedock.platform.endpoints.capture import Capture, Message
+from sagedock.platform.endpoints.capture import Capture, HttpMessage
 from sagedock.platform.endpoints.spec import CaptureSpec
 from support.waiting import wait_until
 
@@ -20,7 +20,7 @@ class Bucket:
 
 
 def offer(taker, body):
-    taker.offer(Message({}, b"asked"), Message({"Content-Type": "text/csv"}, body))
+    taker.offer(HttpMessage({}, b"asked"), HttpMessage({"Content-Type": "text/csv"}, body))
 
 
 def test_the_percentage_and_the_mode_choose_what_is_kept(monkeypatch):

@@ -24,7 +24,7 @@ _QUOTED_LENGTH = 200
 
 
 @dataclass(frozen=True)
-class Rule:
+class RequestRule:
     of: str
     """A structure, or a name in lower case for facts that an operation gathers and checks."""
     when: str
@@ -43,11 +43,11 @@ def check(of: str, facts: Mapping[str, Any]) -> None:
 
 
 @functools.cache
-def by_subject() -> dict[str, list[Rule]]:
-    found: dict[str, list[Rule]] = {}
+def by_subject() -> dict[str, list[RequestRule]]:
+    found: dict[str, list[RequestRule]] = {}
     for area in _areas():
         for fields in area.get("rule", []):
-            found.setdefault(fields["of"], []).append(Rule(**fields))
+            found.setdefault(fields["of"], []).append(RequestRule(**fields))
     return found
 
 

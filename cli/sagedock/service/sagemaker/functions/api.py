@@ -17,7 +17,7 @@ from sagedock.service.sagemaker.functions import store
 from sagedock.service.sagemaker.functions.invocation import (
     INVOCATION,
     LARGEST_PAYLOAD,
-    Invocation,
+    FunctionInvocation,
     InvocationState,
 )
 from sagedock.service.state.records import Record
@@ -51,7 +51,7 @@ def invoke(account: Account, request: Record) -> Record:
     if len(account.records.with_status(INVOCATION, "InProgress")) >= _MOST_AT_ONCE:
         message = f"Rate Exceeded. At most {_MOST_AT_ONCE} functions run at once here."
         raise ServiceError("TooManyRequestsException", message, 429)
-    invocation = Invocation.begin(account, state)
+    invocation = FunctionInvocation.begin(account, state)
     if not state.is_awaited:
         return {"StatusCode": 202}
     invocation.wait()

@@ -47,14 +47,14 @@ class InvocationState:
 INVOCATION = RecordKind("LambdaInvocation", "lambda-invocation", InvocationState)
 
 
-class Invocation(Work[InvocationState]):
+class FunctionInvocation(Work[InvocationState]):
     kind = INVOCATION
     _job: JobRun | None = None
 
     @classmethod
     def begin(
         cls, account: Account, state: InvocationState, name: str = "", execution: str | None = None
-    ) -> "Invocation":
+    ) -> "FunctionInvocation":
         request_id = uuid.uuid4()
         record = account.records.create(
             INVOCATION,

@@ -14,7 +14,11 @@ from sagedock.service.account import Account
 from sagedock.service.sagemaker import kinds
 from sagedock.service.sagemaker.experiments import trials
 from sagedock.service.sagemaker.functions import store
-from sagedock.service.sagemaker.functions.invocation import INVOCATION, Invocation, InvocationState
+from sagedock.service.sagemaker.functions.invocation import (
+    INVOCATION,
+    FunctionInvocation,
+    InvocationState,
+)
 from sagedock.service.sagemaker.pipelines import callbacks, expressions
 from sagedock.service.sagemaker.pipelines.definition import (
     CALLS,
@@ -148,7 +152,7 @@ class Steps:
         function = store.find(account, step.given["FunctionArn"])
         function["Timeout"] = min(function["Timeout"], _LONGEST_LAMBDA_SECONDS)
         state = InvocationState(function=function, event=arguments)
-        return Invocation.begin(account, state, name, self._arn).arn
+        return FunctionInvocation.begin(account, state, name, self._arn).arn
 
     def _outputs(self, step: Step) -> Record:
         """What a Lambda or callback step was given back, of the outputs that it declares."""
