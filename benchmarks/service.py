@@ -18,10 +18,12 @@ from pathlib import Path
 from typing import Any
 
 import boto3
-import psutil
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 
+from sagedock.containers import ContainerOptions, Mount
+from sagedock.containers.keys import authorization
+from sagedock.containers.server import Server
 from sagedock.service.sagemaker.kinds import TRAINING
 from sagedock.service.state.database import Database
 from sagedock.service.state.objects import Objects
@@ -47,8 +49,8 @@ def fill(home: Path) -> None:
 
 
 @contextmanager
-def serving(home: Path) -> Iterator[tuple[int, float]]:
-    """Its process id, and how long it took to be ready. Meanwhile boto3 is aimed at it."""
+def serving(home: Path) -> Iterator[float]:
+    """How long it took to be ready. Meanwhile boto3 is aimed at it."""
     command = [sys.executable, "-m", "sagedock", "up", "--port=0", "--runner=process"]
     started = time.perf_counter()
     with subprocess.Popen(
@@ -59,7 +61,7 @@ def serving(home: Path) -> Iterator[tuple[int, float]]:
             while "Ready at" not in (line := service.stdout.readline()):
                 assert line, "The service did not start."
                 os.environ.update(re.findall(r"export (\w+)=(.*)", line))
-            yield service.pid, time.perf_counter() - started
+            yield time.perf_counter() - started
         finally:
             service.terminate()
 
@@ -69,10 +71,14 @@ def prepared(url: str, service: str, path: str, body: str = "", operation: str =
     request = AWSRequest("POST" if body else "GET", url + path, headers, body)
     signer = S3SigV4Auth if service == "s3" else SigV4Auth
     signer(boto3.Session().get_credentials(), service, "us-east-1").add_auth(request)
-    connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    headers = dict(request.headers)
+    key, _, host = url.removeprefix("http://").rpartition("@")
+    if key:
+        headers["Authorization"] = authorization(key)
+    connection = http.client.HTTPConnection(host)
 
     def call() -> None:
-        connection.request(request.method, path, body.encode(), dict(request.headers))
+        connection.request(request.method, path, body.encode(), headers)
         reply = connection.getresponse()
         content = reply.read()
         assert reply.status == 200, content
@@ -100,13 +106,24 @@ def deploy() -> None:
     client.get_waiter("endpoint_in_service").wait(EndpointName="a", WaiterConfig={"Delay": 1})
 
 
+@contextmanager
+def twin() -> Iterator[str]:
+    """The address of a second server of the handler. The endpoint's answers only the service."""
+    runner = ContainerOptions(runner="process", framework="tabular").make_runner("inference")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "code").mkdir()
+        Path(folder, "code/inference.py").write_text(HANDLER)
+        with Server(runner, [Mount(Path(folder), "model")], {}) as server:
+            yield server.url
+
+
 def measure(home: Path) -> Iterator[tuple[str, list[float]]]:
     starts = []
     for _ in range(7):
-        with serving(home) as (_, seconds):
+        with serving(home) as seconds:
             starts.append(seconds * 1000)
     yield "From the command to ready", starts
-    with serving(home) as (pid, _):
+    with serving(home):
         url = os.environ["AWS_ENDPOINT_URL"]
 
         def api(operation: str, **request: object) -> Call:
@@ -124,11 +141,10 @@ def measure(home: Path) -> Iterator[tuple[str, list[float]]]:
         for name, call in calls.items():
             yield name, [milliseconds(call) for _ in range(200)]
         deploy()
-        children = psutil.Process(pid).children(recursive=True)
-        [port] = {c.laddr.port for p in children for c in p.net_connections() if not c.raddr}
-        direct = prepared(f"http://127.0.0.1:{port}", "sagemaker", "/invocations", "1")
-        relayed = prepared(url, "sagemaker", "/endpoints/a/invocations", "1")
-        differences = [milliseconds(relayed) - milliseconds(direct) for _ in range(2000)]
+        with twin() as address:
+            direct = prepared(address, "sagemaker", "/invocations", "1")
+            relayed = prepared(url, "sagemaker", "/endpoints/a/invocations", "1")
+            differences = [milliseconds(relayed) - milliseconds(direct) for _ in range(2000)]
         yield "Added to an invocation", differences
 
 
