@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from sagedock_contract.runtime.children import adopt_orphans, reap
+from sagedock_serving import threadpool
 
 _CLEAN_UP_SECONDS = 1
 _KILL_SECONDS = 5
@@ -47,11 +48,13 @@ class Children:
         if _signal(pid, 0):
             self._loop.call_later(_WATCH_SECONDS, self._poll, pid, ending)
         else:
+            threadpool.drop_registration(pid)
             self._exits.pop(pid, None)
             ending.set_result(None)
 
     def _reap(self) -> None:
         for pid, code in reap():
+            threadpool.drop_registration(pid)  # it may have died before it could
             ending = self._exits.pop(pid, None)
             if ending and not ending.done():
                 ending.set_result(code)

@@ -66,7 +66,6 @@ class ExecutorHandle:
         self._children.watch(self._pid).add_done_callback(self._ended)
 
     def _ended(self, ending: Exit) -> None:
-        threadpool.drop_registration(self._pid)
         self._pid = 0
         self._pid_file.unlink(missing_ok=True)
         if self._listener.fileno() < 0:

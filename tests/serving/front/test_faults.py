@@ -143,6 +143,15 @@ def test_workers_leave_nothing_in_shared_memory(deploy, endpoint):
     assert [file for file in files if file.stat().st_mtime > started] == []
 
 
+def test_a_worker_that_dies_registered_with_openmp_leaves_no_file(deploy):
+    model = deploy(PUPPET)
+    pid = model.evaluate("os.getpid()").json()
+    registration = Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
+    registration.touch()  # as between its fork and its own removal of the file
+    assert model.evaluate("os._exit(1)").status == 500
+    wait_until(lambda: not registration.exists(), "the file to go")
+
+
 def test_the_front_maps_no_framework(deploy, endpoint):
     def libraries(pid):
         return " ".join(area.path for area in psutil.Process(pid).memory_maps())
